@@ -1,0 +1,30 @@
+"""Memory-bound tensor operations at the speed of a copy. Importing this loads no compiler."""
+
+from tilewright._version import __version__
+from tilewright.api.explain import Explanation, explain, instance, instances
+from tilewright.api.pool import avg_pool, max_pool, min_pool
+from tilewright.core.errors import (
+    ArgumentError,
+    ArgumentTypeError,
+    DeviceError,
+    TilewrightError,
+    UnsupportedError,
+)
+from tilewright.core.instance import Instance
+
+__all__ = [
+    "ArgumentError",
+    "ArgumentTypeError",
+    "DeviceError",
+    "Explanation",
+    "Instance",
+    "TilewrightError",
+    "UnsupportedError",
+    "__version__",
+    "avg_pool",
+    "explain",
+    "instance",
+    "instances",
+    "max_pool",
+    "min_pool",
+]

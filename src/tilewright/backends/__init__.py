@@ -1,0 +1,1 @@
+"""Arrays, devices, compiling, launching and timing. Nothing here names an op."""

@@ -1,0 +1,139 @@
+"""The kinds of array that callers bring, behind one interface."""
+
+from __future__ import annotations
+
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+
+from tilewright.backends.cpu.host import host
+from tilewright.core.device import Device
+from tilewright.core.dtypes import from_library
+from tilewright.core.errors import ArgumentError, ArgumentTypeError
+from tilewright.core.views import View, alignment_of
+
+
+class ArrayKind(ABC):
+    """How to read, make and copy the arrays of one library."""
+
+    label: str
+    address: Callable[[Any], int]
+
+    @abstractmethod
+    def fingerprint(self, array: Any) -> Hashable:
+        """Equal for arrays that may share a plan. Every call takes it, so it must be cheap."""
+
+    @abstractmethod
+    def check(self, name: str, array: Any, *, written: bool) -> None:
+        """Refuse an array that kernels cannot use."""
+
+    @abstractmethod
+    def view(self, array: Any) -> View: ...
+
+    @abstractmethod
+    def byte_strides(self, array: Any) -> tuple[int, ...]: ...
+
+    @abstractmethod
+    def why_copy(self, array: Any) -> str | None:
+        """The reason that a kernel cannot work on the array's memory as it is, if there is one."""
+
+    @abstractmethod
+    def device(self, array: Any) -> Device: ...
+
+    @abstractmethod
+    def allocator(self, view: View, like: Any) -> Callable[[], Any]:
+        """A maker of dense arrays on the device of `like`, and of its type if that is the view's."""
+
+    @abstractmethod
+    def copy(self, target: Any, source: Any) -> None: ...
+
+    @abstractmethod
+    def to_numpy(self, array: Any) -> np.ndarray: ...
+
+    def stream_getter(self, array: Any) -> Callable[[], int]:
+        """Gives the caller's current GPU stream."""
+        return lambda: 0
+
+    def mark_written(self, array: Any) -> None:
+        """Tell the library that a kernel changed the array."""
+        return
+
+
+def _numpy_address(array: np.ndarray) -> int:
+    return array.ctypes.data
+
+
+class NumpyArrays(ArrayKind):
+    label = "NumPy array"
+    address = staticmethod(_numpy_address)
+
+    def fingerprint(self, array: np.ndarray) -> Hashable:
+        return array.shape, array.strides, array.dtype, array.ctypes.data & 15, array.flags.writeable
+
+    def check(self, name: str, array: np.ndarray, *, written: bool) -> None:
+        if isinstance(array, np.ma.MaskedArray):
+            raise ArgumentTypeError(f"{name} is a masked array, whose mask would be lost; pass {name}.filled(v)")
+        if array.dtype.hasobject:
+            raise ArgumentTypeError(f"{name} has dtype {array.dtype}; convert it to a numeric type")
+        if written and not array.flags.writeable:
+            raise ArgumentError(f"{name} is read-only; pass a writable array")
+
+    def view(self, array: np.ndarray) -> View:
+        dtype = from_library(array.dtype.name, array.itemsize)
+        strides = tuple(stride // max(array.itemsize, 1) for stride in array.strides)
+        return View(array.shape, strides, dtype, alignment_of(array.ctypes.data))
+
+    def byte_strides(self, array: np.ndarray) -> tuple[int, ...]:
+        return array.strides
+
+    def why_copy(self, array: np.ndarray) -> str | None:
+        if not array.dtype.isnative:
+            return "its byte order is not this machine's"
+        steps = [stride for stride, extent in zip(array.strides, array.shape, strict=True) if extent > 1]
+        if not array.flags.aligned or any(step % max(array.itemsize, 1) for step in steps):
+            return "its elements are not aligned to their size"
+        return None
+
+    def device(self, array: np.ndarray) -> Device:
+        return host()
+
+    def allocator(self, view: View, like: np.ndarray) -> Callable[[], np.ndarray]:
+        same = view.dtype.library_name == like.dtype.name
+        dtype = like.dtype.newbyteorder("=") if same else view.dtype.numpy
+        shape, strides = view.shape, tuple(stride * dtype.itemsize for stride in view.strides)
+        if view.size == 0:
+            return lambda: np.empty(shape, dtype)
+        return lambda: np.ndarray(shape, dtype, strides=strides)
+
+    def copy(self, target: np.ndarray, source: np.ndarray) -> None:
+        np.copyto(target, source)
+
+    def to_numpy(self, array: np.ndarray) -> np.ndarray:
+        return array
+
+
+NUMPY = NumpyArrays()
+KINDS: dict[type, ArrayKind] = {np.ndarray: NUMPY}
+
+
+def kind_of(name: str, array: object) -> ArrayKind:
+    kind = KINDS.get(type(array))
+    if kind is not None:
+        return kind
+    torch = sys.modules.get("torch")  # whoever holds a tensor has imported it
+    if isinstance(array, np.ndarray):
+        kind = NUMPY
+    elif torch is not None and isinstance(array, torch.Tensor):
+        from tilewright.backends.tensors import TORCH
+
+        kind = TORCH
+    else:
+        raise ArgumentTypeError(
+            f"{name} is a {type(array).__module__}.{type(array).__qualname__}; "
+            "pass a NumPy array or a torch tensor"
+        )
+    KINDS[type(array)] = kind
+    return kind

@@ -1,0 +1,34 @@
+"""This machine's processor."""
+
+import os
+import platform
+from functools import cache
+from pathlib import Path
+
+from tilewright.core.device import Device
+
+_ASSUMED_CACHE_BYTES = 64 << 20
+
+
+def _default_threads() -> int:
+    available = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    asked = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
+    return min(available, int(asked)) if asked.isdecimal() and int(asked) > 0 else available
+
+
+def _cache_bytes() -> int:
+    sizes = [path.read_text().strip() for path in Path("/sys/devices/system/cpu/cpu0/cache").glob("*/size")]
+    return max((int(size[:-1]) << 10 for size in sizes if size.endswith("K")), default=_ASSUMED_CACHE_BYTES)
+
+
+def _name() -> str:
+    info = Path("/proc/cpuinfo")
+    for line in info.read_text().splitlines() if info.exists() else ():
+        if line.startswith("model name"):
+            return line.partition(":")[2].strip()
+    return platform.processor() or platform.machine()
+
+
+@cache
+def host() -> Device:
+    return Device("cpu", "cpu", _name(), cores=_default_threads(), cache_bytes=_cache_bytes())

@@ -1,0 +1,59 @@
+"""Compile and run CPU programs."""
+
+from __future__ import annotations
+
+import pkgutil
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from tilewright.backends.cpu.threads import run_split
+from tilewright.core.device import Device
+from tilewright.core.program import CpuLaunch
+
+_WORK_PER_THREAD = 1 << 18  # waking a thread costs about as much as this many element operations
+
+
+@cache
+def _compile(kernel: str, traits: tuple[str | int, ...], buffers: int) -> Any:
+    import numba
+
+    from tilewright.backends.cpu.elements import SOURCE_DIGEST
+
+    function = pkgutil.resolve_name(kernel)(*traits)
+    # Numba names its cache files after the function. Kernels that shared a name would share an
+    # index file, and two processes that compile at once could then swap their entries.
+    function.__qualname__ = "_".join([function.__name__, *map(str, traits), SOURCE_DIGEST])
+    signature = numba.void(numba.int64, numba.int64, numba.int64[::1], *[numba.int64] * buffers)
+    try:
+        return numba.njit(signature, nogil=True, error_model="numpy", cache=True)(function)
+    except RuntimeError:  # no writable cache folder
+        return numba.njit(signature, nogil=True, error_model="numpy")(function)
+
+
+def _bind(launch: CpuLaunch, device: Device) -> Callable[[Sequence[int]], None]:
+    kernel = _compile(launch.kernel, launch.traits, len(launch.buffers))
+    numbers = np.array(launch.numbers, np.int64)
+    parts = min(device.cores, launch.items, launch.work // _WORK_PER_THREAD)
+
+    def run(addresses: Sequence[int]) -> None:
+        used = [addresses[buffer] for buffer in launch.buffers]
+        if parts > 1:
+            run_split(lambda first, last: kernel(first, last, numbers, *used), launch.items, parts)
+        else:
+            kernel(0, launch.items, numbers, *used)
+
+    return run
+
+
+def prepare(launches: Sequence[CpuLaunch], device: Device) -> Callable[[Sequence[int]], None]:
+    """A function that runs the launches on buffers at the given addresses."""
+    steps = [_bind(launch, device) for launch in launches]
+
+    def run(addresses: Sequence[int]) -> None:
+        for step in steps:
+            step(addresses)
+
+    return run

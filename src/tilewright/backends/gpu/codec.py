@@ -1,0 +1,70 @@
+"""How a kernel holds its elements. These records are compile-time arguments."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from tilewright.core import dtypes
+from tilewright.core.device import Device
+from tilewright.core.dtypes import DType
+
+
+@dataclass(frozen=True, repr=False)
+class Codec:
+    """Elements are stored as `dtype` and computed with as `work`. `sm` is 0 for portable code."""
+
+    dtype: DType
+    work: str
+    sm: int
+
+    def __repr__(self) -> str:
+        return f"{self.dtype}_as_{self.work}_sm{self.sm}"
+
+    def stored(self, value: float) -> float:
+        """The number to store for a value."""
+        as_bits = self.dtype.is_float and not self.dtype.storage.startswith("fp")
+        return self.dtype.bits(value) if as_bits else value
+
+
+def plain_work(dtype: DType) -> str:
+    """The 32-bit or 64-bit type that holds every value of `dtype`."""
+    return f"{'fp' if dtype.is_float else 'int'}{64 if dtype.itemsize == 8 else 32}"
+
+
+def narrow_work(dtype: DType, device: Device) -> str:
+    """A 16-bit type for comparisons where one holds every value: two then share a register."""
+    if dtype is dtypes.BF16:
+        return "bf16" if device.sm >= 80 else "fp32"
+    if dtype.itemsize > 2 or dtype is dtypes.FP8_E5M2_FNUZ:
+        return plain_work(dtype)
+    return "fp16" if dtype.is_float else "int16"
+
+
+@dataclass(frozen=True, repr=False)
+class Ranking:
+    """What makes one element beat another. `nan` is "first" or "last" (that NaN wins) or "skip"."""
+
+    op: str
+    nan: str
+    codec: Codec
+
+    def __repr__(self) -> str:
+        return f"{self.op}_{self.nan}_{self.codec}"
+
+    @property
+    def identity(self) -> float:
+        return self.codec.dtype.lowest if self.op == "max" else self.codec.dtype.highest
+
+    @property
+    def neutral(self) -> float:
+        """What stands in for a missing element: it never beats a real one."""
+        return math.nan if self.nan == "skip" and self.codec.dtype.is_float else self.identity
+
+    @property
+    def instruction(self) -> str:
+        """NVIDIA's instruction that ranks two pairs of 16-bit elements at once, or "" if there is none."""
+        work, sm = self.codec.work, self.codec.sm
+        if work in ("fp16", "bf16") and sm >= 80:
+            return f"{self.op}{'' if self.nan == 'skip' else '.NaN'}.{work.replace('fp', 'f')}x2 $0, $1, $2;"
+        return f"{self.op}.s16x2 $0, $1, $2;" if work == "int16" and sm >= 90 else ""

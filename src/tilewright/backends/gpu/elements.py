@@ -1,0 +1,122 @@
+"""Triton helpers that convert between stored elements and the type that a kernel computes in.
+
+The portable paths use integer arithmetic alone, so they give the same bits on every target and in
+the interpreter.
+"""
+
+from typing import Any
+
+import triton
+import triton.language as tl
+
+from tilewright.backends.gpu.lanes import fixed
+
+
+@triton.constexpr_function
+def type_named(name: str) -> Any:
+    return tl.dtype(name)
+
+
+@triton.constexpr_function
+def stored(codec: Any, value: float) -> float:
+    return codec.stored(value)
+
+
+@triton.jit
+def _widen_fp8(raw: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
+    bits = raw.to(tl.int32)
+    magnitude = bits & 0x7F
+    normal = ((magnitude << (23 - DTYPE.mantissa_bits)) + ((127 - DTYPE.bias) << 23)).to(tl.float32, bitcast=True)
+    subnormal = magnitude.to(tl.float32) * (1.0 / (1 << (DTYPE.bias + DTYPE.mantissa_bits - 1)))
+    value = tl.where(magnitude < (1 << DTYPE.mantissa_bits), subnormal, normal).to(tl.int32, bitcast=True)
+    if DTYPE.has_negative_zero:
+        is_nan = magnitude == 0x7F
+    else:
+        is_nan = bits == 0x80
+    return tl.where(is_nan, 0x7FC00000, value | ((bits & 0x80) << 24)).to(tl.float32, bitcast=True)
+
+
+@triton.jit
+def _narrow(value: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
+    """The bits of an fp32 value in a smaller float type, rounded to nearest even."""
+    SHIFT: tl.constexpr = 23 - DTYPE.mantissa_bits
+    bits = value.to(tl.int32, bitcast=True)
+    magnitude = bits & 0x7FFFFFFF
+    half = ((magnitude >> SHIFT) & 1) + ((1 << (SHIFT - 1)) - 1)
+    code = (magnitude - ((127 - DTYPE.bias) << 23) + half) >> SHIFT
+    if DTYPE.bias != 127:
+        # Adding the anchor leaves a subnormal's digits, rounded, in the low bits.
+        anchor = tl.full(value.shape, (128 - DTYPE.bias + SHIFT) << 23, tl.int32)
+        subnormal = (tl.abs(value) + anchor.to(tl.float32, bitcast=True)).to(tl.int32, bitcast=True) - anchor
+        code = tl.where(magnitude < ((128 - DTYPE.bias) << 23), subnormal, code)
+    code = tl.minimum(code, DTYPE.highest_bits)
+    negative = bits < 0
+    if not DTYPE.has_negative_zero:
+        negative = negative & (code != 0)
+    code = tl.where(negative, code | (1 << (8 * DTYPE.itemsize - 1)), code)
+    return tl.where(magnitude > 0x7F800000, DTYPE.nan_bits, code)
+
+
+@triton.jit
+def decode(raw: tl.tensor, CODEC: tl.constexpr) -> tl.tensor:
+    """Stored elements as the work type."""
+    NAME: tl.constexpr = CODEC.dtype.name
+    if NAME == "bf16" and CODEC.work == "bf16":
+        value = raw.to(tl.bfloat16, bitcast=True)
+    elif NAME == "bf16":
+        value = (raw.to(tl.uint32) << 16).to(tl.float32, bitcast=True)
+    elif NAME == "fp8_e5m2":
+        value = (raw.to(tl.uint16) << 8).to(tl.float16, bitcast=True)
+    elif NAME == "fp8_e4m3" and CODEC.sm >= 89:
+        value = raw.to(tl.float8e4nv, bitcast=True).to(tl.float16)
+    elif CODEC.dtype.is_float and CODEC.dtype.itemsize == 1:
+        value = _widen_fp8(raw, fixed(CODEC.dtype))
+    elif NAME == "int4":
+        value = (raw << 4) >> 4
+    else:
+        value = raw
+    return value.to(type_named(CODEC.work))
+
+
+@triton.jit
+def encode(value: tl.tensor, CODEC: tl.constexpr) -> tl.tensor:
+    """What to store. Floats round to nearest even and saturate where there is no infinity; integers wrap."""
+    NAME: tl.constexpr = CODEC.dtype.name
+    if NAME == "bf16" and CODEC.sm >= 80:
+        raw = value.to(tl.bfloat16).to(tl.uint16, bitcast=True)
+    elif NAME == "fp8_e5m2" and CODEC.work == "fp16":  # only compared, so the low byte is empty
+        raw = value.to(tl.uint16, bitcast=True) >> 8
+    elif NAME == "fp8_e4m3" and CODEC.sm >= 89:
+        raw = value.to(tl.float8e4nv).to(tl.uint8, bitcast=True)
+    elif NAME == "bf16" or (CODEC.dtype.is_float and CODEC.dtype.itemsize == 1):
+        raw = _narrow(value.to(tl.float32), fixed(CODEC.dtype))
+    elif NAME == "int4":
+        raw = value & 15
+    else:
+        raw = value
+    return raw.to(type_named(CODEC.dtype.storage))
+
+
+@triton.jit
+def load(pointers: tl.tensor, mask: tl.tensor, MISSING: tl.constexpr, CODEC: tl.constexpr) -> tl.tensor:
+    """Elements as the work type, with the value MISSING where the mask is off."""
+    return decode(tl.load(pointers, mask, stored(CODEC, MISSING)), CODEC)
+
+
+@triton.jit
+def mean(total: tl.tensor, count: tl.tensor, CODEC: tl.constexpr) -> tl.tensor:
+    """total / count: rounded once for floats, toward zero for integers."""
+    count = count.to(total.dtype)
+    if total.dtype.is_int():
+        result = total // count
+    elif total.dtype.is_fp64():
+        result = total / count
+    elif CODEC.sm:
+        # One correction makes the product with the reciprocal a correctly rounded quotient. The
+        # maximum drops the NaN remainder that an infinite total leaves.
+        reciprocal = tl.div_rn(tl.full(count.shape, 1.0, tl.float32), count)
+        estimate = total * reciprocal
+        result = tl.fma(tl.maximum(tl.fma(-estimate, count, total), -3.0e38), reciprocal, estimate)
+    else:
+        result = tl.div_rn(total, count)
+    return result

@@ -1,0 +1,40 @@
+"""Run GPU programs on host memory in Triton's interpreter. It checks kernels; it is very slow."""
+
+from __future__ import annotations
+
+import pkgutil
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tilewright.backends.gpu.compile import import_triton, triton_type
+from tilewright.backends.gpu.signature import Leaf, map_leaves
+from tilewright.core.errors import DeviceError
+from tilewright.core.program import GpuLaunch, Pointer, Static
+
+
+def prepare(launches: Sequence[GpuLaunch]) -> Callable[[Sequence[int]], None]:
+    """A function that runs the launches on buffers at the given addresses."""
+    if not import_triton().knobs.runtime.interpret:
+        raise DeviceError("the interpreter needs TRITON_INTERPRET=1 to be set before Triton is imported")
+    import triton.language as tl
+    from triton.runtime.interpreter import TensorHandle
+
+    def run(addresses: Sequence[int]) -> None:
+        def value(leaf: Leaf) -> Any:
+            if isinstance(leaf, Static):
+                return leaf.value
+            if isinstance(leaf, Pointer):
+                data = np.array([addresses[leaf.buffer]], np.uint64)
+                kind = tl.str_to_ty("*" + triton_type(leaf.element), None)
+            else:
+                data = np.array([leaf.value], leaf.element.replace("fp", "float"))
+                kind = tl.dtype(leaf.element)
+            return tl.tensor(TensorHandle(data, kind), kind)
+
+        with np.errstate(all="ignore"):  # lanes past the end compute with whatever they hold
+            for launch in launches:
+                pkgutil.resolve_name(launch.kernel)[launch.programs,](**map_leaves(launch, value))
+
+    return run

@@ -1,0 +1,55 @@
+"""Triton helpers for index arithmetic and for regrouping the registers of a lane."""
+
+from typing import Any
+
+import triton
+import triton.language as tl
+
+from tilewright.core.program import Divider
+
+
+@triton.constexpr_function
+def fixed(record: Any) -> Any:
+    """Triton unwraps a constexpr's attributes. This wraps one again, so that it can be an argument."""
+    return record
+
+
+@triton.constexpr_function
+def log2(power_of_two: int) -> int:
+    return power_of_two.bit_length() - 1
+
+
+@triton.jit
+def divide(number: tl.tensor, divider: Divider) -> tl.tuple:
+    """The quotient and remainder of a non-negative number. 32-bit numbers need no division."""
+    if number.dtype.is_int64():
+        quotient = number // divider.value
+    else:
+        quotient = (tl.umulhi(number.to(tl.uint32) << 1, divider.magic) >> divider.shift).to(tl.int32)
+    return quotient, number - quotient * divider.value.to(number.dtype)
+
+
+@triton.jit
+def unstack(block: tl.tensor) -> tl.tuple:
+    """The columns of a [lanes, n] block, each [lanes, 1]. No data moves while a lane holds a whole row."""
+    parts = (block,)
+    for level in tl.static_range(1, log2(block.shape[1]) + 1):
+        evens, odds = (), ()
+        for i in tl.static_range(len(parts)):
+            even, odd = tl.split(tl.reshape(parts[i], (block.shape[0], block.shape[1] >> level, 2)))
+            evens, odds = evens + (even,), odds + (odd,)
+        parts = evens + odds
+    return parts
+
+
+@triton.jit
+def stack(columns: tl.tuple) -> tl.tensor:
+    """The inverse of `unstack`, for a power of two of columns."""
+    parts = columns
+    for level in tl.static_range(1, log2(len(columns)) + 1):
+        joined = ()
+        for i in tl.static_range(len(parts) // 2):
+            pair = tl.join(parts[i], parts[i + len(parts) // 2])
+            joined = joined + (tl.reshape(pair, (columns[0].shape[0], 1 << level)),)
+        parts = joined
+    return parts[0]

@@ -1,0 +1,40 @@
+"""Compile and run GPU programs."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tilewright.backends.gpu import cuda_driver
+from tilewright.backends.gpu.compile import compile_launch
+from tilewright.backends.gpu.signature import Leaf, map_leaves
+from tilewright.core.device import Device
+from tilewright.core.program import GpuLaunch, Pointer
+
+
+def _through_triton(
+    kernels: Sequence[tuple[GpuLaunch, Any]], index: int, current_stream: Callable[[], int]
+) -> Callable[[Sequence[int]], None]:
+    import torch
+
+    def run(addresses: Sequence[int]) -> None:
+        def value(leaf: Leaf) -> Any:
+            return addresses[leaf.buffer] if isinstance(leaf, Pointer) else leaf.value
+
+        with torch.cuda.device(index):
+            for launch, compiled in kernels:
+                compiled[launch.programs, 1, 1](*map_leaves(launch, value).values(), stream=current_stream())
+
+    return run
+
+
+def prepare(
+    launches: Sequence[GpuLaunch], device: Device, buffers: int, current_stream: Callable[[], int]
+) -> Callable[[Sequence[int]], None]:
+    """A function that runs the launches on buffers at the given addresses."""
+    kernels = [(launch, compile_launch(launch, device)) for launch in launches]
+    direct = device.sm and os.environ.get("TILEWRIGHT_LAUNCHER") != "triton"
+    if direct and all(cuda_driver.matches(*kernel, device.index, buffers) for kernel in kernels):
+        return cuda_driver.prepare(kernels, device.index, buffers, current_stream)
+    return _through_triton(kernels, device.index, current_stream)

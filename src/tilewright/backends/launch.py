@@ -1,0 +1,29 @@
+"""Hand a program to the back end of its device."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tilewright.core.device import Device
+from tilewright.core.program import Program
+
+Launcher = Callable[[Sequence[int]], None]
+
+
+def prepare(program: Program, device: Device, buffers: int, current_stream: Callable[[], int]) -> Launcher:
+    """Compile the program. The result runs it on buffers at the given addresses."""
+    launches: Any = program.launches
+    if not launches:
+        return lambda addresses: None
+    if device.kind == "cpu":
+        from tilewright.backends.cpu import launch as cpu
+
+        return cpu.prepare(launches, device)
+    if device.kind == "interpret":
+        from tilewright.backends.gpu import interpret
+
+        return interpret.prepare(launches)
+    from tilewright.backends.gpu import launch as gpu
+
+    return gpu.prepare(launches, device, buffers, current_stream)

@@ -1,0 +1,125 @@
+"""PyTorch tensors, on the CPU or a GPU."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from functools import cache, partial
+
+import numpy as np
+import torch
+from torch.autograd import forward_ad
+
+from tilewright.backends.arrays import ArrayKind
+from tilewright.backends.cpu.host import host
+from tilewright.core.device import Device
+from tilewright.core.dtypes import DType, from_library
+from tilewright.core.errors import ArgumentError, ArgumentTypeError
+from tilewright.core.views import View, alignment_of
+
+_BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64, 16: torch.complex128}
+
+
+@cache
+def gpu_device(index: int) -> Device:
+    properties = torch.cuda.get_device_properties(index)
+    if torch.version.hip:
+        arch = properties.gcnArchName.split(":")[0]
+    else:
+        arch = f"sm_{properties.major}{properties.minor}"
+    return Device("gpu", arch, properties.name, index, properties.multi_processor_count, properties.L2_cache_size)
+
+
+def torch_dtype(dtype: DType) -> torch.dtype:
+    return getattr(torch, dtype.library_name)
+
+
+def from_numpy(array: np.ndarray, device: object) -> torch.Tensor:
+    """A tensor with the array's values and memory order, small types included."""
+    bits = array.view(str(_BITS[array.itemsize]).removeprefix("torch."))
+    if not bits.flags.writeable or min(bits.strides, default=0) < 0:
+        bits = bits.copy(order="K")
+    return torch.from_numpy(bits).to(device).view(getattr(torch, array.dtype.name))
+
+
+def _carries_gradient(tensor: torch.Tensor) -> bool:
+    if tensor.requires_grad and torch.is_grad_enabled():
+        return True
+    return forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None
+
+
+class TorchTensors(ArrayKind):
+    label = "torch tensor"
+    address = staticmethod(torch.Tensor.data_ptr)
+
+    def fingerprint(self, array: torch.Tensor) -> Hashable:
+        address = array.data_ptr()
+        return (
+            array.shape,
+            array.stride(),
+            array.dtype,
+            array.device,
+            address & 15 if address else None,
+            _carries_gradient(array),
+            array.is_neg() or array.is_conj(),
+        )
+
+    def check(self, name: str, array: torch.Tensor, *, written: bool) -> None:
+        if array.device.type not in ("cpu", "cuda"):
+            raise ArgumentError(f"{name} is on {array.device}; move it to the CPU or to a CUDA or ROCm GPU")
+        if array.layout != torch.strided or array.is_nested or array.is_quantized:
+            raise ArgumentTypeError(f"{name} is sparse, nested or quantized; pass a plain dense tensor")
+        try:
+            has_memory = array.data_ptr() != 0 or array.numel() == 0
+        except RuntimeError:
+            has_memory = False
+        if not has_memory:
+            raise ArgumentTypeError(f"{name} has no memory of its own (is it under vmap?); pass a plain tensor")
+        if _carries_gradient(array):
+            raise ArgumentError(
+                f"{name} requires grad, and this call would lose its gradient; "
+                f"pass {name}.detach() or call under torch.no_grad()"
+            )
+
+    def view(self, array: torch.Tensor) -> View:
+        dtype = from_library(str(array.dtype).removeprefix("torch."), array.element_size())
+        return View(tuple(array.shape), array.stride(), dtype, alignment_of(array.data_ptr()))
+
+    def byte_strides(self, array: torch.Tensor) -> tuple[int, ...]:
+        return tuple(stride * array.element_size() for stride in array.stride())
+
+    def why_copy(self, array: torch.Tensor) -> str | None:
+        if array.is_neg() or array.is_conj():
+            return "it is a lazily negated or conjugated view"
+        if array.data_ptr() % array.element_size():
+            return "its elements are not aligned to their size"
+        return None
+
+    def device(self, array: torch.Tensor) -> Device:
+        return gpu_device(array.device.index) if array.is_cuda else host()
+
+    def allocator(self, view: View, like: torch.Tensor) -> Callable[[], torch.Tensor]:
+        dtype = torch_dtype(view.dtype)
+        return partial(torch.empty_strided, view.shape, view.strides, dtype=dtype, device=like.device)
+
+    def copy(self, target: torch.Tensor, source: torch.Tensor) -> None:
+        if self.why_copy(source) or self.why_copy(target):
+            target.copy_(source)
+        else:  # as bits, since PyTorch cannot copy every small type
+            bits = _BITS[source.element_size()]
+            target.detach().view(bits).copy_(source.detach().view(bits))
+
+    def to_numpy(self, array: torch.Tensor) -> np.ndarray:
+        bits = array.detach().resolve_conj().resolve_neg().view(_BITS[array.element_size()])
+        return bits.cpu().numpy().view(self.view(array).dtype.numpy)
+
+    def stream_getter(self, array: torch.Tensor) -> Callable[[], int]:
+        if not array.is_cuda:
+            return super().stream_getter(array)
+        # torch.cuda.current_stream builds an object, which costs microseconds.
+        return partial(torch._C._cuda_getCurrentRawStream, array.device.index)
+
+    def mark_written(self, array: torch.Tensor) -> None:
+        torch.autograd.graph.increment_version(array)
+
+
+TORCH = TorchTensors()

@@ -1,0 +1,159 @@
+"""Element types, independent of any array library."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+import ml_dtypes
+import numpy as np
+
+from tilewright.core.errors import ArgumentError, ArgumentTypeError, show, suggest
+
+
+@dataclass(frozen=True, repr=False)
+class DType:
+    """An element type. `library_name` is its name in NumPy and PyTorch.
+
+    `storage` is the type that kernels load and store: small floats travel as raw bits, since not
+    every target has them. An "opaque" type can be moved but not computed with.
+    """
+
+    name: str
+    library_name: str
+    itemsize: int
+    kind: Literal["float", "int", "bool", "opaque"]
+    storage: str = ""
+
+    def __repr__(self) -> str:
+        return self.name
+
+    @cached_property
+    def numpy(self) -> np.dtype[Any]:
+        return np.dtype(getattr(ml_dtypes, self.library_name, self.library_name))
+
+    @property
+    def is_float(self) -> bool:
+        return self.kind == "float"
+
+    @cached_property
+    def has_infinity(self) -> bool:
+        return self.is_float and "fn" not in self.library_name
+
+    @cached_property
+    def highest(self) -> float:
+        """The identity of min: +inf, or the largest value where there is no infinity."""
+        if self.is_float:
+            return math.inf if self.has_infinity else float(ml_dtypes.finfo(self.numpy).max)
+        return 1 if self.kind == "bool" else int(ml_dtypes.iinfo(self.numpy).max)
+
+    @cached_property
+    def lowest(self) -> float:
+        """The identity of max."""
+        if self.is_float:
+            return -self.highest
+        return 0 if self.kind == "bool" else int(ml_dtypes.iinfo(self.numpy).min)
+
+    @cached_property
+    def mantissa_bits(self) -> int:
+        return int(ml_dtypes.finfo(self.numpy).nmant)
+
+    @cached_property
+    def bias(self) -> int:
+        return 1 - int(ml_dtypes.finfo(self.numpy).minexp)
+
+    @property
+    def has_negative_zero(self) -> bool:
+        return not self.name.endswith("fnuz")
+
+    @cached_property
+    def nan_bits(self) -> int:
+        return self.bits(math.nan)
+
+    @cached_property
+    def highest_bits(self) -> int:
+        return self.bits(self.highest)
+
+    def bits(self, value: float) -> int:
+        """The bit pattern of a value that this type holds."""
+        return int(np.array(value).astype(self.numpy).view(f"u{self.itemsize}"))
+
+    def cast(self, values: np.ndarray) -> np.ndarray:
+        """Floats round once to nearest even, and saturate where there is no infinity. Integers wrap."""
+        if self.is_float and not self.has_infinity:
+            values = np.clip(values, self.lowest, self.highest)
+        with np.errstate(over="ignore", invalid="ignore"):
+            return values.astype(self.numpy)
+
+
+FP64 = DType("fp64", "float64", 8, "float", "fp64")
+FP32 = DType("fp32", "float32", 4, "float", "fp32")
+FP16 = DType("fp16", "float16", 2, "float", "fp16")
+BF16 = DType("bf16", "bfloat16", 2, "float", "uint16")
+FP8_E4M3 = DType("fp8_e4m3", "float8_e4m3fn", 1, "float", "uint8")
+FP8_E5M2 = DType("fp8_e5m2", "float8_e5m2", 1, "float", "uint8")
+FP8_E4M3_FNUZ = DType("fp8_e4m3fnuz", "float8_e4m3fnuz", 1, "float", "uint8")
+FP8_E5M2_FNUZ = DType("fp8_e5m2fnuz", "float8_e5m2fnuz", 1, "float", "uint8")
+INT64 = DType("int64", "int64", 8, "int", "int64")
+INT32 = DType("int32", "int32", 4, "int", "int32")
+INT16 = DType("int16", "int16", 2, "int", "int16")
+INT8 = DType("int8", "int8", 1, "int", "int8")
+UINT8 = DType("uint8", "uint8", 1, "int", "uint8")
+INT4 = DType("int4", "int4", 1, "int", "int8")
+BOOL = DType("bool", "bool", 1, "bool", "uint8")
+
+FLOATS = (FP64, FP32, FP16, BF16, FP8_E4M3, FP8_E5M2, FP8_E4M3_FNUZ, FP8_E5M2_FNUZ)
+DTYPES = {dtype.name: dtype for dtype in (*FLOATS, INT64, INT32, INT16, INT8, UINT8, INT4, BOOL)}
+INDEX_DTYPES = (INT8, INT16, INT32, INT64)
+
+_BY_LIBRARY_NAME = {dtype.library_name: dtype for dtype in DTYPES.values()}
+_SPELLINGS = {
+    **DTYPES,
+    **_BY_LIBRARY_NAME,
+    "fp8": FP8_E4M3,
+    "bf8": FP8_E5M2,
+    "fp8_e4m3_fnuz": FP8_E4M3_FNUZ,
+    "fp8_e5m2_fnuz": FP8_E5M2_FNUZ,
+}
+
+
+def from_library(name: str, itemsize: int) -> DType:
+    """The type that an array library calls `name`; an opaque one if we do not compute with it."""
+    return _BY_LIBRARY_NAME.get(name) or DType(name, name, itemsize, "opaque")
+
+
+def as_dtype(argument: str, value: Any) -> DType:
+    """Read a dtype argument: one of our names, or a NumPy or PyTorch dtype."""
+    if isinstance(value, DType):
+        return value
+    if isinstance(value, str):
+        name = value.lower()
+    elif type(value).__module__ == "torch" and type(value).__name__ == "dtype":
+        name = str(value).removeprefix("torch.")
+    elif isinstance(value, np.dtype) or (isinstance(value, type) and issubclass(value, _SCALAR_TYPES)):
+        name = np.dtype(value).name
+    else:
+        raise ArgumentTypeError(f"{argument}={show(value)} is not a dtype. {suggest(None, DTYPES)}")
+    if name not in _SPELLINGS:
+        raise ArgumentError(f"{argument}={show(value)} is not a supported type; {suggest(name, DTYPES)}")
+    return _SPELLINGS[name]
+
+
+_SCALAR_TYPES = (np.generic, int, float)
+
+
+def require_computable(dtype: DType) -> None:
+    if dtype.kind == "opaque":
+        raise ArgumentTypeError(f"x has dtype {dtype}, which is not supported. {suggest(None, DTYPES)}")
+
+
+def as_index_dtype(value: object, largest: int) -> DType:
+    """Read `index_dtype`, which must hold the position `largest`."""
+    dtype = INT64 if value is None else as_dtype("index_dtype", value)
+    if dtype not in INDEX_DTYPES:
+        raise ArgumentError(f"index_dtype={dtype} is not a signed integer; use int8, int16, int32 or int64")
+    if largest > dtype.highest:
+        raise ArgumentError(f"index_dtype={dtype} cannot hold the largest position, {largest}; use a wider type")
+    return dtype

@@ -1,0 +1,14 @@
+"""Integer arithmetic for tiles."""
+
+
+def ceil_div(total: int, part: int) -> int:
+    return -(-total // part)
+
+
+def next_power_of_two(number: int) -> int:
+    return 1 << max(number - 1, 0).bit_length()
+
+
+def powers_of_two(highest: int) -> tuple[int, ...]:
+    """1, 2, 4, ... up to `highest`."""
+    return tuple(1 << exponent for exponent in range(highest.bit_length()))

@@ -1,0 +1,55 @@
+"""The records through which the runtime and the engine see an op without naming it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tilewright.core.device import Device
+from tilewright.core.instance import Instance
+from tilewright.core.views import View
+
+
+@dataclass(frozen=True)
+class Problem:
+    """One checked request. Each op adds its own fields."""
+
+    input: View
+    outputs: tuple[View, ...]
+
+    @property
+    def bytes_moved(self) -> int:
+        """The input once and each output once."""
+        return self.input.nbytes + sum(view.nbytes for view in self.outputs)
+
+    @property
+    def flops(self) -> int:
+        return 0
+
+
+@dataclass(frozen=True)
+class Expected:
+    """One output of a reference.
+
+    Without `error` a result must equal `values`. With it, `values` is unrounded, and a result must be
+    the rounding of some number within `error` of it. `signed_zeros` makes -0.0 differ from +0.0.
+    """
+
+    label: str
+    values: np.ndarray
+    error: np.ndarray | None = None
+    signed_zeros: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Op:
+    """A family of operations."""
+
+    name: str
+    describe: Callable[..., Problem]  # (input view, *arguments): checks them all
+    reference: Callable[[Any, np.ndarray], tuple[Expected, ...]]
+    variants: tuple[type[Instance], ...]
+    heuristic: Callable[[Any, Device], Instance]

@@ -1,0 +1,95 @@
+"""What an instance asks a back end to do. It is plain data: building one compiles nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from tilewright.core.views import View
+
+
+@dataclass(frozen=True)
+class Pointer:
+    """A GPU kernel's view of a buffer. Buffer 0 is the input; the outputs and workspaces follow."""
+
+    buffer: int
+    element: str
+    alignment: int
+
+    @classmethod
+    def to(cls, buffer: int, view: View, vector: int = 1) -> Pointer:
+        """Promise only the alignment that `vector` elements need, so that more calls share a binary."""
+        return cls(buffer, view.dtype.storage, min(vector * view.dtype.itemsize, view.alignment))
+
+
+@dataclass(frozen=True)
+class Static:
+    """A compile-time argument: each value makes another binary."""
+
+    value: Any
+
+
+@dataclass(frozen=True)
+class Scalar:
+    """A run-time argument of a fixed type. A bare int takes the launch's offset type instead."""
+
+    value: float
+    element: str
+
+
+class Divider(NamedTuple):
+    """A divisor with the constants that turn a division into a multiplication and a shift."""
+
+    value: Any
+    magic: Any
+    shift: Any
+
+    @classmethod
+    def of(cls, value: int) -> Divider:
+        shift = (value - 1).bit_length()
+        return cls(value, Scalar((1 << 31 + shift) // value + 1, "uint32"), Scalar(shift, "uint32"))
+
+
+@dataclass(frozen=True)
+class GpuLaunch:
+    """`kernel` is "module:function". Arguments may nest in tuples. `wide` makes offsets 64-bit."""
+
+    kernel: str
+    programs: int
+    warps: int
+    arguments: Mapping[str, Any]
+    wide: bool = False
+    max_registers: int | None = None
+
+
+@dataclass(frozen=True)
+class CpuLaunch:
+    """`kernel` is "module:factory"; factory(*traits) gives f(first, last, numbers, *addresses).
+
+    The back end cuts range(items) among threads. `work` counts element operations.
+    """
+
+    kernel: str
+    traits: tuple[str | int, ...]
+    buffers: tuple[int, ...]
+    numbers: tuple[Any, ...]
+    items: int
+    work: int
+
+
+@dataclass(frozen=True)
+class Program:
+    """Launches that run in order, and the scratch arrays that they need."""
+
+    launches: tuple[GpuLaunch, ...] | tuple[CpuLaunch, ...]
+    workspaces: tuple[View, ...] = field(default=())
+
+
+# Leaves room for the lanes past the end of the last tile.
+NARROW_LIMIT = 2**31 - 2**20
+
+
+def needs_wide(*magnitudes: int) -> bool:
+    """Whether any offset or count outgrows 32-bit arithmetic."""
+    return max(magnitudes) >= NARROW_LIMIT

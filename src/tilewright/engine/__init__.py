@@ -1,0 +1,1 @@
+"""Verifying, measuring and benchmarking. Nothing here names an op."""

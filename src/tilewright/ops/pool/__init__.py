@@ -1,0 +1,13 @@
+"""Max, min and average pooling."""
+
+from tilewright.core.op import Op
+from tilewright.ops.pool.cpu.lines import Lines
+from tilewright.ops.pool.gpu.ck_tile import CkTile
+from tilewright.ops.pool.gpu.doubling import Doubling
+from tilewright.ops.pool.gpu.patch import Pixels, Rows
+from tilewright.ops.pool.gpu.whole import Whole
+from tilewright.ops.pool.heuristic import choose
+from tilewright.ops.pool.problem import describe
+from tilewright.ops.pool.reference import reference
+
+POOL = Op("pool", describe, reference, (Pixels, Rows, Doubling, Whole, CkTile, Lines), choose)

@@ -1,0 +1,164 @@
+"""The Numba kernel of the `lines` variant. Every inner loop runs over neighbours in memory."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import numpy as np
+
+from tilewright.backends.cpu.elements import decode, encode, pointer
+from tilewright.core.dtypes import DTYPES
+
+_inline = numba.njit(forceinline=True, error_model="numpy")
+
+
+@_inline
+def _taps_between(start: int, low: int, high: int, window: int, dilation: int) -> tuple[int, int]:
+    """The range of a window's taps that lie in [low, high)."""
+    first, end = max(low - start, 0), max(high - start, 0)
+    if dilation > 1:
+        first, end = (first + dilation - 1) // dilation, (end + dilation - 1) // dilation
+    return first, max(first, min(end, window))
+
+
+@_inline
+def _overtakes(later: Any, earlier: Any, is_max: bool, skip_nan: bool) -> Any:
+    exceeds = later > earlier if is_max else later < earlier
+    return exceeds | ((later == later) & (earlier != earlier) if skip_nan else later != later)
+
+
+@_inline
+def _merge(into: Any, at: int, value: Any, tap: Any, rule: Any, ordered: bool) -> None:
+    """Merge one (value, tap) into slot `at`. `ordered` promises that it comes after the slot's taps."""
+    values, taps = into
+    is_avg, is_max, skip_nan, indexed = rule
+    old = values[at]
+    if is_avg:
+        values[at] = old + value
+        return
+    wins = _overtakes(value, old, is_max, skip_nan)
+    if indexed:
+        if not ordered:
+            wins = wins if taps[at] <= tap else not _overtakes(old, value, is_max, skip_nan)
+        taps[at] = tap if wins else taps[at]
+    values[at] = value if wins else old
+
+
+@_inline
+def _truncated_quotient(total: int, count: int) -> int:
+    if count == -1:  # the processor traps on the lowest integer over -1
+        return -total
+    quotient = total // count
+    return quotient + ((quotient * count != total) & ((total < 0) != (count < 0)))
+
+
+def build(op: str, name: str, work_name: str, skip_nan: int, index_name: str) -> Callable[..., None]:
+    dtype, work = DTYPES[name], np.dtype(work_name).type
+    work_storage = work_name.replace("float", "fp")
+    is_avg, is_float, indexed = op == "avg", dtype.is_float, bool(index_name)
+    rule = (is_avg, op == "max", bool(skip_nan), indexed)
+    identity = work(0 if is_avg else dtype.lowest if op == "max" else dtype.highest)
+    neutral = work(np.nan) if skip_nan else identity
+    index_name = index_name or "int32"
+
+    def pool_lines(first: int, last: int, numbers: Any, x_address: int, y_address: int, index_address: int) -> None:
+        x, y, indices = pointer(x_address, name), pointer(y_address, name), pointer(index_address, index_name)
+        xn, xc, xd, xh, xw, yn, yc, yd, yh, yw, step_n, step_c, step_d, step_h, step_w = numbers[:15]
+        size_d, out_d, window_d, stride_d, dilation_d, left_d, low_d, high_d = numbers[15:23]
+        size_h, out_h, window_h, stride_h, dilation_h, left_h, low_h, high_h = numbers[23:31]
+        size_w, out_w, window_w, stride_w, dilation_w, left_w, low_w, high_w = numbers[31:39]
+        channels, most_inner, tile, divisor, tap_indices = numbers[39:]
+        span = (window_w - 1) * dilation_w + 1
+        line_size = min(size_w, (tile - 1) * stride_w + span) * most_inner
+        values = np.empty(line_size + tile * most_inner, work)
+        taps = np.zeros(values.size if indexed else 1, np.int32)
+        # Slots below line_size hold the line; the others hold the outputs.
+        slots = (pointer(values.ctypes.data, work_storage), pointer(taps.ctypes.data, "int32"))
+        tiles, chunks = (out_w + tile - 1) // tile, (channels + most_inner - 1) // most_inner
+
+        for item in range(first, last):
+            rest, tile_number = divmod(item, tiles)
+            rest, oh = divmod(rest, out_h)
+            rest, od = divmod(rest, out_d)
+            n, chunk = divmod(rest, chunks)
+            c0, ow0 = chunk * most_inner, tile_number * tile
+            inner, outputs = min(most_inner, channels - c0), min(tile, out_w - ow0)
+            d0, h0, w0 = od * stride_d - left_d, oh * stride_h - left_h, ow0 * stride_w - left_w
+            w_first = max(w0, 0)
+            columns = max(0, min(size_w, w0 + (outputs - 1) * stride_w + span) - w_first)
+            kd_first, kd_end = _taps_between(d0, 0, size_d, window_d, dilation_d)
+            kh_first, kh_end = _taps_between(h0, 0, size_h, window_h, dilation_h)
+            for at in range(columns * inner):
+                slots[0][at] = neutral
+            for at in range(line_size, line_size + outputs * inner):
+                slots[0][at] = neutral
+
+            for kd in range(kd_first, kd_end):
+                for kh in range(kh_first, kh_end):
+                    row = n * xn + c0 * xc + (d0 + kd * dilation_d) * xd + (h0 + kh * dilation_h) * xh + w_first * xw
+                    tap = np.int32((kd * window_h + kh) * window_w)
+                    if xw == inner and (xc == 1 or inner == 1):
+                        for at in range(columns * inner):
+                            _merge(slots, at, work(decode(x[row + at], name)), tap, rule, True)
+                    else:
+                        for w in range(columns):
+                            for c in range(inner):
+                                value = work(decode(x[row + w * xw + c * xc], name))
+                                _merge(slots, w * inner + c, value, tap, rule, True)
+
+            if inner == 1 and window_w <= outputs:
+                for kw in range(window_w):
+                    start = w0 + kw * dilation_w
+                    o_first, o_end = _taps_between(start, 0, size_w, outputs, stride_w)
+                    for o in range(o_first, o_end):
+                        at = start - w_first + o * stride_w
+                        tap = np.int32(slots[1][at] + kw if indexed else 0)
+                        _merge(slots, line_size + o, slots[0][at], tap, rule, False)
+            else:
+                for o in range(outputs):
+                    start = w0 + o * stride_w
+                    kw_first, kw_end = _taps_between(start, 0, size_w, window_w, dilation_w)
+                    for kw in range(kw_first, kw_end):
+                        column = (start + kw * dilation_w - w_first) * inner
+                        for c in range(inner):
+                            tap = np.int32(slots[1][column + c] + kw if indexed else 0)
+                            _merge(slots, line_size + o * inner + c, slots[0][column + c], tap, rule, False)
+
+            first_d, end_d = _taps_between(d0, low_d, high_d, window_d, dilation_d)
+            first_h, end_h = _taps_between(h0, low_h, high_h, window_h, dilation_h)
+            row = n * yn + c0 * yc + od * yd + oh * yh + ow0 * yw
+            for o in range(outputs if is_avg or indexed or skip_nan else 0):
+                start = w0 + o * stride_w
+                first_w, end_w = _taps_between(start, low_w, high_w, window_w, dilation_w)
+                count = (end_d - first_d) * (end_h - first_h) * (end_w - first_w)
+                for c in range(inner):
+                    at = line_size + o * inner + c
+                    value = slots[0][at]
+                    if is_avg and is_float:
+                        slots[0][at] = value / work(divisor or max(count, 1))
+                    elif is_avg:
+                        slots[0][at] = _truncated_quotient(value, divisor or max(count, 1))
+                    elif count == 0:
+                        slots[0][at] = identity
+                    if indexed:
+                        # Nothing beat the slot's first value, so the first real tap wins.
+                        unbeaten = value != value if skip_nan else value == neutral
+                        index = (first_d * window_h + first_h) * window_w + first_w if unbeaten else slots[1][at]
+                        if not tap_indices:
+                            rest, kw = divmod(np.uint32(index), np.uint32(window_w))
+                            kd, kh = divmod(np.uint32(rest), np.uint32(window_h))
+                            index = n * step_n + (c0 + c) * step_c + (d0 + kd * dilation_d) * step_d
+                            index += (h0 + kh * dilation_h) * step_h + (start + kw * dilation_w) * step_w
+                        indices[row + o * yw + c * yc] = index if count else -1
+            if yw == inner:
+                for at in range(outputs * inner):
+                    y[row + at] = encode(slots[0][line_size + at], name)
+            else:
+                for o in range(outputs):
+                    for c in range(inner):
+                        y[row + o * yw + c] = encode(slots[0][line_size + o * inner + c], name)
+        values[0], taps[0] = identity, 0  # keeps both arrays alive while their addresses are in use
+
+    return pool_lines

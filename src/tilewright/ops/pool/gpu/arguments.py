@@ -1,0 +1,189 @@
+"""The arguments that every pooling kernel takes, and how a problem becomes them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from tilewright.backends.gpu.codec import Codec, Ranking, narrow_work, plain_work
+from tilewright.core.arguments import INT32_MAX
+from tilewright.core.device import Device
+from tilewright.core.integers import ceil_div
+from tilewright.core.program import Divider, Pointer, Scalar, Static, needs_wide
+from tilewright.ops.pool.problem import Axis, PoolProblem
+
+_INT32_SUM_TAPS = 1 << 15  # this many 16-bit integers cannot overflow 32 bits
+
+
+class Strides(NamedTuple):
+    """Steps along batch, channel, depth, height and width."""
+
+    n: Any
+    c: Any
+    d: Any
+    h: Any
+    w: Any
+
+    def in_vectors(self, vector: int) -> Strides:
+        return Strides(*(1 if step == 1 else step // vector for step in self))
+
+
+class Line(NamedTuple):
+    """An axis as a kernel sees it. Taps from `low` up to `high` count."""
+
+    size: Any
+    out: Any
+    left: Any
+    low: Any
+    high: Any
+    window: Any
+    stride: Any
+    dilation: Any
+
+
+class Frame(NamedTuple):
+    """The geometry of a call. A `divisor` of 0 means that each window counts its taps."""
+
+    batch: Any
+    channels: Any
+    d: Any
+    h: Any
+    w: Any
+    index_steps: Any
+    divisor: Any
+
+
+class Lanes(NamedTuple):
+    """Dividers that turn a lane's number into its place, from the fastest-moving one to the slowest."""
+
+    chunks: Any
+    group: Any
+    w: Any
+    h: Any
+    d: Any
+    planes: Any
+
+    @classmethod
+    def of(cls, *counts: int) -> Lanes:
+        return cls(*map(Divider.of, counts))
+
+
+@dataclass(frozen=True, repr=False)
+class Rule:
+    """What a window computes. `index` is "" for none, "tap" for the tap's number, or "position"."""
+
+    is_avg: bool
+    index: str
+    rank: int
+    ranking: Ranking
+
+    def __repr__(self) -> str:
+        return f"{self.ranking}_{self.index}_{self.rank}d"
+
+    @property
+    def codec(self) -> Codec:
+        return self.ranking.codec
+
+    @property
+    def missing(self) -> float:
+        """The value of a tap outside the image."""
+        return 0 if self.is_avg else self.ranking.neutral
+
+    @classmethod
+    def of(cls, problem: PoolProblem, device: Device, *, fixed_window: bool) -> Rule:
+        dtype = problem.input.dtype
+        if problem.op == "avg":
+            short_sum = fixed_window and dtype.itemsize <= 2 and problem.taps <= _INT32_SUM_TAPS
+            fits = dtype.is_float or (short_sum and abs(problem.fixed_divisor) <= INT32_MAX)
+            work = plain_work(dtype) if fits else "int64"
+        else:
+            work = plain_work(dtype) if problem.indexed else narrow_work(dtype, device)
+        index = {None: "", "window": "tap"}.get(problem.index_mode, "position")
+        nan = "last" if problem.propagate_nan or not dtype.is_float else "skip"
+        ranking = Ranking(problem.op, nan, Codec(dtype, work, device.sm))
+        return cls(problem.op == "avg", index, max(2, len(problem.axes)), ranking)
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """A problem on five axes. Unit axes have stride 0, so they never spoil an alignment."""
+
+    problem: PoolProblem
+    rank: int
+    batch: int
+    channels: int
+    axes: tuple[Axis, ...]
+    x: Strides
+    y: Strides
+    index_steps: Strides
+
+    @classmethod
+    def of(cls, problem: PoolProblem, *, signals_as_rows: bool = False) -> Geometry:
+        """`signals_as_rows` stacks 1-D signals along the height, so that a lane can take several."""
+        leading, axes = [problem.batch, problem.channels], list(problem.axes3)
+        x, y = (list(problem.ncdhw(view.strides)) for view in (problem.input, problem.outputs[0]))
+        index_steps, rank = list(problem.index_steps), len(problem.axes)
+        if signals_as_rows and rank == 1:
+            rank, moved = 2, int(problem.channels >= problem.batch)
+            axes[1], leading[moved] = Axis(leading[moved], leading[moved]), 1
+            for steps in (x, y, index_steps):
+                steps[3], steps[moved] = steps[moved], 0
+        sizes, outs = ([*leading, *(getattr(axis, name) for axis in axes)] for name in ("size", "out"))
+        x = [step * (size > 1) for step, size in zip(x, sizes, strict=True)]
+        y = [step * (out > 1) for step, out in zip(y, outs, strict=True)]
+        batch, channels = leading
+        return cls(problem, rank, batch, channels, tuple(axes), Strides(*x), Strides(*y), Strides(*index_steps))
+
+    def channel_vector(self) -> int:
+        """The most neighbouring channels that one aligned load or store can move."""
+        if not self.problem.channels_last or self.x.c != 1:
+            return 1
+        others = (self.channels, self.x.n, *self.x[2:])
+        return min(view.vector_limit(*others) for view in (self.problem.input, self.problem.outputs[0]))
+
+    def channel_vector_objections(self, vector: int) -> Iterable[str]:
+        if vector > (most := self.channel_vector()):
+            yield f"its layout, channel count and alignment allow loads of {most} channel(s), not {vector}"
+
+    def patches(self, tile: tuple[int, ...]) -> list[int]:
+        return [ceil_div(axis.out, extent) for axis, extent in zip(self.axes, tile, strict=True)]
+
+    def is_wide(self, lanes: int) -> bool:
+        views = (self.problem.input, *self.problem.outputs)
+        # Lanes past the last output step up to 64 windows further.
+        coordinates = [axis.size + axis.left + axis.right + axis.covered + 64 * axis.stride for axis in self.axes]
+        padded = sum(abs(step) * (axis.left + axis.covered) for step, axis in zip(self.x[2:], self.axes, strict=True))
+        return needs_wide(lanes, padded, *coordinates, *(max(view.size, view.reach) for view in views))
+
+    def frame(self, *, fixed_window: bool) -> Frame:
+        """With `fixed_window`, the window and divisor are compiled in. Sizes never are."""
+        fix = Static if fixed_window else int
+        lines = [
+            Line(a.size, a.out, a.left, *self.problem.counted_range(a), *map(fix, (a.window, a.stride, a.dilation)))
+            for a in self.axes
+        ]
+        if fixed_window:  # unit axes then cost no instructions
+            absent = 3 - self.rank
+            lines[:absent] = [Line(*map(Static, (1, 1, 0, 0, 1, 1, 1, 1)))] * absent
+        divisor = self.problem.fixed_divisor if self.problem.op == "avg" else 0
+        passed = Static(divisor) if fixed_window else Scalar(divisor, "int64")
+        return Frame(self.batch, self.channels, lines[0], lines[1], lines[2], self.index_steps, passed)
+
+    def buffers(self, load_vector: int, store_vector: int) -> dict[str, Any]:
+        """The first parameters of a kernel. Strides count vectors, which tells Triton their alignment.
+
+        A stride of 1 stays 1: it then steps from one vector to the next.
+        """
+        outputs = self.problem.outputs
+        return {
+            "x": Pointer.to(0, self.problem.input, load_vector),
+            "y": Pointer.to(1, outputs[0], store_vector),
+            "indices": Pointer.to(len(outputs), outputs[-1], store_vector),
+            "x_strides": self.x.in_vectors(load_vector),
+            "y_strides": self.y.in_vectors(store_vector),
+        }
+
+    def lane_count(self, tile: tuple[int, ...]) -> int:
+        return self.batch * math.prod(self.patches(tile))

@@ -1,0 +1,108 @@
+"""The variant for large windows, whose cost grows with the logarithm of the window's width."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Self
+
+from tilewright.core.device import Device
+from tilewright.core.instance import Instance, knob
+from tilewright.core.integers import ceil_div, powers_of_two
+from tilewright.core.program import GpuLaunch, Program, Static
+from tilewright.ops.pool.gpu.arguments import Geometry, Lanes, Rule
+from tilewright.ops.pool.gpu.sweep import Sweep, plan_sweep
+from tilewright.ops.pool.problem import Axis, PoolProblem
+
+_MOST_LANE_ELEMENTS = 1 << 15  # a program's outputs, which all live in registers
+
+
+@dataclass(frozen=True)
+class Strip:
+    """The compile-time shape of a program's work.
+
+    Step i merges each lane's run with the run `shifts[i]` taps to its right; where `restarts[i]` is
+    set, the lane's own single tap takes the place of its run.
+    """
+
+    columns: int
+    group: int
+    vector: int
+    fresh_columns: int
+    by_plane: bool
+    h: Sweep
+    shifts: tuple[int, ...]
+    restarts: tuple[bool, ...]
+
+
+def doubling_steps(window: int, may_overlap: bool) -> list[tuple[int, bool]]:
+    """(shift, restart) steps that grow a run from 1 tap to `window`. Sums must not count a tap twice."""
+    steps, length = [], 1
+    for bit in bin(window)[3:]:
+        steps.append((length, False))
+        length *= 2
+        if bit == "1" and not may_overlap:
+            steps.append((1, True))
+            length += 1
+    return steps + [(window - length, False)] * (length < window)
+
+
+def row_pitch(width: Axis) -> int:
+    """Lanes per row. A row's right padding is the next row's left padding, so only one of them costs lanes."""
+    return max(width.covered - width.left, min(width.left + width.size, width.covered))
+
+
+@dataclass(frozen=True)
+class Doubling(Instance):
+    """A lane reduces one column for `tile_h` outputs; lanes then combine through shared memory.
+
+    A program has `columns` x `group` lanes of `vector` channels each. Rows are laid end to end across
+    the lanes, so narrow images fill them too.
+    """
+
+    variant = "doubling"
+    pattern = "pool_doubling_v{vector}_t{tile_h}_c{columns}_g{group}_w{warps}"
+
+    vector: int = knob(1, powers_of_two(8))
+    tile_h: int = knob(8, range(1, 33))
+    columns: int = knob(256, powers_of_two(8192))
+    group: int = knob(1, powers_of_two(32))
+    warps: int = knob(8, powers_of_two(16))
+
+    @classmethod
+    def stock(cls) -> Iterable[Self]:
+        return (cls(), cls(1, 1, 1024), cls(1, 4, 64, 4), cls(4, 4, 64, 4), cls(8, 4, 128, 2))
+
+    def geometry(self, problem: PoolProblem) -> Geometry:
+        return Geometry.of(problem, signals_as_rows=self.vector == self.group == 1)
+
+    def objections(self, problem: PoolProblem, device: Device) -> Iterable[str]:
+        if (span := problem.axes[-1].span) > self.columns:
+            yield f"the window spans {span} columns, and a program has only {self.columns}"
+        if (held := self.columns * self.group * self.vector * self.tile_h) > _MOST_LANE_ELEMENTS:
+            yield f"a program would hold {held} elements, and the limit is {_MOST_LANE_ELEMENTS}"
+        yield from self.geometry(problem).channel_vector_objections(self.vector)
+
+    def lower(self, problem: PoolProblem, device: Device) -> Program:
+        geometry = self.geometry(problem)
+        depth, height, width = geometry.axes
+        tile_h = self.tile_h if geometry.rank > 1 else 1
+        by_plane = self.vector == self.group == 1
+        planes, chunks = geometry.channels, ceil_div(geometry.channels, self.vector * self.group)
+        planes, chunks = (planes, 1) if by_plane else (1, chunks)
+        strips, pitch, fresh = ceil_div(height.out, tile_h), row_pitch(width), self.columns - width.span + 1
+        # The last row's lanes end with its last output.
+        lanes = (geometry.batch * planes * depth.out * strips - 1) * pitch + width.covered - width.span + 1
+        steps = doubling_steps(width.window, may_overlap=problem.op != "avg")
+        sweep = plan_sweep(height.window, height.stride, height.dilation, tile_h, long_runs=True)
+        shifts, restarts = tuple(step[0] for step in steps), tuple(step[1] for step in steps)
+        arguments = {
+            **geometry.buffers(self.vector, self.vector),
+            "frame": geometry.frame(fixed_window=True),
+            "lanes": Lanes.of(chunks, self.group, pitch, strips, depth.out, planes),
+            "RULE": Static(Rule.of(problem, device, fixed_window=True)),
+            "STRIP": Static(Strip(self.columns, self.group, self.vector, fresh, by_plane, sweep, shifts, restarts)),
+        }
+        kernel = "tilewright.ops.pool.gpu.doubling_kernel:pool_doubling"
+        programs = ceil_div(lanes, fresh) * chunks
+        return Program((GpuLaunch(kernel, programs, self.warps, arguments, geometry.is_wide(lanes)),))

@@ -1,0 +1,185 @@
+"""Triton helpers that every pooling kernel shares: merging partial windows, and finishing one.
+
+A partial window is a tuple: (value,), or with indices (value, tap), where `tap` is the winner's number
+counted from the part's own first tap. A place is (image, channel, depth, height, width) of an output.
+"""
+
+import triton
+import triton.language as tl
+
+from tilewright.backends.gpu.elements import encode, load, mean, type_named
+from tilewright.backends.gpu.lanes import divide, fixed, stack
+from tilewright.backends.gpu.ranking import (
+    best_along,
+    best_in_any_order,
+    best_in_order,
+    best_value,
+    best_value_along,
+    is_neutral,
+)
+from tilewright.ops.pool.gpu.arguments import Frame, Lanes, Line, Strides
+
+
+@triton.jit
+def as_part(value: tl.tensor, RULE: tl.constexpr) -> tl.tuple:
+    """One tap as a partial window."""
+    if RULE.index != "":
+        part = (value, tl.zeros(value.shape, tl.int32))
+    else:
+        part = (value,)
+    return part
+
+
+@triton.jit
+def empty_part(like: tl.tensor, RULE: tl.constexpr) -> tl.tuple:
+    """A partial window with no taps yet, in the shape of `like`."""
+    return as_part(tl.full(like.shape, RULE.missing, type_named(RULE.codec.work)), RULE)
+
+
+@triton.jit
+def load_part(pointers: tl.tensor, mask: tl.tensor, RULE: tl.constexpr) -> tl.tuple:
+    return as_part(load(pointers, mask, RULE.missing, fixed(RULE.codec)), RULE)
+
+
+@triton.jit
+def merge(a: tl.tuple, b: tl.tuple, shift: tl.tensor, RULE: tl.constexpr, ORDERED: tl.constexpr) -> tl.tuple:
+    """`b` starts `shift` taps after `a`. ORDERED promises that all its taps come after all of a's."""
+    if RULE.is_avg:
+        part = (a[0] + b[0],)
+    elif RULE.index == "":
+        part = (best_value(a[0], b[0], fixed(RULE.ranking)),)
+    elif ORDERED:
+        part = best_in_order(a, (b[0], b[1] + shift), fixed(RULE.ranking))
+    else:
+        part = best_in_any_order(a, (b[0], b[1] + shift), fixed(RULE.ranking))
+    return part
+
+
+@triton.jit
+def merge_along(part: tl.tuple, AXIS: tl.constexpr, RULE: tl.constexpr) -> tl.tuple:
+    """Merge parts whose taps all count from the window's first. The axis is kept with length 1."""
+    if RULE.is_avg:
+        merged = (tl.sum(part[0], AXIS, keep_dims=True),)
+    elif RULE.index == "":
+        merged = (best_value_along(part[0], AXIS, fixed(RULE.ranking)),)
+    else:
+        merged = best_along(part[0], part[1], AXIS, fixed(RULE.ranking))
+    return merged
+
+
+@triton.jit
+def sweep(parts: tl.tuple, SWEEP: tl.constexpr, TAP_STEP: tl.constexpr, RULE: tl.constexpr) -> tl.tuple:
+    """Run a `Sweep` on its runs. One tap along this axis adds TAP_STEP to a tap's number."""
+    for i in tl.static_range(len(SWEEP.shifts)):
+        shift = tl.full((), SWEEP.shifts[i] * TAP_STEP, tl.int32)
+        parts = parts + (merge(parts[SWEEP.earlier[i]], parts[SWEEP.later[i]], shift, RULE, True),)
+    windows = ()
+    for i in tl.static_range(len(SWEEP.results)):
+        windows = windows + (parts[SWEEP.results[i]],)
+    return windows
+
+
+@triton.jit
+def stack_parts(parts: tl.tuple, FIRST: tl.constexpr, COUNT: tl.constexpr) -> tl.tuple:
+    """COUNT parts of one column each, from FIRST on, as one part of COUNT columns."""
+    stacked = ()
+    for field in tl.static_range(len(parts[0])):
+        columns = ()
+        for i in tl.static_range(FIRST, FIRST + COUNT):
+            columns = columns + (parts[i][field],)
+        stacked = stacked + (stack(columns),)
+    return stacked
+
+
+@triton.jit
+def locate(number: tl.tensor, lanes: Lanes, RULE: tl.constexpr) -> tl.tuple:
+    """Split a number into its digits: (what is left, depth, height, width)."""
+    rest, w = divide(number, lanes.w)
+    rest, h = divide(rest, lanes.h)
+    if RULE.rank == 3:
+        rest, d = divide(rest, lanes.d)
+    else:
+        d = tl.zeros_like(rest)
+    return rest, d, h, w
+
+
+@triton.jit
+def first_tap(output: tl.tensor, line: Line) -> tl.tensor:
+    return output * line.stride - line.left
+
+
+@triton.jit
+def inside(coordinate: tl.tensor, line: Line) -> tl.tensor:
+    # Negative coordinates become huge, so one comparison checks both ends.
+    if coordinate.dtype.is_int64():
+        unsigned = coordinate.to(tl.uint64)
+    else:
+        unsigned = coordinate.to(tl.uint32)
+    return unsigned < tl.cast(line.size, unsigned.dtype)
+
+
+@triton.jit
+def offset(n: tl.tensor, c: tl.tensor, d: tl.tensor, h: tl.tensor, w: tl.tensor, steps: Strides) -> tl.tensor:
+    return n * steps.n + d * steps.d + h * steps.h + w * steps.w + c * steps.c
+
+
+@triton.jit
+def _taps_within(distance: tl.tensor, line: Line) -> tl.tensor:
+    """How many of a window's taps are nearer than this to its first. Spans always fit in 32 bits."""
+    reach = tl.minimum(tl.maximum(distance, 0), (line.window - 1) * line.dilation + 1).to(tl.uint32)
+    dilation = tl.cast(line.dilation, tl.uint32)
+    return ((reach + dilation - 1) // dilation).to(tl.int32)
+
+
+@triton.jit
+def _counted_taps(output: tl.tensor, line: Line) -> tl.tuple:
+    """The first of a window's taps along this axis that counts, and how many do."""
+    start = first_tap(output, line)
+    first = _taps_within(line.low - start, line)
+    return first, _taps_within(line.high - start, line) - first
+
+
+@triton.jit
+def finish(part: tl.tuple, place: tl.tuple, frame: Frame, RULE: tl.constexpr) -> tl.tuple:
+    """What to store for a whole window: (value,) or (value, index)."""
+    n, c, od, oh, ow = place
+    d, h, w = frame.d, frame.h, frame.w
+    first_d, count_d = _counted_taps(od, d)
+    first_h, count_h = _counted_taps(oh, h)
+    first_w, count_w = _counted_taps(ow, w)
+    count = count_d * count_h * count_w
+    value = part[0]
+    if RULE.is_avg:
+        value = mean(value, tl.where(frame.divisor != 0, frame.divisor, tl.maximum(count, 1)), fixed(RULE.codec))
+    elif RULE.ranking.nan == "skip":
+        value = tl.where(count > 0, value, tl.full(value.shape, RULE.ranking.identity, value.dtype))
+    result = (encode(value, fixed(RULE.codec)),)
+    if RULE.index != "":
+        # A padded tap can win only if no real one is better than padding; then the first real one does.
+        first_real = ((first_d * h.window + first_h) * w.window + first_w).to(tl.int32)
+        index = tl.where(is_neutral(part[0], fixed(RULE.ranking)), first_real, part[1])
+        if RULE.index == "position":
+            row = (index.to(tl.uint32) // tl.cast(w.window, tl.uint32)).to(tl.int32)
+            if RULE.rank == 3:
+                slab = (row.to(tl.uint32) // tl.cast(h.window, tl.uint32)).to(tl.int32)
+            else:
+                slab = 0
+            steps = frame.index_steps
+            step_d, step_h, step_w = d.dilation * steps.d, h.dilation * steps.h, w.dilation * steps.w
+            corner = offset(n, c, first_tap(od, d), first_tap(oh, h), first_tap(ow, w), steps)
+            index = corner + index * step_w + row * (step_h - w.window * step_w)
+            index += slab * (step_d - h.window * step_h)
+        result = result + (tl.where(count > 0, index, -1),)
+    return result
+
+
+@triton.jit
+def advance(target: tl.tuple, step: tl.tensor) -> tl.tuple:
+    """Move a pair of pointers, to values and to indices."""
+    return target[0] + step, target[1] + step
+
+
+@triton.jit
+def store(target: tl.tuple, result: tl.tuple, mask: tl.tensor) -> None:
+    for field in tl.static_range(len(result)):
+        tl.store(target[field], result[field].to(target[field].dtype.element_ty), mask)

@@ -1,0 +1,97 @@
+"""Checks on the arrays that a caller passes as `out`."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from tilewright.backends.arrays import ArrayKind, kind_of
+from tilewright.core.errors import ArgumentError, ArgumentTypeError
+from tilewright.core.views import View
+
+_OVERLAP_EFFORT = 1 << 20  # exact answers are NP-hard; past this many steps we assume an overlap
+
+
+def _names(count: int) -> list[str]:
+    return ["out"] if count == 1 else [f"out[{position}]" for position in range(count)]
+
+
+def as_arrays(out: Any) -> Sequence[Any]:
+    return out if isinstance(out, tuple | list) else (out,)
+
+
+def check_outputs(kind: ArrayKind, x: Any, out: Any, wanted: Sequence[View]) -> None:
+    """Everything that stays true for arrays with the same fingerprints."""
+    arrays = as_arrays(out)
+    if len(arrays) != len(wanted) or (len(wanted) == 1 and arrays is out):
+        form = "one array" if len(wanted) == 1 else "a pair (values, indices)"
+        raise ArgumentTypeError(f"out is a {type(out).__name__} of {len(arrays)} array(s); pass {form}")
+    for name, array, view in zip(_names(len(wanted)), arrays, wanted, strict=True):
+        if kind_of(name, array) is not kind:
+            raise ArgumentTypeError(f"{name} is a {kind_of(name, array).label}; pass a {kind.label}, like x")
+        kind.check(name, array, written=True)
+        given = kind.view(array)
+        for what, found, needed in (
+            ("device", kind.device(array), kind.device(x)),
+            ("shape", given.shape, view.shape),
+            ("dtype", given.dtype, view.dtype),
+        ):
+            if found != needed:
+                raise ArgumentError(f"{name} has {what} {found}; pass one with the result's {what}, {needed}")
+        if _overlaps_itself(given.shape, kind.byte_strides(array), given.dtype.itemsize):
+            raise ArgumentError(f"{name} overlaps itself (strides {given.strides}); pass a dense array")
+
+
+def _overlaps_itself(shape: Sequence[int], strides: Sequence[int], itemsize: int) -> bool:
+    if 0 in shape:
+        return False
+    axes = sorted((abs(stride), extent) for stride, extent in zip(strides, shape, strict=True) if extent > 1)
+    covered = itemsize
+    for stride, extent in axes:
+        if stride < covered:
+            break
+        covered += stride * (extent - 1)
+    else:
+        return False
+    if np.prod(shape, dtype=float) > _OVERLAP_EFFORT:
+        return True
+    offsets = sum(np.ix_(*(np.arange(extent) * stride for stride, extent in axes)))
+    return bool((np.diff(np.sort(offsets, axis=None)) < itemsize).any())
+
+
+class OverlapCheck:
+    """Refuses outputs that share memory with the input or each other. It depends on the addresses."""
+
+    def __init__(self, kind: ArrayKind, arrays: Sequence[Any]) -> None:
+        self._names = ["x", *_names(len(arrays) - 1)]
+        self._layouts = []
+        self._spans = []
+        for array in arrays:
+            view, strides = kind.view(array), kind.byte_strides(array)
+            steps = [(extent - 1) * stride for extent, stride in zip(view.shape, strides, strict=True)]
+            low, high = sum(min(step, 0) for step in steps), sum(max(step, 0) for step in steps)
+            self._spans.append((low, high + view.dtype.itemsize))
+            self._layouts.append({"shape": view.shape, "strides": strides, "typestr": f"|V{view.dtype.itemsize}"})
+        filled = [position for position, layout in enumerate(self._layouts) if 0 not in layout["shape"]]
+        self._pairs = list(itertools.combinations(filled, 2))
+
+    def __call__(self, addresses: Sequence[int]) -> None:
+        spans = self._spans
+        for first, second in self._pairs:
+            gap = addresses[second] - addresses[first]
+            near = gap + spans[second][0] < spans[first][1] and spans[first][0] < gap + spans[second][1]
+            if near and self._share_memory(addresses, first, second):
+                raise ArgumentError(f"{self._names[second]} overlaps {self._names[first]}; pass a separate array")
+
+    def _share_memory(self, addresses: Sequence[int], *pair: int) -> bool:
+        # NumPy only does arithmetic on these addresses, so they may be a GPU's.
+        interfaces = ({**self._layouts[at], "data": (addresses[at], True), "version": 3} for at in pair)
+        first, second = (np.asarray(SimpleNamespace(__array_interface__=each)) for each in interfaces)
+        try:
+            return np.shares_memory(first, second, _OVERLAP_EFFORT)  # type: ignore[arg-type]
+        except np.exceptions.TooHardError:
+            return True
