@@ -28,6 +28,12 @@ def as_int(name: str, value: Any, lowest: int, highest: int = INT32_MAX) -> int:
     return number
 
 
+def as_shape(name: str, value: Any) -> tuple[int, ...]:
+    if not is_sequence(value):
+        raise ArgumentTypeError(f"{name}={show(value)} is not a list; pass a list of extents")
+    return tuple(as_int(name, extent, 1, INT64_MAX) for extent in value)
+
+
 def as_flag(name: str, value: object) -> bool:
     if isinstance(value, int | np.bool_ | np.integer) and value in (0, 1):
         return bool(value)

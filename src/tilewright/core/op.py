@@ -44,6 +44,10 @@ class Expected:
     signed_zeros: bool = False
 
 
+class NoFormula(Exception):
+    """A peer library cannot express this problem. The message says why."""
+
+
 @dataclass(frozen=True, eq=False)
 class Op:
     """A family of operations."""
@@ -53,3 +57,5 @@ class Op:
     reference: Callable[[Any, np.ndarray], tuple[Expected, ...]]
     variants: tuple[type[Instance], ...]
     heuristic: Callable[[Any, Device], Instance]
+    read_workload: Callable[[Any], tuple[View, tuple[Any, ...]]]  # a suite's entry: (input, arguments)
+    peers: str  # "module:name" of {library: problem -> function}; each may raise NoFormula

@@ -9,5 +9,14 @@ from tilewright.ops.pool.gpu.whole import Whole
 from tilewright.ops.pool.heuristic import choose
 from tilewright.ops.pool.problem import describe
 from tilewright.ops.pool.reference import reference
+from tilewright.ops.pool.workload import read_workload
 
-POOL = Op("pool", describe, reference, (Pixels, Rows, Doubling, Whole, CkTile, Lines), choose)
+POOL = Op(
+    name="pool",
+    describe=describe,
+    reference=reference,
+    variants=(Pixels, Rows, Doubling, Whole, CkTile, Lines),
+    heuristic=choose,
+    read_workload=read_workload,
+    peers="tilewright.ops.pool.peers:FORMULAS",
+)

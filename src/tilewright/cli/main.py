@@ -1,0 +1,52 @@
+"""The `tilewright` command. Exit codes: 0 done, 1 a wrong result, 2 bad input, 130 interrupted."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+
+from tilewright._version import __version__
+from tilewright.core.arguments import as_choice
+from tilewright.core.errors import TilewrightError
+
+_COMMANDS = {
+    "pool": "run, verify and time one pooling problem",
+    "bench": "time a suite of workloads beside a copy and other libraries",
+}
+
+
+def _usage() -> str:
+    lines = "\n".join(f"  {name:10} {summary}" for name, summary in _COMMANDS.items())
+    return f"usage: tilewright COMMAND [flags]\n\n{lines}\n\n`tilewright COMMAND --help` lists a command's flags."
+
+
+def _dispatch(words: Sequence[str]) -> int:
+    if not words:
+        print(_usage(), file=sys.stderr)
+        return 2
+    if words[0] in ("-h", "--help", "--version"):
+        print(f"tilewright {__version__}" if words[0] == "--version" else _usage())
+        return 0
+    command = as_choice("command", words[0], _COMMANDS)
+    return importlib.import_module(f"tilewright.cli.{command}").main(words[1:])
+
+
+def main(words: Sequence[str] | None = None) -> int:
+    try:
+        code = _dispatch(sys.argv[1:] if words is None else words)
+        sys.stdout.flush()
+        return code
+    except KeyboardInterrupt:
+        print("tilewright: interrupted", file=sys.stderr)
+        return 130
+    except BrokenPipeError:  # the reader, such as `head`, has left
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (TilewrightError, OSError) as error:
+        message = str(error)
+    except (MemoryError, getattr(sys.modules.get("torch"), "OutOfMemoryError", MemoryError)) as error:
+        message = f"out of memory; use a smaller problem ({str(error).partition('. ')[0]})"
+    print(f"tilewright: error: {message}", file=sys.stderr)
+    return 2

@@ -1,0 +1,198 @@
+"""What the commands that run one problem share: flags, verification, timing, output and exit codes."""
+
+from __future__ import annotations
+
+import json
+import sys
+from argparse import Namespace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tilewright.backends.devices import toolchain
+from tilewright.cli.arrays import save_array
+from tilewright.cli.ck_csv import append_row, csv_path
+from tilewright.cli.flags import Parser, boolean, integer
+from tilewright.core.device import Device
+from tilewright.core.errors import ArgumentError
+from tilewright.core.files import check_writable
+from tilewright.core.op import Op
+from tilewright.core.views import View
+from tilewright.engine.data import make_input, require_memory
+from tilewright.engine.measure import Method, Timing
+from tilewright.engine.trial import Trial, bytes_needed, running_on
+from tilewright.engine.verify import Mismatch
+from tilewright.runtime.plan import Plan
+
+_METRICS = ("latency", "tflops", "bandwidth")
+_MOST_CALLS = 10**6
+
+# A problem's fields: (JSON key, CSV column, value)
+Fields = list[tuple[str, str, Any]]
+
+
+def add_shared_flags(parser: Parser, *, warmup: int = 20, verify: tuple[str, ...] = ("-verify",)) -> None:
+    parser.flag("--instance", help="an instance's name (default: the library's choice)")
+    parser.flag("--device", default="auto", help="auto, cpu, cuda, cuda:N or interpret (default: auto)")
+    parser.flag("--input", type=Path, metavar="F.npy", help="your own data, in place of generated data")
+    parser.flag("--output", type=Path, metavar="F.npy", help="where to save the result")
+    parser.flag(*verify, dest="verify", type=boolean, default=True, help="check against the reference (default: 1)")
+    parser.flag("-warmup", type=integer(0, _MOST_CALLS), default=warmup, help=f"untimed calls (default: {warmup})")
+    parser.flag("-repeat", type=integer(1, _MOST_CALLS), default=100, help="timed calls (default: 100)")
+    parser.flag("-timer", type=boolean, default=True, help="true: the device's timer (default); false: the host's")
+    parser.flag("-flush_cache", type=boolean, default=True, help="time with a cold cache (default: true)")
+    parser.flag(
+        "-rotating_count",
+        type=integer(0),
+        help="the most copies of the data to rotate through (default: 1000, or 1 with -flush_cache=false)",
+    )
+    parser.flag("-metric", type=integer(0, 2), default=2, help="0 latency, 1 TFLOPS, 2 bandwidth (default)")
+    parser.flag("-seed", type=integer(0), default=0, help="of the generated data (default: 0)")
+    parser.flag("-log", type=boolean, default=False, help="describe the run on standard error")
+    parser.flag("-json_output", type=boolean, default=False, help="print one JSON object and nothing else")
+    parser.flag("-csv_filename", metavar="NAME", help="a CSV file to append a row to")
+
+
+@dataclass(frozen=True)
+class Job:
+    """`source` is the user's array, or the view of one to generate. `saves` has a path or None per output."""
+
+    op: Op
+    source: np.ndarray | View
+    arguments: tuple[Any, ...]
+    fields: Callable[[Plan], Fields]
+    fill: str = "uniform"
+    saves: tuple[Path | None, ...] = ()
+    saved_form: Callable[[np.ndarray], np.ndarray] = lambda array: array
+    timed: bool = True
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`timing` is None where nothing was timed."""
+
+    plan: Plan
+    fields: Fields
+    checked: bool
+    mismatch: Mismatch | None
+    timing: Timing | None
+
+    @property
+    def figures(self) -> tuple[Any, Any, Any]:
+        """Milliseconds, TFLOPS and GB/s."""
+        if self.timing is None:
+            return None, None, None
+        problem, seconds = self.plan.problem, self.timing.seconds
+        return seconds * 1e3, problem.flops / seconds / 1e12, problem.bytes_moved / seconds / 1e9
+
+    @property
+    def perf_result(self) -> dict[str, Any]:
+        return dict(zip(("latency(ms)", "tflops(TFlops)", "bandwidth(GB/s)"), self.figures, strict=True))
+
+    def as_json(self) -> Mapping[str, Any]:
+        latency, tflops, bandwidth = self.figures
+        return {
+            "name": self.plan.instance.name,
+            "bandwidth_gb_s": bandwidth,
+            "latency_ms": latency,
+            "tflops": tflops,
+            "verified": self.checked and self.mismatch is None,
+            "problem": {key: value for key, _, value in self.fields},
+            "perf_result": self.perf_result,
+        }
+
+    def as_csv(self, metric: int) -> Mapping[str, Any]:
+        device = self.plan.device
+        return {
+            "rocm_version": " ".join(f"{name} {version}" for name, version in toolchain(device).items()),
+            "device_name": device.name,
+            **{column: value for _, column, value in self.fields},
+            "name": self.plan.instance.name,
+            **self.perf_result,
+            "metric": _METRICS[metric],
+        }
+
+    def as_text(self, metric: int) -> str:
+        problem, device = self.plan.problem, self.plan.device
+        arrays = [f"{view.dtype}{list(view.shape)}" for view in (problem.input, *problem.outputs)]
+        verdict = "not asked for" if not self.checked else "FAILED" if self.mismatch else "passed"
+        lines = [
+            f"Device:       {device} ({device.name})",
+            f"Problem:      {arrays[0]} -> {', '.join(arrays[1:])}",
+            f"Instance:     {self.plan.instance.name}",
+            f"Verification: {verdict}",
+        ]
+        if self.timing is None:
+            return "\n".join([*lines, "Time:         not measured"])
+        shown = [f"{figure:.6g} {unit}" for figure, unit in zip(self.figures, ("ms", "TFLOPS", "GB/s"), strict=True)]
+        return "\n".join(
+            [
+                *lines,
+                f"Time:         {shown[0]} (median of {self.timing.samples}, noise {self.timing.noise:.1%})",
+                f"Metric:       {_METRICS[metric]} {shown[metric]}",
+                f"Perf: {shown[0]}, {shown[2]}, {self.plan.instance.name}",
+            ]
+        )
+
+
+def _check_paths(flags: Namespace, saves: list[Path]) -> None:
+    seen = [flags.input.resolve()] if flags.input else []
+    for path in saves:
+        check_writable(path)
+        if path.resolve() in seen:
+            raise ArgumentError(f"{path} is named twice, so one array would overwrite another; use a new name")
+        seen.append(path.resolve())
+
+
+def _method(flags: Namespace) -> Method:
+    rotating_count = flags.rotating_count
+    if rotating_count is None:
+        rotating_count = Method.rotating_count if flags.flush_cache else 1
+    return Method(flags.warmup, flags.repeat, flags.timer, flags.flush_cache, rotating_count)
+
+
+def run_job(job: Job, flags: Namespace, device: Device) -> Outcome:
+    """A result that fails verification is neither timed nor saved."""
+    _check_paths(flags, [path for path in job.saves if path])
+    table = csv_path(flags.csv_filename) if flags.csv_filename else None
+    x = job.source
+    if isinstance(x, View):
+        require_memory(bytes_needed(job.op.describe(x, *job.arguments), verify=flags.verify))
+        x = make_input(x, job.fill, flags.seed)
+    method = _method(flags)
+    with running_on(device):
+        trial = Trial(job.op, x, job.arguments, flags.instance, device)
+        nbytes = trial.plan.problem.bytes_moved
+        require_memory(bytes_needed(trial.plan.problem, verify=flags.verify))
+        if flags.log:
+            print(f"{trial.plan.instance.name}, from the {trial.plan.source}; {nbytes:,} bytes", file=sys.stderr)
+            cold = f"{method.copies(nbytes, device)} copies, flushing: {method.flushes(nbytes, device)}"
+            print(f"{method}: {cold}", file=sys.stderr)
+        results, mismatch = trial.verify(trial.expected()) if flags.verify else (trial.run(), None)
+        timed = job.timed and mismatch is None and device.kind != "interpret" and trial.plan.program.launches
+        outcome = Outcome(trial.plan, job.fields(trial.plan), flags.verify, mismatch, trial.time(method) if timed else None)
+    if mismatch is None:
+        if table and outcome.timing:
+            append_row(table, outcome.as_csv(flags.metric))
+        for path, result in zip(job.saves, results, strict=False):
+            if path:
+                save_array(path, job.saved_form(result))
+    return outcome
+
+
+def report(outcome: Outcome, flags: Namespace) -> int:
+    """Print the outcome, and return the exit code."""
+    print(json.dumps(outcome.as_json(), indent=1) if flags.json_output else outcome.as_text(flags.metric))
+    if outcome.mismatch:
+        print(f"tilewright: verification failed: {outcome.mismatch}", file=sys.stderr)
+    return 1 if outcome.mismatch else 0
+
+
+def agree(flag: str, given: Any, fixed: Any, by: str) -> Any:
+    """The value of a flag that something else may fix."""
+    if given is not None and fixed is not None and given != fixed:
+        raise ArgumentError(f"{flag}={given} disagrees with {by}, which has {fixed}; leave the flag out")
+    return given if fixed is None else fixed

@@ -1,0 +1,86 @@
+"""Reading the files that users write, and writing ours so that a failure loses nothing."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+from tilewright.core.errors import ArgumentError, show, suggest
+
+
+def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    mapping: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in mapping:
+            raise ValueError(f"the key {key!r} appears twice in one object")
+        mapping[key] = value
+    return mapping
+
+
+def read_json(path: Path) -> Any:
+    """UTF-8, UTF-16 and UTF-32 all read the same, with or without a byte-order mark."""
+    try:
+        return json.loads(path.read_bytes(), object_pairs_hook=_unique_keys)
+    except OSError as error:
+        raise ArgumentError(f"cannot read {path}: {error.strerror}") from None
+    except json.JSONDecodeError as error:
+        where = f"line {error.lineno}, column {error.colno}"
+        raise ArgumentError(f"{path}, {where}: {error.msg} (JSON has no comments or trailing commas)") from None
+    except UnicodeDecodeError:
+        raise ArgumentError(f"{path} is not Unicode text; save it as UTF-8") from None
+    except RecursionError:
+        raise ArgumentError(f"{path} is nested too deeply") from None
+    except ValueError as error:
+        raise ArgumentError(f"{path}: {error}") from None
+
+
+def check_keys(entry: Any, required: Collection[str], optional: Collection[str] = ()) -> Mapping[str, Any]:
+    if not isinstance(entry, dict):
+        raise ArgumentError(f"expected an object with the keys {', '.join(required)}, not {show(entry)}")
+    for key in entry:
+        if key not in required and key not in optional:
+            raise ArgumentError(f"the key {key!r} is unknown; {suggest(key, [*required, *optional])}")
+    if missing := [key for key in required if key not in entry]:
+        raise ArgumentError(f"the key {missing[0]!r} is missing")
+    return entry
+
+
+def check_version(path: Path, found: object, newest: int) -> None:
+    if type(found) is not int or not 1 <= found <= newest:
+        raise ArgumentError(f"{path} has format_version {show(found)}; this Tilewright reads up to {newest}")
+
+
+def check_writable(path: Path) -> None:
+    """Fail before the work rather than after it."""
+    if path.is_dir():
+        raise ArgumentError(f"cannot write {path}: it is a folder")
+    if not path.parent.is_dir():
+        raise ArgumentError(f"cannot write {path}: the folder {path.parent} does not exist")
+    if not os.access(path if path.exists() else path.parent, os.W_OK):
+        raise ArgumentError(f"cannot write {path}: permission denied")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """Write beside `path`, then rename: the old file stays whole until the new one is."""
+    if path.exists() and not path.is_file():  # a device or a pipe must not be replaced
+        with path.open("wb") as stream:
+            yield stream
+        return
+    path = path.resolve()
+    temporary = path.with_name(f".{path.name}.{os.getpid()}.tmp")
+    try:
+        with temporary.open("wb") as file:
+            yield file
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def write_json(path: Path, document: object) -> None:
+    with replacing(path) as file:
+        file.write(json.dumps(document, indent=1).encode() + b"\n")

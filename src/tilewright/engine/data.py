@@ -1,0 +1,70 @@
+"""Seeded input data."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Callable
+
+import numpy as np
+
+from tilewright.backends.cpu.threads import thread_map
+from tilewright.core.dtypes import DType
+from tilewright.core.errors import ArgumentError
+from tilewright.core.views import View
+
+_BLOCK = 1 << 20
+_MOST_AXES = 64  # NumPy's limit
+
+Fill = Callable[[np.random.Generator, range, DType], np.ndarray]
+
+
+def _integers(random: np.random.Generator, at: range, dtype: DType, high: int = 4) -> np.ndarray:
+    low = int(max(-5, dtype.lowest))
+    return random.integers(low, int(min(low + high + 5, dtype.highest)), len(at), np.int8, endpoint=True)
+
+
+def _uniform(random: np.random.Generator, at: range, dtype: DType) -> np.ndarray:
+    if not dtype.is_float:
+        return _integers(random, at, dtype, high=5)
+    return random.random(len(at), np.float64 if dtype.itemsize == 8 else np.float32) * 10 - 5
+
+
+def _linear(random: np.random.Generator, at: range, dtype: DType) -> np.ndarray:
+    """0, 1, 2, ..., starting again where the type could no longer count."""
+    period = 2 << dtype.mantissa_bits if dtype.is_float else min(int(dtype.highest) + 1, 1 << 62)
+    return np.arange(at.start, at.stop) % period
+
+
+FILLS: dict[str, Fill] = {
+    "uniform": _uniform,
+    "integers": _integers,
+    "linear": _linear,
+    "ones": lambda random, at, dtype: np.ones(len(at), np.int8),
+    "zeros": lambda random, at, dtype: np.zeros(len(at), np.int8),
+}
+
+
+def require_memory(nbytes: int) -> None:
+    """Refuse at once what could only end with the system killing the process."""
+    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else math.inf
+    if nbytes > installed:
+        raise ArgumentError(
+            f"this problem needs {nbytes / 2**30:,.1f} GiB and the machine has {installed / 2**30:,.1f}; "
+            "use a smaller one"
+        )
+
+
+def make_input(view: View, fill: str = "uniform", seed: int = 0) -> np.ndarray:
+    """A C-contiguous array. The same seed gives the same data for any number of threads."""
+    if len(view.shape) > _MOST_AXES:
+        raise ArgumentError(f"the input has {len(view.shape)} axes, and the limit is {_MOST_AXES}")
+    require_memory(view.nbytes)
+    flat = np.empty(view.size, view.dtype.numpy)
+
+    def fill_block(first: int) -> None:
+        at = range(first, min(first + _BLOCK, view.size))
+        flat[first : at.stop] = FILLS[fill](np.random.default_rng((seed, first)), at, view.dtype).astype(flat.dtype)
+
+    thread_map(fill_block, range(0, view.size, _BLOCK))
+    return flat.reshape(view.shape)

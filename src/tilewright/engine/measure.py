@@ -1,0 +1,136 @@
+"""Time a call, with its data cold or warm."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from tilewright.backends.cpu.threads import run_split
+from tilewright.backends.devices import duplicate, place
+from tilewright.core.device import Device
+from tilewright.core.integers import ceil_div
+
+_CACHE_MULTIPLE = 5  # data is cold once this many caches' worth of other data has passed through
+_MOST_ROTATED_BYTES = 1 << 30
+
+
+@dataclass(frozen=True)
+class Method:
+    """`rotating_count` is the most copies of the data to take turns on.
+
+    With `flush_cache`, the cache is also emptied before each call if those copies are too few to do it.
+    """
+
+    warmup: int = 20
+    repeat: int = 100
+    device_timer: bool = True
+    flush_cache: bool = True
+    rotating_count: int = 1000
+
+    def copies(self, nbytes: int, device: Device) -> int:
+        return max(1, min(self.rotating_count, ceil_div(_cold_bytes(device), max(nbytes, 1))))
+
+    def flushes(self, nbytes: int, device: Device) -> bool:
+        return self.flush_cache and self.copies(nbytes, device) * nbytes < _cold_bytes(device)
+
+
+@dataclass(frozen=True)
+class Timing:
+    """The median of the samples, and their interquartile range as a fraction of it."""
+
+    seconds: float
+    noise: float
+    samples: int
+
+    @classmethod
+    def of(cls, samples: Sequence[float]) -> Timing:
+        median = statistics.median(samples)
+        low, _, high = statistics.quantiles(samples, method="inclusive") if len(samples) > 1 else [median] * 3
+        return cls(median, (high - low) / median, len(samples))
+
+
+def _cold_bytes(device: Device) -> int:
+    return min(_CACHE_MULTIPLE * device.cache_bytes, _MOST_ROTATED_BYTES)
+
+
+def rotation(array: Any, count: int) -> list[Any]:
+    return [array, *(duplicate(array) for _ in range(count - 1))]
+
+
+@cache
+def cache_flusher(device: Device) -> Callable[[], object]:
+    """Reads a large buffer. Writing one would leave the next call to pay for the write-backs."""
+    buffer = place(np.ones(_cold_bytes(device) // 4, np.int32), device)
+    if device.kind == "gpu":
+        return buffer.max
+    return lambda: run_split(lambda first, last: buffer[first:last].max(), buffer.size, device.cores)
+
+
+def _waiter(device: Device) -> Callable[[], object]:
+    if device.kind != "gpu":
+        return lambda: None
+    import torch
+
+    return torch.cuda.synchronize
+
+
+def measure(call: Callable[[Any], Any], inputs: Sequence[Any], nbytes: int, device: Device, method: Method) -> Timing:
+    """Time call(input) over the inputs in turn. Each input has `nbytes` bytes."""
+    flush = cache_flusher(device) if method.flushes(nbytes, device) else None
+    # Holding on to results makes the allocator hand out cold memory too.
+    results: deque[Any] = deque(maxlen=len(inputs))
+    # Making the copies left the last ones in the cache, so start with the first and never turn back.
+    turns = (inputs[turn % len(inputs)] for turn in range(1 << 62))
+    for _ in range(method.warmup):
+        results.append(call(next(turns)))
+
+    if device.kind == "gpu" and method.device_timer:
+        from tilewright.backends.gpu.timing import device_times, trace
+
+        def work() -> None:
+            for _ in range(method.repeat):
+                if flush:
+                    flush()
+                results.append(call(next(turns)))
+
+        return Timing.of(device_times(work, method.repeat, leading=len(trace(flush)) if flush else 0))
+
+    wait, samples = _waiter(device), []
+    for _ in range(method.repeat):
+        if flush:
+            flush()
+        x = next(turns)
+        wait()
+        start = time.perf_counter()
+        result = call(x)
+        wait()
+        samples.append(time.perf_counter() - start)
+        results.append(result)
+    return Timing.of(samples)
+
+
+def measure_copy(bytes_moved: int, device: Device, method: Method) -> Timing:
+    """The floor: a copy that reads and writes this many bytes in all."""
+    size = max(1, bytes_moved // 8)
+    count = method.copies(4 * size, device)
+    if device.kind == "gpu":
+        import torch
+
+        sources = rotation(torch.rand(size, device=str(device)), count)
+        # The copy engine wins at some sizes and a plain kernel at others.
+        timings = [measure(copy, sources, 4 * size, device, method) for copy in (torch.clone, torch.neg)]
+        return min(timings, key=lambda timing: timing.seconds)
+    pairs = [(np.ones(size, np.float32), np.ones(size, np.float32)) for _ in range(count)]
+    parts = max(1, min(device.cores, size >> 18))
+
+    def copy_pair(pair: tuple[np.ndarray, np.ndarray]) -> None:
+        run_split(lambda first, last: np.copyto(pair[1][first:last], pair[0][first:last]), size, parts)
+
+    return measure(copy_pair, pairs, 4 * size, device, method)

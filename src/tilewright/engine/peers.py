@@ -1,0 +1,131 @@
+"""The libraries that benchmarks compare with. An op supplies the formula; this runs it."""
+
+from __future__ import annotations
+
+import importlib
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib import metadata
+from typing import Any
+
+import numpy as np
+
+from tilewright.backends.devices import to_numpy
+from tilewright.core.device import Device
+from tilewright.core.op import NoFormula, Problem
+
+Function = Callable[[Any], Any]
+
+
+def _as_tensor(array: Any) -> Any:
+    from tilewright.backends.tensors import from_numpy
+
+    return from_numpy(array, "cpu") if isinstance(array, np.ndarray) else array
+
+
+def _eager(function: Function, problem: Problem, device: Device) -> Function:
+    import torch
+
+    if device.kind == "cpu":
+        torch.set_num_threads(device.cores)
+    return function
+
+
+def _compiled(function: Function, problem: Problem, device: Device) -> Function:
+    import torch
+
+    torch.compiler.reset()  # past its limit of recompiles it would silently run eagerly
+    return torch.compile(_eager(function, problem, device), dynamic=False, fullgraph=True)
+
+
+def _as_jax(array: Any) -> Any:
+    import jax
+
+    return jax.device_put(array, jax.devices("cpu")[0]) if isinstance(array, np.ndarray) else jax.dlpack.from_dlpack(array)
+
+
+def _jitted(function: Function, problem: Problem, device: Device) -> Function:
+    import jax
+
+    if problem.input.dtype.itemsize == 8 and not jax.config.jax_enable_x64:
+        raise NoFormula("its 64-bit types are switched off")
+    compiled = jax.jit(function)
+    return lambda x: jax.block_until_ready(compiled(x))
+
+
+def _as_cupy(array: Any) -> Any:
+    import cupy
+
+    return cupy.from_dlpack(array)
+
+
+def _onnx_session(node: Any, problem: Problem, device: Device) -> Function:
+    import onnxruntime
+    from onnx import helper, numpy_helper
+
+    operator, attributes, constants = node
+    outputs = [f"y{number}" for number in range(len(problem.outputs))]
+    initializers = [numpy_helper.from_array(value, f"c{number}") for number, value in enumerate(constants)]
+    element = helper.np_dtype_to_tensor_dtype(problem.input.dtype.numpy)
+    graph = helper.make_graph(
+        [helper.make_node(operator, ["x", *(each.name for each in initializers)], outputs, **attributes)],
+        "peer",
+        [helper.make_tensor_value_info("x", element, problem.input.shape)],
+        [helper.make_empty_tensor_value_info(name) for name in outputs],
+        initializers,
+    )
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)], ir_version=10)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = device.cores, 4
+    # Spinning threads would take cores from whatever is timed next.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
+    return lambda x: tuple(session.run(None, {"x": x}))
+
+
+@dataclass(frozen=True)
+class Peer:
+    """`adopt` turns one of our arrays into the library's, and `build` a formula into what is timed."""
+
+    name: str
+    formula: str
+    modules: tuple[str, ...]
+    devices: tuple[str, ...]
+    adopt: Function = lambda array: array
+    build: Callable[[Any, Problem, Device], Function] = lambda function, problem, device: function
+    export: Callable[[Any], np.ndarray] = np.asarray
+
+    def why_absent(self, device: Device) -> str | None:
+        if device.kind not in self.devices:
+            return f"it is timed on the {self.devices[0].upper()} only"
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # or JAX takes most of the GPU
+        for module in self.modules:
+            try:
+                importlib.import_module(module)
+            except ModuleNotFoundError:
+                return f"{module} is not installed"
+            except Exception as error:
+                return f"{module} does not import: {error}"
+        return None
+
+    def version(self) -> str:
+        module = importlib.import_module(self.modules[0])
+        if hasattr(module, "__version__"):
+            return str(module.__version__)
+        wheels = (each for each in metadata.distributions() if (each.name or "").startswith("nvidia-cudnn-cu"))
+        return next((wheel.version for wheel in wheels), "unknown")
+
+
+PEERS = {
+    peer.name: peer
+    for peer in (
+        Peer("pytorch", "torch", ("torch",), ("cpu", "gpu"), _as_tensor, _eager, to_numpy),
+        Peer("torch.compile", "torch", ("torch",), ("cpu", "gpu"), _as_tensor, _compiled, to_numpy),
+        Peer("cudnn", "cudnn", ("nvidia.cudnn",), ("gpu",), export=to_numpy),
+        Peer("jax", "jax", ("jax", "jax.dlpack"), ("cpu", "gpu"), _as_jax, _jitted),
+        Peer("cupy", "cupy", ("cupy",), ("gpu",), _as_cupy, export=lambda array: array.get()),
+        Peer("numpy", "numpy", ("numpy",), ("cpu",)),
+        Peer("onnxruntime", "onnx", ("onnxruntime", "onnx"), ("cpu",), build=_onnx_session),
+    )
+}

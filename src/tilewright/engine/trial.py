@@ -1,0 +1,67 @@
+"""One problem on one device: run it, verify it, time it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+import numpy as np
+
+from tilewright.backends.arrays import kind_of
+from tilewright.backends.devices import current, place, to_numpy
+from tilewright.core.device import Device
+from tilewright.core.op import Expected, Op, Problem
+from tilewright.engine.measure import Method, Timing, measure, rotation
+from tilewright.engine.verify import Mismatch, first_mismatch, poison
+from tilewright.runtime.dispatch import call, interpreting, plan_for
+from tilewright.runtime.plan import Request
+
+
+def bytes_needed(problem: Problem, *, verify: bool) -> int:
+    """Roughly the host memory that a trial takes. A reference may hold two fp64 numbers per output."""
+    return problem.bytes_moved + verify * sum(2 * view.nbytes + 16 * view.size for view in problem.outputs)
+
+
+@contextmanager
+def running_on(device: Device) -> Iterator[None]:
+    with current(device), interpreting() if device.kind == "interpret" else nullcontext():
+        yield
+
+
+class Trial:
+    """Use it inside `running_on(device)`. `x` is the input on the device, and `host_x` on the host."""
+
+    def __init__(self, op: Op, host_x: np.ndarray, arguments: tuple[Any, ...], config: Any, device: Device) -> None:
+        self.host_x, self.x = host_x, place(host_x, device)
+        self.plan = plan_for(Request(op, self.x, arguments, None, config))
+        self._request = (op, arguments, config)
+        kind = kind_of("x", self.x)
+        self._outputs = [kind.allocator(view, self.x)() for view in self.plan.problem.outputs]
+
+    def __call__(self, x: Any, outputs: Sequence[Any] | None = None) -> Any:
+        op, arguments, config = self._request
+        return call(op, x, arguments, outputs[0] if outputs and len(outputs) == 1 else outputs, config)
+
+    def expected(self) -> tuple[Expected, ...]:
+        return self.plan.op.reference(self.plan.problem, self.host_x)
+
+    def run(self) -> list[np.ndarray]:
+        self(self.x, self._outputs)
+        return [to_numpy(output).copy() for output in self._outputs]
+
+    def verify(self, expected: Sequence[Expected]) -> tuple[list[np.ndarray], Mismatch | None]:
+        """Run into outputs that are wrong everywhere beforehand, and compare."""
+        views = self.plan.problem.outputs
+        poisons = [poison(wanted, view.dtype.numpy) for wanted, view in zip(expected, views, strict=True)]
+        for output, filling in zip(self._outputs, poisons, strict=True):
+            kind_of("out", output).copy(output, place(filling, self.plan.device))
+        results = self.run()
+        return results, first_mismatch(results, expected, poisons)
+
+    def time(self, method: Method) -> Timing:
+        """Inputs and outputs both rotate, and no allocation is timed."""
+        device, nbytes = self.plan.device, self.plan.problem.bytes_moved
+        count = method.copies(nbytes, device)
+        turns = list(zip(*(rotation(array, count) for array in (self.x, *self._outputs)), strict=True))
+        return measure(lambda turn: self(turn[0], turn[1:]), turns, nbytes, device, method)

@@ -1,0 +1,54 @@
+"""Read a suite of workloads."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tilewright.core.arguments import as_choice
+from tilewright.core.errors import ArgumentError, TilewrightError, show
+from tilewright.core.files import check_keys, check_version, read_json
+from tilewright.core.op import Op, Problem
+
+FORMAT_VERSION = 1
+SUITES = Path(__file__).parent.parent / "suites"
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    op: Op
+    arguments: tuple[Any, ...]
+    problem: Problem
+    entry: Mapping[str, Any]
+
+
+def _read_entry(entry: Any, ops: Mapping[str, Op]) -> Workload:
+    check_keys(entry, ("name", "family"), entry if isinstance(entry, dict) else ())
+    if not isinstance(entry["name"], str):
+        raise ArgumentError(f"name={show(entry['name'])} is not a string")
+    op = ops[as_choice("family", entry["family"], ops)]
+    view, arguments = op.read_workload({key: entry[key] for key in entry if key not in ("name", "family")})
+    return Workload(entry["name"], op, arguments, op.describe(view, *arguments), entry)
+
+
+def read_workloads(path: Path, ops: Mapping[str, Op]) -> list[Workload]:
+    """Every entry is checked before any runs. A bare list counts as format version 1."""
+    document = read_json(path)
+    if isinstance(document, dict) and "workloads" in document:
+        check_version(path, document.get("format_version", 1), FORMAT_VERSION)
+        document = document["workloads"]
+    if not isinstance(document, list) or not document:
+        raise ArgumentError(f"{path} holds no workloads; it should be a JSON list of objects")
+    workloads: dict[str, Workload] = {}
+    for number, entry in enumerate(document, 1):
+        try:
+            workload = _read_entry(entry, ops)
+            if workloads.setdefault(workload.name, workload) is not workload:
+                raise ArgumentError("an earlier workload has the same name")
+        except TilewrightError as error:
+            name = f" ({show(entry['name'])})" if isinstance(entry, dict) and "name" in entry else ""
+            raise ArgumentError(f"{path}, workload {number}{name}: {error}") from None
+    return list(workloads.values())

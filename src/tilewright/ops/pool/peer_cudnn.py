@@ -1,0 +1,66 @@
+"""cuDNN's pooling, for benchmarks. PyTorch ships the library but does not pool with it."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from tilewright.core.op import NoFormula
+from tilewright.ops.pool.problem import PoolProblem
+
+_DATA_TYPES = {"fp32": 0, "fp64": 1, "fp16": 2, "bf16": 9}  # cudnnDataType_t
+_PROPAGATE_NAN = 1
+
+
+@cache
+def _library() -> ctypes.CDLL:
+    import nvidia.cudnn
+
+    return ctypes.CDLL(str(min(Path(next(iter(nvidia.cudnn.__path__)), "lib").glob("libcudnn.so*"))))
+
+
+def _call(name: str, *arguments: Any) -> None:
+    if status := getattr(_library(), f"cudnn{name}")(*arguments):
+        raise NoFormula(f"cudnn{name} gave status {status}")
+
+
+def _create(what: str) -> ctypes.c_void_p:
+    handle = ctypes.c_void_p()
+    _call(f"Create{what}", ctypes.byref(handle))
+    return handle
+
+
+@cache
+def _session() -> ctypes.c_void_p:
+    return _create("")
+
+
+def _ints(values: Sequence[int]) -> Any:
+    return (ctypes.c_int * len(values))(*values)
+
+
+def pooling(problem: PoolProblem) -> Callable[[Any], Any]:
+    dtype = problem.input.dtype
+    if dtype.name not in _DATA_TYPES:
+        raise NoFormula(f"it does not pool {dtype}")
+    axes = problem.axes3[-max(2, len(problem.axes)) :]
+    mode = 0 if problem.op == "max" else 1 if problem.count_include_pad else 2  # cudnnPoolingMode_t
+    geometry = [_ints([getattr(axis, field) for axis in axes]) for field in ("window", "left", "stride")]
+    window, source, target = _create("PoolingDescriptor"), _create("TensorDescriptor"), _create("TensorDescriptor")
+    _call("SetPoolingNdDescriptor", window, mode, _PROPAGATE_NAN, len(axes), *geometry)
+    for descriptor, field in ((source, "size"), (target, "out")):
+        shape = [problem.batch, problem.channels, *(getattr(axis, field) for axis in axes)]
+        order = int(problem.channel_axis != 1)
+        _call("SetTensorNdDescriptorEx", descriptor, order, _DATA_TYPES[dtype.name], len(shape), _ints(shape))
+    one, zero = (ctypes.byref((ctypes.c_double if dtype.itemsize == 8 else ctypes.c_float)(v)) for v in (1, 0))
+
+    def run(x: Any) -> Any:
+        y = x.new_empty(problem.outputs[0].shape)
+        x_data, y_data = ctypes.c_void_p(x.data_ptr()), ctypes.c_void_p(y.data_ptr())
+        _call("PoolingForward", _session(), window, one, source, x_data, zero, target, y_data)
+        return y
+
+    return run

@@ -1,0 +1,133 @@
+"""The same pooling in other libraries, for benchmarks. Each formula turns a problem into a function."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tilewright.core.op import NoFormula
+from tilewright.ops.pool.problem import PoolProblem
+
+Function = Callable[[Any], Any]
+
+
+def _each(problem: PoolProblem, field: str) -> list[int]:
+    return [getattr(axis, field) for axis in problem.axes]
+
+
+def _refuse(problem: PoolProblem, *features: str) -> None:
+    padded = any(axis.left or axis.right for axis in problem.axes)
+    present = {
+        "indices": problem.indexed,
+        "min": problem.op == "min",
+        "ceil mode": problem.ceil_mode,
+        "dilation": max(_each(problem, "dilation")) > 1,
+        "one-sided padding": _each(problem, "left") != _each(problem, "right"),
+        "padding left out of the count": problem.op == "avg" and padded and not problem.count_include_pad,
+        "integer average": problem.op == "avg" and not problem.input.dtype.is_float,
+        "channels-last": problem.channel_axis != 1,
+    }
+    for feature in features:
+        if present[feature]:
+            raise NoFormula(f"it has no {feature}")
+
+
+def _torch(problem: PoolProblem) -> Function:
+    import torch
+
+    _refuse(problem, "min", "one-sided padding", *["dilation"] * (problem.op == "avg"))
+    pool = getattr(torch.nn.functional, f"{problem.op}_pool{len(problem.axes)}d")
+    geometry = [_each(problem, field) for field in ("window", "stride", "left")]
+    options: dict[str, Any] = {"ceil_mode": problem.ceil_mode}
+    if problem.op == "avg":
+        options["count_include_pad"] = problem.count_include_pad
+    else:
+        options.update(dilation=_each(problem, "dilation"), return_indices=problem.indexed)
+    axis, indexed = problem.channel_axis, problem.indexed
+
+    def run(x: Any) -> Any:
+        result = pool(x.movedim(axis, 1), *geometry, **options)
+        return tuple(part.movedim(1, axis) for part in result) if indexed else result.movedim(1, axis)
+
+    return run
+
+
+def _cudnn(problem: PoolProblem) -> Function:
+    from tilewright.ops.pool.peer_cudnn import pooling
+
+    _refuse(problem, "indices", "min", "ceil mode", "dilation", "one-sided padding")
+    return pooling(problem)
+
+
+def _on_all_axes(problem: PoolProblem, spatial: list[Any], other: Any) -> list[Any]:
+    return [other, other, *spatial] if problem.channel_axis == 1 else [other, *spatial, other]
+
+
+def _pads(problem: PoolProblem) -> list[Any]:
+    return _on_all_axes(problem, [(axis.left, axis.right) for axis in problem.axes], (0, 0))
+
+
+def _jax(problem: PoolProblem) -> Function:
+    from jax import lax
+
+    _refuse(problem, "indices", "ceil mode", "padding left out of the count", "integer average")
+    window, stride, dilation = (_on_all_axes(problem, _each(problem, f), 1) for f in ("window", "stride", "dilation"))
+    dtype, geometry = problem.input.dtype, (window, stride, _pads(problem), None, dilation)
+    if problem.op == "avg":
+        work = "float64" if dtype.itemsize == 8 else "float32"
+        return lambda x: (lax.reduce_window(x.astype(work), 0.0, lax.add, *geometry) / problem.taps).astype(x.dtype)
+    identity = np.array(dtype.lowest if problem.op == "max" else dtype.highest, dtype.numpy)
+    return lambda x: lax.reduce_window(x, identity, getattr(lax, problem.op), *geometry)
+
+
+def _slices(library: str, problem: PoolProblem) -> Function:
+    """NumPy and CuPy have no pooling, so this is what their users write: one axis at a time, by slices."""
+    xp = importlib.import_module(library)
+    _refuse(problem, "indices", "ceil mode", "padding left out of the count", "integer average")
+    dtype, pads, is_avg = problem.input.dtype, _pads(problem), problem.op == "avg"
+    merge = {"max": xp.maximum, "min": xp.minimum, "avg": xp.add}[problem.op]
+    fill = 0 if is_avg else dtype.lowest if problem.op == "max" else dtype.highest
+
+    def run(x: Any) -> Any:
+        y = x.astype("float32") if is_avg and dtype.itemsize < 4 else x
+        if any(map(any, pads)):
+            y = xp.pad(y, pads, constant_values=fill)
+        for position, axis in enumerate(problem.axes, 2 if problem.channel_axis == 1 else 1):
+            starts = range(0, axis.span, axis.dilation)
+            taps = [slice(start, start + (axis.out - 1) * axis.stride + 1, axis.stride) for start in starts]
+            y = functools.reduce(merge, [y[(slice(None),) * position + (tap,)] for tap in taps])
+        return (y / problem.taps).astype(x.dtype, copy=False) if is_avg else xp.ascontiguousarray(y)
+
+    return run
+
+
+def _onnx(problem: PoolProblem) -> Any:
+    """A node rather than a function: (operator, attributes, constant inputs)."""
+    _refuse(problem, "channels-last", "min")
+    if problem.indexed and math.prod(problem.input.shape[:2]) > 1:
+        raise NoFormula("its indices are flat, not per plane")
+    attributes = {
+        "kernel_shape": _each(problem, "window"),
+        "strides": _each(problem, "stride"),
+        "dilations": _each(problem, "dilation"),
+        "pads": _each(problem, "left") + _each(problem, "right"),
+        "ceil_mode": int(problem.ceil_mode),
+    }
+    if problem.op == "avg":
+        return "AveragePool", {**attributes, "count_include_pad": int(problem.count_include_pad)}, ()
+    return "MaxPool", attributes, ()
+
+
+FORMULAS = {
+    "torch": _torch,
+    "cudnn": _cudnn,
+    "jax": _jax,
+    "cupy": functools.partial(_slices, "cupy"),
+    "numpy": functools.partial(_slices, "numpy"),
+    "onnx": _onnx,
+}
