@@ -52,15 +52,15 @@ class TorchTensors(ArrayKind):
     address = staticmethod(torch.Tensor.data_ptr)
 
     def fingerprint(self, array: torch.Tensor) -> Hashable:
-        address = array.data_ptr()
+        address, dtype = array.data_ptr(), array.dtype
         return (
             array.shape,
             array.stride(),
-            array.dtype,
+            dtype,
             array.device,
             address & 15 if address else None,
-            _carries_gradient(array),
-            array.is_neg() or array.is_conj(),
+            (array.requires_grad or forward_ad._current_level >= 0) and _carries_gradient(array),
+            array.is_neg() or (dtype.is_complex and array.is_conj()),
         )
 
     def check(self, name: str, array: torch.Tensor, *, written: bool) -> None:
@@ -99,6 +99,10 @@ class TorchTensors(ArrayKind):
 
     def allocator(self, view: View, like: torch.Tensor) -> Callable[[], torch.Tensor]:
         dtype = torch_dtype(view.dtype)
+        # What torch.compile allocates with takes half the time, but always uses the current GPU.
+        quick = getattr(torch._C._dynamo.guards, "_empty_strided_cuda", None)
+        if quick and like.is_cuda and torch.cuda.device_count() == 1:
+            return partial(quick, view.shape, view.strides, dtype)
         return partial(torch.empty_strided, view.shape, view.strides, dtype=dtype, device=like.device)
 
     def copy(self, target: torch.Tensor, source: torch.Tensor) -> None:

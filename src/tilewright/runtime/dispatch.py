@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import marshal
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from tilewright.backends.arrays import KINDS
+from tilewright.backends.arrays import KINDS, kind_of
 from tilewright.core.errors import ArgumentTypeError, TilewrightError, show
 from tilewright.core.instance import Instance
 from tilewright.core.op import Op
 from tilewright.runtime.outputs import as_arrays
-from tilewright.runtime.plan import Plan, Request, make_plan, make_runner
+from tilewright.runtime.plan import Plan, Request, Runner, make_plan, make_runner
 
 _MOST_RUNNERS = 4096
-_runners: dict[Hashable, Callable[[Any, Any], Any]] = {}
+_MARSHAL_VERSION = 2  # later versions also record which objects are shared
+_runners: dict[Hashable, Runner] = {}
 _interpret = False
 
 
@@ -25,27 +27,50 @@ class _Probe:
         self.x = x
 
 
+def _is_plain(value: Any) -> bool:
+    if type(value) in (tuple, list):
+        return all(map(_is_plain, value))
+    return value is None or type(value) in (int, float, bool, str)
+
+
+def _key(op: Op, x: Any, spelled: bytes | str, out: Any, config: Any) -> Hashable:
+    key = (op, type(x), KINDS[type(x)].fingerprint(x), spelled)
+    if out is None and config is None:
+        return key
+    outs = () if out is None else [(type(y), KINDS[type(y)].fingerprint(y)) for y in as_arrays(out)]
+    return key, type(out), *outs, config if isinstance(config, str | Instance) else (repr(config),)
+
+
 def call(op: Op, x: Any, arguments: tuple[Any, ...], out: Any, config: Any) -> Any:
+    # Serialised arguments make a key that takes lists, and tells 2 from 2.0 and True from 1.
     try:
-        kind = type(x)
-        # repr takes lists too, and tells 2 from 2.0 and True from 1, which hashing does not.
-        key: Hashable = (op, kind, KINDS[kind].fingerprint(x), repr(arguments))
-        if out is not None or config is not None:
-            outs = () if out is None else [(type(y), KINDS[type(y)].fingerprint(y)) for y in as_arrays(out)]
-            key = (key, type(out), *outs, config if isinstance(config, str | Instance) else (repr(config),))
-    except Exception:  # an unseen type or a bad argument: planning will name the cause
-        key = None
-    runner = _runners.get(key)
+        runner = _runners[_key(op, x, marshal.dumps(arguments, _MARSHAL_VERSION), out, config)]
+    except Exception:  # a first call, an unusual argument or a bad one
+        runner = None
     if runner is None:
         if isinstance(x, _Probe):
             return Request(op, x.x, arguments, out, config)
-        request = Request(op, x, arguments, out, config)
-        runner = make_runner(plan_for(request), request)
-        if key is not None:
-            if len(_runners) >= _MOST_RUNNERS:
-                _runners.clear()  # compiled kernels stay, so a plan is cheap to make again
-            _runners[key] = runner
+        runner = _find_runner(Request(op, x, arguments, out, config))
     return runner(x, out)
+
+
+def _find_runner(request: Request) -> Runner:
+    op, x, arguments, out, config = request.op, request.x, request.arguments, request.out, request.config
+    try:
+        kind_of("x", x)
+        # marshal refuses dtype objects and reduces NumPy numbers to their bytes; repr is exact but slower.
+        spelled = marshal.dumps(arguments, _MARSHAL_VERSION) if _is_plain(arguments) else repr(arguments)
+        key = _key(op, x, spelled, out, config)
+    except Exception:  # planning names the cause
+        key = None
+    runner = _runners.get(key)
+    if runner is None:
+        runner = make_runner(plan_for(request), request)
+        if len(_runners) >= _MOST_RUNNERS:
+            _runners.clear()  # compiled kernels stay, so a plan is cheap to make again
+        if key is not None:
+            _runners[key] = runner
+    return runner
 
 
 def request_of(function: Callable[..., Any], x: Any, /, *args: Any, **kwargs: Any) -> Request:

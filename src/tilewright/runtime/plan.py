@@ -18,6 +18,8 @@ from tilewright.core.views import View
 from tilewright.runtime.outputs import OverlapCheck, as_arrays, check_outputs
 from tilewright.runtime.registry import resolve
 
+Runner = Callable[[Any, Any], Any]
+
 
 @dataclass(frozen=True)
 class Request:
@@ -80,7 +82,7 @@ def make_plan(request: Request, *, interpret: bool = False) -> Plan:
     return Plan(op, problem, device, instance, source, program, (input_copy, *output_copies))
 
 
-def make_runner(plan: Plan, request: Request) -> Callable[[Any, Any], Any]:
+def make_runner(plan: Plan, request: Request) -> Runner:
     """Compile the plan into run(x, out). It keeps none of the request's arrays alive."""
     kind = kind_of("x", request.x)
     address, count = kind.address, len(plan.problem.outputs)
@@ -102,8 +104,14 @@ def make_runner(plan: Plan, request: Request) -> Callable[[Any, Any], Any]:
         launch([address(x), *map(address, arrays)])
         return arrays[0] if count == 1 else tuple(arrays[:count])
 
+    def run_simplest(x: Any, out: None) -> Any:
+        y = allocate_result()
+        launch((address(x), address(y)))
+        return y
+
     if request.out is None:
-        return run
+        allocate_result = fresh[0]
+        return run_simplest if len(fresh) == 1 and not copy_input else run
     check_overlap = OverlapCheck(kind, [request.x, *as_arrays(request.out)])
     copied = [buffer for buffer in range(1, 1 + count) if plan.copies[buffer]]
 

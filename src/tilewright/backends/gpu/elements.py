@@ -100,7 +100,13 @@ def encode(value: tl.tensor, CODEC: tl.constexpr) -> tl.tensor:
 @triton.jit
 def load(pointers: tl.tensor, mask: tl.tensor, MISSING: tl.constexpr, CODEC: tl.constexpr) -> tl.tensor:
     """Elements as the work type, with the value MISSING where the mask is off."""
-    return decode(tl.load(pointers, mask, stored(CODEC, MISSING)), CODEC)
+    ELEMENT: tl.constexpr = pointers.dtype.element_ty
+    missing = tl.full((), stored(CODEC, MISSING), ELEMENT)
+    if ELEMENT.is_int() and ELEMENT.primitive_bitwidth < 32 and MISSING != 0:
+        # Triton packs a constant with its top bit set wrongly into a vector load. Adding a zero that
+        # only LLVM can see through keeps it off that path.
+        missing += (tl.program_id(0) >> 31).to(ELEMENT)
+    return decode(tl.load(pointers, mask, missing), CODEC)
 
 
 @triton.jit

@@ -30,10 +30,10 @@ def divide(number: tl.tensor, divider: Divider) -> tl.tuple:
 
 
 @triton.jit
-def unstack(block: tl.tensor) -> tl.tuple:
-    """The columns of a [lanes, n] block, each [lanes, 1]. No data moves while a lane holds a whole row."""
+def unstack(block: tl.tensor, COUNT: tl.constexpr) -> tl.tuple:
+    """Deal the columns of a [lanes, n] block out to COUNT blocks. No data moves while a lane holds a row."""
     parts = (block,)
-    for level in tl.static_range(1, log2(block.shape[1]) + 1):
+    for level in tl.static_range(1, log2(COUNT) + 1):
         evens, odds = (), ()
         for i in tl.static_range(len(parts)):
             even, odd = tl.split(tl.reshape(parts[i], (block.shape[0], block.shape[1] >> level, 2)))
@@ -44,12 +44,12 @@ def unstack(block: tl.tensor) -> tl.tuple:
 
 @triton.jit
 def stack(columns: tl.tuple) -> tl.tensor:
-    """The inverse of `unstack`, for a power of two of columns."""
+    """The inverse of `unstack`, for a power of two of blocks."""
     parts = columns
     for level in tl.static_range(1, log2(len(columns)) + 1):
         joined = ()
         for i in tl.static_range(len(parts) // 2):
             pair = tl.join(parts[i], parts[i + len(parts) // 2])
-            joined = joined + (tl.reshape(pair, (columns[0].shape[0], 1 << level)),)
+            joined = joined + (tl.reshape(pair, (columns[0].shape[0], columns[0].shape[1] << level)),)
         parts = joined
     return parts[0]

@@ -1,4 +1,174 @@
+"""The instance for a plain call: a pure function of the problem and the device.
+
+Image and batch sizes enter only through a few classes (alignment, small or large), so a stream of
+different sizes compiles few kernels. Figures in the comments are shares of copy on an H100.
+"""
+
+from __future__ import annotations
+
+import math
+
+from tilewright.core.device import Device
+from tilewright.core.instance import Instance
+from tilewright.core.integers import ceil_div, next_power_of_two
 from tilewright.ops.pool.cpu.lines import Lines
+from tilewright.ops.pool.gpu import whole
+from tilewright.ops.pool.gpu.arguments import Geometry
 from tilewright.ops.pool.gpu.ck_tile import CkTile
-def choose(problem, device):
-    return Lines() if device.backend == "cpu" else CkTile(thread_tile_m=1)
+from tilewright.ops.pool.gpu.doubling import Doubling
+from tilewright.ops.pool.gpu.patch import Pixels, Rows, inputs_along
+from tilewright.ops.pool.gpu.sweep import plan_sweep
+from tilewright.ops.pool.problem import Axis, PoolProblem
+
+_MOST_LOADS = 64  # unrolled in one lane; Triton's compile time grows with the square of their number
+_BYTES_IN_FLIGHT = 64  # fresh input per lane that hides the memory's latency
+_WORTHWHILE = 0.8  # a patch doubles only if that cuts its inputs per output to this fraction
+_SMALL_OUTPUTS_PER_CORE = 2048  # below this, patches would leave multiprocessors idle
+_WIDE_WINDOW = 7  # from this width on, overlapping windows are cheaper by doubling
+_MOST_DOUBLING_SPAN = 2048
+
+
+def _overlaps(axis: Axis) -> bool:
+    return axis.window > axis.stride
+
+
+def _is_small(problem: PoolProblem, device: Device) -> bool:
+    return problem.outputs[0].size < _SMALL_OUTPUTS_PER_CORE * device.cores
+
+
+def _inputs(axes: tuple[Axis, ...], tile: list[int]) -> int:
+    return math.prod(map(inputs_along, axes, tile))
+
+
+def _grow(
+    axes: tuple[Axis, ...], tile: list[int], free: list[int], most_outputs: int, most_inputs: int, input_bytes: int
+) -> list[int]:
+    """Double the patch along the `free` axes while that saves loads, or too few bytes are in flight."""
+    while 2 * math.prod(tile) <= most_outputs:
+        options = [[extent << (axis == grown) for axis, extent in enumerate(tile)] for grown in free]
+        best = min(options, key=lambda option: _inputs(axes, option))
+        fresh = input_bytes * math.prod(min(a.stride, a.window) * t for a, t in zip(axes, tile, strict=True))
+        saves = _inputs(axes, best) <= 2 * _WORTHWHILE * _inputs(axes, tile)
+        if _inputs(axes, best) > most_inputs or best[0] > 8 or not (saves or fresh < _BYTES_IN_FLIGHT):
+            break
+        tile = best
+    return tile
+
+
+def _pixels(problem: PoolProblem, device: Device) -> Instance:
+    geometry, itemsize = Geometry.of(problem), problem.input.dtype.itemsize
+    reuse = problem.taps / math.prod(axis.stride for axis in problem.axes)
+    vector = min(8, geometry.channel_vector())
+    # Half-width vectors leave the registers for a larger patch (5x5: 0.97 against 0.93).
+    if max(axis.window for axis in problem.axes) > 3 or (problem.taps > 16 and reuse < 9):
+        vector = min(vector, max(4, 8 // itemsize))
+    if problem.indexed:
+        vector = min(vector, 4 if reuse < 9 else 2)
+    if _is_small(problem, device):
+        return Pixels(min(vector, 4))
+    registers = 16 if problem.indexed else 32 if itemsize == 8 else 64
+    free = [1, 2, 0][: geometry.rank] if geometry.rank > 1 else [2]
+    tile = _grow(geometry.axes, [1, 1, 1], free, min(16, registers // vector), _MOST_LOADS, vector * itemsize)
+    if vector * itemsize < 8:  # wider patches would spread a warp's narrow accesses over more cache lines
+        tile = _grow(geometry.axes, [1, 1, 1], free[:1], 8, _MOST_LOADS, vector * itemsize)
+    group = (8 if geometry.rank == 3 else 16) if vector * itemsize >= 8 else 32
+    return Pixels(vector, *tile, group=group)
+
+
+def _row_loads(width: Axis, rows: Rows) -> int:
+    """At most how many loads one row of a patch takes."""
+    spanned = ceil_div((rows.tile_w - 1) * width.stride + width.span, rows.vector) + (rows.vector > 1)
+    return min(spanned, inputs_along(width, rows.tile_w))
+
+
+def _rows(problem: PoolProblem, device: Device) -> Instance | None:
+    geometry = Geometry.of(problem, signals_as_rows=True)
+    depth, height, width = geometry.axes
+    small = _is_small(problem, device) or height.out < 3
+    vectors: tuple[int, ...] = (8, 4, 2, 1)
+    if small:
+        vectors = (4, 1)
+    elif _overlaps(width) and width.stride == 1 and (problem.indexed or problem.taps > 9):
+        vectors = (4, 2, 1)
+    if width.stride & width.stride - 1:  # a lane would then store more columns than it loads at once
+        vectors = (1,) if small else (2, 1)
+    candidates = (Rows(vector, 1, 1, vector // math.gcd(vector, width.stride)) for vector in vectors)
+    rows = next((each for each in candidates if each.supports(problem, device)), None)
+    if rows is None or _row_loads(width, rows) * depth.window * height.window > _MOST_LOADS:
+        return None
+    if small:
+        return rows
+    if rows.vector == 1 and width.stride == 1 and width.window >= 3 and not problem.indexed:
+        return None  # single loads that overlap: 0.49 at 5x5, where doubling has 0.74
+    most_outputs = min(8 * rows.tile_w, 8 if problem.indexed else 32)
+    most_inputs = min(128, _MOST_LOADS // _row_loads(width, rows) * inputs_along(width, rows.tile_w))
+    free = [1, 0] if geometry.rank == 3 else [1]
+    tile = _grow(geometry.axes, [1, 1, rows.tile_w], free, most_outputs, most_inputs, problem.input.dtype.itemsize)
+    return Rows(rows.vector, *tile)
+
+
+def _unrolled_rows(height: Axis, tile_h: int) -> int:
+    sweep = plan_sweep(height.window, height.stride, height.dilation, tile_h, long_runs=True)
+    return sum(min(length, 16) for length in sweep.lengths)
+
+
+def _doubling(problem: PoolProblem, device: Device) -> Instance:
+    span, itemsize = problem.axes[-1].span, problem.input.dtype.itemsize
+    if problem.channels_last:
+        vector = min(2 if problem.indexed else 4, Geometry.of(problem).channel_vector())
+        columns = max(64, next_power_of_two(4 * span))
+        group = max(1, min(512 // columns, max(8, 32 // (vector * itemsize)), next_power_of_two(problem.channels // vector)))
+        warps = min(16, columns * group // 32)
+    else:
+        vector, group = 1, 1
+        columns = min(4096, max(128, next_power_of_two(8 * span), 256 * (span > 8)))
+        warps = min(16, max(4, columns // 64))
+    height = Doubling(vector, 1, columns, group).geometry(problem).axes[1]
+    heights = (4, 8) if problem.indexed else (8, 12) if problem.op == "avg" or itemsize > 2 else (10, 16)
+    most = 1 if height.out < 3 else max(1, 64 * 32 * warps // (columns * group * vector))
+    most = min(most, 4) if _is_small(problem, device) else most
+    tiles = [max(1, min(most, target // height.stride)) for target in heights]
+    # Rows loaded, plus rows carried through the doubling steps, over the whole height.
+    tile_h = min(tiles, key=lambda t: ceil_div(height.out, t) * (inputs_along(height, t) + 2 * t))
+    while tile_h > 1 and _unrolled_rows(height, tile_h) * min(2, problem.axes3[0].window) > _MOST_LOADS:
+        tile_h //= 2
+    return Doubling(vector, tile_h, columns, group, warps)
+
+
+def _whole(problem: PoolProblem) -> Instance:
+    limit = whole.vector_limit(Geometry.of(problem))
+    if problem.channels_last:
+        vector = min(limit, 4 if problem.indexed else 8)
+        outputs = min(32 if problem.taps <= 256 else 8, next_power_of_two(problem.channels // vector))
+        return whole.Whole(vector, outputs, 128 // outputs)
+    if problem.taps <= 512:
+        return whole.Whole(1, 64, 8)
+    return whole.Whole(4, 1, 256) if limit >= 4 else whole.Whole(1, 1, 1024)
+
+
+def _cooperative(problem: PoolProblem) -> Instance:
+    """Several threads to a window: for large windows that share nothing, and whatever else is left."""
+    if not problem.channels_last:
+        return CkTile(4, 128, 4, 1, 1, 4)
+    vector = min(8, Geometry.of(problem).channel_vector())
+    return CkTile(32 * vector, 8, 1, 8, vector, 1)
+
+
+def choose(problem: PoolProblem, device: Device) -> Instance:
+    if device.backend == "cpu":
+        return Lines()
+    width = problem.axes[-1]
+    if problem.is_global and (instance := _whole(problem)).supports(problem, device):
+        return instance
+    if not (_overlaps(width) and width.window >= _WIDE_WINDOW and width.window > 2 * width.stride):
+        if problem.channels_last and problem.taps <= _MOST_LOADS:
+            return _pixels(problem, device)
+        if not problem.channels_last and (rows := _rows(problem, device)):
+            return rows
+    # Doubling visits every column, so it wastes lanes where windows skip most of them.
+    shares_columns = _overlaps(width) or not problem.channels_last
+    if shares_columns and width.span <= _MOST_DOUBLING_SPAN and width.stride <= 4 * width.window:
+        instance = _doubling(problem, device)
+        if instance.supports(problem, device):
+            return instance
+    return _pixels(problem, device) if problem.taps <= _MOST_LOADS else _cooperative(problem)

@@ -87,7 +87,7 @@ def _widen(column: tl.tuple, frame: Frame, STRIP: tl.constexpr, RULE: tl.constex
 @triton.constexpr_function
 def _packet_rows(rows_left: int, vector: int, bits: int) -> int:
     """How many rows go through shared memory together: up to 16 bytes a lane, in a power of two."""
-    return 1 if vector > 1 else min(128 // bits, 1 << rows_left.bit_length() - 1)
+    return max(1, min(128 // (vector * bits), 1 << rows_left.bit_length() - 1))
 
 
 @triton.jit
@@ -100,7 +100,7 @@ def _widen_rows(rows: tl.tuple, FIRST: tl.constexpr, frame: Frame, STRIP: tl.con
         packet = _widen(stack_parts(rows, FIRST, COUNT), frame, STRIP, RULE)
         fields = ()
         for field in tl.static_range(len(packet)):
-            fields = fields + (unstack(packet[field]),)
+            fields = fields + (unstack(packet[field], COUNT),)
         windows = ()
         for row in tl.static_range(COUNT):
             window = ()

@@ -95,7 +95,7 @@ class PatchInstance(Instance):
     def program(self, geometry: Geometry, device: Device, chunks: int, group: int, along_width: bool) -> Program:
         tile, threads = self.tile(geometry), self.warps * device.warp_size
         d, h, w = (plan_sweep(a.window, a.stride, a.dilation, t) for a, t in zip(geometry.axes, tile, strict=True))
-        left = geometry.axes[2].left
+        left = geometry.axes[2].left if self.vector > 1 else 0
         row_loads = RowLoads.covering([at - left for at in w.offsets], self.vector) if along_width else None
         store_vector = row_store_vector(self.vector, geometry.axes[2]) if along_width else self.vector
         planes = geometry.channels if along_width else 1

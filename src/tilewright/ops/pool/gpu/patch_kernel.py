@@ -45,7 +45,7 @@ def _load_columns(
     for i in tl.static_range(len(LOADS.offsets)):
         pointers = row + LOADS.offsets[i] + tl.arange(0, LOADS.widths[i])[None, :]
         mask = ok & inside(w0 + LOADS.offsets[i], frame.w)
-        vectors = vectors + (unstack(load(pointers, mask, RULE.missing, fixed(RULE.codec))),)
+        vectors = vectors + (unstack(load(pointers, mask, RULE.missing, fixed(RULE.codec)), LOADS.widths[i]),)
     parts = ()
     for i in tl.static_range(len(LOADS.loads)):
         parts = parts + (as_part(vectors[LOADS.loads[i]][LOADS.elements[i]], RULE),)
@@ -99,7 +99,9 @@ def pool_patch(
     od, oh, ow = patch_d * TILE_D, patch_h * TILE_H, patch_w * TILE_W
     d0, h0 = first_tap(od, frame.d), first_tap(oh, frame.h)
     if PATCH.along_width:
-        w0 = ow * frame.w.stride  # the loads' offsets hold the left padding
+        w0 = ow * frame.w.stride  # the offsets of vector loads hold the left padding
+        if VECTOR == 1:
+            w0 -= frame.w.left
         corner = x + (offset(n, c, d0, h0, 0, x_strides) * VECTOR + w0)
     else:
         w0 = first_tap(ow, frame.w)

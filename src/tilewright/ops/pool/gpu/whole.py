@@ -16,7 +16,7 @@ from tilewright.core.views import View
 from tilewright.ops.pool.gpu.arguments import Geometry, Rule
 from tilewright.ops.pool.problem import PoolProblem
 
-_PROGRAMS_PER_CORE = 4  # with fewer programs than this, images are split among several
+_PROGRAMS_PER_CORE = 12  # with fewer programs than this, images are split among several
 _LEAST_STEPS = 8  # tiles that a split must have to pay for the second launch
 _MOST_TILE = 1 << 15
 

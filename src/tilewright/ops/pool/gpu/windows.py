@@ -81,7 +81,7 @@ def sweep(parts: tl.tuple, SWEEP: tl.constexpr, TAP_STEP: tl.constexpr, RULE: tl
 
 @triton.jit
 def stack_parts(parts: tl.tuple, FIRST: tl.constexpr, COUNT: tl.constexpr) -> tl.tuple:
-    """COUNT parts of one column each, from FIRST on, as one part of COUNT columns."""
+    """COUNT parts, from FIRST on, as one part with their columns interleaved."""
     stacked = ()
     for field in tl.static_range(len(parts[0])):
         columns = ()
