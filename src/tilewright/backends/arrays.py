@@ -75,7 +75,9 @@ class NumpyArrays(ArrayKind):
 
     def check(self, name: str, array: np.ndarray, *, written: bool) -> None:
         if isinstance(array, np.ma.MaskedArray):
-            raise ArgumentTypeError(f"{name} is a masked array, whose mask would be lost; pass {name}.filled(v)")
+            raise ArgumentTypeError(
+                f"{name} is a masked array, whose mask would be lost; pass {name}.filled(v)"
+            )
         if array.dtype.hasobject:
             raise ArgumentTypeError(f"{name} has dtype {array.dtype}; convert it to a numeric type")
         if written and not array.flags.writeable:

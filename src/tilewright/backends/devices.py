@@ -37,8 +37,12 @@ def find_device(name: str) -> Device:
         raise ArgumentError(f"device={name!r} is unknown; use auto, cpu, cuda, cuda:N or interpret")
     index = int(match[1] or 0)
     if index >= _gpu_count():
-        found = f"{_gpu_count()} GPU(s) were found" if importlib.util.find_spec("torch") else "PyTorch is missing"
-        raise DeviceError(f"device={name!r} is not there: {found}. Use --device cpu, or install the `gpu` extra")
+        found = (
+            f"{_gpu_count()} GPU(s) were found" if importlib.util.find_spec("torch") else "PyTorch is missing"
+        )
+        raise DeviceError(
+            f"device={name!r} is not there: {found}. Use --device cpu, or install the `gpu` extra"
+        )
     from tilewright.backends.tensors import gpu_device
 
     return gpu_device(index)

@@ -26,7 +26,9 @@ def gpu_device(index: int) -> Device:
         arch = properties.gcnArchName.split(":")[0]
     else:
         arch = f"sm_{properties.major}{properties.minor}"
-    return Device("gpu", arch, properties.name, index, properties.multi_processor_count, properties.L2_cache_size)
+    return Device(
+        "gpu", arch, properties.name, index, properties.multi_processor_count, properties.L2_cache_size
+    )
 
 
 def torch_dtype(dtype: DType) -> torch.dtype:
@@ -73,7 +75,9 @@ class TorchTensors(ArrayKind):
         except RuntimeError:
             has_memory = False
         if not has_memory:
-            raise ArgumentTypeError(f"{name} has no memory of its own (is it under vmap?); pass a plain tensor")
+            raise ArgumentTypeError(
+                f"{name} has no memory of its own (is it under vmap?); pass a plain tensor"
+            )
         if _carries_gradient(array):
             raise ArgumentError(
                 f"{name} requires grad, and this call would lose its gradient; "

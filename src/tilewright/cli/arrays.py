@@ -20,12 +20,16 @@ def load_array(path: Path, dtype: DType | None) -> np.ndarray:
     except OSError as error:
         raise ArgumentError(f"cannot read {path}: {error.strerror}") from None
     except Exception as error:
-        raise ArgumentError(f"{path} is not a whole .npy file of numbers ({error}); write it with numpy.save") from None
+        raise ArgumentError(
+            f"{path} is not a whole .npy file of numbers ({error}); write it with numpy.save"
+        ) from None
     require_memory(mapped.nbytes)
     array = np.array(mapped, mapped.dtype.newbyteorder("="))
     if array.dtype.kind == "V" and array.dtype.names is None:  # how NumPy saves bf16, fp8 and int4
         if dtype is None or dtype.itemsize != array.itemsize:
-            raise ArgumentError(f"{path} holds raw {array.itemsize}-byte values; name their type with --dtype")
+            raise ArgumentError(
+                f"{path} holds raw {array.itemsize}-byte values; name their type with --dtype"
+            )
         return array.view(dtype.numpy)
     if array.dtype.kind not in "biufc":
         raise ArgumentError(f"{path} holds {array.dtype}, not numbers")
@@ -42,6 +46,8 @@ def load_array(path: Path, dtype: DType | None) -> np.ndarray:
 def save_array(path: Path, array: np.ndarray) -> None:
     """Types that .npy cannot name are widened, which is exact."""
     if array.dtype.isbuiltin == 2:
-        array = array.astype(np.int8 if from_library(array.dtype.name, array.itemsize) is INT4 else np.float32)
+        array = array.astype(
+            np.int8 if from_library(array.dtype.name, array.itemsize) is INT4 else np.float32
+        )
     with replacing(path) as file:
         np.save(file, array)

@@ -31,7 +31,9 @@ def _parser() -> Parser:
     parser = Parser("bench", "Check and time a suite of workloads, beside a copy and every installed peer.")
     parser.add_argument("workloads", nargs="?", type=Path, help="a JSON file (default: the shipped suite)")
     parser.flag("--device", default="auto", help="auto, cpu, cuda or cuda:N (default: auto)")
-    parser.flag("--only", action="append", metavar="PATTERN", help="run only the names that contain or match this")
+    parser.flag(
+        "--only", action="append", metavar="PATTERN", help="run only the names that contain or match this"
+    )
     parser.flag("--peers", metavar="A,B", help=f"none, or some of {', '.join(PEERS)} (default: all)")
     parser.flag("--repeat", type=integer(1, 10**6), default=20, help="timed calls (default: 20)")
     parser.flag("--json", nargs="?", const="-", metavar="FILE", help="save the records, or print them")
@@ -45,14 +47,20 @@ def _select(flags: Namespace, device: Device) -> list[Workload]:
     for pattern in patterns:
         if not fnmatch.filter((workload.name for workload in workloads), f"*{pattern}*"):
             raise ArgumentError(f"--only {pattern} matches no workload in {path}")
-    return [each for each in workloads if any(fnmatch.fnmatch(each.name, f"*{pattern}*") for pattern in patterns)]
+    return [
+        each for each in workloads if any(fnmatch.fnmatch(each.name, f"*{pattern}*") for pattern in patterns)
+    ]
 
 
 def _find_peers(asked: str | None, device: Device) -> tuple[list[Peer], dict[str, str]]:
     names = PEERS if asked is None else [] if asked == "none" else asked.lower().split(",")
     wanted = [as_choice("--peers", name, PEERS) for name in names]
-    reasons = {name: peer.why_absent(device) if name in wanted else "not asked for" for name, peer in PEERS.items()}
-    return [PEERS[name] for name in PEERS if not reasons[name]], {name: why for name, why in reasons.items() if why}
+    reasons = {
+        name: peer.why_absent(device) if name in wanted else "not asked for" for name, peer in PEERS.items()
+    }
+    return [PEERS[name] for name in PEERS if not reasons[name]], {
+        name: why for name, why in reasons.items() if why
+    }
 
 
 def _record_path(name: str | None) -> Path | None:
@@ -66,7 +74,9 @@ def _record_path(name: str | None) -> Path | None:
         except ArgumentError:
             earlier = None
         if not isinstance(earlier, dict) or earlier.get("format") != FORMAT:
-            raise ArgumentError(f"--json would overwrite {path}, which holds no bench records; name another file")
+            raise ArgumentError(
+                f"--json would overwrite {path}, which holds no bench records; name another file"
+            )
     return path
 
 
@@ -88,7 +98,16 @@ def _row(result: Record, peers: Sequence[str]) -> list[str]:
 
 def _print_report(document: Record) -> None:
     table = Table("workload", box=None, pad_edge=False)
-    for title in ("median µs", "noise", "GB/s", "share of copy", "vs fastest", "fastest peer", "copy", *document["peers"]):
+    for title in (
+        "median µs",
+        "noise",
+        "GB/s",
+        "share of copy",
+        "vs fastest",
+        "fastest peer",
+        "copy",
+        *document["peers"],
+    ):
         table.add_column(title, justify="right")
     for result in document["results"]:
         table.add_row(*_row(result, list(document["peers"])))
@@ -96,7 +115,9 @@ def _print_report(document: Record) -> None:
     Console(width=10_000, markup=False, emoji=False, highlight=False).print(table)
     for family, means in document["summary"].items():
         versus = f", {means['speedup']:.2f}x the fastest peer" if means["speedup"] else ""
-        print(f"{family}: {means['share_of_copy']:.3f} of copy{versus} (geometric mean of {means['workloads']})")
+        print(
+            f"{family}: {means['share_of_copy']:.3f} of copy{versus} (geometric mean of {means['workloads']})"
+        )
     skips: dict[tuple[str, str], list[str]] = {}
     for result in document["results"]:
         for peer, figures in result.get("peers", {}).items():
@@ -119,8 +140,16 @@ def main(words: Sequence[str]) -> int:
     document = new_document(device, method, peers, lacking)
 
     console = Console(stderr=True)
-    columns = (BarColumn(), MofNCompleteColumn(), TimeRemainingColumn(), TextColumn("{task.description}", markup=False))
-    with running_on(device), Progress(*columns, console=console, transient=True, auto_refresh=False) as progress:
+    columns = (
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeRemainingColumn(),
+        TextColumn("{task.description}", markup=False),
+    )
+    with (
+        running_on(device),
+        Progress(*columns, console=console, transient=True, auto_refresh=False) as progress,
+    ):
         task = progress.add_task("", total=len(workloads))
         for done, workload in enumerate(workloads):
 

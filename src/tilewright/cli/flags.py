@@ -10,7 +10,16 @@ from typing import Any, NoReturn
 from tilewright.core.arguments import INT32_MAX
 from tilewright.core.errors import ArgumentError, suggest
 
-_TRUTHS = {"1": True, "true": True, "yes": True, "on": True, "0": False, "false": False, "no": False, "off": False}
+_TRUTHS = {
+    "1": True,
+    "true": True,
+    "yes": True,
+    "on": True,
+    "0": False,
+    "false": False,
+    "no": False,
+    "off": False,
+}
 
 
 def boolean(text: str) -> bool:
@@ -51,12 +60,14 @@ class Parser(argparse.ArgumentParser):
         return name.lstrip("-").replace("-", "_")
 
     def read(self, words: Sequence[str]) -> argparse.Namespace:
-        spelled = []
+        spelled: list[str] = []
         for word in words:
             name, equals, value = word.partition("=")
             if re.match(r"--?[A-Za-z]", name):
                 if self._key(name) not in self._canonical:
-                    raise ArgumentError(f"the flag {name} is unknown; {suggest(name, self._canonical.values())}")
+                    raise ArgumentError(
+                        f"the flag {name} is unknown; {suggest(name, self._canonical.values())}"
+                    )
                 word = self._canonical[self._key(name)] + equals + value
             elif re.match(r"-[0-9.]+,", word) and spelled:  # a list that starts with a negative number
                 word = f"{spelled.pop()}={word}"

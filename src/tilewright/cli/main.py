@@ -19,7 +19,7 @@ _COMMANDS = {
 
 def _usage() -> str:
     lines = "\n".join(f"  {name:10} {summary}" for name, summary in _COMMANDS.items())
-    return f"usage: tilewright COMMAND [flags]\n\n{lines}\n\n`tilewright COMMAND --help` lists a command's flags."
+    return f"usage: tilewright COMMAND [flags]\n\n{lines}\n\n`tilewright COMMAND --help` lists its flags."
 
 
 def _dispatch(words: Sequence[str]) -> int:

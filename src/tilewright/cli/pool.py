@@ -40,22 +40,32 @@ _GEOMETRY = {
 def _parser() -> Parser:
     parser = Parser("pool", "Run, verify and time one pooling problem. Flags are -key=value or --key value.")
     for name, default in _EXTENTS.items():
-        parser.flag(f"-{name}", type=integer(1, INT64_MAX), help=f"an extent of the input (default: {default})")
+        parser.flag(
+            f"-{name}", type=integer(1, INT64_MAX), help=f"an extent of the input (default: {default})"
+        )
     for names, default, lowest, _, column in _GEOMETRY.values():
         for name, axis in zip(names, ("depth", "height", "width"), strict=True):
             meaning = f"{column.replace('_', ' ')} along the {axis} (default: {default})"
             parser.flag(f"-{name}", type=integer(lowest), default=default, metavar="N", help=meaning)
     parser.flag("-pool_dim", type=integer(1, 3), help="spatial axes; 2 ignores the depth flags (default: 3)")
-    parser.flag("-init", type=integer(0, 2), default=0, help="0 uniform in [-5, 5] (default), 1 linear, 2 ones")
+    parser.flag(
+        "-init", type=integer(0, 2), default=0, help="0 uniform in [-5, 5] (default), 1 linear, 2 ones"
+    )
     parser.flag("--op", choices=OPS, help="(default: max)")
     parser.flag("--dtype", help="(default: fp16, or that of --input)")
-    parser.flag("--layout", default="channels_last", help="channels_last (default), channels_first, NCHW, HWC, ...")
-    parser.flag("--indices", "-output_index", type=boolean, help="also find indices (default: true for max and min)")
+    parser.flag(
+        "--layout", default="channels_last", help="channels_last (default), channels_first, NCHW, HWC, ..."
+    )
+    parser.flag(
+        "--indices", "-output_index", type=boolean, help="also find indices (default: true for max and min)"
+    )
     parser.flag("--index-mode", choices=INDEX_MODES, default="flat", help="(default: flat)")
     parser.flag("--output-indices", type=Path, metavar="F.npy", help="where to save the indices")
     parser.flag("--propagate-nan", type=boolean, help="(default: true)")
     parser.flag("--ceil-mode", type=boolean, default=False, help="round the output size up")
-    parser.flag("--count-include-pad", type=boolean, default=True, help="padding counts in an average (default)")
+    parser.flag(
+        "--count-include-pad", type=boolean, default=True, help="padding counts in an average (default)"
+    )
     add_shared_flags(parser)
     return parser
 
@@ -64,12 +74,16 @@ def _axis_letters(layout: str, rank: int | None, x: np.ndarray | None) -> str:
     """A letter for each axis of the user's array, which may lack N and C."""
     if layout.lower() in ("channels_first", "channels_last"):
         if x is not None and x.ndim not in (4, 5) and (x.ndim, rank) != (3, 1):
-            raise ArgumentError(f"--input has shape {x.shape}; name its axes with --layout, such as HWC, CHW or NWC")
+            raise ArgumentError(
+                f"--input has shape {x.shape}; name its axes with --layout, such as HWC, CHW or NWC"
+            )
         spatial = "DHW"[-(x.ndim - 2 if x is not None else rank or 3) :]
         return f"N{spatial}C" if layout.lower() == "channels_last" else f"NC{spatial}"
     letters = layout.upper().replace("L", "W")
     if not re.fullmatch("N?(C?(DH|H)?W|(DH|H)?WC)", letters):
-        raise ArgumentError(f"--layout {layout} is unknown; use channels_last, channels_first, or letters like NCHW")
+        raise ArgumentError(
+            f"--layout {layout} is unknown; use channels_last, channels_first, or letters like NCHW"
+        )
     if x is not None and x.ndim != len(letters):
         raise ArgumentError(f"--layout {layout} names {len(letters)} axes but --input has shape {x.shape}")
     return letters
@@ -125,20 +139,34 @@ def _job(flags: Namespace, device: Device) -> Job:
     absent = tuple(axis for axis, letter in enumerate(layout) if letter not in letters)
     source: np.ndarray | View
     if x is None:
-        shape = [getattr(flags, letter) or (_EXTENTS[letter] if letter in letters else 1) for letter in layout]
+        shape = [
+            getattr(flags, letter) or (_EXTENTS[letter] if letter in letters else 1) for letter in layout
+        ]
         source, absent = View.dense(shape, dtype or FP16), tuple(axis for axis in absent if shape[axis] == 1)
     else:
         source = np.expand_dims(x, absent)
         for letter, extent in zip(layout, source.shape, strict=True):
             agree(f"-{letter}", getattr(flags, letter), extent, "--input")
 
-    axes = {field: [getattr(flags, name) for name in names[-rank:]] for field, (names, *_) in _GEOMETRY.items()}
+    axes = {
+        field: [getattr(flags, name) for name in names[-rank:]] for field, (names, *_) in _GEOMETRY.items()
+    }
     padding = list(zip(axes["left"], axes["right"], strict=True))
     index_dtype = "int32" if source.size - 1 <= INT32_MAX else "int64"
     geometry = (axes["window"], axes["stride"], padding, axes["dilation"], layout, flags.ceil_mode)
-    arguments = (op, *geometry, propagate_nan, indexed, flags.index_mode, index_dtype, flags.count_include_pad)
+    arguments = (
+        op,
+        *geometry,
+        propagate_nan,
+        indexed,
+        flags.index_mode,
+        index_dtype,
+        flags.count_include_pad,
+    )
     saves = (flags.output, flags.output_indices)
-    return Job(POOL, source, arguments, _fields, _FILLS[flags.init], saves, lambda array: array.squeeze(absent))
+    return Job(
+        POOL, source, arguments, _fields, _FILLS[flags.init], saves, lambda array: array.squeeze(absent)
+    )
 
 
 def main(words: Sequence[str]) -> int:

@@ -39,10 +39,16 @@ def add_shared_flags(parser: Parser, *, warmup: int = 20, verify: tuple[str, ...
     parser.flag("--device", default="auto", help="auto, cpu, cuda, cuda:N or interpret (default: auto)")
     parser.flag("--input", type=Path, metavar="F.npy", help="your own data, in place of generated data")
     parser.flag("--output", type=Path, metavar="F.npy", help="where to save the result")
-    parser.flag(*verify, dest="verify", type=boolean, default=True, help="check against the reference (default: 1)")
-    parser.flag("-warmup", type=integer(0, _MOST_CALLS), default=warmup, help=f"untimed calls (default: {warmup})")
+    parser.flag(
+        *verify, dest="verify", type=boolean, default=True, help="check against the reference (default: 1)"
+    )
+    parser.flag(
+        "-warmup", type=integer(0, _MOST_CALLS), default=warmup, help=f"untimed calls (default: {warmup})"
+    )
     parser.flag("-repeat", type=integer(1, _MOST_CALLS), default=100, help="timed calls (default: 100)")
-    parser.flag("-timer", type=boolean, default=True, help="true: the device's timer (default); false: the host's")
+    parser.flag(
+        "-timer", type=boolean, default=True, help="true: the device's timer (default); false: the host's"
+    )
     parser.flag("-flush_cache", type=boolean, default=True, help="time with a cold cache (default: true)")
     parser.flag(
         "-rotating_count",
@@ -127,7 +133,10 @@ class Outcome:
         ]
         if self.timing is None:
             return "\n".join([*lines, "Time:         not measured"])
-        shown = [f"{figure:.6g} {unit}" for figure, unit in zip(self.figures, ("ms", "TFLOPS", "GB/s"), strict=True)]
+        shown = [
+            f"{figure:.6g} {unit}"
+            for figure, unit in zip(self.figures, ("ms", "TFLOPS", "GB/s"), strict=True)
+        ]
         return "\n".join(
             [
                 *lines,
@@ -143,7 +152,9 @@ def _check_paths(flags: Namespace, saves: list[Path]) -> None:
     for path in saves:
         check_writable(path)
         if path.resolve() in seen:
-            raise ArgumentError(f"{path} is named twice, so one array would overwrite another; use a new name")
+            raise ArgumentError(
+                f"{path} is named twice, so one array would overwrite another; use a new name"
+            )
         seen.append(path.resolve())
 
 
@@ -168,12 +179,16 @@ def run_job(job: Job, flags: Namespace, device: Device) -> Outcome:
         nbytes = trial.plan.problem.bytes_moved
         require_memory(bytes_needed(trial.plan.problem, verify=flags.verify))
         if flags.log:
-            print(f"{trial.plan.instance.name}, from the {trial.plan.source}; {nbytes:,} bytes", file=sys.stderr)
+            print(
+                f"{trial.plan.instance.name}, from the {trial.plan.source}; {nbytes:,} bytes", file=sys.stderr
+            )
             cold = f"{method.copies(nbytes, device)} copies, flushing: {method.flushes(nbytes, device)}"
             print(f"{method}: {cold}", file=sys.stderr)
         results, mismatch = trial.verify(trial.expected()) if flags.verify else (trial.run(), None)
         timed = job.timed and mismatch is None and device.kind != "interpret" and trial.plan.program.launches
-        outcome = Outcome(trial.plan, job.fields(trial.plan), flags.verify, mismatch, trial.time(method) if timed else None)
+        outcome = Outcome(
+            trial.plan, job.fields(trial.plan), flags.verify, mismatch, trial.time(method) if timed else None
+        )
     if mismatch is None:
         if table and outcome.timing:
             append_row(table, outcome.as_csv(flags.metric))

@@ -155,5 +155,7 @@ def as_index_dtype(value: object, largest: int) -> DType:
     if dtype not in INDEX_DTYPES:
         raise ArgumentError(f"index_dtype={dtype} is not a signed integer; use int8, int16, int32 or int64")
     if largest > dtype.highest:
-        raise ArgumentError(f"index_dtype={dtype} cannot hold the largest position, {largest}; use a wider type")
+        raise ArgumentError(
+            f"index_dtype={dtype} cannot hold the largest position, {largest}; use a wider type"
+        )
     return dtype

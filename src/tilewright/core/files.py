@@ -29,7 +29,9 @@ def read_json(path: Path) -> Any:
         raise ArgumentError(f"cannot read {path}: {error.strerror}") from None
     except json.JSONDecodeError as error:
         where = f"line {error.lineno}, column {error.colno}"
-        raise ArgumentError(f"{path}, {where}: {error.msg} (JSON has no comments or trailing commas)") from None
+        raise ArgumentError(
+            f"{path}, {where}: {error.msg} (JSON has no comments or trailing commas)"
+        ) from None
     except UnicodeDecodeError:
         raise ArgumentError(f"{path} is not Unicode text; save it as UTF-8") from None
     except RecursionError:

@@ -34,7 +34,9 @@ class Instance(ABC):
             value, values = getattr(self, field.name), field.metadata["values"]
             if not any(type(value) is type(known) and value == known for known in values):
                 options = f"{values[0]} to {values[-1]}" if isinstance(values, range) else f"one of {values}"
-                raise ArgumentError(f"{field.name}={show(value)} does not suit {self.variant!r}; use {options}")
+                raise ArgumentError(
+                    f"{field.name}={show(value)} does not suit {self.variant!r}; use {options}"
+                )
 
     def require_all_or_none(self, *names: str) -> None:
         unset = [name for name in names if getattr(self, name) is None]

@@ -46,17 +46,25 @@ def new_document(device: Device, method: Method, peers: Sequence[Peer], lacking:
 
 
 def _figures(timing: Timing) -> Record:
-    return {"time_us": round(timing.seconds * 1e6, 3), "noise": round(timing.noise, 4), "samples": timing.samples}
+    return {
+        "time_us": round(timing.seconds * 1e6, 3),
+        "noise": round(timing.noise, 4),
+        "samples": timing.samples,
+    }
 
 
 def _lenient(expected: Expected, trial: Trial) -> Expected:
     """A peer may add in the input's own type, and return either zero."""
     dtype = trial.plan.problem.input.dtype
     scale = 4.0 * 2 ** max(0, 23 - dtype.mantissa_bits) if dtype.is_float else 4.0
-    return Expected(expected.label, expected.values, None if expected.error is None else expected.error * scale)
+    return Expected(
+        expected.label, expected.values, None if expected.error is None else expected.error * scale
+    )
 
 
-def _run_peer(peer: Peer, trial: Trial, inputs: Sequence[Any], expected: Sequence[Expected], method: Method) -> Record:
+def _run_peer(
+    peer: Peer, trial: Trial, inputs: Sequence[Any], expected: Sequence[Expected], method: Method
+) -> Record:
     problem, device = trial.plan.problem, trial.plan.device
     formulas = pkgutil.resolve_name(trial.plan.op.peers)
     try:
@@ -126,7 +134,9 @@ def summarise(results: Sequence[Record]) -> Record:
     """Geometric means for each family, over its verified workloads."""
     summary = {}
     for family in dict.fromkeys(result["workload"]["family"] for result in results if result["verified"]):
-        timed = [result for result in results if result["verified"] and result["workload"]["family"] == family]
+        timed = [
+            result for result in results if result["verified"] and result["workload"]["family"] == family
+        ]
         shares = [result["share_of_copy"] for result in timed]
         speedups = [result["speedup"] for result in timed if result["speedup"]]
         summary[family] = {

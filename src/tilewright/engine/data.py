@@ -47,7 +47,9 @@ FILLS: dict[str, Fill] = {
 
 def require_memory(nbytes: int) -> None:
     """Refuse at once what could only end with the system killing the process."""
-    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else math.inf
+    installed = (
+        os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else math.inf
+    )
     if nbytes > installed:
         raise ArgumentError(
             f"this problem needs {nbytes / 2**30:,.1f} GiB and the machine has {installed / 2**30:,.1f}; "
@@ -64,7 +66,9 @@ def make_input(view: View, fill: str = "uniform", seed: int = 0) -> np.ndarray:
 
     def fill_block(first: int) -> None:
         at = range(first, min(first + _BLOCK, view.size))
-        flat[first : at.stop] = FILLS[fill](np.random.default_rng((seed, first)), at, view.dtype).astype(flat.dtype)
+        flat[first : at.stop] = FILLS[fill](np.random.default_rng((seed, first)), at, view.dtype).astype(
+            flat.dtype
+        )
 
     thread_map(fill_block, range(0, view.size, _BLOCK))
     return flat.reshape(view.shape)

@@ -81,7 +81,9 @@ def _waiter(device: Device) -> Callable[[], object]:
     return torch.cuda.synchronize
 
 
-def measure(call: Callable[[Any], Any], inputs: Sequence[Any], nbytes: int, device: Device, method: Method) -> Timing:
+def measure(
+    call: Callable[[Any], Any], inputs: Sequence[Any], nbytes: int, device: Device, method: Method
+) -> Timing:
     """Time call(input) over the inputs in turn. Each input has `nbytes` bytes."""
     flush = cache_flusher(device) if method.flushes(nbytes, device) else None
     # Holding on to results makes the allocator hand out cold memory too.

@@ -42,7 +42,11 @@ def _compiled(function: Function, problem: Problem, device: Device) -> Function:
 def _as_jax(array: Any) -> Any:
     import jax
 
-    return jax.device_put(array, jax.devices("cpu")[0]) if isinstance(array, np.ndarray) else jax.dlpack.from_dlpack(array)
+    return (
+        jax.device_put(array, jax.devices("cpu")[0])
+        if isinstance(array, np.ndarray)
+        else jax.dlpack.from_dlpack(array)
+    )
 
 
 def _jitted(function: Function, problem: Problem, device: Device) -> Function:
@@ -80,7 +84,9 @@ def _onnx_session(node: Any, problem: Problem, device: Device) -> Function:
     options.intra_op_num_threads, options.log_severity_level = device.cores, 4
     # Spinning threads would take cores from whatever is timed next.
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
+    session = onnxruntime.InferenceSession(
+        model.SerializeToString(), options, providers=["CPUExecutionProvider"]
+    )
     return lambda x: tuple(session.run(None, {"x": x}))
 
 
@@ -113,7 +119,9 @@ class Peer:
         module = importlib.import_module(self.modules[0])
         if hasattr(module, "__version__"):
             return str(module.__version__)
-        wheels = (each for each in metadata.distributions() if (each.name or "").startswith("nvidia-cudnn-cu"))
+        wheels = (
+            each for each in metadata.distributions() if (each.name or "").startswith("nvidia-cudnn-cu")
+        )
         return next((wheel.version for wheel in wheels), "unknown")
 
 

@@ -32,7 +32,9 @@ def running_on(device: Device) -> Iterator[None]:
 class Trial:
     """Use it inside `running_on(device)`. `x` is the input on the device, and `host_x` on the host."""
 
-    def __init__(self, op: Op, host_x: np.ndarray, arguments: tuple[Any, ...], config: Any, device: Device) -> None:
+    def __init__(
+        self, op: Op, host_x: np.ndarray, arguments: tuple[Any, ...], config: Any, device: Device
+    ) -> None:
         self.host_x, self.x = host_x, place(host_x, device)
         self.plan = plan_for(Request(op, self.x, arguments, None, config))
         self._request = (op, arguments, config)

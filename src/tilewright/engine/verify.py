@@ -75,7 +75,9 @@ def _compare(got: np.ndarray, expected: Expected, poisoned: np.ndarray | None) -
     coordinate = tuple(map(int, np.unravel_index(first, got.shape)))
     unwritten = poisoned is not None and bool(_bits(poisoned)[coordinate] == _bits(got)[coordinate])
     count = sum(count for _, count in faults)
-    return Mismatch(expected.label, coordinate, flat_got[first], flat_wanted[first], count, got.size, unwritten)
+    return Mismatch(
+        expected.label, coordinate, flat_got[first], flat_wanted[first], count, got.size, unwritten
+    )
 
 
 def first_mismatch(
@@ -87,12 +89,14 @@ def first_mismatch(
     return None
 
 
-def poison(expected: Expected, dtype: np.dtype) -> np.ndarray:  # type: ignore[type-arg]
+def poison(expected: Expected, dtype: np.dtype) -> np.ndarray:
     """What to fill an output with beforehand: wrong at every element, so that none can be skipped."""
     kind = from_library(dtype.name, dtype.itemsize)
     if kind.is_float:
         with np.errstate(invalid="ignore"):
             is_nan = np.isnan(expected.values)
         return np.where(is_nan, *(_bits(np.array(fill).astype(dtype)) for fill in (1.0, np.nan))).view(dtype)
-    flipped = np.ascontiguousarray(expected.values).reshape(-1).view(np.uint8) ^ np.uint8(1 if kind.kind == "bool" else 0x05)
+    flipped = np.ascontiguousarray(expected.values).reshape(-1).view(np.uint8) ^ np.uint8(
+        1 if kind.kind == "bool" else 0x05
+    )
     return flipped.view(dtype).reshape(expected.values.shape)

@@ -33,7 +33,7 @@ def _is_plain(value: Any) -> bool:
     return value is None or type(value) in (int, float, bool, str)
 
 
-def _key(op: Op, x: Any, spelled: bytes | str, out: Any, config: Any) -> Hashable:
+def _key(op: Op, x: Any, spelled: bytes | str, out: Any, config: Any) -> Any:
     key = (op, type(x), KINDS[type(x)].fingerprint(x), spelled)
     if out is None and config is None:
         return key
@@ -83,7 +83,9 @@ def request_of(function: Callable[..., Any], x: Any, /, *args: Any, **kwargs: An
     except TypeError as error:
         raise ArgumentTypeError(str(error)) from None
     if not isinstance(request, Request):
-        raise ArgumentTypeError(f"fn={show(function)} is not one of Tilewright's ops; pass one like tw.max_pool")
+        raise ArgumentTypeError(
+            f"fn={show(function)} is not one of Tilewright's ops; pass one like tw.max_pool"
+        )
     return request
 
 

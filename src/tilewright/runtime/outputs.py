@@ -75,7 +75,9 @@ class OverlapCheck:
             steps = [(extent - 1) * stride for extent, stride in zip(view.shape, strides, strict=True)]
             low, high = sum(min(step, 0) for step in steps), sum(max(step, 0) for step in steps)
             self._spans.append((low, high + view.dtype.itemsize))
-            self._layouts.append({"shape": view.shape, "strides": strides, "typestr": f"|V{view.dtype.itemsize}"})
+            self._layouts.append(
+                {"shape": view.shape, "strides": strides, "typestr": f"|V{view.dtype.itemsize}"}
+            )
         filled = [position for position, layout in enumerate(self._layouts) if 0 not in layout["shape"]]
         self._pairs = list(itertools.combinations(filled, 2))
 
@@ -85,7 +87,9 @@ class OverlapCheck:
             gap = addresses[second] - addresses[first]
             near = gap + spans[second][0] < spans[first][1] and spans[first][0] < gap + spans[second][1]
             if near and self._share_memory(addresses, first, second):
-                raise ArgumentError(f"{self._names[second]} overlaps {self._names[first]}; pass a separate array")
+                raise ArgumentError(
+                    f"{self._names[second]} overlaps {self._names[first]}; pass a separate array"
+                )
 
     def _share_memory(self, addresses: Sequence[int], *pair: int) -> bool:
         # NumPy only does arithmetic on these addresses, so they may be a GPU's.

@@ -25,14 +25,18 @@ def _from_name(op: Op, name: str) -> Instance:
         if (instance := variant.parse(name)) is not None:
             return instance
     examples = [next(iter(variant.stock())).name for variant in op.variants]
-    raise ArgumentError(f"config={show(name)} names no {op.name} instance; names look like {', '.join(examples)}")
+    raise ArgumentError(
+        f"config={show(name)} names no {op.name} instance; names look like {', '.join(examples)}"
+    )
 
 
 def _from_knobs(op: Op, config: Mapping[str, Any]) -> Instance:
     variants = {variant.variant: variant for variant in op.variants}
     knobs = dict(config)
     if "variant" in knobs:
-        variants = {knobs["variant"]: variants[as_choice("config['variant']", knobs.pop("variant"), variants)]}
+        variants = {
+            knobs["variant"]: variants[as_choice("config['variant']", knobs.pop("variant"), variants)]
+        }
     known = dict.fromkeys(name for variant in variants.values() for name in _knob_names(variant))
     for key in knobs:
         if key not in known:
@@ -40,7 +44,9 @@ def _from_knobs(op: Op, config: Mapping[str, Any]) -> Instance:
     fitting = [variant for variant in variants.values() if set(knobs) <= set(_knob_names(variant))]
     if len(fitting) != 1:
         names = ", ".join(variant.variant for variant in fitting or variants.values())
-        raise ArgumentError(f"config={show(config)} does not pick one variant; set 'variant' to one of: {names}")
+        raise ArgumentError(
+            f"config={show(config)} does not pick one variant; set 'variant' to one of: {names}"
+        )
     return fitting[0](**knobs)
 
 
@@ -54,4 +60,6 @@ def resolve(op: Op, config: object) -> Instance:
         return _from_name(op, config)
     if isinstance(config, Mapping):
         return _from_knobs(op, config)
-    raise ArgumentTypeError(f"config={show(config)} is not an instance, an instance's name or a dict of knobs")
+    raise ArgumentTypeError(
+        f"config={show(config)} is not an instance, an instance's name or a dict of knobs"
+    )

@@ -130,7 +130,7 @@ def prepare(
     kernels: Sequence[tuple[GpuLaunch, Any]], index: int, buffers: int, current_stream: Callable[[], int]
 ) -> Callable[[Sequence[int]], None]:
     """A function that launches the kernels in order, on buffers at the given addresses."""
-    slots = (ctypes.c_uint64 * buffers)()
+    slots: Any = (ctypes.c_uint64 * buffers)()
     steps = []
     for launch, compiled in kernels:
         values = _values(launch, slots)

@@ -26,7 +26,9 @@ def stored(codec: Any, value: float) -> float:
 def _widen_fp8(raw: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
     bits = raw.to(tl.int32)
     magnitude = bits & 0x7F
-    normal = ((magnitude << (23 - DTYPE.mantissa_bits)) + ((127 - DTYPE.bias) << 23)).to(tl.float32, bitcast=True)
+    normal = ((magnitude << (23 - DTYPE.mantissa_bits)) + ((127 - DTYPE.bias) << 23)).to(
+        tl.float32, bitcast=True
+    )
     subnormal = magnitude.to(tl.float32) * (1.0 / (1 << (DTYPE.bias + DTYPE.mantissa_bits - 1)))
     value = tl.where(magnitude < (1 << DTYPE.mantissa_bits), subnormal, normal).to(tl.int32, bitcast=True)
     if DTYPE.has_negative_zero:

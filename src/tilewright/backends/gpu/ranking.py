@@ -69,7 +69,9 @@ def is_neutral(value: tl.tensor, RANKING: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def _extreme_along(values: tl.tensor, keep: tl.tensor, AXIS: tl.constexpr, RANKING: tl.constexpr) -> tl.tensor:
+def _extreme_along(
+    values: tl.tensor, keep: tl.tensor, AXIS: tl.constexpr, RANKING: tl.constexpr
+) -> tl.tensor:
     kept = tl.where(keep, values, tl.full(values.shape, RANKING.identity, values.dtype))
     if RANKING.op == "max":
         result = tl.max(kept, AXIS, keep_dims=True)
@@ -112,7 +114,9 @@ def best_value_along(values: tl.tensor, AXIS: tl.constexpr, RANKING: tl.constexp
 
 
 @triton.jit
-def best_along(values: tl.tensor, positions: tl.tensor, AXIS: tl.constexpr, RANKING: tl.constexpr) -> tl.tuple:
+def best_along(
+    values: tl.tensor, positions: tl.tensor, AXIS: tl.constexpr, RANKING: tl.constexpr
+) -> tl.tuple:
     """The winning (value, position) along an axis, which is kept with length 1."""
     if values.shape[AXIS] == 1:
         value, position = values, positions

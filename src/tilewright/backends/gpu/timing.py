@@ -21,7 +21,9 @@ def trace(work: Callable[[], object]) -> list[float]:
         with profile(activities=[ProfilerActivity.CUDA]) as profiler:
             work()
             torch.cuda.synchronize()
-    events = [event for event in profiler.profiler.kineto_results.events() if event.device_type().name == "CUDA"]
+    events = [
+        event for event in profiler.profiler.kineto_results.events() if event.device_type().name == "CUDA"
+    ]
     return [event.duration_ns() * 1e-9 for event in sorted(events, key=lambda event: event.start_ns())]
 
 
@@ -32,4 +34,6 @@ def device_times(work: Callable[[], object], calls: int, leading: int) -> list[f
         each, extra = divmod(len(kernels), calls)
         if each > leading and not extra:
             return [sum(kernels[first + leading : first + each]) for first in range(0, len(kernels), each)]
-    raise DeviceError(f"the GPU's tracer saw {len(kernels)} kernels in {calls} calls; is another profiler attached?")
+    raise DeviceError(
+        f"the GPU's tracer saw {len(kernels)} kernels in {calls} calls; is another profiler attached?"
+    )

@@ -41,7 +41,12 @@ def _inputs(axes: tuple[Axis, ...], tile: list[int]) -> int:
 
 
 def _grow(
-    axes: tuple[Axis, ...], tile: list[int], free: list[int], most_outputs: int, most_inputs: int, input_bytes: int
+    axes: tuple[Axis, ...],
+    tile: list[int],
+    free: list[int],
+    most_outputs: int,
+    most_inputs: int,
+    input_bytes: int,
 ) -> list[int]:
     """Double the patch along the `free` axes while that saves loads, or too few bytes are in flight."""
     while 2 * math.prod(tile) <= most_outputs:
@@ -69,10 +74,8 @@ def _pixels(problem: PoolProblem, device: Device) -> Instance:
     registers = 16 if problem.indexed else 32 if itemsize == 8 else 64
     free = [1, 2, 0][: geometry.rank] if geometry.rank > 1 else [2]
     tile = _grow(geometry.axes, [1, 1, 1], free, min(16, registers // vector), _MOST_LOADS, vector * itemsize)
-    if vector * itemsize < 8:  # wider patches would spread a warp's narrow accesses over more cache lines
-        tile = _grow(geometry.axes, [1, 1, 1], free[:1], 8, _MOST_LOADS, vector * itemsize)
     group = (8 if geometry.rank == 3 else 16) if vector * itemsize >= 8 else 32
-    return Pixels(vector, *tile, group=group)
+    return Pixels(vector, tile[0], tile[1], tile[2], group=group)
 
 
 def _row_loads(width: Axis, rows: Rows) -> int:
@@ -103,7 +106,9 @@ def _rows(problem: PoolProblem, device: Device) -> Instance | None:
     most_outputs = min(8 * rows.tile_w, 8 if problem.indexed else 32)
     most_inputs = min(128, _MOST_LOADS // _row_loads(width, rows) * inputs_along(width, rows.tile_w))
     free = [1, 0] if geometry.rank == 3 else [1]
-    tile = _grow(geometry.axes, [1, 1, rows.tile_w], free, most_outputs, most_inputs, problem.input.dtype.itemsize)
+    tile = _grow(
+        geometry.axes, [1, 1, rows.tile_w], free, most_outputs, most_inputs, problem.input.dtype.itemsize
+    )
     return Rows(rows.vector, *tile)
 
 
@@ -117,7 +122,14 @@ def _doubling(problem: PoolProblem, device: Device) -> Instance:
     if problem.channels_last:
         vector = min(2 if problem.indexed else 4, Geometry.of(problem).channel_vector())
         columns = max(64, next_power_of_two(4 * span))
-        group = max(1, min(512 // columns, max(8, 32 // (vector * itemsize)), next_power_of_two(problem.channels // vector)))
+        group = max(
+            1,
+            min(
+                512 // columns,
+                max(8, 32 // (vector * itemsize)),
+                next_power_of_two(problem.channels // vector),
+            ),
+        )
         warps = min(16, columns * group // 32)
     else:
         vector, group = 1, 1

@@ -49,13 +49,19 @@ def pooling(problem: PoolProblem) -> Callable[[Any], Any]:
     axes = problem.axes3[-max(2, len(problem.axes)) :]
     mode = 0 if problem.op == "max" else 1 if problem.count_include_pad else 2  # cudnnPoolingMode_t
     geometry = [_ints([getattr(axis, field) for axis in axes]) for field in ("window", "left", "stride")]
-    window, source, target = _create("PoolingDescriptor"), _create("TensorDescriptor"), _create("TensorDescriptor")
+    window, source, target = (
+        _create("PoolingDescriptor"),
+        _create("TensorDescriptor"),
+        _create("TensorDescriptor"),
+    )
     _call("SetPoolingNdDescriptor", window, mode, _PROPAGATE_NAN, len(axes), *geometry)
     for descriptor, field in ((source, "size"), (target, "out")):
         shape = [problem.batch, problem.channels, *(getattr(axis, field) for axis in axes)]
         order = int(problem.channel_axis != 1)
         _call("SetTensorNdDescriptorEx", descriptor, order, _DATA_TYPES[dtype.name], len(shape), _ints(shape))
-    one, zero = (ctypes.byref((ctypes.c_double if dtype.itemsize == 8 else ctypes.c_float)(v)) for v in (1, 0))
+    one, zero = (
+        ctypes.byref((ctypes.c_double if dtype.itemsize == 8 else ctypes.c_float)(v)) for v in (1, 0)
+    )
 
     def run(x: Any) -> Any:
         y = x.new_empty(problem.outputs[0].shape)

@@ -76,11 +76,15 @@ def _jax(problem: PoolProblem) -> Function:
     from jax import lax
 
     _refuse(problem, "indices", "ceil mode", "padding left out of the count", "integer average")
-    window, stride, dilation = (_on_all_axes(problem, _each(problem, f), 1) for f in ("window", "stride", "dilation"))
+    window, stride, dilation = (
+        _on_all_axes(problem, _each(problem, f), 1) for f in ("window", "stride", "dilation")
+    )
     dtype, geometry = problem.input.dtype, (window, stride, _pads(problem), None, dilation)
     if problem.op == "avg":
         work = "float64" if dtype.itemsize == 8 else "float32"
-        return lambda x: (lax.reduce_window(x.astype(work), 0.0, lax.add, *geometry) / problem.taps).astype(x.dtype)
+        return lambda x: (lax.reduce_window(x.astype(work), 0.0, lax.add, *geometry) / problem.taps).astype(
+            x.dtype
+        )
     identity = np.array(dtype.lowest if problem.op == "max" else dtype.highest, dtype.numpy)
     return lambda x: lax.reduce_window(x, identity, getattr(lax, problem.op), *geometry)
 

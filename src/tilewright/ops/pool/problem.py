@@ -135,7 +135,9 @@ def _read_layout(layout: object, shape: tuple[int, ...]) -> bool:
         )
     last, rank = found
     if rank is not None and rank + 2 != len(shape):
-        raise ArgumentError(f"layout={layout!r} names {rank + 2} axes but x has shape {shape}; name each axis")
+        raise ArgumentError(
+            f"layout={layout!r} names {rank + 2} axes but x has shape {shape}; name each axis"
+        )
     return last
 
 
@@ -144,7 +146,8 @@ def _per_axis(name: str, value: Any, rank: int) -> Sequence[Any]:
         return [value] * rank
     if len(value) != rank:
         raise ArgumentError(
-            f"{name}={show(value)} has {len(value)} entries for {rank} spatial axes; pass an int or one per axis"
+            f"{name}={show(value)} has {len(value)} entries for {rank} spatial axes; "
+            "pass an int or one per axis"
         )
     return value
 
@@ -174,7 +177,9 @@ def _read_axes(
     if isinstance(padding, str):
         as_choice("padding", padding, _PADDING_WORDS)
     elif any(isinstance(entry, str) for entry in _per_axis("padding", padding, rank)):
-        raise ArgumentTypeError(f"padding={show(padding)} has a word in it; a word stands alone, for all axes")
+        raise ArgumentTypeError(
+            f"padding={show(padding)} has a word in it; a word stands alone, for all axes"
+        )
     axes = []
     for size, taps, step, gap, pad in zip(
         sizes, windows, strides, dilations, _per_axis("padding", padding, rank), strict=True
@@ -232,7 +237,9 @@ def describe(
     spatial = [axis for axis in range(1, len(x.shape)) if axis != channel_axis]
     sizes = [x.shape[axis] for axis in spatial]
     if 0 in sizes:
-        raise ArgumentError(f"x has shape {x.shape}, with an empty spatial axis; each needs at least 1 element")
+        raise ArgumentError(
+            f"x has shape {x.shape}, with an empty spatial axis; each needs at least 1 element"
+        )
     ceil_mode = as_flag("ceil_mode", ceil_mode) and not (isinstance(padding, str) and padding != "valid")
     axes = _read_axes(sizes, window, stride, padding, dilation, ceil_mode)
     if divisor is not None and (divisor := as_int("divisor", divisor, -INT64_MAX, INT64_MAX)) == 0:

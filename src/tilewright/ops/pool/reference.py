@@ -16,6 +16,7 @@ from tilewright.ops.pool.problem import Axis, PoolProblem
 _BLOCK_ELEMENTS = 1 << 19  # planes are pooled a block at a time, which bounds the temporaries
 
 Slices = tuple[slice, ...]
+Taps = list[tuple[int, Slices, Slices]]
 
 
 def _coordinates(axis: Axis, tap: int) -> np.ndarray:
@@ -51,7 +52,7 @@ def _divisors(problem: PoolProblem) -> np.ndarray:
     return np.asarray(product if problem.divisor is None else np.full_like(product, problem.divisor))
 
 
-def _average(problem: PoolProblem, x: np.ndarray, taps: list, divisors: np.ndarray) -> list[np.ndarray]:  # type: ignore[type-arg]
+def _average(problem: PoolProblem, x: np.ndarray, taps: Taps, divisors: np.ndarray) -> list[np.ndarray]:
     total = np.zeros((*divisors.shape, x.shape[-1]), x.dtype)
     divisors = np.where(divisors == 0, 1, divisors)[..., None]  # a count of 0 comes with a sum of 0
     for _, outputs, inputs in taps:
@@ -67,7 +68,7 @@ def _average(problem: PoolProblem, x: np.ndarray, taps: list, divisors: np.ndarr
     return [total / divisors, roundings * unit * magnitude / np.abs(divisors)]
 
 
-def _extreme(problem: PoolProblem, x: np.ndarray, taps: list) -> list[np.ndarray]:  # type: ignore[type-arg]
+def _extreme(problem: PoolProblem, x: np.ndarray, taps: Taps) -> list[np.ndarray]:
     dtype, is_max = problem.input.dtype, problem.op == "max"
     shape = (*(axis.out for axis in problem.axes), x.shape[-1])
     best = np.full(shape, dtype.lowest if is_max else dtype.highest, x.dtype)
@@ -85,11 +86,13 @@ def _extreme(problem: PoolProblem, x: np.ndarray, taps: list) -> list[np.ndarray
     return [best, winner]
 
 
-def _positions(problem: PoolProblem, winner: np.ndarray, image: np.ndarray, channel: np.ndarray) -> np.ndarray:
+def _positions(
+    problem: PoolProblem, winner: np.ndarray, image: np.ndarray, channel: np.ndarray
+) -> np.ndarray:
     if problem.index_mode == "window":
         return winner
     tap_at = np.unravel_index(np.maximum(winner, 0), [axis.window for axis in problem.axes])
-    output_at = np.indices(winner.shape, sparse=True)
+    output_at: tuple[np.ndarray, ...] = np.indices(winner.shape, sparse=True)
     at = [
         output * axis.stride - axis.left + tap * axis.dilation
         for axis, tap, output in zip(problem.axes, tap_at, output_at, strict=False)
@@ -116,7 +119,11 @@ def reference(problem: PoolProblem, x: np.ndarray) -> tuple[Expected, ...]:
         block = np.moveaxis(x, problem.channel_axis, 1)[image, channel]
         with np.errstate(all="ignore"):
             block = np.moveaxis(block, 0, -1).astype(work, order="C")
-            pooled = _extreme(problem, block, taps) if divisors is None else _average(problem, block, taps, divisors)
+            pooled = (
+                _extreme(problem, block, taps)
+                if divisors is None
+                else _average(problem, block, taps, divisors)
+            )
             if problem.indexed:
                 pooled[1] = _positions(problem, pooled[1], image, channel)
             for result, values in zip(results, pooled, strict=False):

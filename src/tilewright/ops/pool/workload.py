@@ -25,6 +25,8 @@ def read_workload(entry: Any) -> tuple[View, tuple[Any, ...]]:
     spatial = as_shape("spatial", given["spatial"])
     last = as_choice("layout", given["layout"], ("channels_first", "channels_last")) == "channels_last"
     shape = (batch, *spatial, channels) if last else (batch, channels, *spatial)
-    geometry = [given[key] for key in ("op", "window", "stride", "padding", "dilation", "layout", "ceil_mode")]
+    geometry = [
+        given[key] for key in ("op", "window", "stride", "padding", "dilation", "layout", "ceil_mode")
+    ]
     arguments = (*geometry, True, given["indices"], "plane", "int32", given["count_include_pad"])
     return View.dense(shape, as_dtype("dtype", given["dtype"])), arguments

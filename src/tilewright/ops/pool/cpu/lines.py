@@ -36,7 +36,10 @@ class Lines(Instance):
         depth, height, width = problem.axes3
         most = max(1, min(self.channels, 4 * self.line // min(width.span, width.size)))
         inner = min(problem.channels, most) if problem.channels_last else 1
-        tile = min(width.out, max(1, (self.line // inner - width.span) // width.stride + 1, width.span // width.stride))
+        tile = min(
+            width.out,
+            max(1, (self.line // inner - width.span) // width.stride + 1, width.span // width.stride),
+        )
         counts = (ceil_div(problem.channels, inner), ceil_div(width.out, tile))
         items = problem.batch * math.prod(counts) * depth.out * height.out
         numbers = (
@@ -46,7 +49,15 @@ class Lines(Instance):
             *(
                 number
                 for a in problem.axes3
-                for number in (a.size, a.out, a.window, a.stride, a.dilation, a.left, *problem.counted_range(a))
+                for number in (
+                    a.size,
+                    a.out,
+                    a.window,
+                    a.stride,
+                    a.dilation,
+                    a.left,
+                    *problem.counted_range(a),
+                )
             ),
             *(problem.channels, inner, tile, problem.divisor or 0, problem.index_mode == "window"),
         )
@@ -60,4 +71,6 @@ class Lines(Instance):
         )
         work = problem.outputs[0].size * (depth.window * height.window * width.stride + width.window)
         buffers = (0, 1, len(problem.outputs))
-        return Program((CpuLaunch("tilewright.ops.pool.cpu.lines_kernel:build", traits, buffers, numbers, items, work),))
+        return Program(
+            (CpuLaunch("tilewright.ops.pool.cpu.lines_kernel:build", traits, buffers, numbers, items, work),)
+        )

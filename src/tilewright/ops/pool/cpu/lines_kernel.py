@@ -63,7 +63,9 @@ def build(op: str, name: str, work_name: str, skip_nan: int, index_name: str) ->
     neutral = work(np.nan) if skip_nan else identity
     index_name = index_name or "int32"
 
-    def pool_lines(first: int, last: int, numbers: Any, x_address: int, y_address: int, index_address: int) -> None:
+    def pool_lines(
+        first: int, last: int, numbers: Any, x_address: int, y_address: int, index_address: int
+    ) -> None:
         x, y, indices = pointer(x_address, name), pointer(y_address, name), pointer(index_address, index_name)
         xn, xc, xd, xh, xw, yn, yc, yd, yh, yw, step_n, step_c, step_d, step_h, step_w = numbers[:15]
         size_d, out_d, window_d, stride_d, dilation_d, left_d, low_d, high_d = numbers[15:23]
@@ -97,7 +99,13 @@ def build(op: str, name: str, work_name: str, skip_nan: int, index_name: str) ->
 
             for kd in range(kd_first, kd_end):
                 for kh in range(kh_first, kh_end):
-                    row = n * xn + c0 * xc + (d0 + kd * dilation_d) * xd + (h0 + kh * dilation_h) * xh + w_first * xw
+                    row = (
+                        n * xn
+                        + c0 * xc
+                        + (d0 + kd * dilation_d) * xd
+                        + (h0 + kh * dilation_h) * xh
+                        + w_first * xw
+                    )
                     tap = np.int32((kd * window_h + kh) * window_w)
                     if xw == inner and (xc == 1 or inner == 1):
                         for at in range(columns * inner):
@@ -145,12 +153,16 @@ def build(op: str, name: str, work_name: str, skip_nan: int, index_name: str) ->
                     if indexed:
                         # Nothing beat the slot's first value, so the first real tap wins.
                         unbeaten = value != value if skip_nan else value == neutral
-                        index = (first_d * window_h + first_h) * window_w + first_w if unbeaten else slots[1][at]
+                        index = (
+                            (first_d * window_h + first_h) * window_w + first_w if unbeaten else slots[1][at]
+                        )
                         if not tap_indices:
-                            rest, kw = divmod(np.uint32(index), np.uint32(window_w))
-                            kd, kh = divmod(np.uint32(rest), np.uint32(window_h))
-                            index = n * step_n + (c0 + c) * step_c + (d0 + kd * dilation_d) * step_d
-                            index += (h0 + kh * dilation_h) * step_h + (start + kw * dilation_w) * step_w
+                            tap_row, tap_w = divmod(np.uint32(index), np.uint32(window_w))
+                            tap_d, tap_h = divmod(np.uint32(tap_row), np.uint32(window_h))
+                            index = n * step_n + (c0 + c) * step_c + (d0 + tap_d * dilation_d) * step_d
+                            index += (h0 + tap_h * dilation_h) * step_h + (
+                                start + tap_w * dilation_w
+                            ) * step_w
                         indices[row + o * yw + c * yc] = index if count else -1
             if yw == inner:
                 for at in range(outputs * inner):

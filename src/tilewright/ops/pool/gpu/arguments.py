@@ -134,7 +134,9 @@ class Geometry:
         x = [step * (size > 1) for step, size in zip(x, sizes, strict=True)]
         y = [step * (out > 1) for step, out in zip(y, outs, strict=True)]
         batch, channels = leading
-        return cls(problem, rank, batch, channels, tuple(axes), Strides(*x), Strides(*y), Strides(*index_steps))
+        return cls(
+            problem, rank, batch, channels, tuple(axes), Strides(*x), Strides(*y), Strides(*index_steps)
+        )
 
     def channel_vector(self) -> int:
         """The most neighbouring channels that one aligned load or store can move."""
@@ -153,15 +155,25 @@ class Geometry:
     def is_wide(self, lanes: int) -> bool:
         views = (self.problem.input, *self.problem.outputs)
         # Lanes past the last output step up to 64 windows further.
-        coordinates = [axis.size + axis.left + axis.right + axis.covered + 64 * axis.stride for axis in self.axes]
-        padded = sum(abs(step) * (axis.left + axis.covered) for step, axis in zip(self.x[2:], self.axes, strict=True))
+        coordinates = [
+            axis.size + axis.left + axis.right + axis.covered + 64 * axis.stride for axis in self.axes
+        ]
+        padded = sum(
+            abs(step) * (axis.left + axis.covered) for step, axis in zip(self.x[2:], self.axes, strict=True)
+        )
         return needs_wide(lanes, padded, *coordinates, *(max(view.size, view.reach) for view in views))
 
     def frame(self, *, fixed_window: bool) -> Frame:
         """With `fixed_window`, the window and divisor are compiled in. Sizes never are."""
         fix = Static if fixed_window else int
         lines = [
-            Line(a.size, a.out, a.left, *self.problem.counted_range(a), *map(fix, (a.window, a.stride, a.dilation)))
+            Line(
+                a.size,
+                a.out,
+                a.left,
+                *self.problem.counted_range(a),
+                *map(fix, (a.window, a.stride, a.dilation)),
+            )
             for a in self.axes
         ]
         if fixed_window:  # unit axes then cost no instructions

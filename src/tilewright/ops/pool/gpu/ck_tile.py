@@ -102,7 +102,9 @@ class CkTile(Instance):
         for traits in _TRAITS:
             if match := re.fullmatch(traits + _TILES, name, re.ASCII):
                 words = {key: word for key, word in match.groupdict().items() if word}
-                knobs: dict[str, Any] = {k: int(w) if w.isdigit() else _WORDS.get(w, w) for k, w in words.items()}
+                knobs: dict[str, Any] = {
+                    k: int(w) if w.isdigit() else _WORDS.get(w, w) for k, w in words.items()
+                }
                 instance = cls(**knobs)
                 return instance if instance.name == name else None
         return None
@@ -140,7 +142,9 @@ class CkTile(Instance):
         if self.warp_tile_m is not None:
             scale = threads // warp_size
             scale_m, scale_n = (scale, 1) if threads_m > threads_n else (1, scale)
-            if self.block_m * scale_m % (self.warp_m * tile_m) or self.block_n * scale_n % (self.warp_n * tile_n):
+            if self.block_m * scale_m % (self.warp_m * tile_m) or self.block_n * scale_n % (
+                self.warp_n * tile_n
+            ):
                 yield "warps x warp tile does not divide the block"
         if self.block_m * self.block_n > _MOST_TILE:
             yield f"the block has more than {_MOST_TILE} elements"

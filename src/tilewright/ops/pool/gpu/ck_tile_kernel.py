@@ -58,7 +58,10 @@ def _pool_block(
     UNIT: tl.constexpr,
 ) -> None:
     x, y, indices = buffers
-    m = tl.program_id(0).to(frame.batch.dtype) * (BLOCK.m // UNIT) + tl.arange(0, BLOCK.m // UNIT)[None, :, None]
+    m = (
+        tl.program_id(0).to(frame.batch.dtype) * (BLOCK.m // UNIT)
+        + tl.arange(0, BLOCK.m // UNIT)[None, :, None]
+    )
     across = tl.max_contiguous(tl.arange(0, UNIT), UNIT)[None, None, :]
     pixel, c = divide(m, lanes.group)
     n, od, oh, ow = locate(pixel, lanes, RULE)
@@ -79,7 +82,9 @@ def _pool_block(
             d, h, w = kd * frame.d.dilation, kh * frame.h.dilation, kw * frame.w.dilation
             mask = ok & (tap < taps.count) & inside(d0 + d, frame.d) & inside(h0 + h, frame.h)
             mask = mask & inside(w0 + w, frame.w)
-            part = merge(part, load_part(corner + offset(0, 0, d, h, w, x_strides) * UNIT, mask, RULE), tap, RULE, True)
+            part = merge(
+                part, load_part(corner + offset(0, 0, d, h, w, x_strides) * UNIT, mask, RULE), tap, RULE, True
+            )
     result = finish(merge_along(part, 0, RULE), (n, c * UNIT + across, od, oh, ow), frame, RULE)
     store(advance((y, indices), offset(n, c, od, oh, ow, y_strides) * UNIT + across), result, ok)
 
@@ -103,6 +108,16 @@ def pool_tile(
         d, h, w = _narrow_line(frame.d), _narrow_line(frame.h), _narrow_line(frame.w)
         batch, channels = _narrow((frame.batch, frame.channels))
         narrow = Frame(batch, channels, d, h, w, _narrow_strides(frame.index_steps), frame.divisor)
-        _pool_block(buffers, _narrow_strides(x_strides), _narrow_strides(y_strides), narrow, lanes, taps, RULE, BLOCK, BLOCK.thread_m)
+        _pool_block(
+            buffers,
+            _narrow_strides(x_strides),
+            _narrow_strides(y_strides),
+            narrow,
+            lanes,
+            taps,
+            RULE,
+            BLOCK,
+            BLOCK.thread_m,
+        )
     else:
         _pool_block(buffers, x_strides, y_strides, frame, lanes, taps, RULE, BLOCK, 1)

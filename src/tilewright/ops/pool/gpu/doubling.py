@@ -48,8 +48,9 @@ def doubling_steps(window: int, may_overlap: bool) -> list[tuple[int, bool]]:
 
 
 def row_pitch(width: Axis) -> int:
-    """Lanes per row. A row's right padding is the next row's left padding, so only one of them costs lanes."""
-    return max(width.covered - width.left, min(width.left + width.size, width.covered))
+    """Lanes per row. A row's right padding is the next row's left padding, so only one costs lanes."""
+    last_start = width.covered - width.span
+    return max(width.covered - width.left, min(width.left + width.size, width.covered), last_start + 1)
 
 
 @dataclass(frozen=True)
@@ -101,7 +102,9 @@ class Doubling(Instance):
             "frame": geometry.frame(fixed_window=True),
             "lanes": Lanes.of(chunks, self.group, pitch, strips, depth.out, planes),
             "RULE": Static(Rule.of(problem, device, fixed_window=True)),
-            "STRIP": Static(Strip(self.columns, self.group, self.vector, fresh, by_plane, sweep, shifts, restarts)),
+            "STRIP": Static(
+                Strip(self.columns, self.group, self.vector, fresh, by_plane, sweep, shifts, restarts)
+            ),
         }
         kernel = "tilewright.ops.pool.gpu.doubling_kernel:pool_doubling"
         programs = ceil_div(lanes, fresh) * chunks

@@ -28,11 +28,17 @@ _UNROLL = tl.constexpr(8)
 
 @triton.jit
 def _reduce_rows(
-    column: tl.tensor, ok: tl.tensor, h0: tl.tensor, step: tl.tensor, frame: Frame, COUNT: tl.constexpr, RULE: tl.constexpr
+    column: tl.tensor,
+    ok: tl.tensor,
+    h0: tl.tensor,
+    step: tl.tensor,
+    frame: Frame,
+    COUNT: tl.constexpr,
+    RULE: tl.constexpr,
 ) -> tl.tuple:
     """COUNT taps down a column, from row h0. A long run loops, so compile time does not grow with it."""
     if COUNT > 2 * _UNROLL:
-        FIRST: tl.constexpr = (COUNT - 1) % _UNROLL + 1
+        FIRST: tl.constexpr = (COUNT - 1) % _UNROLL.value + 1
     else:
         FIRST: tl.constexpr = COUNT
     part = load_part(column, ok & inside(h0, frame.h), RULE)
@@ -44,14 +50,22 @@ def _reduce_rows(
     if COUNT > FIRST:
         for first in range(FIRST, COUNT, _UNROLL):
             start = tl.cast(first, h0.dtype)
-            block = _reduce_rows(column + step * start, ok, h0 + start * frame.h.dilation, step, frame, _UNROLL, RULE)
+            block = _reduce_rows(
+                column + step * start, ok, h0 + start * frame.h.dilation, step, frame, _UNROLL, RULE
+            )
             part = merge(part, block, first * frame.w.window, RULE, True)
     return part
 
 
 @triton.jit
 def _reduce_slab(
-    column: tl.tensor, ok: tl.tensor, h0: tl.tensor, step: tl.tensor, frame: Frame, SWEEP: tl.constexpr, RULE: tl.constexpr
+    column: tl.tensor,
+    ok: tl.tensor,
+    h0: tl.tensor,
+    step: tl.tensor,
+    frame: Frame,
+    SWEEP: tl.constexpr,
+    RULE: tl.constexpr,
 ) -> tl.tuple:
     runs = ()
     for i in tl.static_range(len(SWEEP.offsets)):
@@ -91,7 +105,9 @@ def _packet_rows(rows_left: int, vector: int, bits: int) -> int:
 
 
 @triton.jit
-def _widen_rows(rows: tl.tuple, FIRST: tl.constexpr, frame: Frame, STRIP: tl.constexpr, RULE: tl.constexpr) -> tl.tuple:
+def _widen_rows(
+    rows: tl.tuple, FIRST: tl.constexpr, frame: Frame, STRIP: tl.constexpr, RULE: tl.constexpr
+) -> tl.tuple:
     """Widen the rows from FIRST on."""
     COUNT: tl.constexpr = _packet_rows(len(rows) - FIRST, STRIP.vector, rows[0][0].dtype.primitive_bitwidth)
     if COUNT == 1:
@@ -146,10 +162,14 @@ def pool_doubling(
         for tap in range(1, frame.d.window):
             depth = tl.cast(tap, d0.dtype) * frame.d.dilation
             slab_ok = column_ok & inside(d0 + depth, frame.d)
-            slab = _reduce_slab(column + x_strides.d * depth * VECTOR, slab_ok, h0, step, frame, fixed(STRIP.h), RULE)
+            slab = _reduce_slab(
+                column + x_strides.d * depth * VECTOR, slab_ok, h0, step, frame, fixed(STRIP.h), RULE
+            )
             merged = ()
             for r in tl.static_range(TILE_H):
-                merged = merged + (merge(rows[r], slab[r], tap * (frame.h.window * frame.w.window), RULE, True),)
+                merged = merged + (
+                    merge(rows[r], slab[r], tap * (frame.h.window * frame.w.window), RULE, True),
+                )
             rows = merged
     windows = _widen_rows(rows, 0, frame, STRIP, RULE)
 

@@ -92,9 +92,13 @@ class PatchInstance(Instance):
         if inputs > MOST_INPUTS:
             yield f"a lane would unroll {inputs} taps, and the limit is {MOST_INPUTS}"
 
-    def program(self, geometry: Geometry, device: Device, chunks: int, group: int, along_width: bool) -> Program:
+    def program(
+        self, geometry: Geometry, device: Device, chunks: int, group: int, along_width: bool
+    ) -> Program:
         tile, threads = self.tile(geometry), self.warps * device.warp_size
-        d, h, w = (plan_sweep(a.window, a.stride, a.dilation, t) for a, t in zip(geometry.axes, tile, strict=True))
+        d, h, w = (
+            plan_sweep(a.window, a.stride, a.dilation, t) for a, t in zip(geometry.axes, tile, strict=True)
+        )
         left = geometry.axes[2].left if self.vector > 1 else 0
         row_loads = RowLoads.covering([at - left for at in w.offsets], self.vector) if along_width else None
         store_vector = row_store_vector(self.vector, geometry.axes[2]) if along_width else self.vector
@@ -141,7 +145,9 @@ class Pixels(PatchInstance):
         vectors = problem.channels // self.vector
         even = [size for size in range(ceil_div(self.group, 2), self.group + 1) if vectors % size == 0]
         group = max(even, default=ceil_div(vectors, ceil_div(vectors, self.group)))
-        return self.program(self.geometry(problem), device, ceil_div(vectors, group), group, along_width=False)
+        return self.program(
+            self.geometry(problem), device, ceil_div(vectors, group), group, along_width=False
+        )
 
 
 @dataclass(frozen=True)
@@ -171,7 +177,7 @@ class Rows(PatchInstance):
         if stored > (most := problem.outputs[0].vector_limit(width.out)):
             yield f"the output's rows are aligned for stores of {most} elements, not {stored}"
         if self.tile_w * width.stride % self.vector:
-            yield f"tile_w x stride = {self.tile_w * width.stride} is not a multiple of vector = {self.vector}"
+            yield f"tile_w x stride = {self.tile_w * width.stride} is no multiple of vector = {self.vector}"
 
     def lower(self, problem: PoolProblem, device: Device) -> Program:
         return self.program(self.geometry(problem), device, 1, 1, along_width=True)

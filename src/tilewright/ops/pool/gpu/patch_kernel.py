@@ -27,7 +27,13 @@ from tilewright.ops.pool.gpu.windows import (
 
 @triton.jit
 def _load_pixels(
-    row: tl.tensor, ok: tl.tensor, w0: tl.tensor, step: tl.tensor, frame: Frame, RULE: tl.constexpr, PATCH: tl.constexpr
+    row: tl.tensor,
+    ok: tl.tensor,
+    w0: tl.tensor,
+    step: tl.tensor,
+    frame: Frame,
+    RULE: tl.constexpr,
+    PATCH: tl.constexpr,
 ) -> tl.tuple:
     parts = ()
     for i in tl.static_range(len(PATCH.w.offsets)):
@@ -53,7 +59,9 @@ def _load_columns(
 
 
 @triton.jit
-def _sweep_across(lines: tl.tuple, SWEEP: tl.constexpr, TAP_STEP: tl.constexpr, RULE: tl.constexpr) -> tl.tuple:
+def _sweep_across(
+    lines: tl.tuple, SWEEP: tl.constexpr, TAP_STEP: tl.constexpr, RULE: tl.constexpr
+) -> tl.tuple:
     """Sweep down each column of lines[run][column]. The result is flat, with columns fastest."""
     columns = ()
     for column in tl.static_range(len(lines[0])):

@@ -33,7 +33,7 @@ class Sweep:
 
     @property
     def gaps(self) -> tuple[int, ...]:
-        """From each run's first tap to the next's. Stepping a pointer by these takes the fewest instructions."""
+        """From each run's first tap to the next's. Stepping by these takes the fewest instructions."""
         return (*(after - before for before, after in itertools.pairwise(self.offsets)), 0)
 
 

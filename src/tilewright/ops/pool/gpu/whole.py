@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -45,8 +46,10 @@ class Tile:
 
 def tap_stride(geometry: Geometry) -> int | None:
     """The one stride that steps through an image's pixels in order, if there is one."""
-    axes = [(axis.size, step) for axis, step in zip(geometry.axes, geometry.x[2:], strict=True) if axis.size > 1]
-    chained = all(outer[1] == inner[0] * inner[1] for outer, inner in zip(axes, axes[1:], strict=False))
+    axes = [
+        (axis.size, step) for axis, step in zip(geometry.axes, geometry.x[2:], strict=True) if axis.size > 1
+    ]
+    chained = all(outer[1] == inner[0] * inner[1] for outer, inner in itertools.pairwise(axes))
     return (axes[-1][1] if axes else 1) if chained else None
 
 
@@ -97,7 +100,9 @@ class Whole(Instance):
         taps_per_split = ceil_div(steps, splits) * self.taps
         splits = ceil_div(taps, taps_per_split)
         stride = (tap_stride(geometry) or 0) // self.vector if across or self.vector == 1 else 1
-        planes = Planes(problem.batch * channels, Divider.of(channels), taps, stride, Divider.of(splits), taps_per_split)
+        planes = Planes(
+            problem.batch * channels, Divider.of(channels), taps, stride, Divider.of(splits), taps_per_split
+        )
         rule = Rule.of(problem, device, fixed_window=False)
         buffers = geometry.buffers(self.vector, self.vector if across else 1)
         shared = {"frame": geometry.frame(fixed_window=False), "planes": planes, "RULE": Static(rule)}

@@ -12,7 +12,15 @@ from tilewright.ops.pool.gpu.windows import advance, empty_part, finish, load_pa
 
 @triton.jit
 def _finish_image(
-    y: tl.tensor, indices: tl.tensor, part: tl.tuple, n: tl.tensor, c: tl.tensor, at: tl.tensor, ok: tl.tensor, frame: Frame, RULE: tl.constexpr
+    y: tl.tensor,
+    indices: tl.tensor,
+    part: tl.tuple,
+    n: tl.tensor,
+    c: tl.tensor,
+    at: tl.tensor,
+    ok: tl.tensor,
+    frame: Frame,
+    RULE: tl.constexpr,
 ) -> None:
     origin = tl.zeros_like(n)
     store(advance((y, indices), at), finish(part, (n, c, origin, origin, origin), frame, RULE), ok)

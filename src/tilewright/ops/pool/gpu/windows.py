@@ -150,7 +150,9 @@ def finish(part: tl.tuple, place: tl.tuple, frame: Frame, RULE: tl.constexpr) ->
     count = count_d * count_h * count_w
     value = part[0]
     if RULE.is_avg:
-        value = mean(value, tl.where(frame.divisor != 0, frame.divisor, tl.maximum(count, 1)), fixed(RULE.codec))
+        value = mean(
+            value, tl.where(frame.divisor != 0, frame.divisor, tl.maximum(count, 1)), fixed(RULE.codec)
+        )
     elif RULE.ranking.nan == "skip":
         value = tl.where(count > 0, value, tl.full(value.shape, RULE.ranking.identity, value.dtype))
     result = (encode(value, fixed(RULE.codec)),)

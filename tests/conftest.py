@@ -1,0 +1,76 @@
+"""GPU kernels run on a real GPU where there is one, and in Triton's interpreter otherwise."""
+
+import os
+
+import pytest
+import torch
+
+HAS_GPU = torch.cuda.is_available()
+if not HAS_GPU:
+    os.environ["TRITON_INTERPRET"] = "1"
+
+pytest.register_assert_rewrite("support")
+
+from support import Command, Machine  # noqa: E402
+
+from tilewright.backends.devices import find_device  # noqa: E402
+from tilewright.engine.trial import running_on  # noqa: E402
+
+_TRITON = "cuda" if HAS_GPU else "interpret"
+
+
+def _speed_up_the_interpreter():
+    """It patches the whole language again at every call of a helper, which takes most of its time."""
+    from triton.runtime import interpreter
+
+    patch, launch, patched = interpreter._patch_lang, interpreter.GridExecutor.__call__, {}
+
+    def patch_once(fn):
+        if fn.__module__ not in patched:
+            patched[fn.__module__] = patch(fn)
+        return patched[fn.__module__]
+
+    def launch_afresh(*args, **kwargs):
+        patched.clear()
+        return launch(*args, **kwargs)
+
+    interpreter._patch_lang, interpreter.GridExecutor.__call__ = patch_once, launch_afresh
+
+
+if not HAS_GPU:
+    _speed_up_the_interpreter()
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("gpu") and not HAS_GPU:
+            item.add_marker(pytest.mark.skip(reason="needs a real GPU"))
+
+
+def _machine(name):
+    device = find_device(name)
+    with running_on(device):
+        yield Machine(device)
+
+
+@pytest.fixture(params=["cpu", _TRITON])
+def machine(request):
+    """Each back end in turn."""
+    yield from _machine(request.param)
+
+
+@pytest.fixture(params=["cpu"])
+def cpu(request):
+    yield from _machine(request.param)
+
+
+@pytest.fixture(params=[_TRITON])
+def gpu(request):
+    yield from _machine(request.param)
+
+
+@pytest.fixture
+def tilewright(capsys, tmp_path, monkeypatch):
+    """The command line, run in an empty folder."""
+    monkeypatch.chdir(tmp_path)
+    return Command(capsys)

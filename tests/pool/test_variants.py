@@ -1,0 +1,152 @@
+"""Every variant, forced, on seeded random problems, against the reference."""
+
+import math
+import random
+
+import pytest
+from support import DISGUISES, disguise, sample
+
+import tilewright as tw
+from tilewright.core import program
+from tilewright.core.dtypes import DTYPES
+from tilewright.ops.pool import POOL
+from tilewright.runtime.dispatch import forget_plans
+
+GPU_VARIANTS = [variant.variant for variant in POOL.variants if variant.backend == "gpu"]
+# (op, indices, propagate_nan)
+RULES = [
+    ("max", False, True),
+    ("min", True, True),
+    ("avg", False, True),
+    ("max", True, False),
+    ("min", False, False),
+]
+
+
+def draw_knobs(pick, variant):
+    warps = pick([1, 2, 4])
+    if variant == "pixels":
+        tile = {"tile_d": pick([1, 2]), "tile_h": pick([1, 2, 3]), "tile_w": pick([1, 2, 3])}
+        return {"vector": pick([1, 2, 4, 8, 16]), **tile, "group": pick([1, 4, 16]), "warps": 4}
+    if variant == "rows":
+        tile = {"tile_d": pick([1, 2]), "tile_h": pick([1, 2, 3]), "tile_w": pick([1, 2, 4, 8])}
+        return {"vector": pick([1, 2, 4, 8]), **tile, "warps": 4}
+    if variant == "doubling":
+        lanes = {"columns": pick([64, 256]), "group": pick([1, 1, 4]), "warps": warps}
+        return {"vector": pick([1, 1, 2, 8]), "tile_h": pick([1, 3, 4]), **lanes}
+    if variant == "global":
+        return {"vector": pick([1, 2, 8]), "outputs": pick([4, 16]), "taps": pick([2, 8, 64]), "warps": warps}
+    if variant == "tile":
+        threads = {"thread_tile_m": pick([1, 2, 4]), "thread_tile_n": pick([1, 2])}
+        return {"block_m": pick([128, 256]), "block_n": pick([1, 2, 8]), "warp_m": warps, **threads}
+    return {"channels": pick([2, 512]), "line": pick([16, 8192])}
+
+
+def draw_call(pick, variant, dtype, rule):
+    op, indexed, propagate_nan = rule
+    rank, last = pick([1, 2, 2, 3]), pick([True, False])
+    sizes = [pick([1, 2, 5, 7]) for _ in range(rank - 1)] + [pick([1, 7, 8, 16, 19])]
+    windows = [[1, 2, 3, 5, 9, 20], [1, 2, 3, 4, 7], [1, 2, 3]][rank - 1]
+    options = {
+        "window": [pick(windows) for _ in sizes],
+        "stride": [pick([1, 1, 2, 2, 3]) for _ in sizes],
+        "padding": pick([0, "same", "same", [(pick([0, 1, 4]), pick([0, 1, 4])) for _ in sizes]]),
+        "dilation": [pick([1, 1, 1, 2, 3]) for _ in sizes],
+        "ceil_mode": pick([False, True]),
+    }
+    if variant == "global" or (variant is None and pick(range(6)) == 0):
+        options = {"window": sizes}
+    if op == "avg":
+        options |= {"count_include_pad": pick([True, False]), "divisor": pick([None, None, None, 3])}
+    else:
+        options |= {"propagate_nan": propagate_nan, "return_indices": indexed, "index_dtype": "int32"}
+        options["index_mode"] = pick(["plane", "flat", "window"])
+    batch, channels = pick([1, 2]), pick([1, 3, 8, 16])
+    shape = (batch, *sizes, channels) if last else (batch, channels, *sizes)
+    x = sample(shape, dtype, pick(range(1000)), special=pick([0.02, 0.02] if op == "avg" else [0.1, 0.9]))
+    if last and pick([True, False]):  # channels-last in memory alone
+        x, last = x.transpose(0, -1, *range(1, rank + 1)), False
+    options["layout"] = "channels_last" if last else "channels_first"
+    if variant:
+        options["config"] = {"variant": variant, **draw_knobs(pick, variant)}
+    return getattr(tw, f"{op}_pool"), disguise(x, pick(("dense",) * 5 + DISGUISES)), options
+
+
+def check_random_call(machine, variant, dtype, rule, seed):
+    """Draw until the instance takes the problem. Vector loads are rarely allowed, so odd seeds insist."""
+    pick = random.Random(f"{variant}{dtype}{rule}{seed}").choice
+    for _ in range(5000):
+        fn, x, options = draw_call(pick, variant, dtype, rule)
+        if seed % 2 and options.get("config", {}).get("vector") == 1:
+            continue
+        try:
+            tw.explain(fn, x, **options | {"config": None})
+            explanation = machine.explain(fn, x, **options)
+        except tw.ArgumentError as error:
+            if "leaves no output" in str(error) or isinstance(error, tw.UnsupportedError):
+                continue
+            raise
+        # The interpreter is slow.
+        if math.prod(options["window"]) * explanation.problem.outputs[0].size < 8000:
+            return machine.check(fn, x, **options)
+    pytest.fail(f"{variant} took none of the problems")
+
+
+def rule_for(dtype, number):
+    rule = RULES[number % len(RULES)]
+    return RULES[0] if dtype == "bool" and rule[0] == "avg" else rule
+
+
+@pytest.mark.parametrize("variant", [*GPU_VARIANTS, None])
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("seed", range(3))
+def test_gpu_variant(gpu, variant, dtype, seed):
+    turn = list(DTYPES).index(dtype) + [*GPU_VARIANTS, None].index(variant)
+    check_random_call(gpu, variant, dtype, rule_for(dtype, seed + 3 * turn), seed)
+
+
+# Each pair is one more Numba compilation, so the types take turns at the rules.
+@pytest.mark.parametrize(
+    ("dtype", "number"),
+    [*((dtype, n) for n, dtype in enumerate(DTYPES)), *(("fp32", n) for n in (0, 2, 3, 4))],
+)
+def test_cpu_variant(cpu, dtype, number):
+    for seed in range(60):
+        check_random_call(cpu, "lines", dtype, rule_for(dtype, number), seed)
+
+
+@pytest.mark.parametrize("variant", GPU_VARIANTS)
+@pytest.mark.parametrize("number", [1, 2])
+def test_64_bit_offsets(gpu, variant, number, monkeypatch):
+    monkeypatch.setattr(program, "NARROW_LIMIT", 0)
+    forget_plans()
+    check_random_call(gpu, variant, "fp16", RULES[number], number)
+    forget_plans()
+
+
+@pytest.mark.parametrize("rule", RULES)
+@pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
+def test_global_window_split_among_programs(gpu, rule, layout):
+    op, indexed, propagate_nan = rule
+    x = sample([{"N": 1, "C": 4}.get(letter, 20) for letter in layout], "bf16", special=0.004)
+    options = {} if op == "avg" else {"return_indices": indexed, "propagate_nan": propagate_nan}
+    options |= {"layout": layout, "config": "pool_global_v4_o4_t4_w1"}
+    fn = getattr(tw, f"{op}_pool")
+    assert gpu.explain(fn, x, 20, **options).launches == 2
+    gpu.check(fn, x, 20, **options)
+
+
+@pytest.mark.parametrize("rule", RULES[:3])
+@pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
+def test_window_31(machine, rule, layout):
+    op, indexed, _ = rule
+    x = sample([{"N": 1, "C": 2}.get(letter, 20) for letter in layout], special=0.001)
+    options = {"return_indices": True, "index_dtype": "int32"} if indexed else {}
+    machine.check(getattr(tw, f"{op}_pool"), x, 31, 1, 15, layout=layout, **options)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int16", "bf16", "fp8_e4m3", "fp8_e5m2"])
+def test_padding_of_vector_loads_never_wins(gpu, dtype):
+    # Triton packs a fill value with its top bit set wrongly, which once let padding beat these.
+    x = DTYPES[dtype].cast(-1 - abs(sample((1, 4, 4, 16), "int8", special=0)))
+    gpu.check(tw.max_pool, x, 3, 1, 1, layout="NHWC", config="pool_pixels_v8_t1x1x1_g16_w4")

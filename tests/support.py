@@ -1,0 +1,169 @@
+"""What the tests share: data that exposes faults, and a call that is checked against the reference."""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+import tilewright as tw
+from tilewright.backends.devices import place, to_numpy
+from tilewright.cli.main import main
+from tilewright.core.device import Device
+from tilewright.core.dtypes import DTYPES, as_dtype
+from tilewright.core.views import View
+from tilewright.engine.verify import first_mismatch, poison
+from tilewright.runtime.dispatch import plan_for, request_of
+
+ROOT = Path(__file__).parent.parent
+H100 = Device("gpu", "sm_90", "H100", cores=132, cache_bytes=50 << 20)
+_GUARD = 64  # elements on each side of an output
+
+
+def as_strided(x, shape, strides):
+    """NumPy's own cannot name every small type."""
+    return np.lib.stride_tricks.as_strided(x.view(f"V{x.itemsize}"), shape, strides).view(x.dtype)
+
+
+def numpy_type(name):
+    return DTYPES[name].numpy
+
+
+def sample(shape, dtype="fp32", seed=0, *, special=0.15):
+    """Data with many ties. A `special` share of it is NaN, infinite, zero or at the type's limits."""
+    dtype, random = as_dtype("dtype", dtype), np.random.default_rng(seed)
+    if dtype.is_float:
+        values = random.integers(-24, 25, shape) / 8 * np.where(random.random(shape) < 0.3, 1.37, 1)
+        odd = np.array([np.nan, dtype.lowest, dtype.highest, -0.0, 0.0])
+    else:
+        values = random.integers(max(dtype.lowest, -20), min(dtype.highest, 20), shape, endpoint=True)
+        odd = np.array([dtype.lowest, dtype.highest, 0], np.int64)
+    return dtype.cast(np.where(random.random(shape) < special, random.choice(odd, shape), values))
+
+
+def disguise(x, how):
+    """The same values in memory that is not dense and aligned."""
+    if how == "dense":
+        return x
+    if how == "misaligned":
+        copy = as_strided(np.empty(x.size + 1, x.dtype)[1:], x.shape, x.copy(order="K").strides)
+    elif how == "reversed":
+        copy = np.flip(np.empty_like(x))
+    else:
+        step = {"cropped": 1, "strided": 2}[how]
+        larger = np.zeros_like(x, shape=[step * extent + 2 for extent in x.shape])
+        copy = larger[tuple(slice(1, 1 + step * extent, step) for extent in x.shape)]
+    copy[...] = x
+    return copy
+
+
+DISGUISES = ("dense", "misaligned", "cropped", "strided", "reversed")
+
+
+def assert_same(got, wanted):
+    """Equal shapes, types and values, with NaN equal to NaN."""
+    assert (got.shape, got.dtype) == (wanted.shape, wanted.dtype)
+    wide = np.float64 if got.dtype.isbuiltin == 2 else got.dtype
+    np.testing.assert_array_equal(got.astype(wide), wanted.astype(wide))
+
+
+def reference(fn, x, *args, **kwargs):
+    """The reference's outputs for a call of a public function."""
+    plan = plan_for(request_of(fn, x, *args, **kwargs))
+    return [expected.values for expected in plan.op.reference(plan.problem, x)]
+
+
+def problem_of(fn, shape, dtype, *args, **kwargs):
+    """The problem of a call on a dense input, with no array behind it."""
+    request = request_of(fn, None, *args, **kwargs)
+    return request.op.describe(View.dense(shape, DTYPES[dtype]), *request.arguments)
+
+
+@dataclass(frozen=True)
+class Machine:
+    """Runs public functions on NumPy data, on one device."""
+
+    device: Device
+
+    def put(self, x):
+        """The array on the device, with its strides and its alignment."""
+        if self.device.kind != "gpu" or x.size == 0 or min(x.strides, default=0) < 0:
+            return place(x, self.device)
+        strides = [stride // x.itemsize for stride in x.strides]
+        span = 1 + sum((extent - 1) * stride for extent, stride in zip(x.shape, strides, strict=True))
+        shift = x.ctypes.data % 16 // x.itemsize
+        flat = np.concatenate([np.zeros(shift, x.dtype), as_strided(x, (span,), (x.itemsize,))])
+        return place(flat, self.device).as_strided(x.shape, strides, shift)
+
+    def run(self, fn, x, *args, **kwargs):
+        result = fn(self.put(x), *args, **kwargs)
+        return tuple(map(to_numpy, result)) if isinstance(result, tuple) else to_numpy(result)
+
+    def explain(self, fn, x, *args, **kwargs):
+        return tw.explain(fn, self.put(x), *args, **kwargs)
+
+    def check(self, fn, x, *args, **kwargs):
+        """Run into poisoned outputs between guards. Fail unless they match the reference."""
+        placed = self.put(x)
+        plan = plan_for(request_of(fn, placed, *args, **kwargs))
+        expected = plan.op.reference(plan.problem, x)
+        buffers, outputs = [], []
+        for view, wanted in zip(plan.problem.outputs, expected, strict=True):
+            dtype = view.dtype.numpy
+            flat = np.full((view.size + 2 * _GUARD) * dtype.itemsize, 1, np.uint8).view(dtype)
+            byte_strides = [stride * dtype.itemsize for stride in view.strides]
+            output = as_strided(flat[_GUARD:], view.shape, byte_strides)
+            output[...] = poison(wanted, dtype)
+            if self.device.kind == "gpu":
+                flat = place(flat, self.device)
+                output = flat.as_strided(view.shape, view.strides, _GUARD)
+            buffers.append(flat)
+            outputs.append(output)
+        before = x.tobytes()
+        fn(placed, *args, **kwargs, out=outputs[0] if len(outputs) == 1 else tuple(outputs))
+        results = [to_numpy(output) for output in outputs]
+        mismatch = first_mismatch(results, expected)
+        assert mismatch is None, f"{plan.instance}: {mismatch}"
+        for flat in map(to_numpy, buffers):
+            assert set(flat[:_GUARD].tobytes() + flat[-_GUARD:].tobytes()) == {1}, "wrote outside its output"
+        assert to_numpy(placed).tobytes() == before, "wrote to its input"
+        return results
+
+
+@dataclass(frozen=True)
+class Finished:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        assert self.code == 0, self.err
+        return json.loads(self.out)
+
+    def assert_refused(self, *words):
+        """Exit code 2, and one line that has these words."""
+        assert (self.code, self.out, self.err.count("\n")) == (2, "", 1), self
+        assert all(word in self.err for word in words), self.err
+
+
+class Command:
+    def __init__(self, capsys):
+        self._capsys = capsys
+
+    def __call__(self, line):
+        code = main(shlex.split(line))
+        return Finished(code, *self._capsys.readouterr())
+
+
+def run_python(*words, prefix=(), **variables):
+    """A fresh interpreter in which Triton compiles. Returns its output."""
+    environment = {key: value for key, value in os.environ.items() if key != "TRITON_INTERPRET"}
+    command = [*prefix, sys.executable, *map(str, words)]
+    done = subprocess.run(command, env=environment | variables, capture_output=True, text=True, cwd=ROOT)
+    assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
+    return done.stdout

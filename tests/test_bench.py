@@ -1,0 +1,88 @@
+"""`tilewright bench` and its workloads files."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from tilewright.engine.workloads import SUITES, read_workloads
+from tilewright.ops import OPS
+from tilewright.ops.pool import peers
+
+POOL = {"name": "tiny", "family": "pool", "op": "max", "dtype": "fp32"}
+POOL |= {"batch": 2, "channels": 4, "spatial": [8, 8], "window": 3, "stride": 2, "padding": 1}
+BENCH = "bench suite.json --device cpu --repeat 2"
+
+
+def write_suite(*entries, encoding="utf-8"):
+    Path("suite.json").write_text(json.dumps(entries), encoding=encoding)
+
+
+@pytest.mark.parametrize("suite", ["gpu", "cpu"])
+def test_shipped_suites_cover_every_family(suite):
+    assert {workload.op.name for workload in read_workloads(SUITES / f"{suite}.json", OPS)} == set(OPS)
+
+
+def test_records(tilewright):
+    write_suite(POOL, encoding="utf-16")
+    document = tilewright(f"{BENCH} --peers pytorch,numpy,onnxruntime,cudnn --json").json
+    (result,) = document["results"]
+    times = {name: figures["time_us"] for name, figures in result["peers"].items()}
+    assert (document["format_version"], result["verified"]) == (1, True)
+    assert list(times) == ["pytorch", "numpy", "onnxruntime"]
+    assert result["speedup"] == pytest.approx(min(times.values()) / result["time_us"], rel=0.01)
+    assert result["share_of_copy"] == pytest.approx(result["copy"]["time_us"] / result["time_us"], rel=0.01)
+    assert "GPU only" in document["peers_lacking"]["cudnn"]
+
+
+def test_table_progress_and_saved_records(tilewright):
+    write_suite(POOL | {"name": "[bold]first"}, POOL | {"name": "second"})
+    finished = tilewright(f"{BENCH} --peers numpy --only first --json out.json")
+    assert finished.code == 0
+    assert all(
+        word in finished.out for word in ("[bold]first", "noise", "GB/s", "share of copy", "Lacking jax")
+    )
+    assert "[1/1]" in finished.err
+    assert len(json.loads(Path("out.json").read_text())["results"]) == 1
+
+
+def test_a_peer_with_a_wrong_result_is_not_timed(tilewright, monkeypatch):
+    write_suite(POOL)
+    monkeypatch.setitem(peers.FORMULAS, "numpy", lambda problem: lambda x: x[..., ::2, ::2])
+    (result,) = tilewright(f"{BENCH} --peers numpy --json").json["results"]
+    assert "wrong result" in result["peers"]["numpy"]["skipped"]
+    assert result["speedup"] is None
+
+
+def test_our_own_wrong_result_exits_1(tilewright, monkeypatch):
+    write_suite(POOL)
+    monkeypatch.setattr("tilewright.engine.trial.call", lambda *arguments: None)
+    finished = tilewright(f"{BENCH} --peers none")
+    assert finished.code == 1
+    assert "WRONG" in finished.out
+    assert "never written" in finished.err
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("", ["line 1"]),
+        ('[\n{"name": "a",}]', ["line 2"]),
+        ("[]", ["no workloads"]),
+        ("[3]", ["workload 1", "expected an object"]),
+        ('{"format_version": 2, "workloads": []}', ["format_version 2"]),
+        (json.dumps([POOL | {"windw": 2}]), ["'tiny'", "did you mean 'window'"]),
+        (json.dumps([POOL | {"batch": "2"}]), ["batch='2'"]),
+        (json.dumps([POOL | {"family": "conv"}]), ["family='conv'"]),
+        (json.dumps([POOL, POOL]), ["workload 2", "same name"]),
+    ],
+)
+def test_bad_suite(tilewright, text, words):
+    Path("suite.json").write_text(text)
+    tilewright(BENCH).assert_refused("suite.json", *words)
+
+
+def test_records_never_replace_another_file(tilewright):
+    write_suite(POOL)
+    tilewright(f"{BENCH} --json suite.json").assert_refused("would overwrite")
+    assert json.loads(Path("suite.json").read_text()) == [POOL]

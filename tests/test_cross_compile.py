@@ -1,0 +1,23 @@
+"""Every GPU variant compiles for every target, with no GPU present."""
+
+import json
+
+import pytest
+from support import run_python
+
+from tilewright.core.device import TARGETS
+from tilewright.ops import OPS
+
+
+@pytest.mark.parametrize("arch", TARGETS)
+def test_target(arch):
+    found = json.loads(run_python("tests/cross_compile.py", arch))
+    variants = {
+        (op.name, each.variant) for op in OPS.values() for each in op.variants if each.backend == "gpu"
+    }
+    assert {(kernel["op"], kernel["variant"]) for kernel in found.values()} == variants
+    assert all(kernel["binary_bytes"] > 1000 for kernel in found.values())
+
+    pixels, rows = found["pool_pixels_v8_t1x2x2_g16_w4"], found["pool_rows_v8_t1x1x4_w4"]
+    assert (pixels["wide_loads"], pixels["wide_stores"], pixels["shared_bytes"]) == (True, True, 0)
+    assert rows["wide_loads"]
