@@ -24,6 +24,15 @@ CASES = [
     ("pool", "pool_doubling_v1_t2_c256_g1_w4", tw.max_pool, IMAGES, "fp8_e5m2fnuz", (9, 1, 4), {}),
     ("pool", "pool_global_v8_o1_t256_w4", tw.max_pool, (1, 2, 512, 512), "int16", (512,), INDEXED),
     ("pool", "pool_tile_128x1_1x1_2x1", tw.avg_pool, IMAGES, "fp64", (2,), LAST),
+    ("transpose", "transpose_universal_64x64_1x1_pad", tw.transpose, (256, 256), "fp16", (), {}),
+    ("transpose", "transpose_lds_64x64_1x1_pad", tw.transpose, (256, 256), "fp16", (), {}),
+    ("transpose", "transpose_direct_l4_w4", tw.transpose, IMAGES, "fp64", ((0, 2, 1, 3),), {}),
+    ("transpose", "transpose_thin_v16_l1_w4", tw.transpose, (4096, 3), "uint8", (), {}),
+    ("transpose", "transpose_packed_n2048_b1_w4", tw.transpose, (4096, 49), "fp16", (), {}),
+    ("reduce", "reduce_threadwise_v16_o128_u4_w4", tw.argmax, IMAGES, "bf16", (1,), {}),
+    ("reduce", "reduce_blockwise_v16_o1_t128_u4_w4", tw.reduce, IMAGES, "int4", ("avg", (0, 2, 3)), {}),
+    ("reduce", "reduce_split_v16_o8_t16_u4_p8_w4", tw.reduce, (4096, 64), "fp32", ("logsumexp", 0), {}),
+    ("reduce", "reduce_spans_r64_n64_w4", tw.reduce, (4096, 49), "fp8_e4m3", ("norm2", 1), {}),
 ]
 
 

@@ -14,6 +14,15 @@ CALLS = [
     ("pool", "pool_doubling_v1_t4_c256_g1_w4", tw.avg_pool, (3, 5, 19, 19), (9, 1, 4), {}),
     ("pool", "pool_global_v4_o1_t32_w1", tw.max_pool, (1, 3, 70, 70), (70,), INDEXED),
     ("pool", "pool_tile_32x8_1x4_1x1", tw.min_pool, (3, 9, 9, 3), (5, 2, 3), LAST),
+    ("transpose", "transpose_lds_64x64_2x2_pad", tw.transpose, (3, 72, 37), ((0, 2, 1),), {}),
+    ("transpose", "transpose_universal_64x64_1x1_pad", tw.transpose, (3, 72, 40), ((0, 2, 1),), {}),
+    ("transpose", "transpose_direct_l4_w4", tw.transpose, (3, 7, 40), ((1, 0, 2),), {}),
+    ("transpose", "transpose_thin_v16_l1_w4", tw.transpose, (5, 40, 3), ((0, 2, 1),), {}),
+    ("transpose", "transpose_packed_n2048_b3_w4", tw.transpose, (3, 200, 49), ((0, 2, 1),), {}),
+    ("reduce", "reduce_threadwise_v16_o128_u4_w4", tw.argmax, (3, 21, 40), (1,), {}),
+    ("reduce", "reduce_blockwise_v16_o4_t32_u4_w4", tw.reduce, (3, 5, 72), ("avg", (0, 2)), {}),
+    ("reduce", "reduce_split_v16_o8_t16_u4_p8_w4", tw.reduce, (700, 24), ("logsumexp", 0), {}),
+    ("reduce", "reduce_spans_r64_n64_w4", tw.reduce, (72, 49), ("max", 1), INDEXED),
 ]
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """What the tests share: data that exposes faults, and a call that is checked against the reference."""
 
+import dataclasses
 import json
 import os
 import shlex
@@ -52,11 +53,11 @@ def disguise(x, how):
     if how == "misaligned":
         copy = as_strided(np.empty(x.size + 1, x.dtype)[1:], x.shape, x.copy(order="K").strides)
     elif how == "reversed":
-        copy = np.flip(np.empty_like(x))
+        copy = np.empty_like(x)[(*[slice(None, None, -1)] * x.ndim, ...)]
     else:
         step = {"cropped": 1, "strided": 2}[how]
         larger = np.zeros_like(x, shape=[step * extent + 2 for extent in x.shape])
-        copy = larger[tuple(slice(1, 1 + step * extent, step) for extent in x.shape)]
+        copy = larger[tuple(slice(1, 1 + step * extent, step) for extent in x.shape) + (...,)]
     copy[...] = x
     return copy
 
@@ -77,7 +78,7 @@ def reference(fn, x, *args, **kwargs):
     return [expected.values for expected in plan.op.reference(plan.problem, x)]
 
 
-def problem_of(fn, shape, dtype, *args, **kwargs):
+def problem_of(fn, shape, dtype, /, *args, **kwargs):
     """The problem of a call on a dense input, with no array behind it."""
     request = request_of(fn, None, *args, **kwargs)
     return request.op.describe(View.dense(shape, DTYPES[dtype]), *request.arguments)
@@ -106,18 +107,19 @@ class Machine:
     def explain(self, fn, x, *args, **kwargs):
         return tw.explain(fn, self.put(x), *args, **kwargs)
 
-    def check(self, fn, x, *args, **kwargs):
+    def check(self, fn, x, *args, prior=None, **kwargs):
         """Run into poisoned outputs between guards. Fail unless they match the reference."""
-        placed = self.put(x)
-        plan = plan_for(request_of(fn, placed, *args, **kwargs))
-        expected = plan.op.reference(plan.problem, x)
+        placed, priors = self.put(x), [] if prior is None else [prior]
+        request = request_of(fn, placed, *args, **kwargs, **({"out": ()} if priors else {}))
+        plan = plan_for(dataclasses.replace(request, out=None))
+        expected = plan.op.reference(plan.problem, x, *priors)
         buffers, outputs = [], []
         for view, wanted in zip(plan.problem.outputs, expected, strict=True):
-            dtype = view.dtype.numpy
+            dtype = x.dtype if view.dtype.kind == "opaque" else view.dtype.numpy
             flat = np.full((view.size + 2 * _GUARD) * dtype.itemsize, 1, np.uint8).view(dtype)
             byte_strides = [stride * dtype.itemsize for stride in view.strides]
             output = as_strided(flat[_GUARD:], view.shape, byte_strides)
-            output[...] = poison(wanted, dtype)
+            output[...] = prior if priors and not outputs else poison(wanted, dtype)
             if self.device.kind == "gpu":
                 flat = place(flat, self.device)
                 output = flat.as_strided(view.shape, view.strides, _GUARD)

@@ -21,3 +21,7 @@ def test_target(arch):
     pixels, rows = found["pool_pixels_v8_t1x2x2_g16_w4"], found["pool_rows_v8_t1x1x4_w4"]
     assert (pixels["wide_loads"], pixels["wide_stores"], pixels["shared_bytes"]) == (True, True, 0)
     assert rows["wide_loads"]
+
+    universal, lds = (found[f"transpose_{pipeline}_64x64_1x1_pad"] for pipeline in ("universal", "lds"))
+    assert (universal["shared_bytes"], lds["shared_bytes"] > 0) == (0, True)
+    assert all(kernel["wide_loads"] and kernel["wide_stores"] for kernel in (universal, lds))

@@ -92,6 +92,28 @@ def test_pooling_past_2_to_the_31(shape, window, stride, layout):
     torch.cuda.empty_cache()
 
 
+@pytest.mark.parametrize(
+    ("shape", "perm"), [((3, 32768, 32768), (0, 2, 1)), ((3, 32768, 32768), (1, 0, 2)), ((3, 2**30), (1, 0))]
+)
+def test_transpose_past_2_to_the_31(shape, perm):
+    x = torch.empty(shape, dtype=torch.int8, device="cuda").random_(-128, 128)
+    assert torch.equal(tw.transpose(x, perm).movedim(perm.index(0), 0)[-1], x.permute(perm).movedim(perm.index(0), 0)[-1])
+    del x
+    torch.cuda.empty_cache()
+
+
+def test_reduce_past_2_to_the_31():
+    x = torch.ones((49, 2**26), dtype=torch.int8, device="cuda")
+    x[-1, -5] = 3
+    assert tw.argmax(x).item() == x.numel() - 5
+    assert tw.reduce(x, "sum").item() == x.numel() + 2
+    assert tw.reduce(x, "sum", 1).tolist() == [2**26] * 48 + [2**26 + 2]
+    assert tw.argmax(x, 0)[-6:-3].tolist() == [0, 48, 0]
+    assert tw.reduce(x.view(-1, 49), "sum", 1)[-2:].tolist() == [49, 51]
+    del x
+    torch.cuda.empty_cache()
+
+
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
 def test_compute_sanitizer(tool):
     search = os.pathsep.join([os.environ["PATH"], "/usr/local/cuda/bin"])

@@ -3,6 +3,8 @@
 from tilewright._version import __version__
 from tilewright.api.explain import Explanation, explain, instance, instances
 from tilewright.api.pool import avg_pool, max_pool, min_pool
+from tilewright.api.reduce import argmax, argmin, reduce
+from tilewright.api.transpose import convert_layout, transpose
 from tilewright.core.errors import (
     ArgumentError,
     ArgumentTypeError,
@@ -21,10 +23,15 @@ __all__ = [
     "TilewrightError",
     "UnsupportedError",
     "__version__",
+    "argmax",
+    "argmin",
     "avg_pool",
+    "convert_layout",
     "explain",
     "instance",
     "instances",
     "max_pool",
     "min_pool",
+    "reduce",
+    "transpose",
 ]

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from tilewright.core.instance import Instance
+from tilewright.core.instance import Config
 from tilewright.ops.pool import POOL
 from tilewright.runtime.dispatch import call
 
 PerAxis = int | Sequence[int]
 Padding = int | str | Sequence[int | Sequence[int]]
-Config = str | Mapping[str, Any] | Instance | None
 
 
 def max_pool(

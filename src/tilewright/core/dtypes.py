@@ -85,7 +85,7 @@ class DType:
         if self.is_float and not self.has_infinity:
             values = np.clip(values, self.lowest, self.highest)
         with np.errstate(over="ignore", invalid="ignore"):
-            return values.astype(self.numpy)
+            return np.asarray(values).astype(self.numpy)
 
 
 FP64 = DType("fp64", "float64", 8, "float", "fp64")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -81,3 +81,6 @@ class Instance(ABC):
     @abstractmethod
     def lower(self, problem: Any, device: Device) -> Program:
         """The launches for a supported problem that has at least one output element."""
+
+
+Config = str | Mapping[str, Any] | Instance | None

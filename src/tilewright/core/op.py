@@ -22,8 +22,14 @@ class Problem:
 
     @property
     def bytes_moved(self) -> int:
-        """The input once and each output once."""
-        return self.input.nbytes + sum(view.nbytes for view in self.outputs)
+        """The input once and each output once, and whatever is read of the first output."""
+        read = self.input.nbytes + self.reads_output * self.outputs[0].nbytes
+        return read + sum(view.nbytes for view in self.outputs)
+
+    @property
+    def reads_output(self) -> bool:
+        """Whether the result depends on what the first output held."""
+        return False
 
     @property
     def flops(self) -> int:
@@ -35,13 +41,15 @@ class Expected:
     """One output of a reference.
 
     Without `error` a result must equal `values`. With it, `values` is unrounded, and a result must be
-    the rounding of some number within `error` of it. `signed_zeros` makes -0.0 differ from +0.0.
+    the rounding of some number within `error` of it. `signed_zeros` makes -0.0 differ from +0.0, and
+    `bitwise` also one NaN from another.
     """
 
     label: str
     values: np.ndarray
     error: np.ndarray | None = None
     signed_zeros: bool = False
+    bitwise: bool = False
 
 
 class NoFormula(Exception):
@@ -54,7 +62,7 @@ class Op:
 
     name: str
     describe: Callable[..., Problem]  # (input view, *arguments): checks them all
-    reference: Callable[[Any, np.ndarray], tuple[Expected, ...]]
+    reference: Callable[..., tuple[Expected, ...]]  # (problem, input), and the old output if it is read
     variants: tuple[type[Instance], ...]
     heuristic: Callable[[Any, Device], Instance]
     read_workload: Callable[[Any], tuple[View, tuple[Any, ...]]]  # a suite's entry: (input, arguments)

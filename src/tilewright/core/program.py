@@ -71,7 +71,7 @@ class CpuLaunch:
     """
 
     kernel: str
-    traits: tuple[str | int, ...]
+    traits: tuple[str | float, ...]
     buffers: tuple[int, ...]
     numbers: tuple[Any, ...]
     items: int

@@ -12,6 +12,7 @@ from tilewright.backends.arrays import kind_of
 from tilewright.backends.devices import current, place, to_numpy
 from tilewright.core.device import Device
 from tilewright.core.op import Expected, Op, Problem
+from tilewright.engine.data import make_input
 from tilewright.engine.measure import Method, Timing, measure, rotation
 from tilewright.engine.verify import Mismatch, first_mismatch, poison
 from tilewright.runtime.dispatch import call, interpreting, plan_for
@@ -40,24 +41,30 @@ class Trial:
         self._request = (op, arguments, config)
         kind = kind_of("x", self.x)
         self._outputs = [kind.allocator(view, self.x)() for view in self.plan.problem.outputs]
+        read = self.plan.problem.outputs[: self.plan.problem.reads_output]
+        self._priors = [make_input(view, "integers", seed=1) for view in read]
 
     def __call__(self, x: Any, outputs: Sequence[Any] | None = None) -> Any:
         op, arguments, config = self._request
         return call(op, x, arguments, outputs[0] if outputs and len(outputs) == 1 else outputs, config)
 
     def expected(self) -> tuple[Expected, ...]:
-        return self.plan.op.reference(self.plan.problem, self.host_x)
+        return self.plan.op.reference(self.plan.problem, self.host_x, *self._priors)
+
+    def _fill_outputs(self, fillings: Sequence[np.ndarray]) -> None:
+        for output, filling in zip(self._outputs, fillings, strict=False):
+            kind_of("out", output).copy(output, place(filling, self.plan.device))
 
     def run(self) -> list[np.ndarray]:
+        self._fill_outputs(self._priors)
         self(self.x, self._outputs)
         return [to_numpy(output).copy() for output in self._outputs]
 
     def verify(self, expected: Sequence[Expected]) -> tuple[list[np.ndarray], Mismatch | None]:
-        """Run into outputs that are wrong everywhere beforehand, and compare."""
+        """Run into outputs that are wrong everywhere beforehand, unless they are read, and compare."""
         views = self.plan.problem.outputs
         poisons = [poison(wanted, view.dtype.numpy) for wanted, view in zip(expected, views, strict=True)]
-        for output, filling in zip(self._outputs, poisons, strict=True):
-            kind_of("out", output).copy(output, place(filling, self.plan.device))
+        self._fill_outputs(poisons)
         results = self.run()
         return results, first_mismatch(results, expected, poisons)
 

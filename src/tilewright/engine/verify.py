@@ -38,7 +38,9 @@ def _bits(array: np.ndarray) -> np.ndarray:
     return array.view(f"u{array.itemsize}" if array.itemsize <= 8 else f"V{array.itemsize}")
 
 
-def _wrong(got: np.ndarray, wanted: np.ndarray, error: np.ndarray | None, signed_zeros: bool) -> np.ndarray:
+def _wrong(got: np.ndarray, wanted: np.ndarray, error: np.ndarray | None, expected: Expected) -> np.ndarray:
+    if expected.bitwise:
+        return _bits(got) != _bits(wanted)
     dtype = from_library(got.dtype.name, got.itemsize)
     if error is None and got.dtype == wanted.dtype and np.array_equal(_bits(got), _bits(wanted)):
         return np.zeros(got.shape, bool)
@@ -47,7 +49,7 @@ def _wrong(got: np.ndarray, wanted: np.ndarray, error: np.ndarray | None, signed
     with np.errstate(all="ignore"):
         got, wanted = got.astype(np.float64), wanted.astype(np.float64)
         if error is None:
-            right = (got == wanted) & ((np.signbit(got) == np.signbit(wanted)) | (not signed_zeros))
+            right = (got == wanted) & ((np.signbit(got) == np.signbit(wanted)) | (not expected.signed_zeros))
         else:
             slack = np.where(np.isfinite(wanted), error, 0)
             low, high = (dtype.cast(bound).astype(np.float64) for bound in (wanted - slack, wanted + slack))
@@ -65,7 +67,7 @@ def _compare(got: np.ndarray, expected: Expected, poisoned: np.ndarray | None) -
     def check(first: int) -> tuple[int, int]:
         block = slice(first, first + _BLOCK)
         error = None if flat_error is None else flat_error[block]
-        wrong = _wrong(flat_got[block], flat_wanted[block], error, expected.signed_zeros)
+        wrong = _wrong(flat_got[block], flat_wanted[block], error, expected)
         return first + int(wrong.argmax()), int(np.count_nonzero(wrong))
 
     faults = [fault for fault in thread_map(check, range(0, got.size, _BLOCK)) if fault[1]]

@@ -1,5 +1,7 @@
 """One folder for each family of operations."""
 
 from tilewright.ops.pool import POOL
+from tilewright.ops.reduce import REDUCE
+from tilewright.ops.transpose import TRANSPOSE
 
-OPS = {op.name: op for op in (POOL,)}
+OPS = {op.name: op for op in (POOL, TRANSPOSE, REDUCE)}

@@ -121,6 +121,8 @@ def make_runner(plan: Plan, request: Request) -> Runner:
         arrays = [staged(x) if copy_input else x, *given[1:], *[allocate() for allocate in workspaces]]
         for buffer in copied:
             arrays[buffer] = allocators[buffer]()
+            if buffer == 1 and plan.problem.reads_output:
+                kind.copy(arrays[buffer], given[buffer])
         launch([*map(address, arrays)])
         for buffer in copied:
             kind.copy(given[buffer], arrays[buffer])

@@ -6,9 +6,7 @@ which every processor has and LLVM vectorises.
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numba
@@ -16,12 +14,11 @@ import numpy as np
 from numba import types
 from numba.extending import intrinsic, overload
 
-from tilewright.core.dtypes import DTYPES, INT4, DType
-
-# Numba's cache notices changes to a kernel's own file only, so this goes into each kernel's name.
-SOURCE_DIGEST = hashlib.sha256(Path(__file__).read_bytes()).hexdigest()[:8]
+from tilewright.core.dtypes import BOOL, DTYPES, INT4, DType
 
 Converter = Callable[[Any], Any]
+
+inline = numba.njit(forceinline=True, error_model="numpy")
 
 
 def _is_small_float(dtype: DType) -> bool:
@@ -121,4 +118,23 @@ def _encode(value: Any, name: Any) -> Any:
         return lambda value, name: narrow(value)
     if dtype is INT4:
         return lambda value, name: value & 15
+    if dtype is BOOL:
+        return lambda value, name: value != 0
     return lambda value, name: value
+
+
+@inline
+def overtakes(later: Any, earlier: Any, is_max: bool, skip_nan: bool, last_nan_wins: bool) -> Any:
+    """Whether an element beats one that comes before it."""
+    exceeds = later > earlier if is_max else later < earlier
+    if skip_nan:
+        return exceeds | ((later == later) & (earlier != earlier))
+    return exceeds | ((later != later) & (last_nan_wins | (earlier == earlier)))
+
+
+@inline
+def truncated_quotient(total: int, count: int) -> int:
+    if count == -1:  # the processor traps on the lowest integer over -1
+        return -total
+    quotient = total // count
+    return quotient + ((quotient * count != total) & ((total < 0) != (count < 0)))

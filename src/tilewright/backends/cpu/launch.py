@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import hashlib
 import pkgutil
 from collections.abc import Callable, Sequence
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,15 +19,20 @@ _WORK_PER_THREAD = 1 << 18  # waking a thread costs about as much as this many e
 
 
 @cache
-def _compile(kernel: str, traits: tuple[str | int, ...], buffers: int) -> Any:
-    import numba
+def _helpers_digest() -> str:
+    """Numba's cache notices changes to a kernel's own file only, so this goes into each kernel's name."""
+    sources = sorted(Path(__file__).parent.glob("*.py"))
+    return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()[:8]
 
-    from tilewright.backends.cpu.elements import SOURCE_DIGEST
+
+@cache
+def _compile(kernel: str, traits: tuple[str | float, ...], buffers: int) -> Any:
+    import numba
 
     function = pkgutil.resolve_name(kernel)(*traits)
     # Numba names its cache files after the function. Kernels that shared a name would share an
     # index file, and two processes that compile at once could then swap their entries.
-    function.__qualname__ = "_".join([function.__name__, *map(str, traits), SOURCE_DIGEST])
+    function.__qualname__ = "_".join([function.__name__, *map(str, traits), _helpers_digest()])
     signature = numba.void(numba.int64, numba.int64, numba.int64[::1], *[numba.int64] * buffers)
     try:
         return numba.njit(signature, nogil=True, error_model="numpy", cache=True)(function)

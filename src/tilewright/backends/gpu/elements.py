@@ -89,11 +89,14 @@ def encode(value: tl.tensor, CODEC: tl.constexpr) -> tl.tensor:
     elif NAME == "fp8_e5m2" and CODEC.work == "fp16":  # only compared, so the low byte is empty
         raw = value.to(tl.uint16, bitcast=True) >> 8
     elif NAME == "fp8_e4m3" and CODEC.sm >= 89:
-        raw = value.to(tl.float8e4nv).to(tl.uint8, bitcast=True)
+        exact = value if CODEC.work == "fp16" else value.to(tl.float32)
+        raw = exact.to(tl.float8e4nv).to(tl.uint8, bitcast=True)
     elif NAME == "bf16" or (CODEC.dtype.is_float and CODEC.dtype.itemsize == 1):
         raw = _narrow(value.to(tl.float32), fixed(CODEC.dtype))
     elif NAME == "int4":
         raw = value & 15
+    elif NAME == "bool":
+        raw = value != 0
     else:
         raw = value
     return raw.to(type_named(CODEC.dtype.storage))

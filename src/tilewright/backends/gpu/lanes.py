@@ -53,3 +53,13 @@ def stack(columns: tl.tuple) -> tl.tensor:
             joined = joined + (tl.reshape(pair, (columns[0].shape[0], columns[0].shape[1] << level)),)
         parts = joined
     return parts[0]
+
+
+@triton.jit
+def walk(number: tl.tensor, digits: tl.tuple) -> tl.tensor:
+    """The offset at which a counter stands. Its last digit takes all that is left."""
+    offset = tl.zeros_like(number)
+    for i in tl.static_range(len(digits) - 1):
+        number, digit = divide(number, digits[i].divider)
+        offset += digit * digits[i].step
+    return offset + number * digits[len(digits) - 1].step

@@ -16,14 +16,18 @@ def _exceeds(a: tl.tensor, b: tl.tensor, RANKING: tl.constexpr) -> tl.tensor:
 @triton.jit
 def overtakes(later: tl.tensor, earlier: tl.tensor, RANKING: tl.constexpr) -> tl.tensor:
     """Whether an element beats one that comes before it."""
-    wins = _exceeds(later, earlier, RANKING)
-    if later.dtype.is_floating():
-        if RANKING.nan == "last":
-            wins = wins | (later != later)
-        elif RANKING.nan == "first":
-            wins = wins | ((later != later) & (earlier == earlier))
+    if not later.dtype.is_floating():
+        wins = _exceeds(later, earlier, RANKING)
+    elif RANKING.nan == "last":
+        wins = _exceeds(later, earlier, RANKING) | (later != later)
+    else:
+        # A comparison with a NaN fails, so this takes two instructions where the plain form takes three.
+        if RANKING.op == "max":
+            holds = earlier >= later
         else:
-            wins = wins | ((later == later) & (earlier != earlier))
+            holds = earlier <= later
+        number = earlier if RANKING.nan == "first" else later
+        wins = ~holds & (number == number)
     return wins
 
 

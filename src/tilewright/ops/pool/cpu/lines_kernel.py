@@ -5,16 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-import numba
 import numpy as np
 
-from tilewright.backends.cpu.elements import decode, encode, pointer
+from tilewright.backends.cpu.elements import decode, encode, inline, overtakes, pointer, truncated_quotient
 from tilewright.core.dtypes import DTYPES
 
-_inline = numba.njit(forceinline=True, error_model="numpy")
 
 
-@_inline
+@inline
 def _taps_between(start: int, low: int, high: int, window: int, dilation: int) -> tuple[int, int]:
     """The range of a window's taps that lie in [low, high)."""
     first, end = max(low - start, 0), max(high - start, 0)
@@ -23,13 +21,7 @@ def _taps_between(start: int, low: int, high: int, window: int, dilation: int) -
     return first, max(first, min(end, window))
 
 
-@_inline
-def _overtakes(later: Any, earlier: Any, is_max: bool, skip_nan: bool) -> Any:
-    exceeds = later > earlier if is_max else later < earlier
-    return exceeds | ((later == later) & (earlier != earlier) if skip_nan else later != later)
-
-
-@_inline
+@inline
 def _merge(into: Any, at: int, value: Any, tap: Any, rule: Any, ordered: bool) -> None:
     """Merge one (value, tap) into slot `at`. `ordered` promises that it comes after the slot's taps."""
     values, taps = into
@@ -38,20 +30,12 @@ def _merge(into: Any, at: int, value: Any, tap: Any, rule: Any, ordered: bool) -
     if is_avg:
         values[at] = old + value
         return
-    wins = _overtakes(value, old, is_max, skip_nan)
+    wins = overtakes(value, old, is_max, skip_nan, True)
     if indexed:
         if not ordered:
-            wins = wins if taps[at] <= tap else not _overtakes(old, value, is_max, skip_nan)
+            wins = wins if taps[at] <= tap else not overtakes(old, value, is_max, skip_nan, True)
         taps[at] = tap if wins else taps[at]
     values[at] = value if wins else old
-
-
-@_inline
-def _truncated_quotient(total: int, count: int) -> int:
-    if count == -1:  # the processor traps on the lowest integer over -1
-        return -total
-    quotient = total // count
-    return quotient + ((quotient * count != total) & ((total < 0) != (count < 0)))
 
 
 def build(op: str, name: str, work_name: str, skip_nan: int, index_name: str) -> Callable[..., None]:
@@ -147,7 +131,7 @@ def build(op: str, name: str, work_name: str, skip_nan: int, index_name: str) ->
                     if is_avg and is_float:
                         slots[0][at] = value / work(divisor or max(count, 1))
                     elif is_avg:
-                        slots[0][at] = _truncated_quotient(value, divisor or max(count, 1))
+                        slots[0][at] = truncated_quotient(value, divisor or max(count, 1))
                     elif count == 0:
                         slots[0][at] = identity
                     if indexed:

@@ -1,0 +1,84 @@
+"""Reductions over any set of axes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from tilewright.core.instance import Config
+from tilewright.ops.reduce import REDUCE
+from tilewright.runtime.dispatch import call
+
+Axes = int | Sequence[int] | None
+
+
+def reduce(
+    x: Any,
+    op: str,
+    axis: Axes = None,
+    *,
+    keepdims: bool = False,
+    propagate_nan: bool = True,
+    return_indices: bool = False,
+    index_dtype: Any = None,
+    dtype: Any = None,
+    alpha: float = 1,
+    beta: float = 0,
+    out: Any = None,
+    config: Config = None,
+) -> Any:
+    """alpha * op(x over `axis`) + beta * out, or (values, indices). The default `axis` is all of them.
+
+    `op` is "sum", "prod", "min", "max", "absmax", "avg", "mean", "norm1", "norm2", "sum_square" or
+    "logsumexp". Floats accumulate in fp32 or wider, and integers modulo 2^64; `dtype` is the result's.
+    An index is the row-major position within the reduced axes. The first wins a tie.
+
+    >>> import numpy as np
+    >>> x = np.array([[1.0, -7.0, 3.0], [4.0, 0.0, 2.0]])
+    >>> reduce(x, "sum", 0)
+    array([ 5., -7.,  5.])
+    >>> reduce(x, "absmax", 1, return_indices=True)
+    (array([7., 4.]), array([1, 0]))
+    """
+    arguments = (op, axis, keepdims, propagate_nan, return_indices, index_dtype, dtype, alpha, beta)
+    return call(REDUCE, x, (*arguments, out is not None), out, config)
+
+
+def argmax(
+    x: Any,
+    axis: Axes = None,
+    *,
+    keepdims: bool = False,
+    propagate_nan: bool = True,
+    index_dtype: Any = None,
+    out: Any = None,
+    config: Config = None,
+) -> Any:
+    """The position of the first maximum within the reduced axes, or of the first NaN if NaNs propagate.
+
+    >>> import numpy as np
+    >>> argmax(np.array([[[1, 9], [9, 2]], [[0, 0], [0, 5]]]), (1, 2))
+    array([1, 3])
+    """
+    arguments = ("max", axis, keepdims, propagate_nan, True, index_dtype, None, 1, 0, False, False)
+    return call(REDUCE, x, arguments, out, config)
+
+
+def argmin(
+    x: Any,
+    axis: Axes = None,
+    *,
+    keepdims: bool = False,
+    propagate_nan: bool = True,
+    index_dtype: Any = None,
+    out: Any = None,
+    config: Config = None,
+) -> Any:
+    """The position of the first minimum. The arguments are those of `argmax`.
+
+    >>> import numpy as np
+    >>> argmin(np.array([3.0, np.nan, 1.0]), propagate_nan=False)
+    array(2)
+    """
+    arguments = ("min", axis, keepdims, propagate_nan, True, index_dtype, None, 1, 0, False, False)
+    return call(REDUCE, x, arguments, out, config)

@@ -1,0 +1,118 @@
+"""Triton helpers that every reduction kernel shares: partial results, and finishing one.
+
+A partial result is a tuple: (value,); with indices (value, position); for logsumexp (shift, sum),
+where the sum is of exp(x - shift) and the shift is the largest finite element.
+"""
+
+import triton
+import triton.language as tl
+
+from tilewright.backends.gpu.elements import decode, encode, mean, type_named
+from tilewright.backends.gpu.lanes import fixed
+from tilewright.backends.gpu.ranking import best_along, best_in_order, best_value, best_value_along
+from tilewright.ops.reduce.gpu.arguments import Ending
+
+
+@triton.jit
+def as_part(value: tl.tensor, real: tl.tensor, position: tl.tensor, RULE: tl.constexpr) -> tl.tuple:
+    """Elements as partial results. Where `real` is off, they hold the rule's neutral value."""
+    if RULE.prepare == "abs":
+        value = tl.abs(value)
+    elif RULE.prepare == "square":
+        value = value * value
+    if RULE.op == "logsumexp":
+        finite = real & (tl.abs(value) < float("inf"))
+        term = tl.where(finite, 1, tl.where(real & ~(value < 0), value, 0))
+        part = (tl.where(finite, value, tl.full((), RULE.lowest_finite, value.dtype)), term.to(value.dtype))
+    elif RULE.position != "":
+        part = (value, tl.broadcast_to(position.to(type_named(RULE.position)), value.shape))
+    else:
+        part = (value,)
+    return part
+
+
+@triton.jit
+def empty_part(like: tl.tensor, WORK: tl.constexpr, RULE: tl.constexpr) -> tl.tuple:
+    """Partial results of no elements, in the shape of `like`."""
+    nowhere = tl.zeros(like.shape, tl.int32)
+    return as_part(tl.full(like.shape, RULE.neutral, type_named(WORK)), nowhere != 0, nowhere, RULE)
+
+
+@triton.jit
+def widened(part: tl.tuple, RULE: tl.constexpr) -> tl.tuple:
+    """A block's partial result in the type of the total."""
+    if len(part) == 1:
+        result = (part[0].to(type_named(RULE.total)),)
+    else:
+        result = part
+    return result
+
+
+@triton.jit
+def _rescaled(total: tl.tensor, factor: tl.tensor) -> tl.tensor:
+    return tl.where(total == float("inf"), total, total * factor)
+
+
+@triton.jit
+def merge(a: tl.tuple, b: tl.tuple, RULE: tl.constexpr) -> tl.tuple:
+    """All of b's elements come after all of a's."""
+    if RULE.combine == "add":
+        part = (a[0] + b[0],)
+    elif RULE.combine == "mul":
+        part = (a[0] * b[0],)
+    elif RULE.op == "logsumexp":
+        a_leads = a[0] >= b[0]
+        behind = _rescaled(tl.where(a_leads, b[1], a[1]), tl.exp(-tl.abs(a[0] - b[0])))
+        part = (tl.maximum(a[0], b[0]), tl.where(a_leads, a[1], b[1]) + behind)
+    elif RULE.position != "":
+        part = best_in_order(a, b, fixed(RULE.ranking))
+    else:
+        part = (best_value(a[0], b[0], fixed(RULE.ranking)),)
+    return part
+
+
+@triton.jit
+def _product(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    return a * b
+
+
+@triton.jit
+def merge_along(part: tl.tuple, AXIS: tl.constexpr, RULE: tl.constexpr) -> tl.tuple:
+    """The axis is kept with length 1."""
+    if part[0].shape[AXIS] == 1:
+        merged = part
+    elif RULE.combine == "add":
+        merged = (tl.sum(part[0], AXIS, keep_dims=True),)
+    elif RULE.combine == "mul":
+        merged = (tl.reduce(part[0], AXIS, _product, keep_dims=True),)
+    elif RULE.op == "logsumexp":
+        shift = tl.max(part[0], AXIS, keep_dims=True)
+        merged = (shift, tl.sum(_rescaled(part[1], tl.exp(part[0] - shift)), AXIS, keep_dims=True))
+    elif RULE.position != "":
+        merged = best_along(part[0], part[1], AXIS, fixed(RULE.ranking))
+    else:
+        merged = (best_value_along(part[0], AXIS, fixed(RULE.ranking)),)
+    return merged
+
+
+@triton.jit
+def finish(part: tl.tuple, at: tl.tensor, ok: tl.tensor, ending: Ending, RULE: tl.constexpr) -> None:
+    """Store whole results at these offsets."""
+    if RULE.has_values:
+        value = part[0].to(type_named(RULE.result.work))
+        if RULE.op == "avg":
+            value = mean(value, ending.terms, fixed(RULE.result))
+        elif RULE.op == "norm2" and RULE.total == "fp32":
+            value = tl.sqrt_rn(value)
+        elif RULE.op == "norm2":
+            value = tl.sqrt(value)
+        elif RULE.op == "logsumexp":
+            value += tl.log(part[1])
+        if RULE.scales:
+            value *= ending.alpha
+        if RULE.blends:
+            value += ending.beta * decode(tl.load(ending.y + at, ok), fixed(RULE.result))
+            tl.debug_barrier()  # several threads may hold one output, and none may see it already stored
+        tl.store(ending.y + at, encode(value, fixed(RULE.result)), ok)
+    if RULE.position != "":
+        tl.store(ending.indices + at, part[1].to(ending.indices.dtype.element_ty), ok)

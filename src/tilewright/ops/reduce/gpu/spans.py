@@ -1,0 +1,68 @@
+"""The variant for short rows that vectors do not divide, such as the 49 pixels of a 7x7 image."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Self
+
+from tilewright.core.axes import Run, digits, merge_runs
+from tilewright.core.device import Device
+from tilewright.core.instance import Instance, knob
+from tilewright.core.integers import ceil_div, powers_of_two
+from tilewright.core.program import GpuLaunch, Pointer, Program, Static
+from tilewright.ops.reduce.gpu.arguments import Ending, Rule, is_wide
+from tilewright.ops.reduce.problem import ReduceProblem
+
+_MOST_BYTES = 32 << 10
+_MOST_THREAD_ELEMENTS = 128
+
+
+def has_dense_rows(problem: ReduceProblem) -> bool:
+    """Whether each row is dense, and starts where the one before ends."""
+    runs = merge_runs(Run(run.extent, run.source) for run in (*problem.reduced, *problem.kept))
+    return problem.count > 0 and [run.source for run in runs] in ([], [1])
+
+
+@dataclass(frozen=True)
+class Spans(Instance):
+    """A program loads `rows` rows of up to `length` elements as one span, and deals them out on chip."""
+
+    variant = "spans"
+    pattern = "reduce_spans_r{rows}_n{length}_w{warps}"
+
+    rows: int = knob(64, powers_of_two(4096))
+    length: int = knob(64, powers_of_two(1024))
+    warps: int = knob(4, powers_of_two(16))
+
+    @classmethod
+    def stock(cls) -> Iterable[Self]:
+        return (cls(4096 // length, length) for length in (4, 16, 64, 256))
+
+    def objections(self, problem: ReduceProblem, device: Device) -> Iterable[str]:
+        elements, threads = self.rows * self.length, self.warps * device.warp_size
+        if not has_dense_rows(problem):
+            yield "the rows are not dense, one after the other"
+        if problem.count > self.length:
+            yield f"a row has {problem.count} elements, and length is {self.length}"
+        if (nbytes := elements * problem.input.dtype.itemsize) > _MOST_BYTES:
+            yield f"a span has {nbytes} bytes, and the limit is {_MOST_BYTES}"
+        if not threads <= elements <= threads * _MOST_THREAD_ELEMENTS:
+            yield f"{threads} threads share {elements} elements; each must have 1 to {_MOST_THREAD_ELEMENTS}"
+
+    def lower(self, problem: ReduceProblem, device: Device) -> Program:
+        x, outputs = problem.input, problem.outputs[0].size
+        vector = x.vector_limit(self.rows, x.size)
+        arguments = {
+            "x": Pointer.to(0, x, vector),
+            "ending": Ending.of(problem),
+            "target": digits(problem.kept, "target"),
+            "outputs": outputs,
+            "length": problem.count,
+            "RULE": Static(Rule.of(problem, device)),
+            "ROWS": Static(self.rows),
+            "LENGTH": Static(self.length),
+            "VECTOR": Static(vector),
+        }
+        kernel = "tilewright.ops.reduce.gpu.spans_kernel:reduce_spans"
+        return Program((GpuLaunch(kernel, ceil_div(outputs, self.rows), self.warps, arguments, is_wide(problem)),))

@@ -1,0 +1,36 @@
+"""The kernel of the `spans` variant."""
+
+import triton
+import triton.language as tl
+
+from tilewright.backends.gpu.elements import decode
+from tilewright.backends.gpu.lanes import fixed, walk
+from tilewright.ops.reduce.gpu.arguments import Ending
+from tilewright.ops.reduce.gpu.parts import as_part, finish, merge_along, widened
+
+
+@triton.jit
+def reduce_spans(
+    x: tl.tensor,
+    ending: Ending,
+    target: tl.tuple,
+    outputs: tl.tensor,
+    length: tl.tensor,
+    RULE: tl.constexpr,
+    ROWS: tl.constexpr,
+    LENGTH: tl.constexpr,
+    VECTOR: tl.constexpr,
+) -> None:
+    first = tl.program_id(0).to(outputs.dtype) * ROWS
+    lane = tl.arange(0, ROWS * LENGTH // VECTOR)[:, None]
+    pointers = x + (first // VECTOR * length + lane) * VECTOR + tl.arange(0, VECTOR)[None, :]
+    span = tl.ravel(tl.load(pointers, lane * VECTOR < tl.minimum(outputs - first, ROWS) * length))
+
+    # Neighbouring threads take neighbouring rows, so most of each sum stays within one thread.
+    slot = tl.arange(0, ROWS * LENGTH)
+    dealt = tl.gather(span, slot % ROWS * length.to(tl.int32) + slot // ROWS, 0)
+    values = decode(tl.reshape(dealt, (LENGTH, ROWS)), fixed(RULE.source))
+    position, output = tl.arange(0, LENGTH)[:, None], first + tl.arange(0, ROWS)[None, :]
+    values = tl.where(position < length, values, tl.full((), RULE.neutral, values.dtype))
+    total = merge_along(as_part(values, position < length, position, RULE), 0, RULE)
+    finish(widened(total, RULE), walk(output, target), output < outputs, ending, RULE)

@@ -1,0 +1,121 @@
+"""The kernels of the threadwise, blockwise and split variants.
+
+Tiles are [slow lanes, fast lanes, vector], in the input's memory order.
+"""
+
+import triton
+import triton.language as tl
+
+from tilewright.backends.gpu.elements import load
+from tilewright.backends.gpu.lanes import divide, fixed, walk
+from tilewright.ops.reduce.gpu.arguments import Ending
+from tilewright.ops.reduce.gpu.parts import as_part, empty_part, finish, merge, merge_along, widened
+from tilewright.ops.reduce.gpu.strategies import Extents, Walks
+
+
+@triton.jit
+def _step(
+    part: tl.tuple,
+    rows: tl.tensor,
+    ok: tl.tensor,
+    first: tl.tensor,
+    end: tl.tensor,
+    terms: tl.tuple,
+    RULE: tl.constexpr,
+    TILE: tl.constexpr,
+) -> tl.tuple:
+    """Merge each lane's next terms into `part`, which may be (). Positions count vectors."""
+    loaded = ()
+    for i in tl.static_range(fixed(TILE.unroll)):
+        at = first + i * TILE.terms
+        real = ok & (at < end)
+        values = load(rows + walk(at, terms) * TILE.vector, real, RULE.neutral, fixed(RULE.source))
+        loaded = loaded + (as_part(values, real, at, RULE),)
+    for i in tl.static_range(fixed(TILE.unroll)):
+        if len(part) == 0:
+            part = loaded[i]
+        else:
+            part = merge(part, loaded[i], RULE)
+    return part
+
+
+@triton.jit
+def reduce_tile(
+    x: tl.tensor,
+    parts: tl.tuple,
+    ending: Ending,
+    walks: Walks,
+    extents: Extents,
+    RULE: tl.constexpr,
+    TILE: tl.constexpr,
+) -> None:
+    VECTOR: tl.constexpr = TILE.vector
+    split, group = divide(tl.program_id(0).to(extents.terms.dtype), extents.groups)
+    across = tl.arange(0, VECTOR)[None, None, :]
+    if TILE.by_columns:
+        lane = tl.arange(0, TILE.terms)[:, None, None].to(group.dtype)
+        output = group * TILE.outputs + tl.arange(0, TILE.outputs)[None, :, None]
+    else:
+        lane = tl.arange(0, TILE.terms)[None, :, None].to(group.dtype)
+        output = group * TILE.outputs + tl.arange(0, TILE.outputs)[:, None, None]
+    ok = output < extents.outputs
+    rows = x + walk(output, walks.source) * VECTOR + across
+
+    begin = split * extents.terms_per_split
+    end = tl.minimum(begin + extents.terms_per_split, extents.terms)
+    STEP: tl.constexpr = TILE.terms * TILE.unroll
+    total = empty_part(rows + lane, fixed(RULE.total), RULE)
+    if not TILE.loops:
+        total = widened(_step((), rows, ok, begin + lane, end, walks.terms, RULE, TILE), RULE)
+    elif RULE.ranks:  # nothing rounds, so blocks would only cost registers
+        for first in range(begin, end, STEP):
+            total = _step(total, rows, ok, first + lane, end, walks.terms, RULE, TILE)
+    else:
+        for start in range(begin, end, extents.terms_per_block):
+            block = empty_part(rows + lane, fixed(RULE.source.work), RULE)
+            for first in range(start, tl.minimum(start + extents.terms_per_block, end), STEP):
+                block = _step(block, rows, ok, first + lane, end, walks.terms, RULE, TILE)
+            total = merge(total, widened(block, RULE), RULE)
+
+    if TILE.by_columns:
+        total = merge_along(total, 0, RULE)
+        number, size = output * VECTOR + across, extents.outputs * VECTOR
+        if TILE.stores_vectors:
+            at = walk(output, walks.target) * VECTOR + across
+        else:
+            at = walk(number, walks.target)
+    else:
+        if RULE.position != "":
+            total = (total[0], total[1] * VECTOR + across)
+        total = merge_along(merge_along(total, 2, RULE), 1, RULE)
+        number, size, at = output, extents.outputs, walk(output, walks.target)
+    if extents.splits == 1:
+        finish(total, at, ok, ending, RULE)
+    else:
+        for field in tl.static_range(len(parts)):
+            tl.store(parts[field] + split * size + number, total[field].to(parts[field].dtype.element_ty), ok)
+
+
+@triton.jit
+def reduce_splits(
+    parts: tl.tuple,
+    ending: Ending,
+    target: tl.tuple,
+    outputs: tl.tensor,
+    splits: tl.tensor,
+    RULE: tl.constexpr,
+    OUTPUTS: tl.constexpr,
+    SPLITS: tl.constexpr,
+) -> None:
+    output = tl.program_id(0).to(outputs.dtype) * OUTPUTS + tl.arange(0, OUTPUTS)[None, :]
+    lane = tl.arange(0, SPLITS)[:, None]
+    empty = empty_part(output + lane, fixed(RULE.total), RULE)
+    total = empty
+    for first in range(0, splits, SPLITS):
+        real = (output < outputs) & (first + lane < splits)
+        part = ()
+        for field in tl.static_range(len(parts)):
+            stored = tl.load(parts[field] + (first + lane) * outputs + output, real)
+            part = part + (tl.where(real, stored.to(empty[field].dtype), empty[field]),)
+        total = merge(total, part, RULE)
+    finish(merge_along(total, 0, RULE), walk(output, target), output < outputs, ending, RULE)

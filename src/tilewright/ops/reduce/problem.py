@@ -1,0 +1,178 @@
+"""A reduction request, checked: its axes, its types and its scaling."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from tilewright.core.arguments import INT64_MAX, as_choice, as_flag
+from tilewright.core.axes import Run, as_axes, by_source, merge_runs
+from tilewright.core.dtypes import BOOL, FP32, FP64, INT64, DType, as_dtype, as_index_dtype, require_computable
+from tilewright.core.errors import ArgumentError, ArgumentTypeError, show
+from tilewright.core.op import Problem
+from tilewright.core.views import View, dense_strides
+
+OPS = ("sum", "prod", "min", "max", "absmax", "avg", "norm1", "norm2", "sum_square", "logsumexp")
+RANKING_OPS = ("min", "max", "absmax")
+_ALIASES = {"add": "sum", "mul": "prod", "mean": "avg"}
+OP_NAMES = (*OPS, *_ALIASES)
+
+
+@dataclass(frozen=True)
+class ReduceProblem(Problem):
+    """The outputs are the values, then the indices, of which either may be absent."""
+
+    op: str
+    axes: tuple[int, ...]
+    keepdims: bool
+    propagate_nan: bool
+    has_values: bool
+    indexed: bool
+    accumulator: DType
+    alpha: float
+    beta: float
+
+    @property
+    def count(self) -> int:
+        """The elements behind each output."""
+        return math.prod(self.input.shape[axis] for axis in self.axes)
+
+    @property
+    def flops(self) -> int:
+        return self.input.size
+
+    @property
+    def reads_output(self) -> bool:
+        return self.beta != 0
+
+    @cached_property
+    def kept(self) -> tuple[Run, ...]:
+        """The axes that stay, merged, in the input's memory order."""
+        x = self.input
+        axes = [axis for axis in range(len(x.shape)) if axis not in self.axes]
+        steps = dense_strides([x.shape[axis] for axis in axes])
+        runs = [Run(x.shape[axis], x.strides[axis], step) for axis, step in zip(axes, steps, strict=True)]
+        return merge_runs(by_source(reversed(runs)))
+
+    @cached_property
+    def reduced(self) -> tuple[Run, ...]:
+        """The axes that go, merged. With indices they keep their order, so a counter is a position."""
+        runs = [Run(self.input.shape[axis], self.input.strides[axis]) for axis in reversed(self.axes)]
+        return merge_runs(runs if self.indexed else by_source(runs)) if self.count else ()
+
+    @property
+    def by_columns(self) -> bool:
+        """Whether neighbours in memory belong to different outputs."""
+        return bool(self.kept) and by_source([*self.reduced[:1], self.kept[0]])[0] is self.kept[0]
+
+    @property
+    def combine(self) -> str:
+        """How two partial results become one."""
+        return {"prod": "mul", "absmax": "max"}.get(self.op) or (
+            self.op if self.op in ("min", "max", "logsumexp") else "add"
+        )
+
+    @property
+    def prepare(self) -> str:
+        """What is done to each element first."""
+        return {"absmax": "abs", "norm1": "abs", "norm2": "square", "sum_square": "square"}.get(self.op, "")
+
+    @property
+    def skips_nan(self) -> bool:
+        ranks_floats = self.op in RANKING_OPS and self.input.dtype.is_float
+        return ranks_floats and not self.propagate_nan and self.count > 0
+
+    @property
+    def neutral(self) -> float:
+        """An input element that changes no result. logsumexp has none among integers."""
+        dtype = self.input.dtype
+        if self.skips_nan:
+            return math.nan
+        if self.op == "absmax":  # the lowest int64 is its own absolute value, modulo 2^64
+            return dtype.lowest if dtype is INT64 and self.count else 0
+        return {"prod": 1, "min": dtype.highest, "max": dtype.lowest}.get(self.op, 0)
+
+
+def _read_op(op: Any) -> str:
+    if isinstance(op, str) and op == "amax":
+        raise ArgumentError("op='amax' means max in NumPy and absmax in CK; use 'max' or 'absmax'")
+    return _ALIASES.get(as_choice("op", op, OP_NAMES), op)
+
+
+def _result_type(source: DType, name: str, dtype: Any) -> DType:
+    op = _ALIASES.get(name, name)
+    if dtype is not None:
+        result = as_dtype("dtype", dtype)
+    elif source.is_float or name in ("min", "max", "avg"):
+        result = source
+    else:
+        result = FP64 if name == "mean" else INT64
+    if source.is_float and not result.is_float:
+        raise ArgumentTypeError(f"dtype={result} is not a float type, and x is {source}; use a float dtype")
+    if not result.is_float and (op in ("norm2", "logsumexp") or (op == "avg" and source is BOOL)):
+        raise ArgumentTypeError(f"op={name!r} of {source} input needs a float dtype; pass one, like dtype='fp32'")
+    return result
+
+
+def _read_scale(name: str, value: Any, result: DType) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise ArgumentTypeError(f"{name}={show(value)} is not a real number; pass an int or a float")
+    number: Any = value
+    if isinstance(value, numbers.Integral) and abs(int(number)) > INT64_MAX:
+        raise ArgumentError(f"{name}={show(value)} does not fit in 64 bits; pass a float")
+    if result.is_float:
+        return float(number)
+    if not (float(number).is_integer() and abs(number) <= INT64_MAX):
+        raise ArgumentError(f"{name}={show(value)} is not whole, and the result is {result}; pass a float dtype")
+    return int(number)
+
+
+def describe(
+    x: View,
+    op: Any,
+    axis: Any = None,
+    keepdims: Any = False,
+    propagate_nan: Any = True,
+    return_indices: Any = False,
+    index_dtype: Any = None,
+    dtype: Any = None,
+    alpha: Any = 1,
+    beta: Any = 0,
+    has_out: bool = False,
+    has_values: bool = True,
+) -> ReduceProblem:
+    """Check a call's arguments against its input."""
+    require_computable(x.dtype)
+    name, op = op, _read_op(op)
+    axes = tuple(sorted(as_axes("axis", range(len(x.shape)) if axis is None else axis, x.shape)))
+    keepdims, indexed = as_flag("keepdims", keepdims), as_flag("return_indices", return_indices)
+    result = _result_type(x.dtype, name, dtype)
+    alpha, beta = _read_scale("alpha", alpha, result), _read_scale("beta", beta, result)
+    if beta != 0 and not has_out:
+        raise ArgumentError(f"beta={beta} scales what out holds, and there is no out; pass out, or beta=0")
+    if indexed and op not in RANKING_OPS:
+        raise ArgumentError(f"op={name!r} has no indices; use min, max or absmax, or ask for no indices")
+    count = math.prod(x.shape[axis] for axis in axes)
+    if count == 0 and (indexed or (op == "avg" and not result.is_float)):
+        lacking = "no index; reduce over axes that have elements" if indexed else "no integer average; pass a float dtype"
+        raise ArgumentError(f"axis={show(axis)} of shape {x.shape} is empty, so there is {lacking}")
+
+    shape = [1 if at in axes else extent for at, extent in enumerate(x.shape) if keepdims or at not in axes]
+    index_type = as_index_dtype(index_dtype, count - 1 if indexed else 0)
+    types = [result] * has_values + [index_type] * indexed
+    return ReduceProblem(
+        input=x,
+        outputs=tuple(View.dense(shape, each) for each in types),
+        op=op,
+        axes=axes,
+        keepdims=keepdims,
+        propagate_nan=as_flag("propagate_nan", propagate_nan),
+        has_values=has_values,
+        indexed=indexed,
+        accumulator=INT64 if not result.is_float else FP64 if FP64 in (x.dtype, result) else FP32,
+        alpha=alpha,
+        beta=beta,
+    )

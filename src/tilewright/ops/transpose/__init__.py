@@ -1,0 +1,21 @@
+"""Permutations of axes."""
+
+from tilewright.core.op import Op
+from tilewright.ops.transpose.cpu.blocks import Blocks
+from tilewright.ops.transpose.gpu.direct import Direct
+from tilewright.ops.transpose.gpu.packed import Packed
+from tilewright.ops.transpose.gpu.thin import Thin
+from tilewright.ops.transpose.gpu.tile import Tile
+from tilewright.ops.transpose.heuristic import choose
+from tilewright.ops.transpose.problem import describe, read_workload
+from tilewright.ops.transpose.reference import reference
+
+TRANSPOSE = Op(
+    name="transpose",
+    describe=describe,
+    reference=reference,
+    variants=(Tile, Direct, Thin, Packed, Blocks),
+    heuristic=choose,
+    read_workload=read_workload,
+    peers="tilewright.ops.transpose.peers:FORMULAS",
+)

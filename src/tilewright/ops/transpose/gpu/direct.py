@@ -1,0 +1,51 @@
+"""The variant for permutations that keep the last axis: each load is stored as it is."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Self
+
+from tilewright.core.axes import digits
+from tilewright.core.device import Device
+from tilewright.core.instance import Instance, knob
+from tilewright.core.integers import ceil_div, powers_of_two
+from tilewright.core.program import GpuLaunch, Program, Static
+from tilewright.ops.transpose.problem import TransposeProblem
+from tilewright.ops.transpose.sides import interleaved
+
+
+@dataclass(frozen=True)
+class Direct(Instance):
+    """Each thread moves `loads` vectors. It takes any problem, but others then load scattered words."""
+
+    variant = "direct"
+    pattern = "transpose_direct_l{loads}_w{warps}"
+
+    loads: int = knob(4, powers_of_two(32))
+    warps: int = knob(4, powers_of_two(16))
+
+    @classmethod
+    def stock(cls) -> Iterable[Self]:
+        return (cls(loads) for loads in (1, 2, 4, 8))
+
+    def lower(self, problem: TransposeProblem, device: Device) -> Program:
+        import os
+
+        moves = problem.moves
+        vector = min(moves.load_vector, moves.store_vector) if moves.keeps_last_axis else 1
+        first, *rest = moves.runs
+        runs = [first, *interleaved(rest, first.extent, first.extent)]
+        if os.environ.get("NF"):
+            runs = list(moves.runs)
+        lanes, count = self.loads * self.warps * device.warp_size, moves.count // vector
+        arguments = {
+            **moves.pointers(vector, vector),
+            "source": digits(runs, "source", vector, along=True),
+            "target": digits(runs, "target", vector, along=True),
+            "count": count,
+            "LANES": Static(lanes),
+            "VECTOR": Static(vector),
+        }
+        kernel = "tilewright.ops.transpose.gpu.direct_kernel:transpose_direct"
+        return Program((GpuLaunch(kernel, ceil_div(count, lanes), self.warps, arguments, moves.wide),))

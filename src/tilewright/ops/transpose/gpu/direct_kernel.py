@@ -1,0 +1,22 @@
+"""The kernel of the `direct` variant."""
+
+import triton
+import triton.language as tl
+
+from tilewright.backends.gpu.lanes import walk
+
+
+@triton.jit
+def transpose_direct(
+    x: tl.tensor,
+    y: tl.tensor,
+    source: tl.tuple,
+    target: tl.tuple,
+    count: tl.tensor,
+    LANES: tl.constexpr,
+    VECTOR: tl.constexpr,
+) -> None:
+    number = tl.program_id(0).to(count.dtype) * LANES + tl.arange(0, LANES)[:, None]
+    across = tl.arange(0, VECTOR)[None, :]
+    words = tl.load(x + walk(number, source) * VECTOR + across, number < count)
+    tl.store(y + walk(number, target) * VECTOR + across, words, number < count)

@@ -1,0 +1,38 @@
+"""The kernel of the `thin` variant. A lane loads PLANES vectors and stores as many."""
+
+import triton
+import triton.language as tl
+
+from tilewright.backends.gpu.lanes import stack, unstack, walk
+
+
+@triton.jit
+def transpose_thin(
+    x: tl.tensor,
+    y: tl.tensor,
+    planar: tl.tuple,
+    interleaved: tl.tuple,
+    plane_step: tl.tensor,
+    count: tl.tensor,
+    LANES: tl.constexpr,
+    VECTOR: tl.constexpr,
+    PLANES: tl.constexpr,
+    SPLITS: tl.constexpr,
+) -> None:
+    lane = tl.program_id(0).to(count.dtype) * LANES + tl.arange(0, LANES)[:, None]
+    across = tl.arange(0, VECTOR)[None, :]
+    if SPLITS:
+        source, target, source_step, target_step = walk(lane, interleaved), walk(lane, planar), 1, plane_step
+    else:
+        source, target, source_step, target_step = walk(lane, planar), walk(lane, interleaved), plane_step, 1
+    words = ()
+    for i in tl.static_range(PLANES):
+        words = words + unstack(tl.load(x + (source + i * source_step) * VECTOR + across, lane < count), VECTOR)
+    for i in tl.static_range(PLANES):
+        vector = ()
+        for j in tl.static_range(i * VECTOR, (i + 1) * VECTOR):
+            if SPLITS:
+                vector = vector + (words[j % VECTOR * PLANES + i],)
+            else:
+                vector = vector + (words[j % PLANES * VECTOR + j // PLANES],)
+        tl.store(y + (target + i * target_step) * VECTOR + across, stack(vector), lane < count)

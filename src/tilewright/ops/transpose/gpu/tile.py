@@ -1,0 +1,145 @@
+"""The variant that moves one matrix tile per program, with Composable Kernel's knobs and pipelines."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+from tilewright.core.axes import Run, digits, volume
+from tilewright.core.device import Device
+from tilewright.core.instance import Instance, knob
+from tilewright.core.integers import ceil_div, powers_of_two
+from tilewright.core.program import Divider, GpuLaunch, Program, Static
+from tilewright.ops.transpose.problem import Moves, TransposeProblem
+from tilewright.ops.transpose.sides import Sides, filled_sides, interleaved, plain_sides
+
+PIPELINES = ("universal", "lds")
+_MOST_TILE_BYTES = 64 << 10  # the shared memory that every target has
+_MOST_THREAD_WORDS = 256
+_NAME = (
+    r"transpose_(?P<pipeline>[a-z]+)_(?P<block_m>\d{1,9})x(?P<block_n>\d{1,9})_"
+    r"(?P<warp_m>\d{1,9})x(?P<warp_n>\d{1,9})_(?P<pad>nopad|padm|padn|pad)"
+)
+_PADS = {"pad": (True, True), "padm": (True, False), "padn": (False, True), "nopad": (False, False)}
+
+
+class Walks(NamedTuple):
+    """Digits that turn a row, a column and a matrix's number into offsets in one array."""
+
+    m: Any
+    n: Any
+    batch: Any
+
+
+class Matrix(NamedTuple):
+    """Its extents, and dividers by its tile counts."""
+
+    height: Any
+    width: Any
+    tiles_m: Any
+    tiles_n: Any
+
+
+@dataclass(frozen=True)
+class Block:
+    m: int
+    n: int
+    load_vector: int
+    store_vector: int
+    pad_m: bool
+    pad_n: bool
+    m_first: bool = True
+
+
+@dataclass(frozen=True)
+class Tile(Instance):
+    """[batch, height, width] becomes [batch, width, height]. M is the height and N the width.
+
+    `universal` transposes a patch in each thread's registers; `lds` goes through shared memory.
+    Without `pad_m` or `pad_n` that edge has no mask, so the tile must divide the extent.
+    """
+
+    variant = "tile"
+
+    pipeline: str = knob("lds", PIPELINES)
+    block_m: int = knob(64, powers_of_two(4096))
+    block_n: int = knob(64, powers_of_two(4096))
+    warp_m: int = knob(2, powers_of_two(16))
+    warp_n: int = knob(2, powers_of_two(16))
+    pad_m: bool = knob(True, (False, True))
+    pad_n: bool = knob(True, (False, True))
+
+    @property
+    def name(self) -> str:
+        pad = next(word for word, pads in _PADS.items() if pads == (self.pad_m, self.pad_n))
+        return f"transpose_{self.pipeline}_{self.block_m}x{self.block_n}_{self.warp_m}x{self.warp_n}_{pad}"
+
+    @classmethod
+    def parse(cls, name: str) -> Self | None:
+        if not (match := re.fullmatch(_NAME, name, re.ASCII)):
+            return None
+        pipeline, *numbers, pad = match.groups()
+        block_m, block_n, warp_m, warp_n = map(int, numbers)
+        return cls(pipeline, block_m, block_n, warp_m, warp_n, *_PADS[pad])
+
+    @classmethod
+    def stock(cls) -> Iterable[Self]:
+        tiles = ((32, 64, 1, 1), (64, 32, 1, 1), (64, 64, 1, 1), (64, 64, 2, 2), (128, 128, 2, 2), (256, 32, 2, 2))
+        return (cls(line, *tile, pad, pad) for line, tile, pad in itertools.product(PIPELINES, tiles, (True, False)))
+
+    def moves(self, problem: TransposeProblem) -> Moves:
+        return problem.moves_up_to(_MOST_TILE_BYTES // (self.block_m * self.block_n))
+
+    def sides(self, moves: Moves) -> Sides:
+        return filled_sides(moves, self.block_m, self.block_n) if self.pad_m and self.pad_n else plain_sides(moves)
+
+    def objections(self, problem: TransposeProblem, device: Device) -> Iterable[str]:
+        threads, words = self.warp_m * self.warp_n * device.warp_size, self.block_m * self.block_n
+        if threads > 1024:
+            yield "the block has more than 1024 threads"
+        if not threads <= words <= threads * _MOST_THREAD_WORDS:
+            yield f"{threads} threads share {words} elements, and each must have 1 to {_MOST_THREAD_WORDS}"
+        if problem.input.size == 0:
+            return
+        if (nbytes := words * min(problem.input.dtype.itemsize, problem.moves.word)) > _MOST_TILE_BYTES:
+            yield f"the tile has {nbytes} bytes, and the limit is {_MOST_TILE_BYTES}"
+        height, width, _ = plain_sides(self.moves(problem))
+        for letter, what, side in (("m", "height", height), ("n", "width", width)):
+            block = getattr(self, f"block_{letter}")
+            if not getattr(self, f"pad_{letter}") and volume(side) % block:
+                yield f"pad_{letter} is off, and block_{letter} = {block} does not divide the {what}, {volume(side)}"
+
+    def vectors(self, moves: Moves, device: Device) -> tuple[int, int]:
+        """Words per load and per store. Every thread must have work, or Triton would regroup them."""
+        per_thread = self.block_m * self.block_n // (self.warp_m * self.warp_n * device.warp_size)
+        load = min(moves.load_vector, self.block_n, per_thread)
+        store = 1 if moves.keeps_last_axis else min(moves.store_vector, self.block_m, per_thread)
+        while self.pipeline == "universal" and load * store > per_thread:
+            load, store = (load // 2, store) if load >= store else (load, store // 2)
+        return load, store
+
+    def lower(self, problem: TransposeProblem, device: Device) -> Program:
+        moves = self.moves(problem)
+        height, width, batch = self.sides(moves)
+        batch = interleaved(batch, volume(width), volume(height))
+        load, store = self.vectors(moves, device)
+        tiles = ceil_div(volume(height), self.block_m), ceil_div(volume(width), self.block_n)
+
+        def walks(side: str, vector: int, along: list[Run]) -> Walks:
+            return Walks(*(digits(runs, side, vector, along=runs is along) for runs in (height, width, batch)))
+
+        import os
+
+        arguments = {
+            **moves.pointers(load, store),
+            "source": walks("source", load, width),
+            "target": walks("target", store, height),
+            "matrix": Matrix(volume(height), volume(width), *map(Divider.of, tiles)),
+            "BLOCK": Static(Block(self.block_m, self.block_n, load, store, self.pad_m, self.pad_n, not os.environ.get("NF"))),
+        }
+        kernel = f"tilewright.ops.transpose.gpu.tile_kernel:transpose_{self.pipeline}"
+        programs = tiles[0] * tiles[1] * volume(batch)
+        return Program((GpuLaunch(kernel, programs, self.warp_m * self.warp_n, arguments, moves.wide),))

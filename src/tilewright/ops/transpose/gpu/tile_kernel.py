@@ -1,0 +1,85 @@
+"""The kernels of the `tile` variant, one for each pipeline. Offsets count vectors."""
+
+import triton
+import triton.language as tl
+
+from tilewright.backends.gpu.lanes import divide, fixed, stack, unstack, walk
+from tilewright.ops.transpose.gpu.tile import Matrix, Walks
+
+
+@triton.jit
+def _locate(matrix: Matrix, BLOCK: tl.constexpr) -> tl.tuple:
+    """This program's (matrix, tile row, tile column)."""
+    if BLOCK.m_first:
+        rest, tile_m = divide(tl.program_id(0).to(matrix.height.dtype), matrix.tiles_m)
+        batch, tile_n = divide(rest, matrix.tiles_n)
+    else:
+        rest, tile_n = divide(tl.program_id(0).to(matrix.height.dtype), matrix.tiles_n)
+        batch, tile_m = divide(rest, matrix.tiles_m)
+    return batch, tile_m, tile_n
+
+
+@triton.jit
+def _within(m: tl.tensor, n: tl.tensor, matrix: Matrix, BLOCK: tl.constexpr) -> tl.tensor:
+    ok = tl.full((m + n).shape, True, tl.int1)
+    if BLOCK.pad_m:
+        ok = ok & (m < matrix.height)
+    if BLOCK.pad_n:
+        ok = ok & (n < matrix.width)
+    return ok
+
+
+@triton.jit
+def _offset(m: tl.tensor, n: tl.tensor, batch: tl.tensor, walks: Walks) -> tl.tensor:
+    return walk(batch, walks.batch) + walk(m, walks.m) + walk(n, walks.n)
+
+
+@triton.jit
+def transpose_lds(
+    x: tl.tensor, y: tl.tensor, source: Walks, target: Walks, matrix: Matrix, BLOCK: tl.constexpr
+) -> None:
+    LOAD: tl.constexpr = BLOCK.load_vector
+    STORE: tl.constexpr = BLOCK.store_vector
+    batch, tile_m, tile_n = _locate(matrix, BLOCK)
+    m = tile_m * BLOCK.m + tl.arange(0, BLOCK.m)[:, None, None]
+    n = tile_n * (BLOCK.n // LOAD) + tl.arange(0, BLOCK.n // LOAD)[None, :, None]
+    pointers = x + _offset(m, n, batch, source) * LOAD + tl.arange(0, LOAD)[None, None, :]
+    tile = tl.load(pointers, _within(m, n * LOAD, matrix, BLOCK))
+
+    # Threads hold rows here and columns below, so Triton passes the tile through shared memory.
+    tile = tl.trans(tl.reshape(tile, (fixed(BLOCK.m), fixed(BLOCK.n))))
+    n = tile_n * BLOCK.n + tl.arange(0, BLOCK.n)[:, None, None]
+    m = tile_m * (BLOCK.m // STORE) + tl.arange(0, BLOCK.m // STORE)[None, :, None]
+    pointers = y + _offset(m, n, batch, target) * STORE + tl.arange(0, STORE)[None, None, :]
+    tl.store(pointers, tl.reshape(tile, pointers.shape), _within(m * STORE, n, matrix, BLOCK))
+
+
+@triton.jit
+def transpose_universal(
+    x: tl.tensor, y: tl.tensor, source: Walks, target: Walks, matrix: Matrix, BLOCK: tl.constexpr
+) -> None:
+    """Each lane loads STORE rows of LOAD words, and stores them as LOAD rows of STORE words."""
+    LOAD: tl.constexpr = BLOCK.load_vector
+    STORE: tl.constexpr = BLOCK.store_vector
+    DOWN: tl.constexpr = BLOCK.m // STORE
+    ACROSS: tl.constexpr = BLOCK.n // LOAD
+    batch, tile_m, tile_n = _locate(matrix, BLOCK)
+    lane = tl.arange(0, DOWN * ACROSS)[:, None]
+    # A warp covers at most 8 patches down, so that both its loads and its stores fill whole sectors.
+    STRIP: tl.constexpr = min(DOWN, 8)
+    m = tile_m * DOWN + lane // (STRIP * ACROSS) * STRIP + lane % STRIP
+    n = tile_n * ACROSS + lane // STRIP % ACROSS
+    ok = _within(m * STORE, n * LOAD, matrix, BLOCK)
+
+    pointers = x + _offset(m * STORE, n, batch, source) * LOAD + tl.arange(0, LOAD)[None, :]
+    rows = ()
+    for _ in tl.static_range(STORE):
+        rows = rows + (unstack(tl.load(pointers, ok), LOAD),)
+        pointers += source.m[0].step * LOAD
+    pointers = y + _offset(m, n * LOAD, batch, target) * STORE + tl.arange(0, STORE)[None, :]
+    for column in tl.static_range(LOAD):
+        words = ()
+        for row in tl.static_range(STORE):
+            words = words + (rows[row][column],)
+        tl.store(pointers, stack(words), ok)
+        pointers += target.n[0].step * STORE

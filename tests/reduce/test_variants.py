@@ -1,0 +1,111 @@
+"""Every variant, forced, on seeded random problems, against the reference."""
+
+import math
+import random
+
+import numpy as np
+import pytest
+from support import DISGUISES, disguise, numpy_type, sample
+
+import tilewright as tw
+from tilewright.core import program
+from tilewright.core.dtypes import DTYPES
+from tilewright.ops.reduce.cpu import slots
+from tilewright.ops.reduce.problem import OPS, RANKING_OPS
+from tilewright.runtime.dispatch import forget_plans
+
+VARIANTS = ["threadwise", "blockwise", "split", "spans", None]
+# (op, indices, propagate_nan)
+RULES = [(op, False, True) for op in OPS] + [("max", True, True), ("min", True, False), ("absmax", True, True)]
+RULES += [("max", False, False), ("absmax", True, False)]
+
+
+def draw_config(pick, variant):
+    tile = {"vector": pick([2, 16]), "outputs": pick([4, 16]), "unroll": pick([1, 2]), "warps": pick([1, 4])}
+    knobs = {
+        "threadwise": tile | {"outputs": pick([32, 128])},
+        "blockwise": tile | {"terms": pick([2, 16])},
+        "split": tile | {"terms": pick([4, 16]), "per_core": 1},
+        "spans": {"rows": pick([4, 32]), "length": pick([16, 64]), "warps": pick([1, 2])},
+        "slots": {"width": pick([4, 1024])},
+    }
+    return variant and {"variant": variant, **knobs[variant]}
+
+
+def draw_input(pick, shape, dtype, op):
+    if op == "prod" and DTYPES[dtype].is_float:  # longer products of larger numbers would overflow
+        odds = min(0.3, 6 / math.prod(shape))
+        weights = [(1 - odds) / 2] * 2 + [odds / 2] * 2
+        return np.random.default_rng(0).choice([1, -1, 1.5, -0.5], shape, p=weights).astype(numpy_type(dtype))
+    special = pick([0.02, 0.2, 0.98] if op in RANKING_OPS else [0, 0, 0.01])
+    x = sample(shape, dtype, pick(range(1000)), special=special)
+    return x | 1 if op == "prod" and dtype.startswith("int") and dtype != "int4" else x
+
+
+def check_random_call(machine, variant, dtype, rule, seed):
+    """Odd seeds draw extents that allow vectors. The result's type depends on the rule alone."""
+    op, indexed, propagate_nan = rule
+    generator = random.Random(f"{variant}{dtype}{rule}{seed}")
+    pick = generator.choice
+    options = {"return_indices": indexed, "propagate_nan": propagate_nan}
+    if op in ("norm2", "logsumexp") or (op, dtype) == ("avg", "bool"):
+        options["dtype"] = None if DTYPES[dtype].is_float else "fp32"
+    for _ in range(20_000):
+        rank = pick([1, 2, 2, 3, 3, 4, 6])
+        shape = [pick([2, 3, 16, 32, 48] if seed % 2 else [1, 2, 3, 5, 7, 12, 49, 130]) for _ in range(rank)]
+        if not 20 < math.prod(shape) < 3000:
+            continue
+        axes = generator.sample(range(-rank, 0), pick([0, *[*range(1, rank + 1)] * 4]))
+        x = draw_input(pick, shape, dtype, op)
+        if not seed % 2:
+            x = disguise(x.copy(order=pick("CCF")), pick(("dense",) * 3 + DISGUISES))
+        options |= {"keepdims": pick([True, False]), "config": draw_config(pick, variant)}
+        try:
+            explanation = machine.explain(tw.reduce, x, op, axes, **options)
+        except tw.UnsupportedError:
+            continue
+        result = explanation.problem.outputs[0]
+        if (variant == "split" and explanation.launches == 1) or (variant != "slots" and result.size > 300):
+            continue
+        if pick(range(4)) == 0:
+            options |= {"alpha": 3, "beta": -2, "prior": sample(result.shape, result.dtype, special=0)}
+        return machine.check(tw.reduce, x, op, axes, **options)
+    pytest.fail(f"{variant} took none of the problems")
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("seed", range(3))
+def test_gpu_variant(gpu, variant, dtype, seed):
+    """Each type meets every rule, and each variant does too."""
+    turn = list(DTYPES).index(dtype) + 3 * VARIANTS.index(variant) + seed
+    check_random_call(gpu, variant, dtype, RULES[turn % len(RULES)], seed)
+
+
+# Each pair is one more Numba compilation, so the types take turns at the rules.
+@pytest.mark.parametrize(
+    ("dtype", "rule"), [*zip(DTYPES, RULES[::-1], strict=True), ("fp32", RULES[5]), ("int64", RULES[4])], ids=str
+)
+def test_cpu_variant(cpu, dtype, rule, monkeypatch):
+    for seed in range(80):
+        if seed == 40:
+            monkeypatch.setattr(slots, "_LEAST_TASK_ELEMENTS", 8)
+        check_random_call(cpu, "slots", dtype, rule, seed)
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize("rule", [RULES[5], RULES[10]], ids=str)
+def test_64_bit_offsets(gpu, variant, rule, monkeypatch):
+    monkeypatch.setattr(program, "NARROW_LIMIT", 0)
+    forget_plans()
+    check_random_call(gpu, variant, "fp16", rule, 5)
+    forget_plans()
+
+
+@pytest.mark.parametrize(
+    ("source", "result"),
+    [("fp64", "fp8_e4m3"), ("fp64", "bf16"), ("fp16", "fp64"), ("int8", "fp16"), ("int32", "int4"), ("uint8", "bool")],
+)
+@pytest.mark.parametrize("op", ["sum", "max"])
+def test_result_types(gpu, source, result, op):
+    gpu.check(tw.reduce, sample((9, 12), source, special=0.02), op, 1, dtype=result)
