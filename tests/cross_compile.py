@@ -23,6 +23,7 @@ CASES = [
     ("pool", "pool_rows_v8_t1x1x4_w4", tw.min_pool, IMAGES, "bf16", (2,), INDEXED),
     ("pool", "pool_doubling_v1_t2_c256_g1_w4", tw.max_pool, IMAGES, "fp8_e5m2fnuz", (9, 1, 4), {}),
     ("pool", "pool_global_v8_o1_t256_w4", tw.max_pool, (1, 2, 512, 512), "int16", (512,), INDEXED),
+    ("pool", "pool_by_reduce", tw.avg_pool, IMAGES, "fp16", (32,), {}),
     ("pool", "pool_tile_128x1_1x1_2x1", tw.avg_pool, IMAGES, "fp64", (2,), LAST),
     ("transpose", "transpose_universal_64x64_1x1_pad", tw.transpose, (256, 256), "fp16", (), {}),
     ("transpose", "transpose_lds_64x64_1x1_pad", tw.transpose, (256, 256), "fp16", (), {}),

@@ -13,6 +13,7 @@ CALLS = [
     ("pool", "pool_rows_v8_t1x2x4_w4", tw.max_pool, (3, 5, 9, 24), (3, 2, 1), INDEXED),
     ("pool", "pool_doubling_v1_t4_c256_g1_w4", tw.avg_pool, (3, 5, 19, 19), (9, 1, 4), {}),
     ("pool", "pool_global_v4_o1_t32_w1", tw.max_pool, (1, 3, 70, 70), (70,), INDEXED),
+    ("pool", "pool_by_reduce", tw.avg_pool, (3, 5, 7, 7), (7,), {}),
     ("pool", "pool_tile_32x8_1x4_1x1", tw.min_pool, (3, 9, 9, 3), (5, 2, 3), LAST),
     ("transpose", "transpose_lds_64x64_2x2_pad", tw.transpose, (3, 72, 37), ((0, 2, 1),), {}),
     ("transpose", "transpose_universal_64x64_1x1_pad", tw.transpose, (3, 72, 40), ((0, 2, 1),), {}),

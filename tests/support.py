@@ -57,7 +57,7 @@ def disguise(x, how):
     else:
         step = {"cropped": 1, "strided": 2}[how]
         larger = np.zeros_like(x, shape=[step * extent + 2 for extent in x.shape])
-        copy = larger[tuple(slice(1, 1 + step * extent, step) for extent in x.shape) + (...,)]
+        copy = larger[(*(slice(1, 1 + step * extent, step) for extent in x.shape), ...)]
     copy[...] = x
     return copy
 

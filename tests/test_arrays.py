@@ -77,7 +77,21 @@ def test_instances_are_frozen_named_values(op):
     for instance in listed:
         assert tw.instance(op, instance.name) == instance
         with pytest.raises(AttributeError):
-            setattr(instance, next(iter(instance.knobs)), 1)
+            setattr(instance, next(iter(instance.knobs), "pattern"), 1)
+
+
+@pytest.mark.filterwarnings("ignore:`torch.jit.script` is deprecated")
+def test_tensors_of_one_shape_do_not_share_a_plan_by_mistake():
+    x = torch.from_numpy(sample((2, 8, 8, 8), special=0))
+    lookalikes = [x, x.transpose(2, 3), x._neg_view(), x.half(), x[:, :1].expand(x.shape), x.flip(0)]
+    for each in lookalikes * 2:
+        assert torch.equal(tw.transpose(each, (0, 2, 3, 1)), each.permute(0, 2, 3, 1))
+    with torch.inference_mode():
+        assert torch.equal(tw.transpose(x + 1, (0, 2, 3, 1)), x.permute(0, 2, 3, 1) + 1)
+    with torch.autograd.forward_ad.dual_level(), pytest.raises(tw.ArgumentError, match="gradient"):
+        tw.transpose(torch.autograd.forward_ad.make_dual(x, x), (0, 2, 3, 1))
+    with pytest.raises(tw.TilewrightError, match="meta"):
+        tw.transpose(x.to("meta"), (0, 2, 3, 1))
 
 
 def test_gradient_is_never_lost_silently():

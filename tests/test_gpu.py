@@ -97,7 +97,9 @@ def test_pooling_past_2_to_the_31(shape, window, stride, layout):
 )
 def test_transpose_past_2_to_the_31(shape, perm):
     x = torch.empty(shape, dtype=torch.int8, device="cuda").random_(-128, 128)
-    assert torch.equal(tw.transpose(x, perm).movedim(perm.index(0), 0)[-1], x.permute(perm).movedim(perm.index(0), 0)[-1])
+    assert torch.equal(
+        tw.transpose(x, perm).movedim(perm.index(0), 0)[-1], x.permute(perm).movedim(perm.index(0), 0)[-1]
+    )
     del x
     torch.cuda.empty_cache()
 

@@ -32,10 +32,12 @@ def draw_knobs(pick, variant):
         tile = {"tile_d": pick([1, 2]), "tile_h": pick([1, 2, 3]), "tile_w": pick([1, 2, 4, 8])}
         return {"vector": pick([1, 2, 4, 8]), **tile, "warps": 4}
     if variant == "doubling":
-        lanes = {"columns": pick([64, 256]), "group": pick([1, 1, 4]), "warps": warps}
+        lanes = {"columns": pick([64, 256]), "group": pick([1, 1, 4]), "warps": 2 * warps}
         return {"vector": pick([1, 1, 2, 8]), "tile_h": pick([1, 3, 4]), **lanes}
     if variant == "global":
         return {"vector": pick([1, 2, 8]), "outputs": pick([4, 16]), "taps": pick([2, 8, 64]), "warps": warps}
+    if variant == "reduce":
+        return {}
     if variant == "tile":
         threads = {"thread_tile_m": pick([1, 2, 4]), "thread_tile_n": pick([1, 2])}
         return {"block_m": pick([128, 256]), "block_n": pick([1, 2, 8]), "warp_m": warps, **threads}
@@ -44,6 +46,7 @@ def draw_knobs(pick, variant):
 
 def draw_call(pick, variant, dtype, rule):
     op, indexed, propagate_nan = rule
+    indexed = indexed and variant != "reduce"
     rank, last = pick([1, 2, 2, 3]), pick([True, False])
     sizes = [pick([1, 2, 5, 7]) for _ in range(rank - 1)] + [pick([1, 7, 8, 16, 19])]
     windows = [[1, 2, 3, 5, 9, 20], [1, 2, 3, 4, 7], [1, 2, 3]][rank - 1]
@@ -54,7 +57,7 @@ def draw_call(pick, variant, dtype, rule):
         "dilation": [pick([1, 1, 1, 2, 3]) for _ in sizes],
         "ceil_mode": pick([False, True]),
     }
-    if variant == "global" or (variant is None and pick(range(6)) == 0):
+    if variant in ("global", "reduce") or (variant is None and pick(range(6)) == 0):
         options = {"window": sizes}
     if op == "avg":
         options |= {"count_include_pad": pick([True, False]), "divisor": pick([None, None, None, 3])}

@@ -12,7 +12,7 @@ _GPU_VARIANTS = [
     "reduce_threadwise_v1_o32_u1_w1",
     "reduce_blockwise_v1_o4_t8_u2_w1",
     "reduce_split_v1_o32_t1_u1_p1_w1",
-    "reduce_spans_r8_n8_w1",
+    "reduce_spans_r8_n8_w2",
 ]
 
 
@@ -23,7 +23,9 @@ def expect(machine):
     def check(fn, row, *args, wanted, source="fp32", **kwargs):
         x = np.array(row).astype(numpy_type(source))
         problem = machine.explain(fn, x, *args, **kwargs).problem
-        forced = [name for name in _GPU_VARIANTS if tw.instance("reduce", name).supports(problem, machine.device)]
+        forced = [
+            name for name in _GPU_VARIANTS if tw.instance("reduce", name).supports(problem, machine.device)
+        ]
         assert len(forced) >= 3 or machine.device.kind == "cpu"
         for config in (None, *forced):
             result = machine.run(fn, x, *args, config=config, **kwargs)
@@ -36,7 +38,14 @@ def expect(machine):
 
 @pytest.mark.parametrize(
     ("row", "index"),
-    [([NAN, INF], 0), ([INF, NAN, NAN], 1), ([-INF] * 5, 0), ([-0.0, 0.0], 0), ([0.0, -0.0], 0), ([1, 3, 3], 1)],
+    [
+        ([NAN, INF], 0),
+        ([INF, NAN, NAN], 1),
+        ([-INF] * 5, 0),
+        ([-0.0, 0.0], 0),
+        ([0.0, -0.0], 0),
+        ([1, 3, 3], 1),
+    ],
 )
 def test_argmax(expect, row, index):
     expect(tw.argmax, row, wanted=index)
@@ -56,7 +65,13 @@ def test_index_is_row_major_over_ascending_axes(machine):
 
 @pytest.mark.parametrize(
     ("row", "wanted"),
-    [([-INF, -INF], -INF), ([INF, 1e30, INF], INF), ([INF, NAN], NAN), ([1000, -INF], 1000), ([-3.4e38], -3.4e38)],
+    [
+        ([-INF, -INF], -INF),
+        ([INF, 1e30, INF], INF),
+        ([INF, NAN], NAN),
+        ([1000, -INF], 1000),
+        ([-3.4e38], -3.4e38),
+    ],
 )
 def test_logsumexp_at_the_extremes(expect, row, wanted):
     expect(tw.reduce, row, "logsumexp", wanted=np.float32(wanted))
@@ -102,7 +117,9 @@ def test_out_is_not_read_when_beta_is_0(machine):
 @pytest.mark.parametrize(("rank", "axes"), [(12, (0, 1, 2)), (12, range(0, 12, 2)), (16, range(1, 16, 2))])
 def test_many_axes(machine, rank, axes):
     interpreted = machine.device.kind == "interpret"
-    shape = [1 if interpreted and axis > 9 else 3 if rank == 12 and not interpreted else 2 for axis in range(rank)]
+    shape = [
+        1 if interpreted and axis > 9 else 3 if rank == 12 and not interpreted else 2 for axis in range(rank)
+    ]
     x = sample(shape, special=0)
     machine.check(tw.reduce, x, "avg", axes)
     machine.check(tw.argmax, x, axes)
@@ -117,10 +134,14 @@ def test_long_sum_is_about_as_exact_as_a_pairwise_one(machine, shape, axis):
     exact = x.sum(axis, np.float64)
     pairwise = np.ascontiguousarray(x.T).sum(-1)
     one_rounding = np.spacing(pairwise)
-    assert (abs(machine.run(tw.reduce, x, "sum", axis) - exact) <= abs(pairwise - exact) + 2 * one_rounding).all()
+    assert (
+        abs(machine.run(tw.reduce, x, "sum", axis) - exact) <= abs(pairwise - exact) + 2 * one_rounding
+    ).all()
 
 
 def test_a_split_sum_gives_the_same_bits_every_time(machine):
-    x = np.random.default_rng(0).standard_normal((600 if machine.device.kind == "interpret" else 10**6, 2), "f4")
+    x = np.random.default_rng(0).standard_normal(
+        (600 if machine.device.kind == "interpret" else 10**6, 2), "f4"
+    )
     assert machine.explain(tw.reduce, x, "sum", 0).launches == 2 or machine.device.kind == "interpret"
     assert len({machine.run(tw.reduce, x, "sum", 0).tobytes() for _ in range(5)}) == 1

@@ -16,7 +16,11 @@ from tilewright.runtime.dispatch import forget_plans
 
 VARIANTS = ["threadwise", "blockwise", "split", "spans", None]
 # (op, indices, propagate_nan)
-RULES = [(op, False, True) for op in OPS] + [("max", True, True), ("min", True, False), ("absmax", True, True)]
+RULES = [(op, False, True) for op in OPS] + [
+    ("max", True, True),
+    ("min", True, False),
+    ("absmax", True, True),
+]
 RULES += [("max", False, False), ("absmax", True, False)]
 
 
@@ -26,7 +30,7 @@ def draw_config(pick, variant):
         "threadwise": tile | {"outputs": pick([32, 128])},
         "blockwise": tile | {"terms": pick([2, 16])},
         "split": tile | {"terms": pick([4, 16]), "per_core": 1},
-        "spans": {"rows": pick([4, 32]), "length": pick([16, 64]), "warps": pick([1, 2])},
+        "spans": {"rows": pick([4, 32]), "length": pick([16, 64]), "warps": pick([2, 4])},
         "slots": {"width": pick([4, 1024])},
     }
     return variant and {"variant": variant, **knobs[variant]}
@@ -84,7 +88,9 @@ def test_gpu_variant(gpu, variant, dtype, seed):
 
 # Each pair is one more Numba compilation, so the types take turns at the rules.
 @pytest.mark.parametrize(
-    ("dtype", "rule"), [*zip(DTYPES, RULES[::-1], strict=True), ("fp32", RULES[5]), ("int64", RULES[4])], ids=str
+    ("dtype", "rule"),
+    [*zip(DTYPES, RULES[::-1], strict=True), ("fp32", RULES[5]), ("int64", RULES[4])],
+    ids=str,
 )
 def test_cpu_variant(cpu, dtype, rule, monkeypatch):
     for seed in range(80):
@@ -104,7 +110,14 @@ def test_64_bit_offsets(gpu, variant, rule, monkeypatch):
 
 @pytest.mark.parametrize(
     ("source", "result"),
-    [("fp64", "fp8_e4m3"), ("fp64", "bf16"), ("fp16", "fp64"), ("int8", "fp16"), ("int32", "int4"), ("uint8", "bool")],
+    [
+        ("fp64", "fp8_e4m3"),
+        ("fp64", "bf16"),
+        ("fp16", "fp64"),
+        ("int8", "fp16"),
+        ("int32", "int4"),
+        ("uint8", "bool"),
+    ],
 )
 @pytest.mark.parametrize("op", ["sum", "max"])
 def test_result_types(gpu, source, result, op):

@@ -34,7 +34,11 @@ SHAPES = [
 ]
 _BOTH = ["64x64_1x1_nopad", "64x64_2x2_nopad", "128x128_2x2_nopad", "32x64_1x1_nopad", "64x32_1x1_nopad"]
 INSTANCES = [
-    *((torch.float16, f"{line}_{tile}") for tile in ["64x64_1x1_pad", *_BOTH] for line in ("universal", "lds")),
+    *(
+        (torch.float16, f"{line}_{tile}")
+        for tile in ["64x64_1x1_pad", *_BOTH]
+        for line in ("universal", "lds")
+    ),
     (torch.float8_e4m3fn, "universal_64x64_1x1_pad"),
     (torch.float8_e4m3fn, "lds_64x64_1x1_pad"),
     (torch.float32, "universal_64x64_1x1_pad"),
@@ -45,15 +49,22 @@ _MOST_INTERPRETED = 4096  # elements
 
 @pytest.mark.parametrize(("dtype", "name"), INSTANCES, ids=str)
 def test_matrix(gpu, dtype, name):
-    instance, where = tw.instance("transpose", f"transpose_{name}"), "cuda" if gpu.device.kind == "gpu" else "cpu"
+    instance, where = (
+        tw.instance("transpose", f"transpose_{name}"),
+        "cuda" if gpu.device.kind == "gpu" else "cpu",
+    )
     bits = {1: torch.int8, 2: torch.int16, 4: torch.int32}[dtype.itemsize]
     assert (len(SHAPES), len(INSTANCES)) == (22, 16)
     for n, c, h, w, src in SHAPES:
-        shape, dst, perm = ((n, c, h, w), "NHWC", (0, 2, 3, 1)) if src == "NCHW" else ((n, h, w, c), "NCHW", (0, 3, 1, 2))
+        shape, dst, perm = (
+            ((n, c, h, w), "NHWC", (0, 2, 3, 1)) if src == "NCHW" else ((n, h, w, c), "NCHW", (0, 3, 1, 2))
+        )
         height, width = (c, h * w) if src == "NCHW" else (h * w, c)
         x = torch.empty(shape, dtype=bits, device=where)
         if not instance.pad_m and (height % instance.block_m or width % instance.block_n):
-            with pytest.raises(tw.UnsupportedError, match=r"pad_[mn] is off, and block_[mn] = \d+ does not divide"):
+            with pytest.raises(
+                tw.UnsupportedError, match=r"pad_[mn] is off, and block_[mn] = \d+ does not divide"
+            ):
                 tw.convert_layout(x.view(dtype), src, dst, config=instance)
         elif where == "cuda" or math.prod(shape) <= _MOST_INTERPRETED:
             wanted = x.random_(torch.iinfo(bits).min, None).permute(perm).contiguous()

@@ -23,12 +23,17 @@ def random_bits(shape, dtype, seed=0):
 
 def draw_config(pick, variant):
     if variant in ("lds", "universal"):
-        blocks = {"block_m": pick([4, 16, 64]), "block_n": pick([8, 32, 64]), "warp_m": pick([1, 2]), "warp_n": 1}
+        blocks = {
+            "block_m": pick([4, 16, 64]),
+            "block_n": pick([8, 32, 64]),
+            "warp_m": pick([1, 2]),
+            "warp_n": 1,
+        }
         return {"pipeline": variant, **blocks, "pad_m": pick([1, 1, 0]) == 1, "pad_n": pick([1, 1, 0]) == 1}
     knobs = {
         "direct": {"loads": pick([1, 4])},
         "thin": {"vector": pick([2, 16]), "lanes": pick([1, 2])},
-        "packed": {"words": pick([128, 512, 2048]), "boxes": pick([1, 3]), "warps": pick([1, 4])},
+        "packed": {"words": pick([128, 512, 2048]), "boxes": pick([1, 3]), "warps": pick([2, 4])},
         "blocks": {"side": pick([2, 8, 64])},
     }
     return variant and {"variant": variant, **knobs[variant]}
@@ -45,7 +50,9 @@ def check_random_call(machine, variant, dtype, seed):
         perm, config = generator.sample(range(rank), rank), draw_config(pick, variant)
         if not 30 < math.prod(shape) < 10_000 or (perm == sorted(perm) and pick(range(10))):
             continue
-        x = disguise(random_bits(shape, dtype, seed), "dense" if seed % 2 else pick(("dense",) * 3 + DISGUISES))
+        x = disguise(
+            random_bits(shape, dtype, seed), "dense" if seed % 2 else pick(("dense",) * 3 + DISGUISES)
+        )
         try:
             machine.explain(tw.transpose, x, perm, config=config)
         except tw.UnsupportedError:

@@ -43,10 +43,8 @@ def max_pool(
     >>> max_pool(x, 2, ceil_mode=True, return_indices=True)
     (array([[[5, 2, 7]]]), array([[[1, 2, 4]]]))
     """
-    # fmt: off
-    return call(POOL, x, ("max", window, stride, padding, dilation, layout, ceil_mode, propagate_nan,
-                          return_indices, index_mode, index_dtype), out, config)
-    # fmt: on
+    numbers = (window, stride, padding, dilation, ceil_mode, propagate_nan, return_indices)
+    return call(POOL, x, ("max", layout, index_mode, index_dtype), numbers, out, config)
 
 
 def min_pool(
@@ -71,10 +69,8 @@ def min_pool(
     >>> min_pool(np.array([[[1, 5, 2, 2, 7]]]), 3, stride=1, padding="same")
     array([[[1, 1, 2, 2, 2]]])
     """
-    # fmt: off
-    return call(POOL, x, ("min", window, stride, padding, dilation, layout, ceil_mode, propagate_nan,
-                          return_indices, index_mode, index_dtype), out, config)
-    # fmt: on
+    numbers = (window, stride, padding, dilation, ceil_mode, propagate_nan, return_indices)
+    return call(POOL, x, ("min", layout, index_mode, index_dtype), numbers, out, config)
 
 
 def avg_pool(
@@ -100,7 +96,5 @@ def avg_pool(
     >>> avg_pool(np.array([[[2.0, 4.0, 9.0]]]), 2, padding=[(0, 1)], count_include_pad=False)
     array([[[3., 9.]]])
     """
-    # fmt: off
-    return call(POOL, x, ("avg", window, stride, padding, dilation, layout, ceil_mode, True,
-                          False, "plane", None, count_include_pad, divisor), out, config)
-    # fmt: on
+    numbers = (window, stride, padding, dilation, ceil_mode, True, False, count_include_pad, divisor)
+    return call(POOL, x, ("avg", layout, "plane", None), numbers, out, config)

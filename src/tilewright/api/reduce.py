@@ -40,8 +40,8 @@ def reduce(
     >>> reduce(x, "absmax", 1, return_indices=True)
     (array([7., 4.]), array([1, 0]))
     """
-    arguments = (op, axis, keepdims, propagate_nan, return_indices, index_dtype, dtype, alpha, beta)
-    return call(REDUCE, x, (*arguments, out is not None), out, config)
+    numbers = (axis, keepdims, propagate_nan, return_indices, True, alpha, beta, out is not None)
+    return call(REDUCE, x, (op, index_dtype, dtype), numbers, out, config)
 
 
 def argmax(
@@ -60,8 +60,9 @@ def argmax(
     >>> argmax(np.array([[[1, 9], [9, 2]], [[0, 0], [0, 5]]]), (1, 2))
     array([1, 3])
     """
-    arguments = ("max", axis, keepdims, propagate_nan, True, index_dtype, None, 1, 0, False, False)
-    return call(REDUCE, x, arguments, out, config)
+    return call(
+        REDUCE, x, ("max", index_dtype, None), (axis, keepdims, propagate_nan, True, False), out, config
+    )
 
 
 def argmin(
@@ -80,5 +81,6 @@ def argmin(
     >>> argmin(np.array([3.0, np.nan, 1.0]), propagate_nan=False)
     array(2)
     """
-    arguments = ("min", axis, keepdims, propagate_nan, True, index_dtype, None, 1, 0, False, False)
-    return call(REDUCE, x, arguments, out, config)
+    return call(
+        REDUCE, x, ("min", index_dtype, None), (axis, keepdims, propagate_nan, True, False), out, config
+    )

@@ -21,7 +21,7 @@ def transpose(x: Any, perm: Sequence[int] | None = None, *, out: Any = None, con
            [2, 5],
            [3, 6]])
     """
-    return call(TRANSPOSE, x, (perm,), out, config)
+    return call(TRANSPOSE, x, (), (perm,), out, config)
 
 
 def convert_layout(x: Any, src: str, dst: str, *, out: Any = None, config: Config = None) -> Any:
@@ -31,4 +31,4 @@ def convert_layout(x: Any, src: str, dst: str, *, out: Any = None, config: Confi
     >>> convert_layout(np.zeros((8, 3, 32, 64), np.uint8), "NCHW", "NHWC").shape
     (8, 32, 64, 3)
     """
-    return call(TRANSPOSE, x, (None, src, dst), out, config)
+    return call(TRANSPOSE, x, (), (None, src, dst), out, config)

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from tilewright.core.device import Device
-from tilewright.core.program import Program
-
-Launcher = Callable[[Sequence[int]], None]
+from tilewright.core.program import Launcher, Program
 
 
-def prepare(program: Program, device: Device, buffers: int, current_stream: Callable[[], int]) -> Launcher:
+def prepare(program: Program, device: Device, current_stream: Callable[[], int]) -> Launcher:
     """Compile the program. The result runs it on buffers at the given addresses."""
     launches: Any = program.launches
     if not launches:
@@ -26,4 +24,4 @@ def prepare(program: Program, device: Device, buffers: int, current_stream: Call
         return interpret.prepare(launches)
     from tilewright.backends.gpu import launch as gpu
 
-    return gpu.prepare(launches, device, buffers, current_stream)
+    return gpu.prepare(launches, device, current_stream)

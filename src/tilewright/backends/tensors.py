@@ -17,6 +17,11 @@ from tilewright.core.errors import ArgumentError, ArgumentTypeError
 from tilewright.core.views import View, alignment_of
 
 _BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64, 16: torch.complex128}
+# What torch.compile checks its inputs with. One call compares a tensor's type, device, shape, strides and
+# lazy flags, in a third of the time that reading them takes.
+_TensorGuards = getattr(torch._C._dynamo.guards, "TensorGuards", None)
+_MOST_SHAPES, _MOST_GUARDS_PER_SHAPE = 4096, 32
+_guards: dict[torch.Size, tuple[Callable[[torch.Tensor], bool], ...]] = {}
 
 
 @cache
@@ -49,21 +54,30 @@ def _carries_gradient(tensor: torch.Tensor) -> bool:
     return forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None
 
 
+def _new_guard(tensor: torch.Tensor) -> Callable[[torch.Tensor], bool]:
+    """A test that only tensors like this one pass."""
+    assert _TensorGuards is not None
+    guard = _TensorGuards(tensor, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
+    if len(_guards) >= _MOST_SHAPES:
+        _guards.clear()
+    _guards[tensor.shape] = (guard, *_guards.get(tensor.shape, ()))[:_MOST_GUARDS_PER_SHAPE]
+    return guard
+
+
 class TorchTensors(ArrayKind):
     label = "torch tensor"
     address = staticmethod(torch.Tensor.data_ptr)
 
     def fingerprint(self, array: torch.Tensor) -> Hashable:
-        address, dtype = array.data_ptr(), array.dtype
-        return (
-            array.shape,
-            array.stride(),
-            dtype,
-            array.device,
-            address & 15 if address else None,
-            (array.requires_grad or forward_ad._current_level >= 0) and _carries_gradient(array),
-            array.is_neg() or (dtype.is_complex and array.is_conj()),
-        )
+        address = array.data_ptr()
+        if address and forward_ad._current_level < 0:
+            for accepts in _guards.get(array.shape, ()):
+                if accepts(array):
+                    return accepts, address & 15
+            if _TensorGuards and not array.requires_grad:
+                return _new_guard(array), address & 15
+        traits = (array.dtype, array.device, array.is_neg(), array.is_conj(), _carries_gradient(array))
+        return array.shape, array.stride(), traits, address & 15 if address else None
 
     def check(self, name: str, array: torch.Tensor, *, written: bool) -> None:
         if array.device.type not in ("cpu", "cuda"):

@@ -13,6 +13,8 @@ from tilewright.core.errors import TilewrightError
 
 _COMMANDS = {
     "pool": "run, verify and time one pooling problem",
+    "transpose": "run, verify and time one transpose",
+    "reduce": "run, verify and time one reduction, or run a self-test",
     "bench": "time a suite of workloads beside a copy and other libraries",
 }
 

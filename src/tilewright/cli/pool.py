@@ -18,6 +18,7 @@ from tilewright.core.arguments import INT32_MAX, INT64_MAX
 from tilewright.core.device import Device
 from tilewright.core.dtypes import FP16, as_dtype
 from tilewright.core.errors import ArgumentError
+from tilewright.core.op import arguments_for
 from tilewright.core.views import View
 from tilewright.ops.pool import POOL
 from tilewright.ops.pool.gpu.ck_tile import CkTile
@@ -151,17 +152,18 @@ def _job(flags: Namespace, device: Device) -> Job:
     axes = {
         field: [getattr(flags, name) for name in names[-rank:]] for field, (names, *_) in _GEOMETRY.items()
     }
-    padding = list(zip(axes["left"], axes["right"], strict=True))
-    index_dtype = "int32" if source.size - 1 <= INT32_MAX else "int64"
-    geometry = (axes["window"], axes["stride"], padding, axes["dilation"], layout, flags.ceil_mode)
-    arguments = (
-        op,
-        *geometry,
-        propagate_nan,
-        indexed,
-        flags.index_mode,
-        index_dtype,
-        flags.count_include_pad,
+    arguments = arguments_for(
+        POOL.describe,
+        op=op,
+        layout=layout,
+        index_mode=flags.index_mode,
+        index_dtype="int32" if source.size - 1 <= INT32_MAX else "int64",
+        **{name: axes[name] for name in ("window", "stride", "dilation")},
+        padding=list(zip(axes["left"], axes["right"], strict=True)),
+        ceil_mode=flags.ceil_mode,
+        propagate_nan=propagate_nan,
+        return_indices=indexed,
+        count_include_pad=flags.count_include_pad,
     )
     saves = (flags.output, flags.output_indices)
     return Job(

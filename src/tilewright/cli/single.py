@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import json
+import secrets
 import sys
 from argparse import Namespace
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -56,7 +57,7 @@ def add_shared_flags(parser: Parser, *, warmup: int = 20, verify: tuple[str, ...
         help="the most copies of the data to rotate through (default: 1000, or 1 with -flush_cache=false)",
     )
     parser.flag("-metric", type=integer(0, 2), default=2, help="0 latency, 1 TFLOPS, 2 bandwidth (default)")
-    parser.flag("-seed", type=integer(0), default=0, help="of the generated data (default: 0)")
+    parser.flag("-seed", type=integer(-1), default=0, help="of the generated data; -1 draws one (default: 0)")
     parser.flag("-log", type=boolean, default=False, help="describe the run on standard error")
     parser.flag("-json_output", type=boolean, default=False, help="print one JSON object and nothing else")
     parser.flag("-csv_filename", metavar="NAME", help="a CSV file to append a row to")
@@ -98,6 +99,16 @@ class Outcome:
     def perf_result(self) -> dict[str, Any]:
         return dict(zip(("latency(ms)", "tflops(TFlops)", "bandwidth(GB/s)"), self.figures, strict=True))
 
+    @property
+    def verdict(self) -> str:
+        return "not asked for" if not self.checked else "FAILED" if self.mismatch else "passed"
+
+    @property
+    def perf_lines(self) -> list[str]:
+        """CK's `Perf:` line, if there is a time."""
+        latency, _, bandwidth = self.figures
+        return [f"Perf: {latency:.6g} ms, {bandwidth:.6g} GB/s, {self.plan.instance}"] if self.timing else []
+
     def as_json(self) -> Mapping[str, Any]:
         latency, tflops, bandwidth = self.figures
         return {
@@ -124,12 +135,11 @@ class Outcome:
     def as_text(self, metric: int) -> str:
         problem, device = self.plan.problem, self.plan.device
         arrays = [f"{view.dtype}{list(view.shape)}" for view in (problem.input, *problem.outputs)]
-        verdict = "not asked for" if not self.checked else "FAILED" if self.mismatch else "passed"
         lines = [
             f"Device:       {device} ({device.name})",
             f"Problem:      {arrays[0]} -> {', '.join(arrays[1:])}",
             f"Instance:     {self.plan.instance.name}",
-            f"Verification: {verdict}",
+            f"Verification: {self.verdict}",
         ]
         if self.timing is None:
             return "\n".join([*lines, "Time:         not measured"])
@@ -142,14 +152,14 @@ class Outcome:
                 *lines,
                 f"Time:         {shown[0]} (median of {self.timing.samples}, noise {self.timing.noise:.1%})",
                 f"Metric:       {_METRICS[metric]} {shown[metric]}",
-                f"Perf: {shown[0]}, {shown[2]}, {self.plan.instance.name}",
+                *self.perf_lines,
             ]
         )
 
 
-def _check_paths(flags: Namespace, saves: list[Path]) -> None:
+def check_paths(flags: Namespace, saves: Iterable[Path | None]) -> None:
     seen = [flags.input.resolve()] if flags.input else []
-    for path in saves:
+    for path in filter(None, saves):
         check_writable(path)
         if path.resolve() in seen:
             raise ArgumentError(
@@ -167,12 +177,12 @@ def _method(flags: Namespace) -> Method:
 
 def run_job(job: Job, flags: Namespace, device: Device) -> Outcome:
     """A result that fails verification is neither timed nor saved."""
-    _check_paths(flags, [path for path in job.saves if path])
+    check_paths(flags, job.saves)
     table = csv_path(flags.csv_filename) if flags.csv_filename else None
     x = job.source
     if isinstance(x, View):
         require_memory(bytes_needed(job.op.describe(x, *job.arguments), verify=flags.verify))
-        x = make_input(x, job.fill, flags.seed)
+        x = make_input(x, job.fill, secrets.randbits(31) if flags.seed < 0 else flags.seed)
     method = _method(flags)
     with running_on(device):
         trial = Trial(job.op, x, job.arguments, flags.instance, device)

@@ -38,6 +38,11 @@ def by_source(runs: Iterable[Run]) -> list[Run]:
     return sorted(runs, key=lambda run: abs(run.source) or math.inf)
 
 
+def padded(runs: Sequence[Run], count: int) -> tuple[Run, ...]:
+    """With unit axes up to this count, so that problems whose axes merge differently share a binary."""
+    return (*runs, *[UNIT] * (count - len(runs)))
+
+
 def volume(runs: Iterable[Run]) -> int:
     return math.prod(run.extent for run in runs)
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
@@ -34,6 +35,13 @@ class Problem:
     @property
     def flops(self) -> int:
         return 0
+
+    def aligned_like(self, views: Sequence[View]) -> Self:
+        """The same problem, with its outputs as well aligned as these."""
+        pairs = zip(self.outputs, views, strict=True)
+        return replace(
+            self, outputs=tuple(replace(ours, alignment=theirs.alignment) for ours, theirs in pairs)
+        )
 
 
 @dataclass(frozen=True)
@@ -67,3 +75,10 @@ class Op:
     heuristic: Callable[[Any, Device], Instance]
     read_workload: Callable[[Any], tuple[View, tuple[Any, ...]]]  # a suite's entry: (input, arguments)
     peers: str  # "module:name" of {library: problem -> function}; each may raise NoFormula
+
+
+def arguments_for(describe: Callable[..., Problem], **given: Any) -> tuple[Any, ...]:
+    """Named arguments in the order that `describe` takes them after the input, with its defaults."""
+    bound = inspect.signature(describe).bind(None, **given)
+    bound.apply_defaults()
+    return bound.args[1:]

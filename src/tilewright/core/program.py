@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -84,6 +84,27 @@ class Program:
 
     launches: tuple[GpuLaunch, ...] | tuple[CpuLaunch, ...]
     workspaces: tuple[View, ...] = field(default=())
+
+
+# Runs compiled kernels on the buffers at these addresses.
+Launcher = Callable[[Sequence[int]], None]
+
+
+def in_order(steps: Sequence[Launcher]) -> Launcher:
+    def run(addresses: Sequence[int]) -> None:
+        for step in steps:
+            step(addresses)
+
+    return steps[0] if len(steps) == 1 else run
+
+
+def ample_registers(warps: int, elements: int) -> int:
+    """A cap for a loop that loads this many elements a step.
+
+    Left alone, NVIDIA's assembler issues the loads one by one to stay within 32 registers. Given a cap,
+    it issues them together (column means on an H100: 0.94 of copy against 0.79).
+    """
+    return min(128 if elements <= 64 * 32 * warps else 255, 2048 // warps)
 
 
 # Leaves room for the lanes past the end of the last tile.

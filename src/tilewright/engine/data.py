@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from tilewright.backends.cpu.threads import thread_map
-from tilewright.core.dtypes import DType
+from tilewright.core.dtypes import BOOL, INT4, DType
 from tilewright.core.errors import ArgumentError
 from tilewright.core.views import View
 
@@ -36,10 +36,23 @@ def _linear(random: np.random.Generator, at: range, dtype: DType) -> np.ndarray:
     return np.arange(at.start, at.stop) % period
 
 
+def _bits(random: np.random.Generator, at: range, dtype: DType) -> np.ndarray:
+    """Any bit pattern that the type has, so that hardly any two elements are alike."""
+    top = 2 if dtype is BOOL else 16 if dtype is INT4 else 256
+    return random.integers(0, top, len(at) * dtype.itemsize, np.uint8).view(dtype.numpy)
+
+
+def _factors(random: np.random.Generator, at: range, dtype: DType) -> np.ndarray:
+    """1 and -1, whose products never overflow. For integers 3 too, since theirs wrap."""
+    return random.choice(np.array([1, -1] if dtype.is_float else [1, -1, 3], np.int8), len(at))
+
+
 FILLS: dict[str, Fill] = {
     "uniform": _uniform,
     "integers": _integers,
     "linear": _linear,
+    "bits": _bits,
+    "factors": _factors,
     "ones": lambda random, at, dtype: np.ones(len(at), np.int8),
     "zeros": lambda random, at, dtype: np.zeros(len(at), np.int8),
 }

@@ -46,7 +46,7 @@ class Trial:
 
     def __call__(self, x: Any, outputs: Sequence[Any] | None = None) -> Any:
         op, arguments, config = self._request
-        return call(op, x, arguments, outputs[0] if outputs and len(outputs) == 1 else outputs, config)
+        return call(op, x, (), arguments, outputs[0] if outputs and len(outputs) == 1 else outputs, config)
 
     def expected(self) -> tuple[Expected, ...]:
         return self.plan.op.reference(self.plan.problem, self.host_x, *self._priors)

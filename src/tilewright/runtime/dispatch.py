@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import marshal
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -16,7 +16,7 @@ from tilewright.runtime.plan import Plan, Request, Runner, make_plan, make_runne
 
 _MOST_RUNNERS = 4096
 _MARSHAL_VERSION = 2  # later versions also record which objects are shared
-_runners: dict[Hashable, Runner] = {}
+_runners: dict[Any, Runner] = {}
 _interpret = False
 
 
@@ -33,34 +33,37 @@ def _is_plain(value: Any) -> bool:
     return value is None or type(value) in (int, float, bool, str)
 
 
-def _key(op: Op, x: Any, spelled: bytes | str, out: Any, config: Any) -> Any:
-    key = (op, type(x), KINDS[type(x)].fingerprint(x), spelled)
+def _with_options(key: Any, out: Any, config: Any) -> Any:
     if out is None and config is None:
         return key
     outs = () if out is None else [(type(y), KINDS[type(y)].fingerprint(y)) for y in as_arrays(out)]
     return key, type(out), *outs, config if isinstance(config, str | Instance) else (repr(config),)
 
 
-def call(op: Op, x: Any, arguments: tuple[Any, ...], out: Any, config: Any) -> Any:
-    # Serialised arguments make a key that takes lists, and tells 2 from 2.0 and True from 1.
+def call(op: Op, x: Any, words: tuple[Any, ...], numbers: tuple[Any, ...], out: Any, config: Any) -> Any:
+    """The op's arguments are `words`, which are strings and dtypes, and then `numbers`."""
+    # Serialised numbers make a key that takes lists, and tells 2 from 2.0 and True from 1.
     try:
-        runner = _runners[_key(op, x, marshal.dumps(arguments, _MARSHAL_VERSION), out, config)]
+        kind = type(x)
+        key = op, kind, KINDS[kind].fingerprint(x), words, marshal.dumps(numbers, _MARSHAL_VERSION)
+        runner = _runners[key if out is None and config is None else _with_options(key, out, config)]
     except Exception:  # a first call, an unusual argument or a bad one
         runner = None
     if runner is None:
         if isinstance(x, _Probe):
-            return Request(op, x.x, arguments, out, config)
-        runner = _find_runner(Request(op, x, arguments, out, config))
+            return Request(op, x.x, words + numbers, out, config)
+        runner = _find_runner(Request(op, x, words + numbers, out, config), words, numbers)
     return runner(x, out)
 
 
-def _find_runner(request: Request) -> Runner:
-    op, x, arguments, out, config = request.op, request.x, request.arguments, request.out, request.config
+def _find_runner(request: Request, words: tuple[Any, ...], numbers: tuple[Any, ...]) -> Runner:
+    x = request.x
     try:
-        kind_of("x", x)
-        # marshal refuses dtype objects and reduces NumPy numbers to their bytes; repr is exact but slower.
-        spelled = marshal.dumps(arguments, _MARSHAL_VERSION) if _is_plain(arguments) else repr(arguments)
-        key = _key(op, x, spelled, out, config)
+        # marshal reduces NumPy numbers to their bytes; repr is exact but slower.
+        spelled = marshal.dumps(numbers, _MARSHAL_VERSION) if _is_plain(numbers) else repr(numbers)
+        key = request.op, type(x), kind_of("x", x).fingerprint(x), words, spelled
+        key = _with_options(key, request.out, request.config)
+        hash(key)
     except Exception:  # planning names the cause
         key = None
     runner = _runners.get(key)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -54,8 +53,8 @@ def _adopt_outputs(kind: ArrayKind, request: Request, problem: Problem) -> tuple
         if reason is None and not given.has_strides(wanted.strides):
             reason = "it is not dense in the result's memory order"
         copies.append(reason)
-        views.append(wanted if reason else dataclasses.replace(wanted, alignment=given.alignment))
-    return dataclasses.replace(problem, outputs=tuple(views)), copies
+        views.append(wanted if reason else given)
+    return problem.aligned_like(views), copies
 
 
 def make_plan(request: Request, *, interpret: bool = False) -> Plan:
@@ -87,7 +86,7 @@ def make_runner(plan: Plan, request: Request) -> Runner:
     kind = kind_of("x", request.x)
     address, count = kind.address, len(plan.problem.outputs)
     views = (plan.problem.input, *plan.problem.outputs, *plan.program.workspaces)
-    launch = prepare(plan.program, plan.device, len(views), kind.stream_getter(request.x))
+    launch = prepare(plan.program, plan.device, kind.stream_getter(request.x))
     allocators = [kind.allocator(view, request.x) for view in views]
 
     def staged(x: Any) -> Any:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import pkgutil
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ import numpy as np
 
 from tilewright.backends.cpu.threads import run_split
 from tilewright.core.device import Device
-from tilewright.core.program import CpuLaunch
+from tilewright.core.program import CpuLaunch, Launcher, in_order
 
 _WORK_PER_THREAD = 1 << 18  # waking a thread costs about as much as this many element operations
 
@@ -40,7 +40,7 @@ def _compile(kernel: str, traits: tuple[str | float, ...], buffers: int) -> Any:
         return numba.njit(signature, nogil=True, error_model="numpy")(function)
 
 
-def _bind(launch: CpuLaunch, device: Device) -> Callable[[Sequence[int]], None]:
+def _bind(launch: CpuLaunch, device: Device) -> Launcher:
     kernel = _compile(launch.kernel, launch.traits, len(launch.buffers))
     numbers = np.array(launch.numbers, np.int64)
     parts = min(device.cores, launch.items, launch.work // _WORK_PER_THREAD)
@@ -55,12 +55,6 @@ def _bind(launch: CpuLaunch, device: Device) -> Callable[[Sequence[int]], None]:
     return run
 
 
-def prepare(launches: Sequence[CpuLaunch], device: Device) -> Callable[[Sequence[int]], None]:
+def prepare(launches: Sequence[CpuLaunch], device: Device) -> Launcher:
     """A function that runs the launches on buffers at the given addresses."""
-    steps = [_bind(launch, device) for launch in launches]
-
-    def run(addresses: Sequence[int]) -> None:
-        for step in steps:
-            step(addresses)
-
-    return run
+    return in_order([_bind(launch, device) for launch in launches])

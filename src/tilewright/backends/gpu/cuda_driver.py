@@ -2,12 +2,15 @@
 
 Triton's launcher converts every argument on every call, and builds a C stub for each signature first.
 Here the arguments are laid out once, and a call only writes the addresses and the stream. This relies
-on the binary's parameter list alone, which `matches` checks against the driver's own account of it.
+on the binary's parameter list alone, which `matches` checks against its PTX.
 """
 
 from __future__ import annotations
 
 import ctypes
+import operator
+import re
+import struct
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -16,7 +19,7 @@ from typing import Any
 
 from tilewright.backends.gpu.signature import leaves
 from tilewright.core.errors import DeviceError
-from tilewright.core.program import GpuLaunch, Pointer, Scalar
+from tilewright.core.program import GpuLaunch, Launcher, Pointer, Static, in_order
 
 _C_TYPES: dict[str, Any] = {
     "int32": ctypes.c_int32,
@@ -25,6 +28,7 @@ _C_TYPES: dict[str, Any] = {
     "fp32": ctypes.c_float,
     "fp64": ctypes.c_double,
 }
+_BUFFER_POINTER, _BUFFER_SIZE = 1, 2  # CU_LAUNCH_PARAM_*
 _SCRATCH_POINTERS = 2  # Triton appends these parameters; null serves when a kernel uses no scratch
 _DEFAULT_SHARED_LIMIT = 48 << 10
 _MAX_DYNAMIC_SHARED_SIZE_BYTES = 8  # CUfunction_attribute
@@ -48,7 +52,7 @@ def _driver() -> ctypes.CDLL | None:
         library = ctypes.CDLL("libcuda.so.1")
     except OSError:
         return None
-    return library if hasattr(library, "cuFuncGetParamInfo") else None
+    return library if hasattr(library, "cuLaunchKernelEx") else None
 
 
 def _check(status: int) -> None:
@@ -95,62 +99,67 @@ def _load(compiled: Any, index: int) -> ctypes.c_void_p:
 
 
 @cache
-def _parameter_sizes(compiled: Any, index: int) -> list[int]:
-    sizes: list[int] = []
-    offset, size = ctypes.c_size_t(), ctypes.c_size_t()
-    results = ctypes.byref(offset), ctypes.byref(size)
-    function = _load(compiled, index)
-    with _on_device(index):
-        while not _call("cuFuncGetParamInfo", function, ctypes.c_size_t(len(sizes)), *results, checked=False):
-            sizes.append(size.value)
-    return sizes
+def _parameter_sizes(compiled: Any) -> list[int]:
+    signature = compiled.asm["ptx"].partition(".entry")[2].partition(")")[0]
+    return [int(bits or 0) // 8 for bits in re.findall(r"\.param\s+(?:\.[busf](\d+))?", signature)]
 
 
-def _values(launch: GpuLaunch, addresses: Any) -> list[Any]:
-    """The kernel's run-time parameters. Pointers alias the slots of `addresses`."""
-    values = []
-    for _, leaf in leaves(launch):
-        if isinstance(leaf, Pointer):
-            values.append(ctypes.c_uint64.from_buffer(addresses, 8 * leaf.buffer))
-        elif isinstance(leaf, Scalar):
-            values.append(_C_TYPES[leaf.element](leaf.value))
-    return values + [ctypes.c_uint64() for _ in range(_SCRATCH_POINTERS)]
+def _parameters(launch: GpuLaunch) -> list[Any]:
+    """Each run-time parameter as a C value. Pointers are filled in at each call."""
+    passed = [leaf for _, leaf in leaves(launch) if not isinstance(leaf, Static)]
+    own = [
+        ctypes.c_uint64() if isinstance(leaf, Pointer) else _C_TYPES[leaf.element](leaf.value)
+        for leaf in passed
+    ]
+    return own + [ctypes.c_uint64()] * _SCRATCH_POINTERS
 
 
-def matches(launch: GpuLaunch, compiled: Any, index: int, buffers: int) -> bool:
+def _leading_buffers(launch: GpuLaunch) -> list[int]:
+    """The buffers that the kernel's first parameters point to, or none if a pointer comes later."""
+    found = [(at, leaf.buffer) for at, (_, leaf) in enumerate(leaves(launch)) if isinstance(leaf, Pointer)]
+    return [buffer for _, buffer in found] if found[-1][0] == len(found) - 1 else []
+
+
+def matches(launch: GpuLaunch, compiled: Any) -> bool:
     """Whether the driver is new enough, and the binary takes just the parameters that we would pass."""
     scratch = (getattr(compiled.metadata, f"{use}_scratch_size", 0) for use in ("global", "profile"))
-    if _driver() is None or any(scratch):
+    if _driver() is None or any(scratch) or len(_leading_buffers(launch)) < 2:
         return False
-    values = _values(launch, (ctypes.c_uint64 * buffers)())
-    return _parameter_sizes(compiled, index) == [ctypes.sizeof(value) for value in values]
+    return _parameter_sizes(compiled) == list(map(ctypes.sizeof, _parameters(launch)))
+
+
+def _bind(launch: GpuLaunch, compiled: Any, index: int, current_stream: Callable[[], int]) -> Launcher:
+    packed, head = b"", ctypes.sizeof(_LaunchConfig)
+    for value in map(bytes, _parameters(launch)):
+        packed += bytes(-len(packed) % len(value)) + value  # each is aligned to its size
+    # The parameters follow the configuration, so that one write updates the stream and every pointer.
+    block, buffers = bytearray(head) + packed, _leading_buffers(launch)
+    write, pick = struct.Struct(f"Q16x{len(buffers)}Q").pack_into, operator.itemgetter(*buffers)
+    config, stream_at = _LaunchConfig.from_buffer(block), _LaunchConfig.stream.offset
+    config.grid, config.block = (launch.programs, 1, 1), (32 * launch.warps, 1, 1)
+    config.shared_bytes = compiled.metadata.shared
+    extra = (ctypes.c_uint64 * 6)(
+        _BUFFER_POINTER, ctypes.addressof(config) + head, _BUFFER_SIZE, 0, 0, len(packed)
+    )
+    extra[3] = ctypes.addressof(extra) + 5 * 8  # the list ends at the second 0, and the size lies behind it
+    arguments = (ctypes.byref(config), _load(compiled, index), None, ctypes.byref(extra))
+    launch_kernel = getattr(_driver(), "cuLaunchKernelEx")  # noqa: B009
+    lock = threading.Lock()  # the block is shared, and the driver call releases the GIL
+
+    def run(addresses: Sequence[int]) -> None:
+        with lock:
+            write(block, stream_at, current_stream(), *pick(addresses))
+            if status := launch_kernel(*arguments):
+                if status in _WRONG_CONTEXT:  # a new thread, or another GPU is current
+                    with _on_device(index):
+                        status = launch_kernel(*arguments)
+                _check(status)
+
+    return run
 
 
 def prepare(
-    kernels: Sequence[tuple[GpuLaunch, Any]], index: int, buffers: int, current_stream: Callable[[], int]
-) -> Callable[[Sequence[int]], None]:
+    kernels: Sequence[tuple[GpuLaunch, Any]], index: int, current_stream: Callable[[], int]
+) -> Launcher:
     """A function that launches the kernels in order, on buffers at the given addresses."""
-    slots: Any = (ctypes.c_uint64 * buffers)()
-    steps = []
-    for launch, compiled in kernels:
-        values = _values(launch, slots)
-        parameters = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
-        config = _LaunchConfig((launch.programs, 1, 1), (32 * launch.warps, 1, 1), compiled.metadata.shared)
-        steps.append((config, (ctypes.byref(config), _load(compiled, index), parameters, None), values))
-    launch_kernel = getattr(_driver(), "cuLaunchKernelEx")  # noqa: B009
-    lock = threading.Lock()  # the slots are shared, and the driver call releases the GIL
-
-    def run(addresses: Sequence[int]) -> None:
-        stream = current_stream()
-        with lock:
-            slots[:] = addresses
-            for config, arguments, _ in steps:
-                config.stream = stream
-                status = launch_kernel(*arguments)
-                if status:
-                    if status in _WRONG_CONTEXT:  # a new thread, or another GPU is current
-                        with _on_device(index):
-                            status = launch_kernel(*arguments)
-                    _check(status)
-
-    return run
+    return in_order([_bind(launch, compiled, index, current_stream) for launch, compiled in kernels])

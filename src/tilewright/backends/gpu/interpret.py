@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import pkgutil
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,10 +11,10 @@ import numpy as np
 from tilewright.backends.gpu.compile import import_triton, triton_type
 from tilewright.backends.gpu.signature import Leaf, map_leaves
 from tilewright.core.errors import DeviceError
-from tilewright.core.program import GpuLaunch, Pointer, Static
+from tilewright.core.program import GpuLaunch, Launcher, Pointer, Static
 
 
-def prepare(launches: Sequence[GpuLaunch]) -> Callable[[Sequence[int]], None]:
+def prepare(launches: Sequence[GpuLaunch]) -> Launcher:
     """A function that runs the launches on buffers at the given addresses."""
     if not import_triton().knobs.runtime.interpret:
         raise DeviceError("the interpreter needs TRITON_INTERPRET=1 to be set before Triton is imported")

@@ -63,3 +63,36 @@ def walk(number: tl.tensor, digits: tl.tuple) -> tl.tensor:
         number, digit = divide(number, digits[i].divider)
         offset += digit * digits[i].step
     return offset + number * digits[len(digits) - 1].step
+
+
+@triton.jit
+def lane_grid(SLOW: tl.constexpr, FAST: tl.constexpr) -> tl.tuple:
+    """The two coordinates of SLOW x FAST lanes, each as a column. Neighbouring threads differ in the second.
+
+    Pointers must not have three axes: which of the outer two a warp then spans depends on Triton's version.
+    """
+    lane = tl.arange(0, SLOW * FAST)[:, None]
+    return lane // FAST, lane % FAST
+
+
+@triton.jit
+def reshape_each(blocks: tl.tuple, SLOW: tl.constexpr, FAST: tl.constexpr) -> tl.tuple:
+    """Blocks of [SLOW x FAST, vector] as [SLOW, FAST, vector]."""
+    reshaped = ()
+    for i in tl.static_range(len(blocks)):
+        reshaped = reshaped + (tl.reshape(blocks[i], (SLOW, FAST, blocks[i].shape[1])),)
+    return reshaped
+
+
+@triton.jit
+def dealt_out(blocks: tl.tuple) -> tl.tuple:
+    """The same blocks, with one element per thread in turn. It needs more than one warp.
+
+    A sum down the columns then stays within threads. Triton's own sum across warps would take
+    microseconds, because its shared memory accesses all fall into the same banks.
+    """
+    dealt = ()
+    for i in tl.static_range(len(blocks)):
+        flat = tl.ravel(blocks[i])
+        dealt = dealt + (tl.reshape(tl.gather(flat, tl.arange(0, flat.shape[0]), 0), blocks[i].shape),)
+    return dealt

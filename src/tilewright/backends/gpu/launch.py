@@ -10,12 +10,12 @@ from tilewright.backends.gpu import cuda_driver
 from tilewright.backends.gpu.compile import compile_launch
 from tilewright.backends.gpu.signature import Leaf, map_leaves
 from tilewright.core.device import Device
-from tilewright.core.program import GpuLaunch, Pointer
+from tilewright.core.program import GpuLaunch, Launcher, Pointer
 
 
 def _through_triton(
     kernels: Sequence[tuple[GpuLaunch, Any]], index: int, current_stream: Callable[[], int]
-) -> Callable[[Sequence[int]], None]:
+) -> Launcher:
     import torch
 
     def run(addresses: Sequence[int]) -> None:
@@ -29,12 +29,10 @@ def _through_triton(
     return run
 
 
-def prepare(
-    launches: Sequence[GpuLaunch], device: Device, buffers: int, current_stream: Callable[[], int]
-) -> Callable[[Sequence[int]], None]:
+def prepare(launches: Sequence[GpuLaunch], device: Device, current_stream: Callable[[], int]) -> Launcher:
     """A function that runs the launches on buffers at the given addresses."""
     kernels = [(launch, compile_launch(launch, device)) for launch in launches]
     direct = device.sm and os.environ.get("TILEWRIGHT_LAUNCHER") != "triton"
-    if direct and all(cuda_driver.matches(*kernel, device.index, buffers) for kernel in kernels):
-        return cuda_driver.prepare(kernels, device.index, buffers, current_stream)
+    if direct and all(cuda_driver.matches(*kernel) for kernel in kernels):
+        return cuda_driver.prepare(kernels, device.index, current_stream)
     return _through_triton(kernels, device.index, current_stream)

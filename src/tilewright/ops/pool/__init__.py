@@ -2,6 +2,7 @@
 
 from tilewright.core.op import Op
 from tilewright.ops.pool.cpu.lines import Lines
+from tilewright.ops.pool.gpu.by_reduce import ByReduce
 from tilewright.ops.pool.gpu.ck_tile import CkTile
 from tilewright.ops.pool.gpu.doubling import Doubling
 from tilewright.ops.pool.gpu.patch import Pixels, Rows
@@ -15,7 +16,7 @@ POOL = Op(
     name="pool",
     describe=describe,
     reference=reference,
-    variants=(Pixels, Rows, Doubling, Whole, CkTile, Lines),
+    variants=(Pixels, Rows, Doubling, Whole, ByReduce, CkTile, Lines),
     heuristic=choose,
     read_workload=read_workload,
     peers="tilewright.ops.pool.peers:FORMULAS",

@@ -14,6 +14,7 @@ from tilewright.core.integers import ceil_div, next_power_of_two
 from tilewright.ops.pool.cpu.lines import Lines
 from tilewright.ops.pool.gpu import whole
 from tilewright.ops.pool.gpu.arguments import Geometry
+from tilewright.ops.pool.gpu.by_reduce import ByReduce
 from tilewright.ops.pool.gpu.ck_tile import CkTile
 from tilewright.ops.pool.gpu.doubling import Doubling
 from tilewright.ops.pool.gpu.patch import Pixels, Rows, inputs_along
@@ -70,11 +71,12 @@ def _pixels(problem: PoolProblem, device: Device) -> Instance:
     if problem.indexed:
         vector = min(vector, 4 if reuse < 9 else 2)
     if _is_small(problem, device):
-        return Pixels(min(vector, 4))
+        return Pixels(min(vector, 4), warps=8)
     registers = 16 if problem.indexed else 32 if itemsize == 8 else 64
     free = [1, 2, 0][: geometry.rank] if geometry.rank > 1 else [2]
     tile = _grow(geometry.axes, [1, 1, 1], free, min(16, registers // vector), _MOST_LOADS, vector * itemsize)
-    group = (8 if geometry.rank == 3 else 16) if vector * itemsize >= 8 else 32
+    # A group covers at least one 128-byte line of each pixel.
+    group = min(32, max(8 if geometry.rank == 3 else 16, 128 // (vector * itemsize)))
     return Pixels(vector, tile[0], tile[1], tile[2], group=group)
 
 
@@ -152,7 +154,8 @@ def _whole(problem: PoolProblem) -> Instance:
     if problem.channels_last:
         vector = min(limit, 4 if problem.indexed else 8)
         outputs = min(32 if problem.taps <= 256 else 8, next_power_of_two(problem.channels // vector))
-        return whole.Whole(vector, outputs, 128 // outputs)
+        # One warp spares the merge across warps, which would outweigh a small image.
+        return whole.Whole(vector, outputs, 128 // outputs, 1 if problem.taps <= 256 else 4)
     if problem.taps <= 512:
         return whole.Whole(1, 64, 8)
     return whole.Whole(4, 1, 256) if limit >= 4 else whole.Whole(1, 1, 1024)
@@ -161,7 +164,7 @@ def _whole(problem: PoolProblem) -> Instance:
 def _cooperative(problem: PoolProblem) -> Instance:
     """Several threads to a window: for large windows that share nothing, and whatever else is left."""
     if not problem.channels_last:
-        return CkTile(4, 128, 4, 1, 1, 4)
+        return CkTile(1, 128, 1, 1, 1, 1)
     vector = min(8, Geometry.of(problem).channel_vector())
     return CkTile(32 * vector, 8, 1, 8, vector, 1)
 
@@ -170,8 +173,9 @@ def choose(problem: PoolProblem, device: Device) -> Instance:
     if device.backend == "cpu":
         return Lines()
     width = problem.axes[-1]
-    if problem.is_global and (instance := _whole(problem)).supports(problem, device):
-        return instance
+    for instance in (ByReduce(), _whole(problem)) if problem.is_global else ():
+        if instance.supports(problem, device):
+            return instance
     if not (_overlaps(width) and width.window >= _WIDE_WINDOW and width.window > 2 * width.stride):
         if problem.channels_last and problem.taps <= _MOST_LOADS:
             return _pixels(problem, device)

@@ -69,7 +69,9 @@ def _onnx(problem: ReduceProblem) -> Any:
     """A node rather than a function: (operator, attributes, constant inputs)."""
     names = {"avg": "Mean", "norm1": "L1", "norm2": "L2", "sum_square": "SumSquare", "logsumexp": "LogSumExp"}
     names |= {name: name.title() for name in ("sum", "prod", "min", "max")}
-    operator = _pick(problem, {"argmin": "ArgMin", "argmax": "ArgMax"} | {k: f"Reduce{v}" for k, v in names.items()})
+    operator = _pick(
+        problem, {"argmin": "ArgMin", "argmax": "ArgMax"} | {k: f"Reduce{v}" for k, v in names.items()}
+    )
     if problem.indexed:
         return operator, {"axis": problem.axes[0], "keepdims": 0}, ()
     return operator, {"keepdims": 0}, (np.array(problem.axes, np.int64),)

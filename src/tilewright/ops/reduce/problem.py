@@ -10,7 +10,16 @@ from typing import Any
 
 from tilewright.core.arguments import INT64_MAX, as_choice, as_flag
 from tilewright.core.axes import Run, as_axes, by_source, merge_runs
-from tilewright.core.dtypes import BOOL, FP32, FP64, INT64, DType, as_dtype, as_index_dtype, require_computable
+from tilewright.core.dtypes import (
+    BOOL,
+    FP32,
+    FP64,
+    INT64,
+    DType,
+    as_dtype,
+    as_index_dtype,
+    require_computable,
+)
 from tilewright.core.errors import ArgumentError, ArgumentTypeError, show
 from tilewright.core.op import Problem
 from tilewright.core.views import View, dense_strides
@@ -113,7 +122,9 @@ def _result_type(source: DType, name: str, dtype: Any) -> DType:
     if source.is_float and not result.is_float:
         raise ArgumentTypeError(f"dtype={result} is not a float type, and x is {source}; use a float dtype")
     if not result.is_float and (op in ("norm2", "logsumexp") or (op == "avg" and source is BOOL)):
-        raise ArgumentTypeError(f"op={name!r} of {source} input needs a float dtype; pass one, like dtype='fp32'")
+        raise ArgumentTypeError(
+            f"op={name!r} of {source} input needs a float dtype; pass one, like dtype='fp32'"
+        )
     return result
 
 
@@ -126,23 +137,25 @@ def _read_scale(name: str, value: Any, result: DType) -> float:
     if result.is_float:
         return float(number)
     if not (float(number).is_integer() and abs(number) <= INT64_MAX):
-        raise ArgumentError(f"{name}={show(value)} is not whole, and the result is {result}; pass a float dtype")
+        raise ArgumentError(
+            f"{name}={show(value)} is not whole, and the result is {result}; pass a float dtype"
+        )
     return int(number)
 
 
 def describe(
     x: View,
     op: Any,
+    index_dtype: Any = None,
+    dtype: Any = None,
     axis: Any = None,
     keepdims: Any = False,
     propagate_nan: Any = True,
     return_indices: Any = False,
-    index_dtype: Any = None,
-    dtype: Any = None,
+    has_values: bool = True,
     alpha: Any = 1,
     beta: Any = 0,
     has_out: bool = False,
-    has_values: bool = True,
 ) -> ReduceProblem:
     """Check a call's arguments against its input."""
     require_computable(x.dtype)
@@ -157,7 +170,11 @@ def describe(
         raise ArgumentError(f"op={name!r} has no indices; use min, max or absmax, or ask for no indices")
     count = math.prod(x.shape[axis] for axis in axes)
     if count == 0 and (indexed or (op == "avg" and not result.is_float)):
-        lacking = "no index; reduce over axes that have elements" if indexed else "no integer average; pass a float dtype"
+        lacking = (
+            "no index; reduce over axes that have elements"
+            if indexed
+            else "no integer average; pass a float dtype"
+        )
         raise ArgumentError(f"axis={show(axis)} of shape {x.shape} is empty, so there is {lacking}")
 
     shape = [1 if at in axes else extent for at, extent in enumerate(x.shape) if keepdims or at not in axes]

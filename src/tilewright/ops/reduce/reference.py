@@ -70,7 +70,9 @@ def _reduce_rows(problem: ReduceProblem, x: np.ndarray) -> Pair:
     return values, extras
 
 
-def _scaled(problem: ReduceProblem, values: np.ndarray, extras: np.ndarray, prior: np.ndarray | None) -> Expected:
+def _scaled(
+    problem: ReduceProblem, values: np.ndarray, extras: np.ndarray, prior: np.ndarray | None
+) -> Expected:
     result, ranks = problem.outputs[0], problem.op in RANKING_OPS
     work = np.float64 if result.dtype.is_float else np.int64
     values = values.astype(work)

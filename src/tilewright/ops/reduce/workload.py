@@ -5,15 +5,17 @@ from typing import Any
 from tilewright.core.arguments import INT32_MAX, as_choice, as_shape
 from tilewright.core.dtypes import as_dtype
 from tilewright.core.files import check_keys
+from tilewright.core.op import arguments_for
 from tilewright.core.views import View
-from tilewright.ops.reduce.problem import OP_NAMES
+from tilewright.ops.reduce.problem import OP_NAMES, describe
 
 
 def read_workload(entry: Any) -> tuple[View, tuple[Any, ...]]:
     check_keys(entry, ("op", "dtype", "shape", "dims"))
     view = View.dense(as_shape("shape", entry["shape"]), as_dtype("dtype", entry["dtype"]))
     op = as_choice("op", entry["op"], (*OP_NAMES, "argmax", "argmin"))
-    if not op.startswith("arg"):
-        return view, (op, entry["dims"])
-    index_dtype = "int32" if view.size <= INT32_MAX else "int64"
-    return view, (op[3:], entry["dims"], False, True, True, index_dtype, None, 1, 0, False, False)
+    given: dict[str, Any] = {"op": op.removeprefix("arg"), "axis": entry["dims"]}
+    if op.startswith("arg"):
+        index_dtype = "int32" if view.size <= INT32_MAX else "int64"
+        given |= {"return_indices": True, "has_values": False, "index_dtype": index_dtype}
+    return view, arguments_for(describe, **given)

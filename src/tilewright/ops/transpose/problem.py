@@ -91,19 +91,28 @@ class Moves:
 
     def pointers(self, load_vector: int, store_vector: int) -> dict[str, Any]:
         element = WORDS[self.word]
-        return {"x": Pointer(0, element, load_vector * self.word), "y": Pointer(1, element, store_vector * self.word)}
+        return {
+            "x": Pointer(0, element, load_vector * self.word),
+            "y": Pointer(1, element, store_vector * self.word),
+        }
 
 
 def _read_layouts(src: Any, dst: Any, shape: tuple[int, ...]) -> tuple[int, ...]:
     for name, letters in (("src", src), ("dst", dst)):
         if not isinstance(letters, str):
             raise ArgumentTypeError(f"{name}={show(letters)} is not a string; pass letters such as 'NCHW'")
-        if letters and not (letters.isascii() and letters.isalpha()) or len(set(letters.upper())) != len(letters):
-            raise ArgumentError(f"{name}={show(letters)} is not a layout; give each axis its own letter, as in 'NCHW'")
+        if (letters and not (letters.isascii() and letters.isalpha())) or len(set(letters.upper())) != len(
+            letters
+        ):
+            raise ArgumentError(
+                f"{name}={show(letters)} is not a layout; give each axis its own letter, as in 'NCHW'"
+            )
     if len(src) != len(shape):
         raise ArgumentError(f"src={src!r} names {len(src)} axes but x has shape {shape}; name each axis")
     if sorted(src.upper()) != sorted(dst.upper()):
-        raise ArgumentError(f"dst={dst!r} and src={src!r} have different letters; use the same in another order")
+        raise ArgumentError(
+            f"dst={dst!r} and src={src!r} have different letters; use the same in another order"
+        )
     return tuple(src.upper().index(letter) for letter in dst.upper())
 
 
@@ -118,7 +127,9 @@ def describe(x: View, perm: Any, *layouts: Any) -> TransposeProblem:
         perm = _read_layouts(layouts[0], layouts[1], x.shape)
     axes = as_axes("perm", range(rank)[::-1] if perm is None else perm, x.shape)
     if len(axes) != rank:
-        raise ArgumentError(f"perm={show(perm)} has {len(axes)} entries but x has shape {x.shape}; name each axis")
+        raise ArgumentError(
+            f"perm={show(perm)} has {len(axes)} entries but x has shape {x.shape}; name each axis"
+        )
     return TransposeProblem(x, (View.dense([x.shape[axis] for axis in axes], x.dtype),), axes)
 
 

@@ -25,25 +25,39 @@ def plain_sides(moves: Moves) -> Sides:
     return Sides(rest[:1], [moves.read_run], rest[1:])
 
 
-def filled_sides(moves: Moves, tile_height: int, tile_width: int) -> Sides:
-    """Sides that take in further axes while tiles fit them badly."""
+def continued_sides(moves: Moves, tile_height: int, tile_width: int) -> Sides:
+    """Sides that take in further axes while tiles fit them badly.
+
+    A side takes only the axis that continues it in memory. Any other would cut its rows at tile edges.
+    """
     height, width, rest = plain_sides(moves)
 
     def waste(side: list[Run], tile: int) -> float:
         return ceil_div(volume(side), tile) * tile / volume(side)
 
-    while rest and max(waste(height, tile_height), waste(width, tile_width)) > _TOLERATED_WASTE:
-        # A side prefers the axis that continues it in memory, and leaves the other side's alone.
-        next_read = by_source(rest)[0]
-        continues_height = bool(height) and rest[0].target == height[-1].target * height[-1].extent
-        continues_width = next_read.source == width[-1].source * width[-1].extent
-        needs = [
-            (waste(side, tile) > _TOLERATED_WASTE, continues, waste(side, tile))
-            for side, tile, continues in ((height, tile_height, continues_height), (width, tile_width, continues_width))
+    def continuation(side: list[Run], array: str) -> Run | None:
+        end = getattr(side[-1], array) * side[-1].extent if side else None
+        return next((run for run in rest if getattr(run, array) == end), None)
+
+    while True:
+        options = [
+            (waste(side, tile), side, run)
+            for side, tile, array in ((height, tile_height, "target"), (width, tile_width, "source"))
+            if waste(side, tile) > _TOLERATED_WASTE and (run := continuation(side, array))
         ]
-        side, taken = (height, rest[0]) if needs[0] > needs[1] else (width, next_read)
-        side.append(taken)
-        rest.remove(taken)
+        if not options:
+            break
+        _, side, run = max(options, key=lambda option: option[0])
+        side.append(run)
+        rest.remove(run)
+    return Sides(height, width, rest)
+
+
+def filled_sides(moves: Moves, tile_height: int, tile_width: int) -> Sides:
+    """Where both sides are still short, idle lanes cost more than cut rows."""
+    height, width, rest = continued_sides(moves, tile_height, tile_width)
+    while rest and volume(height) * volume(width) < tile_height * tile_width // 4:
+        height.append(rest.pop(0))
     return Sides(height, width, rest)
 
 

@@ -11,7 +11,6 @@ from tilewright.backends.cpu.elements import decode, encode, inline, overtakes, 
 from tilewright.core.dtypes import DTYPES
 
 
-
 @inline
 def _taps_between(start: int, low: int, high: int, window: int, dilation: int) -> tuple[int, int]:
     """The range of a window's taps that lie in [low, high)."""

@@ -1,4 +1,4 @@
-"""The kernel of the `tile` variant. Tiles are [N / thread_n, M / thread_m, thread_m].
+"""The kernel of the `tile` variant. Neighbouring threads take neighbouring outputs.
 
 One binary serves every problem, through two paths: vector accesses with 32-bit offsets where the
 problem allows them, and single elements with 64-bit offsets where it does not.
@@ -7,7 +7,7 @@ problem allows them, and single elements with 64-bit offsets where it does not.
 import triton
 import triton.language as tl
 
-from tilewright.backends.gpu.lanes import divide, fixed
+from tilewright.backends.gpu.lanes import divide, fixed, lane_grid, reshape_each
 from tilewright.ops.pool.gpu.arguments import Frame, Lanes, Line, Strides
 from tilewright.ops.pool.gpu.ck_tile import Taps
 from tilewright.ops.pool.gpu.windows import (
@@ -46,6 +46,13 @@ def _narrow(numbers: tl.tuple) -> tl.tuple:
 
 
 @triton.jit
+def _place(m: tl.tensor, lanes: Lanes, RULE: tl.constexpr) -> tl.tuple:
+    pixel, c = divide(m, lanes.group)
+    n, od, oh, ow = locate(pixel, lanes, RULE)
+    return n, c, od, oh, ow
+
+
+@triton.jit
 def _pool_block(
     buffers: tl.tuple,
     x_strides: Strides,
@@ -58,22 +65,20 @@ def _pool_block(
     UNIT: tl.constexpr,
 ) -> None:
     x, y, indices = buffers
-    m = (
-        tl.program_id(0).to(frame.batch.dtype) * (BLOCK.m // UNIT)
-        + tl.arange(0, BLOCK.m // UNIT)[None, :, None]
-    )
-    across = tl.max_contiguous(tl.arange(0, UNIT), UNIT)[None, None, :]
-    pixel, c = divide(m, lanes.group)
-    n, od, oh, ow = locate(pixel, lanes, RULE)
+    ROWS: tl.constexpr = BLOCK.m // UNIT
+    TAP_LANES: tl.constexpr = BLOCK.n // BLOCK.thread_n
+    first = tl.program_id(0).to(frame.batch.dtype) * ROWS
+    lane, m = lane_grid(TAP_LANES, ROWS)
+    across = tl.max_contiguous(tl.arange(0, UNIT), UNIT)[None, :]
+    n, c, od, oh, ow = _place(first + m, lanes, RULE)
     ok = n < frame.batch
     d0, h0, w0 = first_tap(od, frame.d), first_tap(oh, frame.h), first_tap(ow, frame.w)
     corner = x + offset(n, c, d0, h0, w0, x_strides) * UNIT + across
 
-    lane = tl.arange(0, BLOCK.n // BLOCK.thread_n)[:, None, None] * BLOCK.thread_n
-    part = empty_part(corner + lane, RULE)
+    part = empty_part(corner, RULE)
     for step in range((taps.count - 1) // BLOCK.n + 1):
         for i in tl.static_range(fixed(BLOCK.thread_n)):
-            tap = step * BLOCK.n + lane + i
+            tap = step * BLOCK.n + lane * BLOCK.thread_n + i
             row, kw = divide(tap, taps.w)
             if RULE.rank == 3:
                 kd, kh = divide(row, taps.h)
@@ -82,11 +87,14 @@ def _pool_block(
             d, h, w = kd * frame.d.dilation, kh * frame.h.dilation, kw * frame.w.dilation
             mask = ok & (tap < taps.count) & inside(d0 + d, frame.d) & inside(h0 + h, frame.h)
             mask = mask & inside(w0 + w, frame.w)
-            part = merge(
-                part, load_part(corner + offset(0, 0, d, h, w, x_strides) * UNIT, mask, RULE), tap, RULE, True
-            )
-    result = finish(merge_along(part, 0, RULE), (n, c * UNIT + across, od, oh, ow), frame, RULE)
-    store(advance((y, indices), offset(n, c, od, oh, ow, y_strides) * UNIT + across), result, ok)
+            loaded = load_part(corner + offset(0, 0, d, h, w, x_strides) * UNIT, mask, RULE)
+            part = merge(part, loaded, tap, RULE, True)
+
+    part = merge_along(reshape_each(part, TAP_LANES, ROWS), 0, RULE)
+    n, c, od, oh, ow = _place(first + tl.arange(0, ROWS)[None, :, None], lanes, RULE)
+    result = finish(part, (n, c * UNIT + across[None], od, oh, ow), frame, RULE)
+    target = advance((y, indices), offset(n, c, od, oh, ow, y_strides) * UNIT + across[None])
+    store(target, result, n < frame.batch)
 
 
 @triton.jit

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from tilewright.core.device import Device
-from tilewright.core.instance import Instance, knob
+from tilewright.core.instance import GATHERING_WARPS, Instance, knob
 from tilewright.core.integers import ceil_div, powers_of_two
 from tilewright.core.program import GpuLaunch, Program, Static
 from tilewright.ops.pool.gpu.arguments import Geometry, Lanes, Rule
@@ -68,7 +68,7 @@ class Doubling(Instance):
     tile_h: int = knob(8, range(1, 33))
     columns: int = knob(256, powers_of_two(8192))
     group: int = knob(1, powers_of_two(32))
-    warps: int = knob(8, powers_of_two(16))
+    warps: int = knob(8, GATHERING_WARPS)
 
     @classmethod
     def stock(cls) -> Iterable[Self]:

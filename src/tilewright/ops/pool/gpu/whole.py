@@ -12,7 +12,7 @@ from tilewright.core.device import Device
 from tilewright.core.dtypes import DTYPES, INT32
 from tilewright.core.instance import Instance, knob
 from tilewright.core.integers import ceil_div, powers_of_two
-from tilewright.core.program import Divider, GpuLaunch, Pointer, Program, Static
+from tilewright.core.program import Divider, GpuLaunch, Pointer, Program, Static, ample_registers
 from tilewright.core.views import View
 from tilewright.ops.pool.gpu.arguments import Geometry, Rule
 from tilewright.ops.pool.problem import PoolProblem
@@ -109,9 +109,10 @@ class Whole(Instance):
         wide = geometry.is_wide(problem.input.size)
         tile = Tile(self.outputs, self.taps, self.vector, across, partial=splits > 1)
         kernel = "tilewright.ops.pool.gpu.whole_kernel:pool_global"
+        registers = ample_registers(self.warps, self.outputs * self.taps * self.vector)
         if splits == 1:
             arguments = {**buffers, **shared, "TILE": Static(tile)}
-            return Program((GpuLaunch(kernel, blocks, self.warps, arguments, wide),))
+            return Program((GpuLaunch(kernel, blocks, self.warps, arguments, wide, registers),))
 
         outputs = problem.outputs[0].size
         kinds = [DTYPES[rule.codec.work.replace("bf16", "fp32")], INT32][: len(problem.outputs)]
@@ -127,7 +128,7 @@ class Whole(Instance):
             "TILE": Static(_MERGE_TILE),
         }
         launches = (
-            GpuLaunch(kernel, blocks * splits, self.warps, first, wide),
+            GpuLaunch(kernel, blocks * splits, self.warps, first, wide, registers),
             GpuLaunch(f"{kernel}_merge", math.ceil(outputs / _MERGE_TILE.outputs), 4, second, wide),
         )
         return Program(launches, workspaces)

@@ -1,10 +1,10 @@
-"""The kernels of the `global` variant. Tiles are [slow lanes, fast lanes, vector], in memory order."""
+"""The kernels of the `global` variant. Lanes follow the input's memory order."""
 
 import triton
 import triton.language as tl
 
 from tilewright.backends.gpu.elements import type_named
-from tilewright.backends.gpu.lanes import divide
+from tilewright.backends.gpu.lanes import divide, lane_grid, reshape_each
 from tilewright.ops.pool.gpu.arguments import Frame, Strides
 from tilewright.ops.pool.gpu.whole import Planes
 from tilewright.ops.pool.gpu.windows import advance, empty_part, finish, load_part, merge, merge_along, store
@@ -40,13 +40,14 @@ def pool_global(
 ) -> None:
     VECTOR: tl.constexpr = TILE.vector
     block, split = divide(tl.program_id(0).to(frame.batch.dtype), planes.splits)
-    across = tl.arange(0, VECTOR)[None, None, :]
+    OUTPUTS: tl.constexpr = TILE.outputs
+    TAPS: tl.constexpr = TILE.taps
+    across = tl.arange(0, VECTOR)[None, :]
     if TILE.across_channels:
-        lane = tl.arange(0, TILE.taps)[:, None, None]
-        output = block * TILE.outputs + tl.arange(0, TILE.outputs)[None, :, None]
+        lane, output = lane_grid(TAPS, OUTPUTS)
     else:
-        lane = tl.arange(0, TILE.taps)[None, :, None]
-        output = block * TILE.outputs + tl.arange(0, TILE.outputs)[:, None, None]
+        output, lane = lane_grid(OUTPUTS, TAPS)
+    output += block * OUTPUTS
     n, c = divide(output, planes.channels)
     ok = output < planes.outputs
     image = x + (n * x_strides.n + c * x_strides.c) * VECTOR + across
@@ -63,10 +64,15 @@ def pool_global(
         part = merge(part, taps, number.to(tl.int32), RULE, True)
 
     if TILE.across_channels:
-        part = merge_along(part, 0, RULE)
-        c, output = c * VECTOR + across, output * VECTOR + across
+        part = merge_along(reshape_each(part, TAPS, OUTPUTS), 0, RULE)
+        output = block * OUTPUTS + tl.arange(0, OUTPUTS)[None, :, None]
     else:
-        part = merge_along(merge_along(part, 2, RULE), 1, RULE)
+        part = merge_along(merge_along(reshape_each(part, OUTPUTS, TAPS), 2, RULE), 1, RULE)
+        output = block * OUTPUTS + tl.arange(0, OUTPUTS)[:, None, None]
+    n, c = divide(output, planes.channels)
+    ok = output < planes.outputs
+    if TILE.across_channels:
+        c, output = c * VECTOR + across[None], output * VECTOR + across[None]
     if TILE.partial:
         store(advance(advance((y, indices), output), split * (frame.batch * frame.channels)), part, ok)
     else:

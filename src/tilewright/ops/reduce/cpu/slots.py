@@ -59,8 +59,13 @@ class Slots(Instance):
         part_types = _part_types(problem)
         scales = np.array([problem.alpha, problem.beta], "f8" if problem.accumulator.is_float else "i8")
         sizes = (by_columns, width, steps, splits, steps_per_split, block, problem.count, outputs)
-        numbers = (*sizes, *scales.view("i8").tolist(), *flat_numbers(problem.kept), *flat_numbers(problem.reduced))
-        traits = (
+        numbers = (
+            *sizes,
+            *scales.view("i8").tolist(),
+            *flat_numbers(problem.kept),
+            *flat_numbers(problem.reduced),
+        )
+        traits: tuple[str | float, ...] = (
             problem.op,
             problem.prepare,
             problem.combine,
@@ -73,9 +78,19 @@ class Slots(Instance):
 
         def launch(phase: int, items: int, work: int) -> CpuLaunch:
             buffers = (0, 1, last, *((1, 1) if phase == WHOLE else (last + 1, last + 2)))
-            return CpuLaunch("tilewright.ops.reduce.cpu.slots_kernel:build", traits, buffers, (phase, *numbers), items, work)
+            return CpuLaunch(
+                "tilewright.ops.reduce.cpu.slots_kernel:build",
+                traits,
+                buffers,
+                (phase, *numbers),
+                items,
+                work,
+            )
 
         if splits == 1:
             return Program((launch(WHOLE, groups, problem.input.size),))
-        launches = launch(TO_PARTS, groups * splits, problem.input.size), launch(FROM_PARTS, groups, outputs * splits)
+        launches = (
+            launch(TO_PARTS, groups * splits, problem.input.size),
+            launch(FROM_PARTS, groups, outputs * splits),
+        )
         return Program(launches, tuple(View.dense((groups, splits, width), dtype) for dtype in part_types))

@@ -86,7 +86,11 @@ def build(
         values_address: int,
         extras_address: int,
     ) -> None:
-        x, y, indices = pointer(x_address, name), pointer(y_address, result_name), pointer(index_address, index_name)
+        x, y, indices = (
+            pointer(x_address, name),
+            pointer(y_address, result_name),
+            pointer(index_address, index_name),
+        )
         parts = (pointer(values_address, work_name), pointer(extras_address, extra_name))
         phase, by_columns, width, steps, splits = numbers[0], numbers[1], numbers[2], numbers[3], numbers[4]
         steps_per_split, block, count = numbers[5], numbers[6], numbers[7]
@@ -112,7 +116,9 @@ def build(
         for item in range(first, last):
             group, split = divmod(item, splits) if phase == TO_PARTS else (item, 0)
             start = group % pieces * width if by_columns else 0
-            source, target = offsets_at(numbers, kept, group // pieces * extent + start if by_columns else group)
+            source, target = offsets_at(
+                numbers, kept, group // pieces * extent + start if by_columns else group
+            )
             used = min(width, extent - start)
             _clear(slots, 0, 2 * width, neutral)
             begin = split * steps_per_split
@@ -139,7 +145,10 @@ def build(
 
             if phase == TO_PARTS:
                 for slot in range(used):
-                    parts[0][item * width + slot], parts[1][item * width + slot] = slots[0][slot], slots[1][slot]
+                    parts[0][item * width + slot], parts[1][item * width + slot] = (
+                        slots[0][slot],
+                        slots[1][slot],
+                    )
                 continue
             for part in range(splits if phase == FROM_PARTS else 0):
                 _fold(slots, 0, parts, (group * splits + part) * width, used, rule)

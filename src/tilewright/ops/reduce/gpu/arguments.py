@@ -89,7 +89,9 @@ class Rule:
             source=source,
             total=total,
             result=Codec(problem.outputs[0].dtype, problem.accumulator.name, device.sm),
-            ranking=Ranking("min" if op == "min" else "max", "skip" if problem.skips_nan else "first", ranked),
+            ranking=Ranking(
+                "min" if op == "min" else "max", "skip" if problem.skips_nan else "first", ranked
+            ),
             neutral=problem.neutral,
             position=("int64" if is_wide(problem) else "int32") if problem.indexed else "",
             has_values=problem.has_values,

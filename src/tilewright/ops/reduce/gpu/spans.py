@@ -8,7 +8,7 @@ from typing import Self
 
 from tilewright.core.axes import Run, digits, merge_runs
 from tilewright.core.device import Device
-from tilewright.core.instance import Instance, knob
+from tilewright.core.instance import GATHERING_WARPS, Instance, knob
 from tilewright.core.integers import ceil_div, powers_of_two
 from tilewright.core.program import GpuLaunch, Pointer, Program, Static
 from tilewright.ops.reduce.gpu.arguments import Ending, Rule, is_wide
@@ -33,7 +33,7 @@ class Spans(Instance):
 
     rows: int = knob(64, powers_of_two(4096))
     length: int = knob(64, powers_of_two(1024))
-    warps: int = knob(4, powers_of_two(16))
+    warps: int = knob(4, GATHERING_WARPS)
 
     @classmethod
     def stock(cls) -> Iterable[Self]:
@@ -65,4 +65,6 @@ class Spans(Instance):
             "VECTOR": Static(vector),
         }
         kernel = "tilewright.ops.reduce.gpu.spans_kernel:reduce_spans"
-        return Program((GpuLaunch(kernel, ceil_div(outputs, self.rows), self.warps, arguments, is_wide(problem)),))
+        return Program(
+            (GpuLaunch(kernel, ceil_div(outputs, self.rows), self.warps, arguments, is_wide(problem)),)
+        )

@@ -2,25 +2,28 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from abc import abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
-from tilewright.core.axes import digits
+from tilewright.core.axes import Run, digits, padded
 from tilewright.core.device import Device
 from tilewright.core.instance import Instance, knob
 from tilewright.core.integers import ceil_div, powers_of_two
-from tilewright.core.program import Divider, GpuLaunch, Pointer, Program, Static
+from tilewright.core.program import Divider, GpuLaunch, Pointer, Program, Static, ample_registers, needs_wide
 from tilewright.core.views import View
 from tilewright.ops.reduce.gpu.arguments import MOST_BLOCK_TERMS, Ending, Rule, is_wide, vector_limit
 from tilewright.ops.reduce.problem import ReduceProblem
 
 _KERNELS = "tilewright.ops.reduce.gpu.strategies_kernel"
 _MOST_THREAD_ELEMENTS = 256
+_MOST_SHARED_BYTES = 32 << 10
 _LEAST_BLOCK_STEPS = 16
-_MERGE_LANES = 1024
+_MOST_LOOPLESS_TERMS = 32  # longer rows share the binary that loops, even if one step covers them
+_MOST_UNSPLIT_STEPS = 3  # a second launch takes about as long as this many
 
 
 class Walks(NamedTuple):
@@ -53,11 +56,19 @@ class Tile:
     by_columns: bool
     stores_vectors: bool
     loops: bool
+    deals: bool
+
+
+def _padded_runs(problem: ReduceProblem) -> list[tuple[Run, ...]]:
+    """The kept and reduced runs, as many as if no extent were 1, so a batch of 1 needs no new binary."""
+    stretches = [goes for goes, _ in itertools.groupby(axis in problem.axes for axis in problem.input.order)]
+    sides = ((problem.kept, stretches.count(False)), (problem.reduced, stretches.count(True)))
+    return [padded(runs, min(2, count)) for runs, count in sides]
 
 
 @dataclass(frozen=True)
 class Strategy(Instance):
-    """A program has `outputs` x `terms` lanes. Each has `unroll` loads in flight, of up to `vector` elements."""
+    """A program has `outputs` x `terms` lanes, each with `unroll` loads of up to `vector` elements."""
 
     vector: int = knob(16, powers_of_two(16))
     outputs: int = knob(8, powers_of_two(4096))
@@ -79,56 +90,78 @@ class Strategy(Instance):
         if held > _MOST_THREAD_ELEMENTS:
             yield f"a thread would hold {held} elements, and the limit is {_MOST_THREAD_ELEMENTS}"
 
-    def lower(self, problem: ReduceProblem, device: Device) -> Program:
-        by_columns, vector = problem.by_columns, min(self.vector, vector_limit(problem))
-        rule, size = Rule.of(problem, device), problem.outputs[0].size
-        outputs, terms = (size // vector, problem.count) if by_columns else (size, problem.count // vector)
+    def extents(self, problem: ReduceProblem, vector: int, device: Device) -> Extents:
+        size, count = problem.outputs[0].size, problem.count
+        outputs, terms = (size // vector, count) if problem.by_columns else (size, count // vector)
         groups, step = ceil_div(outputs, self.outputs), self.term_lanes * self.unroll
         steps = max(1, ceil_div(terms, step))
-        steps_per_split = ceil_div(steps, self.splits(groups, steps, device))
-        splits = ceil_div(steps, steps_per_split)
+        split_steps = ceil_div(steps, self.splits(groups, steps, device))
         # A sum of sums, each of about the root of the length, keeps rounding errors small.
-        block_steps = min(max(_LEAST_BLOCK_STEPS, math.isqrt(steps_per_split)), MOST_BLOCK_TERMS // self.unroll)
+        block_steps = min(max(_LEAST_BLOCK_STEPS, math.isqrt(split_steps)), MOST_BLOCK_TERMS // self.unroll)
+        splits = ceil_div(steps, split_steps)
+        return Extents(outputs, terms, Divider.of(groups), split_steps * step, block_steps * step, splits)
 
+    def tile(self, problem: ReduceProblem, vector: int, rule: Rule) -> Tile:
+        by_columns, lanes = problem.by_columns, self.term_lanes
         aligned = all(view.alignment >= min(16, vector * view.dtype.itemsize) for view in problem.outputs)
-        stores_vectors = by_columns and aligned and problem.kept[0].target == 1
-        store_vector = vector if stores_vectors else 1
-        workspaces = [View.dense((splits, size), dtype) for dtype in rule.part_types]
-        # Without splits these point at the result and go unused, so that both cases share a binary.
-        parts = tuple(
-            Pointer.to(1 + len(problem.outputs) + at if splits > 1 else 1, view, vector if by_columns else 1)
-            for at, view in enumerate(workspaces)
+        nbytes = self.outputs * lanes * vector * max(dtype.itemsize for dtype in rule.part_types)
+        step = lanes * self.unroll * (1 if by_columns else vector)
+        return Tile(
+            outputs=self.outputs,
+            terms=lanes,
+            vector=vector,
+            unroll=self.unroll,
+            by_columns=by_columns,
+            stores_vectors=by_columns and aligned and problem.kept[0].target == 1,
+            loops=problem.count > min(step, _MOST_LOOPLESS_TERMS),
+            deals=by_columns and lanes > 1 and self.warps > 1 and nbytes <= _MOST_SHARED_BYTES,
         )
+
+    def lower(self, problem: ReduceProblem, device: Device) -> Program:
+        by_columns, vector = problem.by_columns, min(self.vector, vector_limit(problem))
+        rule, extents = Rule.of(problem, device), self.extents(problem, vector, device)
+        tile, splits, size = self.tile(problem, vector, rule), extents.splits, problem.outputs[0].size
+        store_vector = vector if tile.stores_vectors else 1
+        kept, reduced = _padded_runs(problem)
+        workspaces = tuple(View.dense((splits, size), dtype) for dtype in rule.part_types)
+
+        def parts(vector: int) -> tuple[Pointer, ...]:
+            # Without splits these point at the result and go unused, so both cases share a binary.
+            numbered = enumerate(workspaces, 1 + len(problem.outputs))
+            return tuple(Pointer.to(buffer if splits > 1 else 1, view, vector) for buffer, view in numbered)
+
         arguments = {
             "x": Pointer.to(0, problem.input, vector),
-            "parts": parts,
+            "parts": parts(vector if by_columns else 1),
             "ending": Ending.of(problem, store_vector),
             "walks": Walks(
-                digits(problem.kept, "source", vector, along=by_columns),
-                digits(problem.kept, "target", store_vector, along=by_columns),
-                digits(problem.reduced, "source", vector, along=not by_columns),
+                digits(kept, "source", vector, along=by_columns),
+                digits(kept, "target", store_vector, along=by_columns),
+                digits(reduced, "source", vector, along=not by_columns),
             ),
-            "extents": Extents(outputs, terms, Divider.of(groups), steps_per_split * step, block_steps * step, splits),
+            "extents": extents,
             "RULE": Static(rule),
-            "TILE": Static(Tile(self.outputs, self.term_lanes, vector, self.unroll, by_columns, stores_vectors, steps_per_split > 1)),
+            "TILE": Static(tile),
         }
-        wide = is_wide(problem) or splits * size >= 2**30
-        first = GpuLaunch(f"{_KERNELS}:reduce_tile", groups * splits, self.warps, arguments, wide)
+        wide, programs = is_wide(problem) or needs_wide(splits * size), extents.groups.value * splits
+        registers = ample_registers(self.warps, self.outputs * self.term_lanes * vector * self.unroll)
+        first = GpuLaunch(f"{_KERNELS}:reduce_tile", programs, self.warps, arguments, wide, registers)
         if splits == 1:
             return Program((first,))
-        lanes = 1 if size < 4 else 8 if splits > 16 else 128
+        # One pass then takes all the splits that so many outputs can have.
+        lanes, split_lanes = (1, 2048) if size < 4 else (8, 512) if size < 4096 else (128, 16)
         merging = {
-            "parts": tuple(Pointer(part.buffer, part.element, view.dtype.itemsize) for part, view in zip(parts, workspaces, strict=True)),
+            "parts": parts(1),
             "ending": Ending.of(problem),
-            "target": digits(problem.kept, "target"),
+            "target": digits(kept, "target"),
             "outputs": size,
             "splits": splits,
             "RULE": Static(rule),
             "OUTPUTS": Static(lanes),
-            "SPLITS": Static(_MERGE_LANES // lanes),
+            "SPLITS": Static(split_lanes),
         }
-        second = GpuLaunch(f"{_KERNELS}:reduce_splits", ceil_div(size, lanes), 4, merging, wide)
-        return Program((first, second), tuple(workspaces))
+        second = GpuLaunch(f"{_KERNELS}:reduce_splits", ceil_div(size, lanes), 8, merging, wide)
+        return Program((first, second), workspaces)
 
 
 @dataclass(frozen=True)
@@ -180,4 +213,6 @@ class Split(Blockwise):
     per_core: int = knob(8, range(1, 65))
 
     def splits(self, groups: int, steps: int, device: Device) -> int:
-        return max(1, min(steps, device.cores * self.per_core // groups))
+        return (
+            1 if steps <= _MOST_UNSPLIT_STEPS else max(1, min(steps, device.cores * self.per_core // groups))
+        )

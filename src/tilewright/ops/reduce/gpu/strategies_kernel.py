@@ -1,13 +1,10 @@
-"""The kernels of the threadwise, blockwise and split variants.
-
-Tiles are [slow lanes, fast lanes, vector], in the input's memory order.
-"""
+"""The kernels of the threadwise, blockwise and split variants. Lanes follow the input's memory order."""
 
 import triton
 import triton.language as tl
 
 from tilewright.backends.gpu.elements import load
-from tilewright.backends.gpu.lanes import divide, fixed, walk
+from tilewright.backends.gpu.lanes import dealt_out, divide, fixed, lane_grid, reshape_each, walk
 from tilewright.ops.reduce.gpu.arguments import Ending
 from tilewright.ops.reduce.gpu.parts import as_part, empty_part, finish, merge, merge_along, widened
 from tilewright.ops.reduce.gpu.strategies import Extents, Walks
@@ -51,15 +48,15 @@ def reduce_tile(
 ) -> None:
     VECTOR: tl.constexpr = TILE.vector
     split, group = divide(tl.program_id(0).to(extents.terms.dtype), extents.groups)
-    across = tl.arange(0, VECTOR)[None, None, :]
+    OUTPUTS: tl.constexpr = TILE.outputs
+    TERMS: tl.constexpr = TILE.terms
     if TILE.by_columns:
-        lane = tl.arange(0, TILE.terms)[:, None, None].to(group.dtype)
-        output = group * TILE.outputs + tl.arange(0, TILE.outputs)[None, :, None]
+        lane, output = lane_grid(TERMS, OUTPUTS)
     else:
-        lane = tl.arange(0, TILE.terms)[None, :, None].to(group.dtype)
-        output = group * TILE.outputs + tl.arange(0, TILE.outputs)[:, None, None]
+        output, lane = lane_grid(OUTPUTS, TERMS)
+    lane, output = lane.to(group.dtype), group * OUTPUTS + output
     ok = output < extents.outputs
-    rows = x + walk(output, walks.source) * VECTOR + across
+    rows = x + walk(output, walks.source) * VECTOR + tl.arange(0, VECTOR)[None, :]
 
     begin = split * extents.terms_per_split
     end = tl.minimum(begin + extents.terms_per_split, extents.terms)
@@ -77,18 +74,27 @@ def reduce_tile(
                 block = _step(block, rows, ok, first + lane, end, walks.terms, RULE, TILE)
             total = merge(total, widened(block, RULE), RULE)
 
+    across = tl.arange(0, VECTOR)[None, None, :]
     if TILE.by_columns:
-        total = merge_along(total, 0, RULE)
+        if TILE.deals:
+            total = dealt_out(total)
+        total = merge_along(reshape_each(total, TERMS, OUTPUTS), 0, RULE)
+        output = group * OUTPUTS + tl.arange(0, OUTPUTS)[None, :, None]
         number, size = output * VECTOR + across, extents.outputs * VECTOR
         if TILE.stores_vectors:
             at = walk(output, walks.target) * VECTOR + across
         else:
             at = walk(number, walks.target)
     else:
+        total, output = (
+            reshape_each(total, OUTPUTS, TERMS),
+            group * OUTPUTS + tl.arange(0, OUTPUTS)[:, None, None],
+        )
         if RULE.position != "":
             total = (total[0], total[1] * VECTOR + across)
         total = merge_along(merge_along(total, 2, RULE), 1, RULE)
         number, size, at = output, extents.outputs, walk(output, walks.target)
+    ok = output < extents.outputs
     if extents.splits == 1:
         finish(total, at, ok, ending, RULE)
     else:

@@ -28,7 +28,9 @@ class Blocks(Instance):
     def lower(self, problem: TransposeProblem, device: Device) -> Program:
         moves, area = problem.moves, self.side**2
         first = moves.runs[0]
-        by_rows = first.source == 1 and (first.extent * moves.word >= _LEAST_ROW_BYTES or len(moves.runs) == 1)
+        by_rows = first.source == 1 and (
+            first.extent * moves.word >= _LEAST_ROW_BYTES or len(moves.runs) == 1
+        )
         height, width, batch = plain_sides(moves) if by_rows else filled_sides(moves, self.side, self.side)
         tile_n = min(volume(width), area if by_rows else max(self.side, area // volume(height)))
         tile_m = min(volume(height), max(1, area // tile_n))

@@ -30,14 +30,10 @@ class Direct(Instance):
         return (cls(loads) for loads in (1, 2, 4, 8))
 
     def lower(self, problem: TransposeProblem, device: Device) -> Program:
-        import os
-
         moves = problem.moves
         vector = min(moves.load_vector, moves.store_vector) if moves.keeps_last_axis else 1
         first, *rest = moves.runs
         runs = [first, *interleaved(rest, first.extent, first.extent)]
-        if os.environ.get("NF"):
-            runs = list(moves.runs)
         lanes, count = self.loads * self.warps * device.warp_size, moves.count // vector
         arguments = {
             **moves.pointers(vector, vector),

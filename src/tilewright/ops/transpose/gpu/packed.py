@@ -11,9 +11,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
-from tilewright.core.axes import UNIT, Run, by_source, digits, merge_runs, volume
+from tilewright.core.axes import UNIT, Run, by_source, digits, merge_runs, padded, volume
 from tilewright.core.device import Device
-from tilewright.core.instance import Instance, knob
+from tilewright.core.instance import GATHERING_WARPS, Instance, knob
 from tilewright.core.integers import ceil_div, powers_of_two
 from tilewright.core.program import Divider, GpuLaunch, Program, Static
 from tilewright.ops.transpose.problem import Moves, TransposeProblem
@@ -72,7 +72,9 @@ def _side(moves: Moves, box: dict[Run, int], side: str) -> tuple[list[Run], tupl
         getattr(run, side) * math.gcd(box[run], run.extent) for run in moves.runs if box[run] < run.extent
     ]
     limit = moves.load_limit if side == "source" else moves.store_limit
-    vector = limit(merged[0].extent, *(run.source for run in merged[1:]), *starts) if merged[0].source == 1 else 1
+    vector = (
+        limit(merged[0].extent, *(run.source for run in merged[1:]), *starts) if merged[0].source == 1 else 1
+    )
     return order, merged, vector
 
 
@@ -85,7 +87,7 @@ class Packed(Instance):
 
     words: int = knob(2048, powers_of_two(1 << 15))
     boxes: int = knob(1, range(1, 65))
-    warps: int = knob(4, powers_of_two(16))
+    warps: int = knob(4, GATHERING_WARPS)
 
     @classmethod
     def stock(cls) -> Iterable[Self]:
@@ -98,14 +100,18 @@ class Packed(Instance):
         if problem.input.size and (nbytes := self.words * problem.moves.word) > _MOST_BYTES:
             yield f"a box has {nbytes} bytes, and the limit is {_MOST_BYTES}"
 
-    def lower(self, problem: TransposeProblem, device: Device) -> Program:
-        import os
-
-        moves = problem.moves
+    def vectors(self, moves: Moves, device: Device) -> tuple[int, int]:
+        """Words per load and per store."""
         box, per_thread = choose_box(moves, self.words), self.words // (self.warps * device.warp_size)
-        read_order, reads, load = _side(moves, box, "source")
-        write_order, writes, store = _side(moves, box, "target")
-        load, store = min(load, per_thread), min(store, per_thread, int(os.environ.get("SV", 16)))
+        return min(_side(moves, box, "source")[2], per_thread), min(
+            _side(moves, box, "target")[2], per_thread
+        )
+
+    def lower(self, problem: TransposeProblem, device: Device) -> Program:
+        moves = problem.moves
+        box, (load, store) = choose_box(moves, self.words), self.vectors(moves, device)
+        read_order, reads, _ = _side(moves, box, "source")
+        write_order, writes, _ = _side(moves, box, "target")
         slots = {run: math.prod(box[inner] for inner in read_order[:at]) for at, run in enumerate(read_order)}
         counts = {
             Run(ceil_div(run.extent, box[run]), run.source * box[run], run.target * box[run]): run
@@ -119,10 +125,10 @@ class Packed(Instance):
         )
         arguments = {
             **moves.pointers(load, store),
-            "source": digits(reads, "source", load, along=True),
-            "target": digits(writes, "source", store, along=True),
+            "source": digits(padded(reads, 2), "source", load, along=True),
+            "target": digits(padded(writes, 2), "source", store, along=True),
             "slots": digits(merge_runs(Run(box[run], slots[run]) for run in write_order), "source"),
-            "outer": outer or (Outer(Divider.of(1), 1, 0, 0, 0),),
+            "outer": outer + (Outer(Divider.of(1), 1, 0, 0, 0),) * (3 - len(outer)),
             "size": math.prod(box.values()),
             "count": volume(counts),
             "boxes": self.boxes,
@@ -131,4 +137,6 @@ class Packed(Instance):
             "STORE": Static(store),
         }
         kernel = "tilewright.ops.transpose.gpu.packed_kernel:transpose_packed"
-        return Program((GpuLaunch(kernel, ceil_div(volume(counts), self.boxes), self.warps, arguments, moves.wide),))
+        return Program(
+            (GpuLaunch(kernel, ceil_div(volume(counts), self.boxes), self.warps, arguments, moves.wide),)
+        )

@@ -27,7 +27,9 @@ def transpose_thin(
         source, target, source_step, target_step = walk(lane, planar), walk(lane, interleaved), plane_step, 1
     words = ()
     for i in tl.static_range(PLANES):
-        words = words + unstack(tl.load(x + (source + i * source_step) * VECTOR + across, lane < count), VECTOR)
+        words = words + unstack(
+            tl.load(x + (source + i * source_step) * VECTOR + across, lane < count), VECTOR
+        )
     for i in tl.static_range(PLANES):
         vector = ()
         for j in tl.static_range(i * VECTOR, (i + 1) * VECTOR):

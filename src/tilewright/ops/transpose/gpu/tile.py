@@ -51,7 +51,6 @@ class Block:
     store_vector: int
     pad_m: bool
     pad_n: bool
-    m_first: bool = True
 
 
 @dataclass(frozen=True)
@@ -87,14 +86,28 @@ class Tile(Instance):
 
     @classmethod
     def stock(cls) -> Iterable[Self]:
-        tiles = ((32, 64, 1, 1), (64, 32, 1, 1), (64, 64, 1, 1), (64, 64, 2, 2), (128, 128, 2, 2), (256, 32, 2, 2))
-        return (cls(line, *tile, pad, pad) for line, tile, pad in itertools.product(PIPELINES, tiles, (True, False)))
+        tiles = (
+            (32, 64, 1, 1),
+            (64, 32, 1, 1),
+            (64, 64, 1, 1),
+            (64, 64, 2, 2),
+            (128, 128, 2, 2),
+            (256, 32, 2, 2),
+        )
+        return (
+            cls(line, *tile, pad, pad)
+            for line, tile, pad in itertools.product(PIPELINES, tiles, (True, False))
+        )
 
     def moves(self, problem: TransposeProblem) -> Moves:
         return problem.moves_up_to(_MOST_TILE_BYTES // (self.block_m * self.block_n))
 
     def sides(self, moves: Moves) -> Sides:
-        return filled_sides(moves, self.block_m, self.block_n) if self.pad_m and self.pad_n else plain_sides(moves)
+        return (
+            filled_sides(moves, self.block_m, self.block_n)
+            if self.pad_m and self.pad_n
+            else plain_sides(moves)
+        )
 
     def objections(self, problem: TransposeProblem, device: Device) -> Iterable[str]:
         threads, words = self.warp_m * self.warp_n * device.warp_size, self.block_m * self.block_n
@@ -110,7 +123,8 @@ class Tile(Instance):
         for letter, what, side in (("m", "height", height), ("n", "width", width)):
             block = getattr(self, f"block_{letter}")
             if not getattr(self, f"pad_{letter}") and volume(side) % block:
-                yield f"pad_{letter} is off, and block_{letter} = {block} does not divide the {what}, {volume(side)}"
+                fault = f"block_{letter} = {block} does not divide the {what}, {volume(side)}"
+                yield f"pad_{letter} is off, and {fault}"
 
     def vectors(self, moves: Moves, device: Device) -> tuple[int, int]:
         """Words per load and per store. Every thread must have work, or Triton would regroup them."""
@@ -129,16 +143,16 @@ class Tile(Instance):
         tiles = ceil_div(volume(height), self.block_m), ceil_div(volume(width), self.block_n)
 
         def walks(side: str, vector: int, along: list[Run]) -> Walks:
-            return Walks(*(digits(runs, side, vector, along=runs is along) for runs in (height, width, batch)))
-
-        import os
+            return Walks(
+                *(digits(runs, side, vector, along=runs is along) for runs in (height, width, batch))
+            )
 
         arguments = {
             **moves.pointers(load, store),
             "source": walks("source", load, width),
             "target": walks("target", store, height),
             "matrix": Matrix(volume(height), volume(width), *map(Divider.of, tiles)),
-            "BLOCK": Static(Block(self.block_m, self.block_n, load, store, self.pad_m, self.pad_n, not os.environ.get("NF"))),
+            "BLOCK": Static(Block(self.block_m, self.block_n, load, store, self.pad_m, self.pad_n)),
         }
         kernel = f"tilewright.ops.transpose.gpu.tile_kernel:transpose_{self.pipeline}"
         programs = tiles[0] * tiles[1] * volume(batch)

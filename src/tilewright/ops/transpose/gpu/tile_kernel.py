@@ -3,19 +3,15 @@
 import triton
 import triton.language as tl
 
-from tilewright.backends.gpu.lanes import divide, fixed, stack, unstack, walk
+from tilewright.backends.gpu.lanes import divide, fixed, lane_grid, stack, unstack, walk
 from tilewright.ops.transpose.gpu.tile import Matrix, Walks
 
 
 @triton.jit
-def _locate(matrix: Matrix, BLOCK: tl.constexpr) -> tl.tuple:
-    """This program's (matrix, tile row, tile column)."""
-    if BLOCK.m_first:
-        rest, tile_m = divide(tl.program_id(0).to(matrix.height.dtype), matrix.tiles_m)
-        batch, tile_n = divide(rest, matrix.tiles_n)
-    else:
-        rest, tile_n = divide(tl.program_id(0).to(matrix.height.dtype), matrix.tiles_n)
-        batch, tile_m = divide(rest, matrix.tiles_m)
+def _locate(matrix: Matrix) -> tl.tuple:
+    """This program's (matrix, tile row, tile column). Programs that share a written sector run together."""
+    rest, tile_m = divide(tl.program_id(0).to(matrix.height.dtype), matrix.tiles_m)
+    batch, tile_n = divide(rest, matrix.tiles_n)
     return batch, tile_m, tile_n
 
 
@@ -40,17 +36,17 @@ def transpose_lds(
 ) -> None:
     LOAD: tl.constexpr = BLOCK.load_vector
     STORE: tl.constexpr = BLOCK.store_vector
-    batch, tile_m, tile_n = _locate(matrix, BLOCK)
-    m = tile_m * BLOCK.m + tl.arange(0, BLOCK.m)[:, None, None]
-    n = tile_n * (BLOCK.n // LOAD) + tl.arange(0, BLOCK.n // LOAD)[None, :, None]
-    pointers = x + _offset(m, n, batch, source) * LOAD + tl.arange(0, LOAD)[None, None, :]
+    batch, tile_m, tile_n = _locate(matrix)
+    m, n = lane_grid(fixed(BLOCK.m), BLOCK.n // LOAD)
+    m, n = tile_m * BLOCK.m + m, tile_n * (BLOCK.n // LOAD) + n
+    pointers = x + _offset(m, n, batch, source) * LOAD + tl.arange(0, LOAD)[None, :]
     tile = tl.load(pointers, _within(m, n * LOAD, matrix, BLOCK))
 
     # Threads hold rows here and columns below, so Triton passes the tile through shared memory.
     tile = tl.trans(tl.reshape(tile, (fixed(BLOCK.m), fixed(BLOCK.n))))
-    n = tile_n * BLOCK.n + tl.arange(0, BLOCK.n)[:, None, None]
-    m = tile_m * (BLOCK.m // STORE) + tl.arange(0, BLOCK.m // STORE)[None, :, None]
-    pointers = y + _offset(m, n, batch, target) * STORE + tl.arange(0, STORE)[None, None, :]
+    n, m = lane_grid(fixed(BLOCK.n), BLOCK.m // STORE)
+    n, m = tile_n * BLOCK.n + n, tile_m * (BLOCK.m // STORE) + m
+    pointers = y + _offset(m, n, batch, target) * STORE + tl.arange(0, STORE)[None, :]
     tl.store(pointers, tl.reshape(tile, pointers.shape), _within(m * STORE, n, matrix, BLOCK))
 
 
@@ -63,7 +59,7 @@ def transpose_universal(
     STORE: tl.constexpr = BLOCK.store_vector
     DOWN: tl.constexpr = BLOCK.m // STORE
     ACROSS: tl.constexpr = BLOCK.n // LOAD
-    batch, tile_m, tile_n = _locate(matrix, BLOCK)
+    batch, tile_m, tile_n = _locate(matrix)
     lane = tl.arange(0, DOWN * ACROSS)[:, None]
     # A warp covers at most 8 patches down, so that both its loads and its stores fill whole sectors.
     STRIP: tl.constexpr = min(DOWN, 8)

@@ -1,0 +1,109 @@
+"""Write the tables of the README and the docs from the records beside this file.
+
+Each table stands between `<!-- table NAME -->` and `<!-- end -->`. With --check, only compare.
+"""
+
+import json
+import re
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from statistics import geometric_mean
+from typing import Any
+
+ROOT = Path(__file__).parent.parent
+PAGES = (ROOT / "README.md", ROOT / "docs" / "performance.md")
+PEERS = {
+    "pytorch": "PyTorch",
+    "torch.compile": "torch.compile",
+    "cudnn": "cuDNN",
+    "jax": "JAX",
+    "cupy": "CuPy",
+    "numpy": "NumPy",
+    "onnxruntime": "ONNX Runtime",
+}
+FAMILIES = {"pool": "Pooling", "transpose": "Transposes", "reduce": "Reductions"}
+
+
+def record(name: str) -> Any:
+    return json.loads((ROOT / "benchmarks" / "records" / f"{name}.json").read_text())
+
+
+def table(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = [titles, ["---", *["--:"] * (len(titles) - 1)], *rows]
+    return "".join(f"| {' | '.join(map(str, line))} |\n" for line in lines)
+
+
+def summary(name: str) -> str:
+    document, rows = record(name), []
+    for family, means in document["summary"].items():
+        results = [result for result in document["results"] if result["workload"]["family"] == family]
+        eager = geometric_mean(
+            result["peers"]["pytorch"]["time_us"] / result["time_us"] for result in results
+        )
+        shares = f"**{means['share_of_copy']:.2f}**", f"{means['lowest_share']:.2f}"
+        speedups = f"{eager:.1f}x", f"{means['speedup']:.2f}x", f"{means['lowest_speedup']:.2f}x"
+        rows.append([FAMILIES[family], len(results), *shares, *speedups])
+    titles = ["", "workloads", "share of copy", "lowest", "vs PyTorch", "vs fastest peer", "lowest"]
+    return table(titles, rows)
+
+
+def workloads(name: str, family: str) -> str:
+    results = [result for result in record(name)["results"] if result["workload"]["family"] == family]
+    peers = [peer for peer in PEERS if any("time_us" in result["peers"].get(peer, {}) for result in results)]
+
+    def row(result: Any) -> list[str]:
+        theirs = [result["peers"][peer].get("time_us") for peer in peers]
+        ours = f"**{result['time_us']:,.1f}**", f"{result['copy']['time_us']:,.1f}"
+        ratios = f"{result['share_of_copy']:.2f}", f"{result['speedup']:.2f}x"
+        label = result["name"].removeprefix(f"{family}/")
+        return [label, *ours, *ratios, *(f"{time:,.1f}" if time else "" for time in theirs)]
+
+    titles = ["workload", "Tilewright", "copy", "share of copy", "vs fastest peer", *map(PEERS.get, peers)]
+    return table([str(title) for title in titles], map(row, results))
+
+
+def overheads(name: str) -> str:
+    def row(label: str, call: Any) -> list[object]:
+        orders = call["channels_first"], call["channels_last"]
+        host = f"{call['host_us']:.1f}", f"{call['pytorch_host_us']:.1f}"
+        first_call, kernels = (max(order[key] for order in orders) for key in ("first_call_s", "kernels"))
+        return [
+            label,
+            *host,
+            f"{call['host_us'] / call['pytorch_host_us']:.2f}",
+            f"{first_call:.1f}",
+            kernels,
+        ]
+
+    titles = ["call", "host µs", "PyTorch's", "ratio", "first call, s", "kernels for 100 sizes"]
+    return table(titles, (row(*item) for item in record(name)["calls"].items()))
+
+
+def cache(name: str) -> str:
+    times = record(name)["cache"]
+    rows = [
+        [f"{times['input_bytes'] >> 20} MiB", *(times[f"{key}_us"] for key in ("rotated", "flushed", "warm"))]
+    ]
+    return table(["input", "rotated, µs", "flushed, µs", "warm, µs"], rows)
+
+
+TABLES: dict[str, Callable[..., str]] = {
+    each.__name__: each for each in (summary, workloads, overheads, cache)
+}
+
+
+def filled(text: str) -> str:
+    def fill(match: re.Match[str]) -> str:
+        kind, *arguments = match[1].split()
+        return f"<!-- table {match[1]} -->\n{TABLES[kind](*arguments)}<!-- end -->"
+
+    return re.sub(r"<!-- table (.+?) -->\n.*?<!-- end -->", fill, text, flags=re.DOTALL)
+
+
+if __name__ == "__main__":
+    stale = [page for page in PAGES if filled(page.read_text()) != page.read_text()]
+    if "--check" in sys.argv and stale:
+        sys.exit(f"{stale[0]} differs from the records; run python benchmarks/tables.py")
+    for page in stale:
+        page.write_text(filled(page.read_text()))

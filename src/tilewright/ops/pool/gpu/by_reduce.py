@@ -1,0 +1,33 @@
+"""The variant that hands a global window without indices to the reduction kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from tilewright.core.device import Device
+from tilewright.core.instance import Instance
+from tilewright.core.program import Program
+from tilewright.ops.pool.problem import PoolProblem
+from tilewright.ops.reduce import REDUCE
+
+
+@dataclass(frozen=True)
+class ByReduce(Instance):
+    """It runs whatever a plain `reduce` over the spatial axes would."""
+
+    variant = "reduce"
+    pattern = "pool_by_reduce"
+
+    def objections(self, problem: PoolProblem, device: Device) -> Iterable[str]:
+        if not problem.is_global:
+            yield "the window is not the whole image"
+        if problem.indexed or problem.divisor:
+            yield "it gives no indices and takes no divisor"
+
+    def lower(self, problem: PoolProblem, device: Device) -> Program:
+        x = problem.input
+        spatial = [axis for axis in range(1, len(x.shape)) if axis != problem.channel_axis]
+        reduction = REDUCE.describe(x, problem.op, axis=spatial, propagate_nan=problem.propagate_nan)
+        reduction = reduction.aligned_like(problem.outputs)
+        return REDUCE.heuristic(reduction, device).lower(reduction, device)

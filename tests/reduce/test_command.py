@@ -1,0 +1,87 @@
+"""`tilewright reduce`, and the data of its self-test."""
+
+import re
+
+import numpy as np
+import pytest
+from support import reference
+
+import tilewright as tw
+from tilewright.engine.verify import first_mismatch
+from tilewright.ops.reduce.self_test import CASES, telling_input
+from tilewright.runtime.dispatch import plan_for, request_of
+
+QUICK = "reduce -warmup=1 -repeat=2 -flush_cache=false"
+
+
+def test_cks_flags_and_perf_line(tilewright):
+    finished = tilewright(f"{QUICK} -D 4,6,40 -R 0,1 -v 1 1 3 1")
+    assert finished.code == 0
+    assert re.search(r"^Perf: [\d.e-]+ ms, [\d.e-]+ GB/s, reduce_\w+$", finished.out, re.MULTILINE)
+    assert "Perf" not in tilewright(f"{QUICK} --inLengths 4,6,40 --reduceDims 0,1 --verify 1 1 2 0").out
+
+
+def test_profiler_flags(tilewright):
+    record = tilewright(f"{QUICK} -D 5,40 -R 1 -O 4 -N 0 -I 1 -S -2,0.5 -json_output=1 6 3 1").json
+    assert record["verified"] is True
+    assert record["problem"] == {
+        **{"inDType": "fp64", "outDType": "fp64", "computeDType": "fp64", "reduceOp": "absmax"},
+        **{"inLengths": [5, 40], "reduceDims": [1], "outputIndex": True, "propagateNan": False},
+        **{"alpha": -2, "beta": 0.5},
+    }
+
+
+def test_a_long_product_verifies(tilewright):
+    assert tilewright(f"{QUICK} -D 5000,8 -R 0 -O 1 1 3 0").code == 0
+
+
+def test_own_data(tilewright):
+    np.save("x.npy", np.float32([[1, 9], [7, 2]]))
+    assert (
+        tilewright(f"{QUICK} --input x.npy -R 0 --op max -I 1 --output y.npy --output-indices i.npy").code
+        == 0
+    )
+    assert (np.load("y.npy").tolist(), np.load("i.npy").tolist()) == ([7, 9], [1, 0])
+
+
+def test_self_test(tilewright):
+    finished = tilewright(QUICK)
+    assert (finished.code, finished.out.count("Perf: ")) == (0, 16)
+    assert finished.out.endswith("Self-test: 16 of 16 passed\n")
+
+
+def test_a_failed_self_test_exits_1(tilewright, monkeypatch):
+    monkeypatch.setattr("tilewright.engine.trial.call", lambda *arguments: None)
+    monkeypatch.setattr("tilewright.cli.reduce.CASES", CASES[:2])
+    finished = tilewright(QUICK)
+    assert (finished.code, finished.err.count("verification failed")) == (1, 2)
+
+
+@pytest.mark.parametrize(("shape", "axes", "dtype", "op"), CASES, ids=str)
+def test_self_test_data_exposes_wrong_kernels(shape, axes, dtype, op):
+    x = telling_input((*shape[: len(axes)], 96), axes, dtype, op)
+    plan = plan_for(request_of(tw.reduce, x, op, axes))
+    expected = plan.op.reference(plan.problem, x)
+    lossy = x.copy()
+    lossy[(-1,) * (len(axes) if op == "avg" else 1)] = 0 if op == "avg" else dtype.lowest
+    right, lost_elements = (dtype.cast(reference(tw.reduce, each, op, axes)[0]) for each in (x, lossy))
+    assert first_mismatch([right], expected) is None
+    for wrong in (lost_elements, np.roll(right, 1), np.full_like(right, right[0])):
+        assert first_mismatch([wrong], expected) is not None
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ("-D 4,4 -R 2", ["out of range"]),
+        ("-D 4,4 -R 1,1", ["repeats axis 1"]),
+        ("-D 4,x", ["'x'"]),
+        ("2 2 1", ["invalid choice"]),
+        ("-O 8", ["-O"]),
+        ("-S 1", ["alpha,beta"]),
+        ("-I 1", ["has no indices"]),
+        ("-O 0 --op max", ["disagrees"]),
+    ],
+)
+def test_bad_input_exits_2(tilewright, flags, words):
+    tilewright(f"{QUICK} {flags}").assert_refused(*words)

@@ -1,0 +1,56 @@
+"""The plain call's choice of a transpose or a reduction, for an H100. Nothing is compiled."""
+
+import random
+
+import pytest
+from support import H100
+
+import tilewright as tw
+from tilewright.backends.gpu.signature import BinaryKey
+from tilewright.core.dtypes import DTYPES
+from tilewright.core.views import View
+from tilewright.runtime.dispatch import request_of
+
+
+def launches(fn, view, *args):
+    request = request_of(fn, None, *args)
+    problem = request.op.describe(view, *request.arguments)
+    instance = request.op.heuristic(problem, H100)
+    assert instance.why_not(problem, H100) is None, (instance, view, args)
+    return instance.lower(problem, H100).launches
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        (tw.transpose, (0, 2, 3, 1)),
+        (tw.transpose, (0, 1, 2, 3)),
+        (tw.reduce, "avg", (2, 3)),
+        (tw.reduce, "avg", (0, 2, 3)),
+        (tw.reduce, "absmax"),
+        (tw.argmax, 1),
+    ],
+    ids=lambda call: f"{call[0].__name__}{call[1:]}",
+)
+@pytest.mark.parametrize("order", [(0, 1, 2, 3), (0, 2, 3, 1)], ids=["first", "last"])
+@pytest.mark.parametrize("channels", [3, 64, 256])
+@pytest.mark.parametrize("square", [False, True])
+def test_100_sizes_need_at_most_8_kernels(call, order, channels, square):
+    draw, keys = random.Random(0).randint, set()
+    for side in range(7, 107):
+        shape = (draw(1, 64), channels, *((side, side) if square else (draw(7, 300), draw(7, 300))))
+        keys |= set(map(BinaryKey.of, launches(call[0], View.dense(shape, DTYPES["fp16"], order), *call[1:])))
+    assert len(keys) <= 8
+
+
+def test_the_choice_always_supports_the_problem():
+    generator = random.Random(0)
+    for _ in range(3000):
+        rank = generator.randint(1, 5)
+        shape = [generator.choice([1, 2, 3, 8, 20, 49, 64, 1000, 4099][: 12 - rank]) for _ in range(rank)]
+        view, axes = (
+            View.dense(shape, generator.choice(list(DTYPES.values()))),
+            generator.sample(range(rank), rank),
+        )
+        assert launches(tw.transpose, view, axes)
+        assert launches(tw.argmax, view, axes[: generator.randint(0, rank)])
