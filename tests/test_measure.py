@@ -30,6 +30,12 @@ def test_inputs_take_turns_and_each_timed_call_follows_a_flush(monkeypatch):
     assert ("".join(events), timing.samples) == ("ab-c-a-b-c", 4)
 
 
+def test_without_flushing_the_warm_up_passes_over_every_input():
+    events = []
+    measure.measure(events.append, "abcd", 1, host(), Method(warmup=1, repeat=2, flush_cache=False))
+    assert "".join(events) == "abcdab"
+
+
 def test_median_and_noise_ignore_an_outlier():
     timing = Timing.of([9.0, 10.0, 10.0, 11.0, 500.0])
     assert (timing.seconds, timing.noise) == (10, pytest.approx(0.1))

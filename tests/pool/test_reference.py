@@ -93,7 +93,7 @@ def pool_like_onnx(node, x):
 
 
 def test_onnx_node_cases():
-    # This case counts ceil mode's overhang in its divisor, which ONNX Runtime does not do either.
+    # In onnx 1.24 this case counts ceil mode's overhang in its divisor. ONNX Runtime does not, nor do we.
     known = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
     differing = []
     for case in onnx_cases():
@@ -103,7 +103,7 @@ def test_onnx_node_cases():
         if not all(a.shape == b.shape and np.allclose(a, b, rtol=1e-3, atol=1e-4) for a, b in pairs):
             differing.append(case.name)
     assert len(onnx_cases()) >= 39
-    assert differing == [known]
+    assert set(differing) <= {known}
 
 
 @pytest.mark.parametrize(

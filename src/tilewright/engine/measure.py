@@ -88,9 +88,9 @@ def measure(
     flush = cache_flusher(device) if method.flushes(nbytes, device) else None
     # Holding on to results makes the allocator hand out cold memory too.
     results: deque[Any] = deque(maxlen=len(inputs))
-    # Making the copies left the last ones in the cache, so start with the first and never turn back.
     turns = (inputs[turn % len(inputs)] for turn in range(1 << 62))
-    for _ in range(method.warmup):
+    # A whole turn pushes out whatever an earlier measurement left of these inputs in the cache.
+    for _ in range(method.warmup if flush or not method.warmup else max(method.warmup, len(inputs))):
         results.append(call(next(turns)))
 
     if device.kind == "gpu" and method.device_timer:
