@@ -34,6 +34,8 @@ def _speed_up_the_interpreter():
         patched.clear()
         return launch(*args, **kwargs)
 
+    # These checks cost five operations per addition, and only report in debug mode.
+    object.__setattr__(interpreter.interpreter_builder.options, "sanitize_overflow", False)
     interpreter._patch_lang, interpreter.GridExecutor.__call__ = patch_once, launch_afresh
 
 

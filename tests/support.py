@@ -107,6 +107,11 @@ class Machine:
     def explain(self, fn, x, *args, **kwargs):
         return tw.explain(fn, self.put(x), *args, **kwargs)
 
+    def is_quick(self, fn, x, *args, **kwargs):
+        """Whether the call has few enough programs for the interpreter, which takes up to a second for each."""
+        launches = plan_for(request_of(fn, self.put(x), *args, **kwargs)).program.launches
+        return self.device.kind != "interpret" or sum(launch.programs for launch in launches) <= 10
+
     def check(self, fn, x, *args, prior=None, **kwargs):
         """Run into poisoned outputs between guards. Fail unless they match the reference."""
         placed, priors = self.put(x), [] if prior is None else [prior]

@@ -13,6 +13,10 @@ from tilewright import api
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
+def test_tables_match_the_records():
+    assert run_python("benchmarks/tables.py", "--check") == ""
+
+
 def test_photograph_example():
     assert run_python("examples/photograph.py").count("equal PyTorch's") == 3
 

@@ -89,8 +89,9 @@ def check_random_call(machine, variant, dtype, rule, seed):
             if "leaves no output" in str(error) or isinstance(error, tw.UnsupportedError):
                 continue
             raise
-        # The interpreter is slow.
-        if math.prod(options["window"]) * explanation.problem.outputs[0].size < 8000:
+        if math.prod(options["window"]) * explanation.problem.outputs[0].size < 8000 and machine.is_quick(
+            fn, x, **options
+        ):
             return machine.check(fn, x, **options)
     pytest.fail(f"{variant} took none of the problems")
 

@@ -71,6 +71,8 @@ def check_random_call(machine, variant, dtype, rule, seed):
         result = explanation.problem.outputs[0]
         if (variant == "split" and explanation.launches == 1) or (variant != "slots" and result.size > 300):
             continue
+        if variant != "split" and not machine.is_quick(tw.reduce, x, op, axes, **options):
+            continue
         if pick(range(4)) == 0:
             options |= {"alpha": 3, "beta": -2, "prior": sample(result.shape, result.dtype, special=0)}
         return machine.check(tw.reduce, x, op, axes, **options)

@@ -57,7 +57,8 @@ def check_random_call(machine, variant, dtype, seed):
             machine.explain(tw.transpose, x, perm, config=config)
         except tw.UnsupportedError:
             continue
-        return machine.check(tw.transpose, x, perm, config=config)
+        if machine.is_quick(tw.transpose, x, perm, config=config):
+            return machine.check(tw.transpose, x, perm, config=config)
     pytest.fail(f"{variant} took none of the problems")
 
 
