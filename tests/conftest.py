@@ -1,9 +1,13 @@
 """GPU kernels run on a real GPU where there is one, and in Triton's interpreter otherwise."""
 
 import os
+import tempfile
 
 import pytest
 import torch
+
+_EMPTY_STORE = tempfile.TemporaryDirectory()
+os.environ["TILEWRIGHT_CACHE_DIR"] = _EMPTY_STORE.name
 
 HAS_GPU = torch.cuda.is_available()
 if not HAS_GPU:

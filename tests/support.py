@@ -108,7 +108,7 @@ class Machine:
         return tw.explain(fn, self.put(x), *args, **kwargs)
 
     def is_quick(self, fn, x, *args, **kwargs):
-        """Whether the call has few enough programs for the interpreter, which takes up to a second for each."""
+        """Whether the call has few enough programs for the interpreter, where each takes up to a second."""
         launches = plan_for(request_of(fn, self.put(x), *args, **kwargs)).program.launches
         return self.device.kind != "interpret" or sum(launch.programs for launch in launches) <= 10
 

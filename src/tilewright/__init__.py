@@ -5,11 +5,13 @@ from tilewright.api.explain import Explanation, explain, instance, instances
 from tilewright.api.pool import avg_pool, max_pool, min_pool
 from tilewright.api.reduce import argmax, argmin, reduce
 from tilewright.api.transpose import convert_layout, transpose
+from tilewright.api.tuning import profile, tune
 from tilewright.core.errors import (
     ArgumentError,
     ArgumentTypeError,
     DeviceError,
     TilewrightError,
+    TuningWarning,
     UnsupportedError,
 )
 from tilewright.core.instance import Instance
@@ -21,6 +23,7 @@ __all__ = [
     "Explanation",
     "Instance",
     "TilewrightError",
+    "TuningWarning",
     "UnsupportedError",
     "__version__",
     "argmax",
@@ -32,6 +35,8 @@ __all__ = [
     "instances",
     "max_pool",
     "min_pool",
+    "profile",
     "reduce",
     "transpose",
+    "tune",
 ]

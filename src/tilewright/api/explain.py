@@ -17,7 +17,7 @@ from tilewright.runtime.dispatch import plan_for, request_of
 
 @dataclass(frozen=True)
 class Explanation:
-    """`source` is "config" or "heuristic". `copies` has a sentence for each array that is copied."""
+    """`source` is "config", "tuning store" or "heuristic". `copies` has a sentence for each copied array."""
 
     instance: Instance
     source: str

@@ -91,3 +91,7 @@ def toolchain(device: Device) -> dict[str, str]:
 
     platform = {"rocm": torch.version.hip} if torch.version.hip else {"cuda": torch.version.cuda}
     return {**platform, "triton": triton.__version__, "torch": str(torch.__version__)}
+
+
+def all_devices() -> list[Device]:
+    return [host(), *(find_device(f"cuda:{index}") for index in range(_gpu_count()))]

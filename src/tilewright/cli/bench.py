@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import fnmatch
 import json
 import sys
-from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -15,6 +13,7 @@ from rich.table import Table
 
 from tilewright.backends.devices import find_device
 from tilewright.cli.flags import Parser, integer
+from tilewright.cli.suite import add_suite_flags, chosen_workloads
 from tilewright.core.arguments import as_choice
 from tilewright.core.device import Device
 from tilewright.core.errors import ArgumentError
@@ -23,33 +22,15 @@ from tilewright.engine.bench import FORMAT, Record, new_document, run_workload, 
 from tilewright.engine.measure import Method
 from tilewright.engine.peers import PEERS, Peer
 from tilewright.engine.trial import running_on
-from tilewright.engine.workloads import SUITES, Workload, read_workloads
-from tilewright.ops import OPS
 
 
 def _parser() -> Parser:
     parser = Parser("bench", "Check and time a suite of workloads, beside a copy and every installed peer.")
-    parser.add_argument("workloads", nargs="?", type=Path, help="a JSON file (default: the shipped suite)")
-    parser.flag("--device", default="auto", help="auto, cpu, cuda or cuda:N (default: auto)")
-    parser.flag(
-        "--only", action="append", metavar="PATTERN", help="run only the names that contain or match this"
-    )
+    add_suite_flags(parser)
     parser.flag("--peers", metavar="A,B", help=f"none, or some of {', '.join(PEERS)} (default: all)")
     parser.flag("--repeat", type=integer(1, 10**6), default=20, help="timed calls (default: 20)")
     parser.flag("--json", nargs="?", const="-", metavar="FILE", help="save the records, or print them")
     return parser
-
-
-def _select(flags: Namespace, device: Device) -> list[Workload]:
-    path = flags.workloads or SUITES / f"{device.kind}.json"
-    workloads = read_workloads(path, OPS)
-    patterns = flags.only or ["*"]
-    for pattern in patterns:
-        if not fnmatch.filter((workload.name for workload in workloads), f"*{pattern}*"):
-            raise ArgumentError(f"--only {pattern} matches no workload in {path}")
-    return [
-        each for each in workloads if any(fnmatch.fnmatch(each.name, f"*{pattern}*") for pattern in patterns)
-    ]
 
 
 def _find_peers(asked: str | None, device: Device) -> tuple[list[Peer], dict[str, str]]:
@@ -131,10 +112,8 @@ def _print_report(document: Record) -> None:
 
 def main(words: Sequence[str]) -> int:
     flags = _parser().read(words)
-    if flags.device == "interpret":
-        raise ArgumentError("--device interpret has no speed to measure; use cpu or cuda")
     device = find_device(flags.device)
-    workloads, path = _select(flags, device), _record_path(flags.json)
+    workloads, path = chosen_workloads(flags, device), _record_path(flags.json)
     peers, lacking = _find_peers(flags.peers, device)
     method = Method(warmup=3, repeat=flags.repeat)
     document = new_document(device, method, peers, lacking)

@@ -15,6 +15,12 @@ _COMMANDS = {
     "pool": "run, verify and time one pooling problem",
     "transpose": "run, verify and time one transpose",
     "reduce": "run, verify and time one reduction, or run a self-test",
+    "list": "print the valid instances of a config",
+    "build": "compile a config's instances for a target",
+    "launch": "run one instance of a build, as its bin/benchmark_NAME does",
+    "sweep": "verify and time instances on problems, and name the best",
+    "tune": "search for each workload's fastest instance, and store it",
+    "info": "show devices, versions and caches",
     "bench": "time a suite of workloads beside a copy and other libraries",
 }
 

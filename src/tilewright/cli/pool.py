@@ -18,6 +18,7 @@ from tilewright.core.arguments import INT32_MAX, INT64_MAX
 from tilewright.core.device import Device
 from tilewright.core.dtypes import FP16, as_dtype
 from tilewright.core.errors import ArgumentError
+from tilewright.core.instance import Instance
 from tilewright.core.op import arguments_for
 from tilewright.core.views import View
 from tilewright.ops.pool import POOL
@@ -38,7 +39,7 @@ _GEOMETRY = {
 }
 
 
-def _parser() -> Parser:
+def parser() -> Parser:
     parser = Parser("pool", "Run, verify and time one pooling problem. Flags are -key=value or --key value.")
     for name, default in _EXTENTS.items():
         parser.flag(
@@ -171,7 +172,21 @@ def _job(flags: Namespace, device: Device) -> Job:
     )
 
 
-def main(words: Sequence[str]) -> int:
-    flags = _parser().read(words)
+def flags_for(problem: PoolProblem, given: Namespace) -> list[str]:
+    """The flags that describe a problem. The user's own flags follow them."""
+    extents = (problem.batch, *(axis.size for axis in problem.axes3), problem.channels)
+    values: dict[str, Any] = dict(zip(_EXTENTS, extents, strict=True))
+    for field, (names, *_) in _GEOMETRY.items():
+        values |= {name: getattr(axis, field) for name, axis in zip(names, problem.axes3, strict=True)}
+    values |= {"pool_dim": len(problem.axes), "op": problem.op, "dtype": problem.input.dtype}
+    values |= {"layout": "channels_first" if problem.channel_axis == 1 else "channels_last"}
+    values |= {"indices": problem.indexed, "index_mode": problem.index_mode or "flat"}
+    values |= {name: getattr(problem, name) for name in ("propagate_nan", "ceil_mode", "count_include_pad")}
+    return [f"-{name}={value}" for name, value in values.items()]
+
+
+def main(words: Sequence[str], instance: Instance | None = None) -> int:
+    flags = parser().read(words)
+    flags.instance = instance or flags.instance
     device = find_device(flags.device)
     return report(run_job(_job(flags, device), flags, device), flags)

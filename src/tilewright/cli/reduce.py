@@ -20,6 +20,7 @@ from tilewright.core.arguments import INT32_MAX, INT64_MAX
 from tilewright.core.device import Device
 from tilewright.core.dtypes import BF16, FP16, FP32, FP64, INT4, INT8, as_dtype, from_library
 from tilewright.core.errors import ArgumentError
+from tilewright.core.instance import Instance
 from tilewright.core.op import arguments_for
 from tilewright.core.views import View
 from tilewright.ops.reduce import REDUCE
@@ -48,7 +49,7 @@ def _scales(text: str) -> tuple[float, ...]:
     return alpha, beta
 
 
-def _parser() -> Parser:
+def parser() -> Parser:
     parser = Parser("reduce", "Run, verify and time one reduction. With no problem given, run a self-test.")
     types = ", ".join(f"{number} {dtype}" for number, dtype in _TYPES.items())
     inits = "0 zeros, 1 ones, 2 integers from -5 to 4 (default), 3 reals in [-5, 5]"
@@ -84,6 +85,7 @@ def _parser() -> Parser:
     )
     parser.flag("-S", "--scales", dest="scales", type=_scales, metavar="ALPHA,BETA", help="(default: 1,0)")
     parser.flag("--dtype", help="the input's type by name (default: fp16, or that of --input)")
+    parser.flag("--values", type=boolean, default=True, help="false with -I 1 finds indices alone, as argmax")
     parser.flag("--out-dtype", help="the result's type (default: as tw.reduce)")
     parser.flag("--output-indices", type=Path, metavar="F.npy", help="where to save the indices")
     add_shared_flags(parser, verify=("-v", "--verify"))
@@ -114,6 +116,8 @@ def _job(flags: Namespace) -> Job:
     op = agree("--op", flags.op, None if flags.number is None else _OPS[flags.number], "-O") or "avg"
     if flags.output_indices and not flags.indices:
         raise ArgumentError("--output-indices needs indices; add -I 1")
+    if not flags.values and (not flags.indices or flags.output or flags.scales):
+        raise ArgumentError("--values=false needs -I 1, and takes neither --output nor -S")
     source: np.ndarray | View
     if flags.input:
         source = load_array(flags.input, dtype)
@@ -133,13 +137,14 @@ def _job(flags: Namespace) -> Job:
         axis=axes,
         propagate_nan=flags.propagate_nan != 0,
         return_indices=bool(flags.indices),
+        has_values=flags.values,
         alpha=alpha,
         beta=beta,
         has_out=True,
     )
     # A long product of such numbers would overflow, and the reference would then prove nothing.
     fill = "factors" if op in ("prod", "mul") and flags.init > 1 else _FILLS[flags.init]
-    saves = (flags.output, flags.output_indices)
+    saves = (flags.output, flags.output_indices)[not flags.values :]
     return Job(REDUCE, source, arguments, _fields, fill, saves, timed=flags.time)
 
 
@@ -162,8 +167,19 @@ def _self_test(flags: Namespace, device: Device) -> int:
     return 1 if failures else 0
 
 
-def main(words: Sequence[str]) -> int:
-    flags = _parser().read(words)
+def flags_for(problem: ReduceProblem, given: Namespace) -> list[str]:
+    """The flags that describe a problem. The user's own flags follow them."""
+    shape, axes = (",".join(map(str, numbers)) for numbers in (problem.input.shape, problem.axes))
+    words = [f"-D={shape}", f"-R={axes}", f"-I={int(problem.indexed)}", f"--values={problem.has_values}"]
+    words += [f"--dtype={problem.input.dtype}"] * (given.type is None) + [f"--op={problem.op}"] * (
+        given.number is None
+    )
+    return words + [f"--out-dtype={problem.outputs[0].dtype}"] * problem.has_values
+
+
+def main(words: Sequence[str], instance: Instance | None = None) -> int:
+    flags = parser().read(words)
+    flags.instance = instance or flags.instance
     device = find_device(flags.device)
     if any(getattr(flags, name) is not None for name in _PROBLEM_FLAGS) or not flags.verify:
         return report(run_job(_job(flags), flags, device), flags)

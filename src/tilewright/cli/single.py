@@ -23,30 +23,24 @@ from tilewright.core.files import check_writable
 from tilewright.core.op import Op
 from tilewright.core.views import View
 from tilewright.engine.data import make_input, require_memory
-from tilewright.engine.measure import Method, Timing
+from tilewright.engine.measure import METRICS, Method, Timing
 from tilewright.engine.trial import Trial, bytes_needed, running_on
 from tilewright.engine.verify import Mismatch
 from tilewright.runtime.plan import Plan
 
-_METRICS = ("latency", "tflops", "bandwidth")
 _MOST_CALLS = 10**6
 
 # A problem's fields: (JSON key, CSV column, value)
 Fields = list[tuple[str, str, Any]]
 
 
-def add_shared_flags(parser: Parser, *, warmup: int = 20, verify: tuple[str, ...] = ("-verify",)) -> None:
-    parser.flag("--instance", help="an instance's name (default: the library's choice)")
-    parser.flag("--device", default="auto", help="auto, cpu, cuda, cuda:N or interpret (default: auto)")
-    parser.flag("--input", type=Path, metavar="F.npy", help="your own data, in place of generated data")
-    parser.flag("--output", type=Path, metavar="F.npy", help="where to save the result")
-    parser.flag(
-        *verify, dest="verify", type=boolean, default=True, help="check against the reference (default: 1)"
-    )
+def add_timing_flags(parser: Parser, *, warmup: int, repeat: int) -> None:
     parser.flag(
         "-warmup", type=integer(0, _MOST_CALLS), default=warmup, help=f"untimed calls (default: {warmup})"
     )
-    parser.flag("-repeat", type=integer(1, _MOST_CALLS), default=100, help="timed calls (default: 100)")
+    parser.flag(
+        "-repeat", type=integer(1, _MOST_CALLS), default=repeat, help=f"timed calls (default: {repeat})"
+    )
     parser.flag(
         "-timer", type=boolean, default=True, help="true: the device's timer (default); false: the host's"
     )
@@ -57,6 +51,17 @@ def add_shared_flags(parser: Parser, *, warmup: int = 20, verify: tuple[str, ...
         help="the most copies of the data to rotate through (default: 1000, or 1 with -flush_cache=false)",
     )
     parser.flag("-metric", type=integer(0, 2), default=2, help="0 latency, 1 TFLOPS, 2 bandwidth (default)")
+
+
+def add_shared_flags(parser: Parser, *, warmup: int = 20, verify: tuple[str, ...] = ("-verify",)) -> None:
+    parser.flag("--instance", help="an instance's name (default: the library's choice)")
+    parser.flag("--device", default="auto", help="auto, cpu, cuda, cuda:N or interpret (default: auto)")
+    parser.flag("--input", type=Path, metavar="F.npy", help="your own data, in place of generated data")
+    parser.flag("--output", type=Path, metavar="F.npy", help="where to save the result")
+    parser.flag(
+        *verify, dest="verify", type=boolean, default=True, help="check against the reference (default: 1)"
+    )
+    add_timing_flags(parser, warmup=warmup, repeat=100)
     parser.flag("-seed", type=integer(-1), default=0, help="of the generated data; -1 draws one (default: 0)")
     parser.flag("-log", type=boolean, default=False, help="describe the run on standard error")
     parser.flag("-json_output", type=boolean, default=False, help="print one JSON object and nothing else")
@@ -90,10 +95,7 @@ class Outcome:
     @property
     def figures(self) -> tuple[Any, Any, Any]:
         """Milliseconds, TFLOPS and GB/s."""
-        if self.timing is None:
-            return None, None, None
-        problem, seconds = self.plan.problem, self.timing.seconds
-        return seconds * 1e3, problem.flops / seconds / 1e12, problem.bytes_moved / seconds / 1e9
+        return self.timing.figures(self.plan.problem) if self.timing else (None, None, None)
 
     @property
     def perf_result(self) -> dict[str, Any]:
@@ -129,7 +131,7 @@ class Outcome:
             **{column: value for _, column, value in self.fields},
             "name": self.plan.instance.name,
             **self.perf_result,
-            "metric": _METRICS[metric],
+            "metric": METRICS[metric],
         }
 
     def as_text(self, metric: int) -> str:
@@ -151,7 +153,7 @@ class Outcome:
             [
                 *lines,
                 f"Time:         {shown[0]} (median of {self.timing.samples}, noise {self.timing.noise:.1%})",
-                f"Metric:       {_METRICS[metric]} {shown[metric]}",
+                f"Metric:       {METRICS[metric]} {shown[metric]}",
                 *self.perf_lines,
             ]
         )
@@ -168,7 +170,7 @@ def check_paths(flags: Namespace, saves: Iterable[Path | None]) -> None:
         seen.append(path.resolve())
 
 
-def _method(flags: Namespace) -> Method:
+def method_of(flags: Namespace) -> Method:
     rotating_count = flags.rotating_count
     if rotating_count is None:
         rotating_count = Method.rotating_count if flags.flush_cache else 1
@@ -183,7 +185,7 @@ def run_job(job: Job, flags: Namespace, device: Device) -> Outcome:
     if isinstance(x, View):
         require_memory(bytes_needed(job.op.describe(x, *job.arguments), verify=flags.verify))
         x = make_input(x, job.fill, secrets.randbits(31) if flags.seed < 0 else flags.seed)
-    method = _method(flags)
+    method = method_of(flags)
     with running_on(device):
         trial = Trial(job.op, x, job.arguments, flags.instance, device)
         nbytes = trial.plan.problem.bytes_moved

@@ -19,6 +19,7 @@ from tilewright.core.device import Device
 from tilewright.core.dtypes import FP16, as_dtype
 from tilewright.core.errors import ArgumentError
 from tilewright.core.files import write_json
+from tilewright.core.instance import Instance
 from tilewright.core.views import View
 from tilewright.ops.transpose import TRANSPOSE
 from tilewright.ops.transpose.gpu.tile import PIPELINES, Tile
@@ -31,7 +32,7 @@ _OPPOSITE = {"NCHW": "NHWC", "NHWC": "NCHW"}
 _JSON_FORMAT_VERSION = 1
 
 
-def _parser() -> Parser:
+def parser() -> Parser:
     parser = Parser("transpose", "Run, verify and time one transpose. Flags are -key=value or --key value.")
     for name, default in _EXTENTS.items():
         parser.flag(
@@ -102,8 +103,16 @@ def _job(flags: Namespace) -> Job:
     return Job(TRANSPOSE, source, arguments, _fields, "bits", (flags.output,))
 
 
-def main(words: Sequence[str]) -> int:
-    flags = _parser().read(words)
+def flags_for(problem: TransposeProblem, given: Namespace) -> list[str]:
+    """The flags that describe a problem. The user's own flags follow them."""
+    shape, perm = (",".join(map(str, numbers)) for numbers in (problem.input.shape, problem.perm))
+    has_own = given.layout_in or given.layout_out or any(getattr(given, letter) for letter in _EXTENTS)
+    return [f"-pr={problem.input.dtype}", *([] if has_own else [f"--shape={shape}", f"--perm={perm}"])]
+
+
+def main(words: Sequence[str], instance: Instance | None = None) -> int:
+    flags = parser().read(words)
+    flags.instance = instance or flags.instance
     device = find_device(flags.device)
     flags.instance = _config(flags, device)
     check_paths(flags, [flags.output, flags.jsonfile if flags.json else None])

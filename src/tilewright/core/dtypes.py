@@ -30,9 +30,15 @@ class DType:
     def __repr__(self) -> str:
         return self.name
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return from_library, (self.library_name, self.itemsize)  # types are compared by identity
+
     @cached_property
     def numpy(self) -> np.dtype[Any]:
-        return np.dtype(getattr(ml_dtypes, self.library_name, self.library_name))
+        try:
+            return np.dtype(getattr(ml_dtypes, self.library_name, self.library_name))
+        except TypeError:  # an opaque type that NumPy has no name for
+            return np.dtype(f"V{self.itemsize}")
 
     @property
     def is_float(self) -> bool:

@@ -25,6 +25,10 @@ class DeviceError(TilewrightError, RuntimeError):
     """A device or its software is missing, or it refused the work."""
 
 
+class TuningWarning(UserWarning):
+    """A stored tuning result is damaged or stale, and was skipped."""
+
+
 def show(value: object) -> str:
     """A value for a message, cut short if it is huge."""
     if isinstance(value, int) and value.bit_length() > 128:

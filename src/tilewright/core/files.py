@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import threading
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -42,7 +43,7 @@ def read_json(path: Path) -> Any:
 
 def check_keys(entry: Any, required: Collection[str], optional: Collection[str] = ()) -> Mapping[str, Any]:
     if not isinstance(entry, dict):
-        raise ArgumentError(f"expected an object with the keys {', '.join(required)}, not {show(entry)}")
+        raise ArgumentError(f"expected an object in {{braces}}, not {show(entry)}")
     for key in entry:
         if key not in required and key not in optional:
             raise ArgumentError(f"the key {key!r} is unknown; {suggest(key, [*required, *optional])}")
@@ -54,6 +55,13 @@ def check_keys(entry: Any, required: Collection[str], optional: Collection[str] 
 def check_version(path: Path, found: object, newest: int) -> None:
     if type(found) is not int or not 1 <= found <= newest:
         raise ArgumentError(f"{path} has format_version {show(found)}; this Tilewright reads up to {newest}")
+
+
+def check_format(path: Path, document: Any, name: str, newest: int) -> Mapping[str, Any]:
+    if not isinstance(document, dict) or document.get("format") != name:
+        raise ArgumentError(f"{path} is not a {name} file")
+    check_version(path, document.get("format_version"), newest)
+    return document
 
 
 def check_writable(path: Path) -> None:
@@ -74,7 +82,7 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
             yield stream
         return
     path = path.resolve()
-    temporary = path.with_name(f".{path.name}.{os.getpid()}.tmp")
+    temporary = path.with_name(f".{path.name}.{os.getpid()}.{threading.get_ident()}.tmp")
     try:
         with temporary.open("wb") as file:
             yield file

@@ -57,6 +57,23 @@ class Instance(ABC):
     def knobs(self) -> dict[str, Any]:
         return dataclasses.asdict(self)
 
+    @property
+    def config(self) -> dict[str, Any]:
+        """The dict that stands for this instance, in a call or in a file."""
+        return {
+            "variant": self.variant,
+            **{key: value for key, value in self.knobs.items() if value is not None},
+        }
+
+    @property
+    def sample_problem(self) -> Mapping[str, Any] | None:
+        """A workload entry to build with, if one binary serves every problem."""
+        return None
+
+    def complete(self, entry: Mapping[str, Any], device: Device) -> Mapping[str, Any] | None:
+        """A workload entry with what this instance's name fixes, or None if the two disagree."""
+        return entry
+
     @classmethod
     def parse(cls, name: str) -> Self | None:
         """The instance with this name, or None if the name is not of this variant."""

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -36,6 +37,16 @@ class Problem:
     def flops(self) -> int:
         return 0
 
+    @property
+    def signature(self) -> dict[str, Any]:
+        """What decides the fastest instance. It is part of the tuning store's format."""
+        raise NotImplementedError
+
+    @property
+    def fill(self) -> str:
+        """The kind of generated data on which a wrong kernel shows."""
+        return "ties"
+
     def aligned_like(self, views: Sequence[View]) -> Self:
         """The same problem, with its outputs as well aligned as these."""
         pairs = zip(self.outputs, views, strict=True)
@@ -64,11 +75,31 @@ class NoFormula(Exception):
     """A peer library cannot express this problem. The message says why."""
 
 
+def _unchanged(document: Mapping[str, Any], dtypes: Sequence[str], ops: Sequence[str]) -> Mapping[str, Any]:
+    return document
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """An op's config files. `ops` are the values of a problem's "op", with the default first.
+
+    `translate` turns another project's keys into ours. The foreign keys and knobs have a JSON Schema each.
+    """
+
+    configs: Path
+    ops: tuple[str, ...] = ()
+    translate: Callable[[Mapping[str, Any], Sequence[str], Sequence[str]], Mapping[str, Any]] = _unchanged
+    foreign_keys: Mapping[str, Any] = field(default_factory=dict)
+    foreign_knobs: Mapping[str, Any] = field(default_factory=dict)
+
+
 @dataclass(frozen=True, eq=False)
 class Op:
     """A family of operations."""
 
     name: str
+    problem_type: type[Problem]
+    dialect: Dialect
     describe: Callable[..., Problem]  # (input view, *arguments): checks them all
     reference: Callable[..., tuple[Expected, ...]]  # (problem, input), and the old output if it is read
     variants: tuple[type[Instance], ...]

@@ -61,6 +61,7 @@ class GpuLaunch:
     arguments: Mapping[str, Any]
     wide: bool = False
     max_registers: int | None = None
+    resident: int = 1  # programs that must fit a multiprocessor at once
 
 
 @dataclass(frozen=True)

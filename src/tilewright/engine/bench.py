@@ -13,7 +13,7 @@ from typing import Any
 from tilewright._version import __version__
 from tilewright.backends.devices import toolchain
 from tilewright.core.device import Device
-from tilewright.core.op import Expected, NoFormula
+from tilewright.core.op import Expected, NoFormula, Problem
 from tilewright.engine.data import make_input, require_memory
 from tilewright.engine.measure import Method, Timing, measure, measure_copy, rotation
 from tilewright.engine.peers import Peer
@@ -53,13 +53,12 @@ def _figures(timing: Timing) -> Record:
     }
 
 
-def _lenient(expected: Expected, trial: Trial) -> Expected:
+def lenient(expected: Expected, problem: Problem) -> Expected:
     """A peer may add in the input's own type, and return either zero."""
-    dtype = trial.plan.problem.input.dtype
+    dtype = problem.input.dtype
     scale = 4.0 * 2 ** max(0, 23 - dtype.mantissa_bits) if dtype.is_float else 4.0
-    return Expected(
-        expected.label, expected.values, None if expected.error is None else expected.error * scale
-    )
+    error = None if expected.error is None else expected.error * scale
+    return Expected(expected.label, expected.values, error, bitwise=expected.bitwise)
 
 
 def _run_peer(
@@ -102,6 +101,7 @@ def run_workload(
         "workload": dict(workload.entry),
         "bytes": problem.bytes_moved,
         "instance": trial.plan.instance.name,
+        "chosen_by": trial.plan.source,
         "verified": mismatch is None,
     }
     if mismatch:
@@ -112,10 +112,10 @@ def run_workload(
     ours = measure(trial, inputs, problem.input.nbytes, device, method)
     announce("copy")
     copy = measure_copy(problem.bytes_moved, device, method)
-    lenient, others = [_lenient(each, trial) for each in expected], {}
+    tolerated, others = [lenient(each, problem) for each in expected], {}
     for peer in peers:
         announce(peer.name)
-        others[peer.name] = _run_peer(peer, trial, inputs, lenient, method)
+        others[peer.name] = _run_peer(peer, trial, inputs, tolerated, method)
     times = {name: figures["time_us"] for name, figures in others.items() if "time_us" in figures}
     fastest = min(times, key=times.__getitem__, default=None)
     return {

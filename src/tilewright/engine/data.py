@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from tilewright.backends.cpu.threads import thread_map
-from tilewright.core.dtypes import BOOL, INT4, DType
+from tilewright.core.dtypes import BOOL, INT4, DType, from_library
 from tilewright.core.errors import ArgumentError
 from tilewright.core.views import View
 
@@ -47,11 +47,19 @@ def _factors(random: np.random.Generator, at: range, dtype: DType) -> np.ndarray
     return random.choice(np.array([1, -1] if dtype.is_float else [1, -1, 3], np.int8), len(at))
 
 
+def _ties(random: np.random.Generator, at: range, dtype: DType) -> np.ndarray:
+    """Few distinct values, so that equal ones meet."""
+    if dtype.is_float:
+        return random.integers(-40, 40, len(at), np.int8, endpoint=True) / np.float32(8)
+    return _integers(random, at, dtype, high=5)
+
+
 FILLS: dict[str, Fill] = {
     "uniform": _uniform,
     "integers": _integers,
     "linear": _linear,
     "bits": _bits,
+    "ties": _ties,
     "factors": _factors,
     "ones": lambda random, at, dtype: np.ones(len(at), np.int8),
     "zeros": lambda random, at, dtype: np.zeros(len(at), np.int8),
@@ -80,8 +88,16 @@ def make_input(view: View, fill: str = "uniform", seed: int = 0) -> np.ndarray:
     def fill_block(first: int) -> None:
         at = range(first, min(first + _BLOCK, view.size))
         flat[first : at.stop] = FILLS[fill](np.random.default_rng((seed, first)), at, view.dtype).astype(
-            flat.dtype
+            flat.dtype, copy=False
         )
 
     thread_map(fill_block, range(0, view.size, _BLOCK))
     return flat.reshape(view.shape)
+
+
+def with_special_values(x: np.ndarray, count: int) -> np.ndarray:
+    """A copy of float data with about `count` NaNs, infinities and negative zeros."""
+    dtype, special = from_library(x.dtype.name, x.itemsize), x.copy()
+    odd = dtype.cast(np.array([np.nan, dtype.highest, dtype.lowest, -0.0]))
+    special.reshape(-1)[np.random.default_rng(0).integers(0, x.size, count)] = np.resize(odd, count)
+    return special

@@ -16,7 +16,9 @@ from tilewright.backends.cpu.threads import run_split
 from tilewright.backends.devices import duplicate, place
 from tilewright.core.device import Device
 from tilewright.core.integers import ceil_div
+from tilewright.core.op import Problem
 
+METRICS = ("latency", "tflops", "bandwidth")  # in the order of `Timing.figures`
 _CACHE_MULTIPLE = 5  # data is cold once this many caches' worth of other data has passed through
 _MOST_ROTATED_BYTES = 1 << 30
 
@@ -54,6 +56,14 @@ class Timing:
         median = statistics.median(samples)
         low, _, high = statistics.quantiles(samples, method="inclusive") if len(samples) > 1 else [median] * 3
         return cls(median, (high - low) / median, len(samples))
+
+    def figures(self, problem: Problem) -> tuple[float, float, float]:
+        """Milliseconds, TFLOPS and GB/s."""
+        return (
+            self.seconds * 1e3,
+            problem.flops / self.seconds / 1e12,
+            problem.bytes_moved / self.seconds / 1e9,
+        )
 
 
 def _cold_bytes(device: Device) -> int:

@@ -18,7 +18,7 @@ from tilewright.core.op import NoFormula, Problem
 Function = Callable[[Any], Any]
 
 
-def _as_tensor(array: Any) -> Any:
+def as_tensor(array: Any) -> Any:
     from tilewright.backends.tensors import from_numpy
 
     return from_numpy(array, "cpu") if isinstance(array, np.ndarray) else array
@@ -128,8 +128,8 @@ class Peer:
 PEERS = {
     peer.name: peer
     for peer in (
-        Peer("pytorch", "torch", ("torch",), ("cpu", "gpu"), _as_tensor, _eager, to_numpy),
-        Peer("torch.compile", "torch", ("torch",), ("cpu", "gpu"), _as_tensor, _compiled, to_numpy),
+        Peer("pytorch", "torch", ("torch",), ("cpu", "gpu"), as_tensor, _eager, to_numpy),
+        Peer("torch.compile", "torch", ("torch",), ("cpu", "gpu"), as_tensor, _compiled, to_numpy),
         Peer("cudnn", "cudnn", ("nvidia.cudnn",), ("gpu",), export=to_numpy),
         Peer("jax", "jax", ("jax", "jax.dlpack"), ("cpu", "gpu"), _as_jax, _jitted),
         Peer("cupy", "cupy", ("cupy",), ("gpu",), _as_cupy, export=lambda array: array.get()),

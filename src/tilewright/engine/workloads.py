@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,13 +27,28 @@ class Workload:
     entry: Mapping[str, Any]
 
 
+def _label(entry: Mapping[str, Any]) -> str:
+    def word(key: str, value: Any) -> str:
+        return str(value) if key in ("op", "dtype") else f"{key}={json.dumps(value, separators=(',', ':'))}"
+
+    keys = sorted(entry, key=lambda key: (key not in ("op", "dtype"), key))
+    return " ".join(word(key, entry[key]) for key in keys).replace('"', "")
+
+
+def make_workload(op: Op, entry: Mapping[str, Any]) -> Workload:
+    """Its name says all that the entry does, after the entry's own name if it has one."""
+    facts = {key: entry[key] for key in entry if key not in ("name", "family", "_comment")}
+    view, arguments = op.read_workload(facts)
+    name = f"{entry['name']} ({_label(facts)})" if "name" in entry else _label(facts)
+    return Workload(name, op, arguments, op.describe(view, *arguments), entry)
+
+
 def _read_entry(entry: Any, ops: Mapping[str, Op]) -> Workload:
     check_keys(entry, ("name", "family"), entry if isinstance(entry, dict) else ())
     if not isinstance(entry["name"], str):
         raise ArgumentError(f"name={show(entry['name'])} is not a string")
     op = ops[as_choice("family", entry["family"], ops)]
-    view, arguments = op.read_workload({key: entry[key] for key in entry if key not in ("name", "family")})
-    return Workload(entry["name"], op, arguments, op.describe(view, *arguments), entry)
+    return dataclasses.replace(make_workload(op, entry), name=entry["name"])
 
 
 def read_workloads(path: Path, ops: Mapping[str, Op]) -> list[Workload]:

@@ -14,6 +14,7 @@ from tilewright.core.instance import Instance
 from tilewright.core.op import Op, Problem
 from tilewright.core.program import Program
 from tilewright.core.views import View
+from tilewright.runtime import store
 from tilewright.runtime.outputs import OverlapCheck, as_arrays, check_outputs
 from tilewright.runtime.registry import resolve
 
@@ -57,6 +58,13 @@ def _adopt_outputs(kind: ArrayKind, request: Request, problem: Problem) -> tuple
     return problem.aligned_like(views), copies
 
 
+def best_instance(op: Op, problem: Problem, device: Device) -> tuple[Instance, str]:
+    """What a plain call runs, and where that choice comes from."""
+    if tuned := store.lookup(op, problem, device):
+        return tuned, "tuning store"
+    return op.heuristic(problem, device), "heuristic"
+
+
 def make_plan(request: Request, *, interpret: bool = False) -> Plan:
     """Check the request and choose its instance. Nothing is compiled."""
     op, x = request.op, request.x
@@ -72,7 +80,7 @@ def make_plan(request: Request, *, interpret: bool = False) -> Plan:
     if request.out is not None:
         problem, output_copies = _adopt_outputs(kind, request, problem)
     if request.config is None:
-        instance, source = op.heuristic(problem, device), "heuristic"
+        instance, source = best_instance(op, problem, device)
     else:
         instance, source = resolve(op, request.config), "config"
     if reason := instance.why_not(problem, device):

@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import pkgutil
 import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from tilewright.backends.gpu.signature import BinaryKey, Leaf, leaves, map_leaves
 from tilewright.core.device import Device
 from tilewright.core.errors import DeviceError
+from tilewright.core.integers import ceil_div
 from tilewright.core.program import GpuLaunch, Pointer, Static
 
 _binaries: dict[tuple[BinaryKey, Device], Any] = {}
+_loaders: list[Callable[[GpuLaunch, Device], Any]] = []
 _lock = threading.Lock()
 
 
@@ -33,13 +37,9 @@ def _leaf_type(leaf: Leaf) -> str:
     return "*" * isinstance(leaf, Pointer) + triton_type(leaf.element)
 
 
-def _compile(launch: GpuLaunch, device: Device) -> Any:
-    triton = import_triton()
-    from triton.backends.compiler import GPUTarget
+def triton_source(launch: GpuLaunch) -> Any:
     from triton.compiler import ASTSource
 
-    if triton.knobs.runtime.interpret:
-        raise DeviceError("TRITON_INTERPRET is set, so Triton cannot compile for a GPU; unset it")
     kernel = pkgutil.resolve_name(launch.kernel)
     if list(launch.arguments) != kernel.arg_names:
         raise AssertionError(f"{launch.kernel} takes {kernel.arg_names}, not {list(launch.arguments)}")
@@ -49,16 +49,40 @@ def _compile(launch: GpuLaunch, device: Device) -> Any:
             constants[path] = leaf.value
         elif isinstance(leaf, Pointer):
             attributes[path] = [["tt.divisibility", leaf.alignment]]
-    source = ASTSource(kernel, map_leaves(launch, _leaf_type), constants, attributes)
+    return ASTSource(kernel, map_leaves(launch, _leaf_type), constants, attributes)
+
+
+def _compile(launch: GpuLaunch, device: Device) -> Any:
+    triton = import_triton()
+    from triton.backends.compiler import GPUTarget
+
+    if triton.knobs.runtime.interpret:
+        raise DeviceError("TRITON_INTERPRET is set, so Triton cannot compile for a GPU; unset it")
     backend, arch = ("cuda", device.sm) if device.sm else ("hip", device.arch)
     options = {"num_warps": launch.warps, "num_stages": 1}
-    if launch.max_registers and device.sm:
+    if launch.resident > 1 and device.sm:  # 64K registers, handed out 8 at a time
+        options["maxnreg"] = min(255, 2048 // (launch.resident * launch.warps) // 8 * 8)
+    elif launch.resident > 1:  # a compute unit has four execution units
+        options["waves_per_eu"] = ceil_div(launch.resident * launch.warps, 4)
+    elif launch.max_registers and device.sm:
         options["maxnreg"] = launch.max_registers
-    return triton.compile(source, GPUTarget(backend, arch, device.warp_size), options)
+    return triton.compile(triton_source(launch), GPUTarget(backend, arch, device.warp_size), options)
+
+
+@contextmanager
+def kernels_from(load: Callable[[GpuLaunch, Device], Any]) -> Iterator[None]:
+    """Take every kernel from `load`, in every thread, and compile none."""
+    _loaders.append(load)
+    try:
+        yield
+    finally:
+        _loaders.pop()
 
 
 def compile_launch(launch: GpuLaunch, device: Device) -> Any:
     """Triton's compiled kernel, from memory, from Triton's disk cache, or compiled now."""
+    if _loaders:
+        return _loaders[-1](launch, device)
     key = BinaryKey.of(launch), device
     with _lock:
         if key not in _binaries:

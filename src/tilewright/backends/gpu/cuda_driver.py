@@ -88,17 +88,16 @@ def _on_device(index: int) -> Iterator[None]:
 
 
 @cache
-def _load(compiled: Any, index: int) -> ctypes.c_void_p:
+def _load(cubin: bytes, name: str, shared: int, index: int) -> ctypes.c_void_p:
     module, function = ctypes.c_void_p(), ctypes.c_void_p()
     with _on_device(index):
-        _call("cuModuleLoadData", ctypes.byref(module), compiled.asm["cubin"])
-        _call("cuModuleGetFunction", ctypes.byref(function), module, compiled.metadata.name.encode())
-        if compiled.metadata.shared > _DEFAULT_SHARED_LIMIT:
-            _call("cuFuncSetAttribute", function, _MAX_DYNAMIC_SHARED_SIZE_BYTES, compiled.metadata.shared)
+        _call("cuModuleLoadData", ctypes.byref(module), cubin)
+        _call("cuModuleGetFunction", ctypes.byref(function), module, name.encode())
+        if shared > _DEFAULT_SHARED_LIMIT:
+            _call("cuFuncSetAttribute", function, _MAX_DYNAMIC_SHARED_SIZE_BYTES, shared)
     return function
 
 
-@cache
 def _parameter_sizes(compiled: Any) -> list[int]:
     signature = compiled.asm["ptx"].partition(".entry")[2].partition(")")[0]
     return [int(bits or 0) // 8 for bits in re.findall(r"\.param\s+(?:\.[busf](\d+))?", signature)]
@@ -142,7 +141,8 @@ def _bind(launch: GpuLaunch, compiled: Any, index: int, current_stream: Callable
         _BUFFER_POINTER, ctypes.addressof(config) + head, _BUFFER_SIZE, 0, 0, len(packed)
     )
     extra[3] = ctypes.addressof(extra) + 5 * 8  # the list ends at the second 0, and the size lies behind it
-    arguments = (ctypes.byref(config), _load(compiled, index), None, ctypes.byref(extra))
+    function = _load(compiled.asm["cubin"], compiled.metadata.name, compiled.metadata.shared, index)
+    arguments = (ctypes.byref(config), function, None, ctypes.byref(extra))
     launch_kernel = getattr(_driver(), "cuLaunchKernelEx")  # noqa: B009
     lock = threading.Lock()  # the block is shared, and the driver call releases the GIL
 

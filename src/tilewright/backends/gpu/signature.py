@@ -47,6 +47,7 @@ class BinaryKey:
     kernel: str
     warps: int
     max_registers: int | None
+    resident: int
     parameters: tuple[Any, ...]
 
     @classmethod
@@ -57,4 +58,4 @@ class BinaryKey:
             return (leaf.element, leaf.alignment) if isinstance(leaf, Pointer) else leaf.element
 
         parameters = tuple(map_leaves(launch, compiled_part).values())
-        return cls(launch.kernel, launch.warps, launch.max_registers, parameters)
+        return cls(launch.kernel, launch.warps, launch.max_registers, launch.resident, parameters)

@@ -1,6 +1,7 @@
 """Max, min and average pooling."""
 
 from tilewright.core.op import Op
+from tilewright.ops.pool.ck_config import DIALECT
 from tilewright.ops.pool.cpu.lines import Lines
 from tilewright.ops.pool.gpu.by_reduce import ByReduce
 from tilewright.ops.pool.gpu.ck_tile import CkTile
@@ -8,12 +9,14 @@ from tilewright.ops.pool.gpu.doubling import Doubling
 from tilewright.ops.pool.gpu.patch import Pixels, Rows
 from tilewright.ops.pool.gpu.whole import Whole
 from tilewright.ops.pool.heuristic import choose
-from tilewright.ops.pool.problem import describe
+from tilewright.ops.pool.problem import PoolProblem, describe
 from tilewright.ops.pool.reference import reference
 from tilewright.ops.pool.workload import read_workload
 
 POOL = Op(
     name="pool",
+    problem_type=PoolProblem,
+    dialect=DIALECT,
     describe=describe,
     reference=reference,
     variants=(Pixels, Rows, Doubling, Whole, ByReduce, CkTile, Lines),

@@ -81,6 +81,21 @@ class PoolProblem(Problem):
         return self.outputs[0].size * self.taps
 
     @property
+    def signature(self) -> dict[str, Any]:
+        return {
+            "op": self.op,
+            "dtype": self.input.dtype.name,
+            "batch": self.batch,
+            "channels": self.channels,
+            "axes": [[a.size, a.out, a.window, a.stride, a.dilation, a.left] for a in self.axes],
+            "strides": self.ncdhw(
+                [step * (n > 1) for step, n in zip(self.input.strides, self.input.shape, strict=True)]
+            ),
+            "channels_last": self.channels_last,
+            "indexed": self.indexed,
+        }
+
+    @property
     def indexed(self) -> bool:
         return self.index_mode is not None
 

@@ -10,7 +10,18 @@ from tilewright.core.views import View
 from tilewright.ops.pool.problem import describe
 
 _REQUIRED = ("op", "dtype", "batch", "channels", "spatial", "window")
-_PASSED_ON = ("op", "window", "layout", "stride", "padding", "dilation", "ceil_mode", "count_include_pad")
+_PASSED_ON = (
+    "op",
+    "window",
+    "layout",
+    "stride",
+    "padding",
+    "dilation",
+    "ceil_mode",
+    "count_include_pad",
+    "propagate_nan",
+    "index_mode",
+)
 
 
 def read_workload(entry: Any) -> tuple[View, tuple[Any, ...]]:

@@ -57,6 +57,15 @@ class ReduceProblem(Problem):
     def reads_output(self) -> bool:
         return self.beta != 0
 
+    @property
+    def signature(self) -> dict[str, Any]:
+        types = {"dtype": self.input.dtype.name, "accumulator": self.accumulator.name}
+        return {"op": self.op, **types, "kept": self.kept, "reduced": self.reduced, "indexed": self.indexed}
+
+    @property
+    def fill(self) -> str:
+        return "factors" if self.op == "prod" else "ties"
+
     @cached_property
     def kept(self) -> tuple[Run, ...]:
         """The axes that stay, merged, in the input's memory order."""

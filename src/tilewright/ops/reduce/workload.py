@@ -9,11 +9,13 @@ from tilewright.core.op import arguments_for
 from tilewright.core.views import View
 from tilewright.ops.reduce.problem import OP_NAMES, describe
 
+WORKLOAD_OPS = (*OP_NAMES, "argmax", "argmin")
+
 
 def read_workload(entry: Any) -> tuple[View, tuple[Any, ...]]:
     check_keys(entry, ("op", "dtype", "shape", "dims"))
     view = View.dense(as_shape("shape", entry["shape"]), as_dtype("dtype", entry["dtype"]))
-    op = as_choice("op", entry["op"], (*OP_NAMES, "argmax", "argmin"))
+    op = as_choice("op", entry["op"], WORKLOAD_OPS)
     given: dict[str, Any] = {"op": op.removeprefix("arg"), "axis": entry["dims"]}
     if op.startswith("arg"):
         index_dtype = "int32" if view.size <= INT32_MAX else "int64"

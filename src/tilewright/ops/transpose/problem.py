@@ -26,6 +26,14 @@ class TransposeProblem(Problem):
 
     perm: tuple[int, ...]
 
+    @property
+    def signature(self) -> dict[str, Any]:
+        return {"word": self.moves.word, "runs": self.moves.runs}
+
+    @property
+    def fill(self) -> str:
+        return "bits"
+
     @cached_property
     def moves(self) -> Moves:
         return self.moves_up_to(max(WORDS))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -75,6 +75,7 @@ class CkTile(Instance):
     output_index: bool | None = knob(None, (None, False, True))
     propagate_nan: bool | None = knob(None, (None, False, True))
     pool_dim: int | None = knob(None, (None, 1, 2, 3))
+    k_block_per_cu: int = knob(1, range(1, 33))  # as in CK, no name shows it
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -121,6 +122,24 @@ class CkTile(Instance):
             return _FNUZ_ON_GFX94[self.dtype]
         return None if self.dtype is None else as_dtype("dtype", self.dtype)
 
+    @property
+    def sample_problem(self) -> Mapping[str, Any] | None:
+        sizes = {"batch": 2, "channels": 32, "spatial": [30] * (self.pool_dim or 0)}
+        return {"layout": "channels_last", **sizes, "window": 2} if self.pool_dim else None
+
+    def complete(self, entry: Mapping[str, Any], device: Device) -> Mapping[str, Any] | None:
+        if not (dtype := self.element_type(device)):
+            return entry
+        fixed = {"op": self.reduce_op, "indices": self.output_index, "propagate_nan": self.propagate_nan}
+        if self.reduce_op == "avg":  # either NaN mode gives the same average
+            del fixed["propagate_nan"]
+        agrees = (
+            len(entry["spatial"]) == self.pool_dim and as_dtype("dtype", entry.get("dtype", dtype)) is dtype
+        )
+        if not agrees or any(entry.get(key, value) != value for key, value in fixed.items()):
+            return None
+        return {**entry, **fixed, "dtype": dtype.name}
+
     def tile_objections(self, itemsize: int, warp_size: int) -> Iterable[str]:
         """CK's rules for a tile."""
         if self.warp_tile_m is None and (self.block_m % self.warp_m or self.block_n % self.warp_n):
@@ -135,6 +154,8 @@ class CkTile(Instance):
             yield f"a warp tile has {threads} threads, which is not a multiple of the warp size, {warp_size}"
         if self.warp_m * self.warp_n * warp_size > 1024:
             yield "the block has more than 1024 threads"
+        if self.k_block_per_cu * self.warp_m * self.warp_n * warp_size > 2048:
+            yield f"k_block_per_cu = {self.k_block_per_cu} blocks exceed a compute unit's 2048 threads"
         if self.thread_tile_m * itemsize > VECTOR_BYTES:
             yield f"thread_tile_m elements are more than {VECTOR_BYTES} bytes"
         if self.warp_tile_m is None and threads > 256:
@@ -190,4 +211,15 @@ class CkTile(Instance):
         }
         kernel = "tilewright.ops.pool.gpu.ck_tile_kernel:pool_tile"
         warps = self.warp_m * self.warp_n
-        return Program((GpuLaunch(kernel, ceil_div(outputs, self.block_m), warps, arguments, wide=True),))
+        return Program(
+            (
+                GpuLaunch(
+                    kernel,
+                    ceil_div(outputs, self.block_m),
+                    warps,
+                    arguments,
+                    wide=True,
+                    resident=self.k_block_per_cu,
+                ),
+            )
+        )

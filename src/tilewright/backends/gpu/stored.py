@@ -1,0 +1,80 @@
+"""Compiled kernels as files, which a later process runs without compiling."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import re
+import subprocess
+from functools import cached_property
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+from tilewright.backends.gpu.compile import compile_launch, import_triton, triton_source
+from tilewright.core.device import Device
+from tilewright.core.errors import ArgumentError
+from tilewright.core.files import read_json, replacing
+from tilewright.core.program import GpuLaunch
+
+
+def _extensions(device: Device) -> tuple[str, str]:
+    """Of the binary and of its assembly."""
+    return ("cubin", "ptx") if device.sm else ("hsaco", "amdgcn")
+
+
+def _resources(compiled: Any, binary: Path, device: Device) -> tuple[int, int]:
+    """Registers and spilled bytes, per thread."""
+    if device.sm:
+        command = [import_triton().knobs.nvidia.cuobjdump.path, "-res-usage", str(binary)]
+        text, patterns = subprocess.check_output(command, text=True), (r"REG:(\d+)", r"STACK:(\d+)")
+    else:
+        text, patterns = (
+            compiled.asm["amdgcn"],
+            (r"\.vgpr_count:\s+(\d+)", r"\.private_segment_fixed_size:\s+(\d+)"),
+        )
+    registers, spills = (int(re.findall(pattern, text)[0]) for pattern in patterns)
+    return registers, spills
+
+
+def store(launch: GpuLaunch, device: Device, folder: Path) -> dict[str, Any]:
+    """Compile into the folder, and describe what came out."""
+    compiled, (binary, assembly) = compile_launch(launch, device), _extensions(device)
+    contents = {extension: compiled.asm[extension] for extension in (binary, assembly, "ttgir")}
+    contents["json"] = json.dumps(compiled.metadata._asdict(), default=vars)
+    for extension, content in contents.items():
+        with replacing(folder / f"kernel.{extension}") as file:
+            file.write(content if isinstance(content, bytes) else content.encode())
+    registers, spills = _resources(compiled, folder / f"kernel.{binary}", device)
+    return {
+        "binary": f"kernel.{binary}",
+        "sha256": hashlib.sha256(contents[binary]).hexdigest(),
+        "registers": registers,
+        "spill_bytes": spills,
+        "shared_bytes": compiled.metadata.shared,
+        "warps": launch.warps,
+        "layouts": re.findall(r"^#blocked\d* = #ttg\.blocked<\{(.*)\}>", contents["ttgir"], re.MULTILINE),
+    }
+
+
+class StoredKernel:
+    """It stands in for Triton's compiled kernel."""
+
+    def __init__(self, launch: GpuLaunch, device: Device, folder: Path, sha256: str) -> None:
+        binary, assembly = _extensions(device)
+        self._launch, self._folder = launch, folder
+        self.metadata = SimpleNamespace(**read_json(folder / "kernel.json"))
+        self.asm: dict[str, Any] = {binary: (folder / f"kernel.{binary}").read_bytes()}
+        self.asm[assembly] = (folder / f"kernel.{assembly}").read_text()
+        if hashlib.sha256(self.asm[binary]).hexdigest() != sha256:
+            raise ArgumentError(f"{folder / f'kernel.{binary}'} is damaged; build again")
+
+    @cached_property
+    def _as_tritons(self) -> Any:
+        from triton.compiler import CompiledKernel
+
+        files = {path.name: str(path) for path in self._folder.glob("kernel.*")}
+        return CompiledKernel(triton_source(self._launch), files, self.metadata.hash)
+
+    def __getitem__(self, grid: tuple[int, ...]) -> Any:
+        return self._as_tritons[grid]

@@ -1,0 +1,103 @@
+"""`tilewright build` and `tilewright list`, which both take the flags of CK's builder."""
+
+from __future__ import annotations
+
+import json
+import sys
+from argparse import Namespace
+from collections.abc import Sequence
+from pathlib import Path
+
+from tilewright.cli.flags import Parser
+from tilewright.cli.progress import progress
+from tilewright.cli.selection import (
+    add_selection_flags,
+    chosen_space,
+    default_target,
+    named_target,
+    select,
+    valid,
+)
+from tilewright.core.device import TARGETS, Device
+from tilewright.core.errors import ArgumentError
+from tilewright.core.files import replacing
+from tilewright.engine.build import MANIFEST, build, read_manifest
+from tilewright.engine.schema import config_schema
+from tilewright.engine.space import Candidate, Space, expand
+from tilewright.ops import OPS
+from tilewright.ops.pool.gpu.ck_tile import CkTile
+
+
+def _parser(command: str) -> Parser:
+    summary = "Print a config's valid instances." if command == "list" else "Compile a config's instances."
+    parser = Parser(command, summary)
+    parser.add_argument("family", choices=OPS, metavar="OP", help=", ".join(OPS))
+    add_selection_flags(parser)
+    targets = f"{', '.join(TARGETS)} or cpu (default: the folder's, else this machine's)"
+    parser.flag("--gpu_target", "--target", help=targets)
+    parser.flag("--working_path", type=Path, metavar="DIR", help="the build folder (default: build/OP)")
+    parser.flag(
+        "--list_kernels", action="store_true", help="write CK's count and list files, and compile nothing"
+    )
+    parser.flag("--gen_single", action="store_true", help="build --kernel_name alone")
+    parser.flag("--gen_all_individual", "--gen_individual", action="store_true", help="build every instance")
+    parser.flag("--rejected", action="store_true", help="print the rejected instances, each with its rule")
+    parser.flag("--schema", action="store_true", help="print the JSON Schema of this op's configs")
+    return parser
+
+
+def _list_line(candidate: Candidate) -> str:
+    tile = candidate.instance
+    if not isinstance(tile, CkTile):
+        return f"{candidate.name}||"
+    traits = f"{tile.output_index}_{tile.propagate_nan}_{tile.pool_dim}"
+    return f"{tile.name}|{tile.tile_name}|{f'{tile.reduce_op}_' if tile.warp_tile_m else ''}{traits}"
+
+
+def _write_lists(root: Path, family: str, candidates: Sequence[Candidate]) -> None:
+    root.mkdir(parents=True, exist_ok=True)
+    texts = {"count": str(len(candidates)), "list": "".join(f"{_list_line(each)}\n" for each in candidates)}
+    for kind, text in texts.items():
+        with replacing(root / f"{family}_kernel_{kind}.txt") as file:
+            file.write(text.encode())
+
+
+def _build(
+    root: Path, space: Space, candidates: Sequence[Candidate], device: Device, flags: Namespace
+) -> int:
+    with progress("compiling") as report:
+        manifest, failures, compiled = build(root, space, candidates, device, flags.num_workers, report)
+    for name, failure in failures.items():
+        print(f"tilewright: {name} did not compile ({failure.kind}): {failure.message}", file=sys.stderr)
+    built = [manifest["instances"][each.name] for each in candidates if each.name not in failures]
+    twins = sum(bool(entry["same_binary_as"]) for entry in built)
+    counts = f"{compiled} kernel(s) compiled, {twins} instance(s) share another's binary"
+    print(f"{len(built)} instance(s) for {device.arch} in {root}: {counts}")
+    return 1 if failures else 0
+
+
+def main(words: Sequence[str], command: str = "build") -> int:
+    flags = _parser(command).read(words)
+    op, root = OPS[flags.family], flags.working_path or Path("build", flags.family)
+    if flags.schema:
+        print(json.dumps(config_schema(op), indent=1))
+        return 0
+    if flags.gen_single and len(flags.kernel_name or ()) != 1:
+        raise ArgumentError("--gen_single needs one --kernel_name")
+    builds = (command == "build" or flags.gen_single or flags.gen_all_individual) and not flags.list_kernels
+    arch = flags.gpu_target or (
+        read_manifest(root)["target"] if builds and (root / MANIFEST).exists() else None
+    )
+    device, space = named_target(arch) if arch else None, chosen_space(flags, op)
+    device = device or default_target(space)
+    candidates = select(expand(space, device), flags)
+    if flags.rejected:
+        print("".join(f"{each.name}: {each.rejection}\n" for each in candidates if each.rejection), end="")
+        return 0
+    candidates = valid(candidates, device)
+    if builds:
+        return _build(root, space, candidates, device, flags)
+    if flags.list_kernels:
+        _write_lists(root, op.name, candidates)
+    print("\n".join(candidate.name for candidate in candidates))
+    return 0

@@ -1,0 +1,167 @@
+"""A folder of compiled kernels, filled in parallel. One that is there and current is not compiled again."""
+
+from __future__ import annotations
+
+import hashlib
+import importlib.util
+import os
+import queue
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from tilewright.backends.cpu.host import host
+from tilewright.backends.gpu.compile import kernels_from
+from tilewright.backends.gpu.signature import BinaryKey, leaves
+from tilewright.backends.gpu.stored import StoredKernel, store
+from tilewright.backends.launch import prepare
+from tilewright.core.device import Device
+from tilewright.core.errors import ArgumentError, DeviceError
+from tilewright.core.files import check_format, read_json, write_json
+from tilewright.core.program import CpuLaunch, GpuLaunch, Program, Scalar
+from tilewright.engine.worker import Failure, Worker
+
+FORMAT = "tilewright-kernel"
+FORMAT_VERSION = 1
+COMPILE_SECONDS = 120.0
+
+Launch = GpuLaunch | CpuLaunch
+Info = dict[str, Any]
+
+
+def source_file(launch: Launch) -> Path:
+    spec = importlib.util.find_spec(launch.kernel.partition(":")[0])
+    assert spec is not None
+    return Path(str(spec.origin))
+
+
+@cache
+def _recipe(package: Path, backend: str) -> str:
+    """What, beside a launch's own arguments, decides its binary: the compiler and the kernels' sources."""
+    compiler = "numba" if backend == "cpu" else "triton"
+    try:
+        version = metadata.version(compiler)
+    except metadata.PackageNotFoundError:
+        raise DeviceError("GPU kernels need Triton; install Tilewright with its `gpu` extra") from None
+    sources = [
+        *sorted(package.glob("*.py")),
+        *sorted((Path(__file__).parents[1] / "backends" / backend).glob("*.py")),
+    ]
+    return f"{compiler} {version} " + hashlib.sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()[:16]
+
+
+def _compile(launch: Launch, device: Device, folder: Path, recipe: str) -> Info:
+    folder.mkdir(parents=True, exist_ok=True)
+    info: Info = {
+        "format": FORMAT,
+        "format_version": FORMAT_VERSION,
+        "kernel": launch.kernel,
+        "recipe": recipe,
+    }
+    if isinstance(launch, CpuLaunch):
+        prepare(Program((launch,)), device, lambda: 0)
+    else:
+        info |= store(launch, device, folder)
+    write_json(folder / "info.json", info)  # last, so that it vouches for the other files
+    return info
+
+
+class KernelFolder:
+    def __init__(self, path: Path, device: Device) -> None:
+        self.path, self.device = path.resolve(), device
+
+    @property
+    def variables(self) -> dict[str, str]:
+        """The environment of a process that compiles or runs these kernels. Numba keeps its own files."""
+        return {"NUMBA_CACHE_DIR": str(self.path / "numba")} if self.device.kind == "cpu" else {}
+
+    def name_of(self, launch: Launch) -> str:
+        key = (launch.kernel, launch.traits) if isinstance(launch, CpuLaunch) else BinaryKey.of(launch)
+        return hashlib.sha256(repr((key, self.device.arch)).encode()).hexdigest()[:20]
+
+    def _info(self, name: str) -> Info:
+        path = self.path / name / "info.json"
+        return dict(check_format(path, read_json(path), FORMAT, FORMAT_VERSION))
+
+    def current(self, launch: Launch) -> Info | None:
+        name = self.name_of(launch)
+        try:
+            info = self._info(name)
+            if isinstance(launch, GpuLaunch):
+                self.load(launch, self.device)
+        except (ArgumentError, OSError, TypeError):
+            return None
+        return (
+            info if info.get("recipe") == _recipe(source_file(launch).parent, self.device.backend) else None
+        )
+
+    def load(self, launch: GpuLaunch, device: Device) -> StoredKernel:
+        name = self.name_of(launch)
+        if not (self.path / name).exists():
+            raise ArgumentError("the build has no binary for this problem; add it to the config's problems")
+        return StoredKernel(launch, device, self.path / name, self._info(name).get("sha256", ""))
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Run GPU kernels from this folder, and compile none."""
+        with kernels_from(self.load):
+            yield
+
+    def work_of(self, program: Program, infos: dict[str, Info | Failure]) -> str:
+        """Equal for programs that run the same binaries with the same arguments."""
+        parts: list[Any] = []
+        for launch in program.launches:
+            info = infos.get(self.name_of(launch))
+            if isinstance(launch, GpuLaunch) and isinstance(info, dict):
+                passed = [leaf.value for _, leaf in leaves(launch) if isinstance(leaf, Scalar)]
+                parts.append((info["sha256"], launch.programs, passed))
+            else:
+                parts.append(launch)
+        return hashlib.sha256(repr(parts).encode()).hexdigest()[:20]
+
+
+class Compilers(ExitStack):
+    """Worker processes that fill a folder. Use it in a `with` block."""
+
+    def __init__(self, folder: KernelFolder, workers: int | None = None) -> None:
+        super().__init__()
+        self.folder, self.count, self.compiled = folder, workers or min(host().cores, os.cpu_count() or 1), 0
+        self._threads = ThreadPoolExecutor(self.count)
+        self.callback(self._threads.shutdown, cancel_futures=True)
+        self._idle = queue.LifoQueue[Worker]()
+        for _ in range(self.count):
+            self._idle.put(self.enter_context(Worker(folder.variables)))
+
+    def _run(self, launch: Launch, seconds: float) -> Info | Failure:
+        device, worker = self.folder.device, self._idle.get()
+        try:
+            recipe = _recipe(source_file(launch).parent, device.backend)
+            return worker.call(
+                seconds, _compile, launch, device, self.folder.path / self.folder.name_of(launch), recipe
+            )
+        finally:
+            self._idle.put(worker)
+
+    def ensure(
+        self,
+        launches: Iterable[Launch],
+        progress: Callable[[int, int], None] = lambda done, total: None,
+        seconds: float = COMPILE_SECONDS,
+    ) -> dict[str, Info | Failure]:
+        """Each distinct kernel's description by its name, or why it did not compile."""
+        found: dict[str, Info | Failure] = {}
+        pending = {}
+        for name, launch in {self.folder.name_of(launch): launch for launch in launches}.items():
+            if info := self.folder.current(launch):
+                found[name] = info
+            else:
+                pending[self._threads.submit(self._run, launch, seconds)] = name
+        for done, future in enumerate(as_completed(pending), 1):
+            found[pending[future]] = future.result()
+            self.compiled += 1
+            progress(done, len(pending))
+        return found

@@ -1,0 +1,220 @@
+"""A budgeted search for a problem's fastest instance, starting from the heuristic's."""
+
+from __future__ import annotations
+
+import dataclasses
+import datetime
+import itertools
+import random
+import statistics
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tilewright._version import __version__
+from tilewright.core.device import Device
+from tilewright.core.errors import ArgumentError, DeviceError
+from tilewright.core.instance import Instance
+from tilewright.core.op import Op, Problem
+from tilewright.engine.kernels import COMPILE_SECONDS, Compilers, KernelFolder
+from tilewright.engine.measure import Method, Timing
+from tilewright.engine.rig import Setting, examine, set_up
+from tilewright.engine.sweep import SET_UP_SECONDS, measuring_worker
+from tilewright.engine.worker import Failure, Worker
+from tilewright.runtime import dispatch, registry, store
+
+DEFAULT_SECONDS = 25.0
+_SCREEN, _RETIME = Method(warmup=1, repeat=5), Method(warmup=1, repeat=10)
+_FINALISTS, _ROUNDS = 3, 5
+_SEEDS_PER_VARIANT = 3
+_LEAST_BATCH = 8
+_MOST_COMPILE_SECONDS = 6.0  # a slower kernel would make a plain call's first use slow, too
+_LEAST_GAIN = 0.01
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """`instance` is what plain calls now run. `failures` counts the candidates that failed, by kind."""
+
+    instance: Instance
+    time_us: float
+    default: Instance
+    default_us: float
+    tried: int
+    failures: dict[str, int]
+    seconds: float
+    path: Path
+
+    def __str__(self) -> str:
+        kept = (
+            "the default is kept"
+            if self.instance == self.default
+            else f"the default takes {self.default_us:.1f} µs"
+        )
+        return f"{self.instance}: {self.time_us:.1f} µs; {kept} ({self.tried} tried in {self.seconds:.0f} s)"
+
+
+def _steps(value: Any, allowed: Sequence[Any]) -> list[Any]:
+    if type(value) is int:
+        return [
+            near
+            for near in dict.fromkeys((value * 2, value // 2, value + 1, value - 1))
+            if near in allowed and near != value
+        ]
+    return [other for other in allowed if other != value] if isinstance(value, str) else []
+
+
+def neighbours(instance: Instance) -> Iterator[Instance]:
+    """Instances one step away in one knob, then in two: many knobs only gain together."""
+    moves = [
+        (field.name, step)
+        for field in dataclasses.fields(instance)
+        for step in _steps(getattr(instance, field.name), field.metadata["values"])
+    ]
+    pairs = [pair for pair in itertools.combinations(moves, 2) if pair[0][0] != pair[1][0]]
+    random.Random(0).shuffle(pairs)
+    for changes in [*([move] for move in moves), *pairs]:
+        yield dataclasses.replace(instance, **dict(changes))
+
+
+def winner(default: Instance, rounds: dict[Instance, list[Timing]]) -> Instance:
+    """The fastest finalist if its gain is past the noise, else the default."""
+    overall = {
+        instance: Timing.of([each.seconds for each in timings]) for instance, timings in rounds.items()
+    }
+    best = min(overall, key=lambda instance: overall[instance].seconds)
+    noise = max(_LEAST_GAIN, overall[best].noise, overall[default].noise)
+    return best if overall[best].seconds < overall[default].seconds * (1 - noise) else default
+
+
+class _Search:
+    def __init__(self, setting: Setting, worker: Worker, compilers: Compilers, deadline: float) -> None:
+        self.setting, self.worker, self.compilers, self.deadline = setting, worker, compilers, deadline
+        self.times: dict[Instance, float] = {}
+        self.failures: dict[Instance, Failure] = {}
+        self._seen: set[str] = set()
+        self._run_seconds = 0.0  # of one screening run
+
+    def time_left(self) -> float:
+        """For the search, after what the finalists' rounds will take."""
+        return self.deadline - time.monotonic() - 1.5 * self._run_seconds * _ROUNDS * (_FINALISTS + 1)
+
+    def is_new(self, instance: Instance) -> bool:
+        problem, device = self.setting.problem, self.setting.device
+        if not instance.supports(problem, device):
+            return False
+        work = self.compilers.folder.work_of(instance.lower(problem, device), {})
+        is_new = work not in self._seen
+        self._seen.add(work)
+        return is_new
+
+    def compile(self, batch: Sequence[Instance], seconds: float) -> list[Instance]:
+        """Those of the batch that compiled."""
+        problem, device, folder = self.setting.problem, self.setting.device, self.compilers.folder
+        if device.kind != "gpu":
+            return list(batch)
+        launches = {instance: instance.lower(problem, device).launches for instance in batch}
+        infos = self.compilers.ensure((each for some in launches.values() for each in some), seconds=seconds)
+        for instance in batch:
+            for info in (infos[folder.name_of(launch)] for launch in launches[instance]):
+                if isinstance(info, Failure):
+                    self.failures[instance] = Failure("compile", info.message)
+        return [instance for instance in batch if instance not in self.failures]
+
+    def run(self, instance: Instance, verify: bool, method: Method, seconds: float) -> Timing | None:
+        result = self.worker.call(SET_UP_SECONDS, set_up, self.setting, verify)
+        result = result or self.worker.call(seconds, examine, self.setting, instance, verify, method)
+        if isinstance(result, Failure):
+            self.failures[instance] = result
+            return None
+        return result
+
+    def screen(self, batch: Sequence[Instance]) -> None:
+        for instance in batch:
+            if self.times and self.time_left() <= 0:
+                return
+            start, seconds = time.monotonic(), max(1, self.time_left()) if self.times else SET_UP_SECONDS
+            if timing := self.run(instance, True, _SCREEN, seconds):
+                self.times[instance] = timing.seconds
+                self._run_seconds = min(self._run_seconds or float("inf"), time.monotonic() - start)
+
+    def next_batch(self) -> list[Instance]:
+        """Untried neighbours of the fastest instances so far, which take turns."""
+        size, ranked = max(_LEAST_BATCH, self.compilers.count), sorted(self.times, key=self.times.__getitem__)
+        batch: list[Instance] = []
+        for instance in ranked[: 2 * _FINALISTS]:
+            room = size - len(batch)
+            batch += itertools.islice(
+                filter(self.is_new, neighbours(instance)), max(room * 2 // 3, min(room, 2))
+            )
+        return batch
+
+    def retime(self, default: Instance) -> dict[Instance, list[Timing]]:
+        """Interleaved, so that a drifting clock touches all alike."""
+        finalists = dict.fromkeys([default, *sorted(self.times, key=self.times.__getitem__)[:_FINALISTS]])
+        rounds: dict[Instance, list[Timing]] = {instance: [] for instance in finalists}
+        for _, instance in itertools.product(range(_ROUNDS), finalists):
+            if instance not in self.failures and (
+                timing := self.run(instance, False, _RETIME, COMPILE_SECONDS)
+            ):
+                rounds[instance].append(timing)
+        return {instance: timings for instance, timings in rounds.items() if instance not in self.failures}
+
+
+def _require_sound(search: _Search, default: Instance) -> None:
+    if failure := search.failures.get(default):
+        raise DeviceError(f"the default instance, {default}, failed ({failure.kind}): {failure.message}")
+
+
+def tune(op: Op, problem: Problem, device: Device, seconds: float = DEFAULT_SECONDS) -> Tuning:
+    """Search, and store the winner. The default is always measured, even if that outlasts `seconds`."""
+    if device.kind == "interpret" or not (problem.input.size and problem.outputs[0].size):
+        raise ArgumentError("there is nothing to time: the input is empty, or the device is the interpreter")
+    store.require_writable()
+    start, default = time.monotonic(), op.heuristic(problem, device)
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(1) as background:
+        folder = KernelFolder(Path(scratch), device)
+        setting = Setting(op, problem, device, folder if device.kind == "gpu" else None)
+        with measuring_worker(device) as worker, Compilers(folder) as compilers:
+            search = _Search(setting, worker, compilers, start + seconds)
+            ready = background.submit(worker.call, SET_UP_SECONDS, set_up, setting, True)
+            search.is_new(default)
+            seeds: list[Instance] = []
+            for _, stock in itertools.groupby(registry.stock(op), type):
+                seeds += itertools.islice(filter(search.is_new, reversed(list(stock))), _SEEDS_PER_VARIANT)
+            nearest = itertools.islice(
+                filter(search.is_new, neighbours(default)), max(_LEAST_BATCH, compilers.count)
+            )
+            others = ThreadPoolExecutor(1).submit(
+                search.compile, [*nearest, *seeds], min(seconds / 3, _MOST_COMPILE_SECONDS + 2)
+            )
+            batch = search.compile([default], COMPILE_SECONDS) + others.result()
+            ready.result()
+            while batch:
+                search.screen(batch)
+                _require_sound(search, default)
+                left = search.time_left()
+                batch = (
+                    search.compile(search.next_batch(), min(left - 1, _MOST_COMPILE_SECONDS))
+                    if left > 2
+                    else []
+                )
+            rounds = search.retime(default)
+    _require_sound(search, default)
+    best = winner(default, rounds)
+    time_us, default_us = (
+        statistics.median(each.seconds for each in rounds[one]) * 1e6 for one in (best, default)
+    )
+    notes = {"time_us": round(time_us, 3), "default": default.name, "default_us": round(default_us, 3)}
+    date = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
+    path = store.save(op, problem, device, best, {**notes, "tilewright": __version__, "date": date})
+    dispatch.forget_plans()
+    failures = dict(Counter(failure.kind for failure in search.failures.values()))
+    return Tuning(
+        best, time_us, default, default_us, len(search.times), failures, time.monotonic() - start, path
+    )

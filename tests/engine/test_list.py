@@ -1,0 +1,155 @@
+"""`tilewright list`, and the config files behind it."""
+
+import json
+from pathlib import Path
+
+import jsonschema
+import pytest
+
+import tilewright as tw
+from tilewright.engine.schema import config_schema
+from tilewright.ops import OPS
+
+
+def values(**knobs):
+    return {name: {"values": list(each)} for name, each in knobs.items()}
+
+
+BOTH = [True, False]
+# The spaces of CK's two default configs.
+SCHEMA_A = {
+    "block_config": values(block_m=[64, 128, 256], block_n=[1], warp_m=[1, 2], thread_tile_m=[1, 2, 4]),
+    "trait_config": values(output_index=BOTH, propagate_nan=[False], pool_dim=[2, 3]),
+    "k_block_per_cu": 1,
+}
+SCHEMA_B = {
+    "problem": {"description": "schema B"},
+    "tile_config": values(
+        block_m=[64, 128, 256], block_n=[1, 2], warp_tile_m=[128], warp_tile_n=[1], thread_tile_m=[1, 2, 4]
+    ),
+    "trait_config": values(
+        reduce_op=["max", "min", "avg"], output_index=BOTH, propagate_nan=BOTH, pooling_dim=["2d", "3d"]
+    ),
+}
+LIST = "list pool --config c.json --gpu_target sm_90"
+
+
+def write(config, **options):
+    Path("c.json").write_text(config if isinstance(config, str) else json.dumps(config, indent=1), **options)
+
+
+@pytest.mark.parametrize(
+    ("config", "target", "count"),
+    [
+        (SCHEMA_A, "gfx942", 36),
+        (SCHEMA_A, "sm_90", 56),
+        (SCHEMA_B, "gfx942", 200),
+        (SCHEMA_B, "gfx1201", 320),
+    ],
+)
+def test_cks_counts_and_names(tilewright, config, target, count):
+    write(config)
+    jsonschema.validate(config, config_schema(OPS["pool"]))
+    names = tilewright(f"list pool --config_json c.json --gpu-target {target}").out.split()
+    assert len(set(names)) == len(names) == count
+    assert [tw.instance("pool", name).name for name in names] == names
+
+
+def test_rejected_instances_name_their_rule(tilewright):
+    write(SCHEMA_B)
+    lines = tilewright(f"{LIST} --rejected").out.splitlines()
+    assert len(lines) == 18 * 24 - 320
+    assert any("_avg_idx_" in line and "no indices" in line for line in lines)
+
+
+def test_ranges(tilewright):
+    write({"block_config": {"block_m": {"min": 64, "max": 256, "step": 64, "exclude": [128]}}})
+    assert [name.split("_")[5] for name in tilewright(LIST).out.split()] == ["64x1", "256x1"]
+    assert "block_m=192" in tilewright(f"{LIST} --rejected").out
+
+
+def test_list_files_and_environment(tilewright, monkeypatch):
+    write(SCHEMA_A)
+    for name, value in {"CONFIG_FILE": "c.json", "DATATYPE": "fp16;fp32", "REDUCE_OP": "max;avg"}.items():
+        monkeypatch.setenv(f"POOL_{name}", value)
+    assert tilewright("build pool --list_kernels --working_path out --gpu_target gfx942").code == 0
+    lines = Path("out/pool_kernel_list.txt").read_text().splitlines()
+    assert Path("out/pool_kernel_count.txt").read_text() == str(len(lines)) == str(2 * (36 + 18))
+    assert "pool3d_fp16_max_True_False_128x1_1x1_2x1|128x1_1x1_2x1|True_False_3" in lines
+
+
+@pytest.mark.parametrize("op", OPS)
+def test_shipped_configs(tilewright, op):
+    folder = OPS[op].dialect.configs
+    schema = json.loads((folder / "schema.json").read_text())
+    assert schema == tilewright(f"list {op} --schema").json
+    for path in folder.glob("*_config.json"):
+        jsonschema.validate(json.loads(path.read_text()), schema)
+        assert tilewright(f"list {op} --config {path.name} --gpu_target sm_90").out.count("\n") >= 60
+    assert tilewright(f"list {op} --gpu_target cpu").out.count("\n") >= 3
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate({"tile_config": values(blok_m=[1])}, schema)
+
+
+def test_the_default_pooling_config_covers_cks(tilewright):
+    write(SCHEMA_A)
+    names = set(tilewright("list pool --gpu_target sm_90").out.split())
+    assert {*tilewright(LIST).out.split(), "pool2d_fp8_max_True_False_64x2_1x1_2x1"} <= names
+
+
+@pytest.mark.parametrize("options", [{"encoding": "utf-8-sig"}, {"encoding": "utf-16"}, {"newline": "\r\n"}])
+def test_encodings(tilewright, options):
+    write(SCHEMA_A, **options)
+    assert tilewright(LIST).out.count("\n") == 56
+
+
+@pytest.mark.parametrize(
+    ("config", "words"),
+    [
+        ('{\n// a comment\n"block_config": {}}', ["line 2"]),
+        ('{"block_config": {},\n}', ["line 2"]),
+        ([], ["expected an object"]),
+        ({}, ["space is empty"]),
+        ({"blok_config": {}}, ["did you mean 'block_config'"]),
+        ({"block_config": values(blok_m=[64])}, ["did you mean 'block_m'"]),
+        ({"block_config": values(block_m=["64"])}, ["block_m", "'64'", "int"]),
+        ({"block_config": values(block_m=[True])}, ["block_m", "True"]),
+        ({"block_config": values(block_m=[])}, ["space is empty"]),
+        ({"block_config": {"block_m": 64}}, ["block_m=64"]),
+        ({"block_config": {"block_m": {"min": 1, "max": 9, "step": 0}}}, ["block_m.step=0"]),
+        ({"block_config": {"block_m": {"min": 1, "max": 10**9}}}, ["100,000"]),
+        (
+            {"block_config": {knob: {"min": 1, "max": 999} for knob in ("block_m", "block_n", "warp_m")}},
+            ["100,000"],
+        ),
+        ({"trait_config": values(pooling_dim=["4d"])}, ["'4d'"]),
+        ({**SCHEMA_A, "k_block_per_cu": 0}, ["k_block_per_cu=0"]),
+        ({**SCHEMA_A, "format_version": 2}, ["format_version 2"]),
+        ({**SCHEMA_A, "test_params": {"problem_sizes_2d": [{"N": 1}]}}, ["'C' is missing"]),
+        ({"variant": "rows", "k_block_per_cu": 2}, ["belongs to CK's tiles"]),
+        ({"variant": "rows", "problems": [{"batch": 1}]}, ["problem 1", "is missing"]),
+        ({"tile_config": values(vector=[1])}, ["set 'variant'"]),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_bad_config(tilewright, config, words):
+    write(config)
+    tilewright(LIST).assert_refused("c.json", *words)
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ("--config absent.json", ["absent.json", "does not exist"]),
+        ("--gpu_target gfx943", ["did you mean 'gfx942'"]),
+        ("--gpu_target cpu", ["no instance for cpu", "GPU kernel"]),
+        ("--datatype fp61", ["'fp61'"]),
+        ("--reduce_op sum", ["'sum'"]),
+        ("--pattern nothing", ["none passes"]),
+        ("--gen_single", ["--kernel_name"]),
+        ("--kernel_name pool2d_fp16_max_True_False_64x1_1x1_4x1", ["is rejected", "warp size"]),
+    ],
+)
+def test_bad_flags(tilewright, flags, words):
+    write(SCHEMA_A)
+    tilewright(f"{LIST} {flags}").assert_refused(*words)
