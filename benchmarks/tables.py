@@ -88,8 +88,18 @@ def cache(name: str) -> str:
     return table(["input", "rotated, µs", "flushed, µs", "warm, µs"], rows)
 
 
+def build(name: str) -> str:
+    found = record(name)
+    rows = [
+        [f"build {found['instances']} instances", found["build_s"]],
+        ["build them again", found["rebuild_s"]],
+        [f"sweep, {found['runs']} verified runs", found["sweep_s"]],
+    ]
+    return table(["step", "seconds"], rows)
+
+
 TABLES: dict[str, Callable[..., str]] = {
-    each.__name__: each for each in (summary, workloads, overheads, cache)
+    each.__name__: each for each in (summary, workloads, overheads, cache, build)
 }
 
 

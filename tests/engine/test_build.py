@@ -8,6 +8,9 @@ from pathlib import Path
 
 import pytest
 
+from tilewright.core.device import target as gpu_target
+from tilewright.engine.build import kernel_folder
+
 AWKWARD = '"""\nimport os; $(touch hacked) \\'
 NAME = "pool2d_fp16_avg_False_{}_{}x1_1x1_2x1".format
 
@@ -65,6 +68,34 @@ def test_a_launcher_without_its_gpu(tilewright):
     assert (refused.returncode, "this build is for gfx942" in refused.stderr) == (2, True)
     record = json.loads(launch(NAME(False, 128), "--device", "interpret", "-H=4", "-W=4").stdout)
     assert (record["verified"], record["latency_ms"]) == (True, None)
+
+
+@pytest.mark.parametrize(
+    ("op", "selection"),
+    [
+        ("pool", "--pattern 3d_fp8_*False_False_64x1_1x1_1x1 --reduce_op avg --datatype fp8"),
+        ("pool", "--config fast_config.json --pattern rows_v2_t1x1x2_w2"),
+        ("transpose", "--pattern lds_32x32_1x2"),
+        ("reduce", "--pattern threadwise_v2_o128_u4 --reduce_op argmax"),
+    ],
+)
+def test_a_launcher_asks_for_the_kernel_that_was_built(tilewright, monkeypatch, op, selection):
+    """It stops where the GPU would be needed, and looks the binary up."""
+    device = gpu_target("sm_90")
+
+    def find_binaries(job, flags, _):
+        program = flags.instance.lower(job.op.describe(job.source, *job.arguments), device)
+        raise SystemExit([kernel_folder(Path("b"), device).load(each, device) for each in program.launches])
+
+    assert tilewright(f"build {op} --working_path b --gpu_target sm_90 {selection}").code == 0
+    monkeypatch.setattr(f"tilewright.cli.{op}.run_job", find_binaries)
+    (name,) = json.loads(Path("b/manifest.json").read_text())["instances"]
+    with pytest.raises(SystemExit, match="StoredKernel"):
+        tilewright(
+            f"launch b {name} --device interpret"
+            if os.environ.get("TRITON_INTERPRET")
+            else f"launch b {name}"
+        )
 
 
 def test_cpu_build_runs_its_configs_problem(tilewright):

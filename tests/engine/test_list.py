@@ -3,7 +3,6 @@
 import json
 from pathlib import Path
 
-import jsonschema
 import pytest
 
 import tilewright as tw
@@ -49,7 +48,6 @@ def write(config, **options):
 )
 def test_cks_counts_and_names(tilewright, config, target, count):
     write(config)
-    jsonschema.validate(config, config_schema(OPS["pool"]))
     names = tilewright(f"list pool --config_json c.json --gpu-target {target}").out.split()
     assert len(set(names)) == len(names) == count
     assert [tw.instance("pool", name).name for name in names] == names
@@ -84,9 +82,16 @@ def test_shipped_configs(tilewright, op):
     schema = json.loads((folder / "schema.json").read_text())
     assert schema == tilewright(f"list {op} --schema").json
     for path in folder.glob("*_config.json"):
-        jsonschema.validate(json.loads(path.read_text()), schema)
         assert tilewright(f"list {op} --config {path.name} --gpu_target sm_90").out.count("\n") >= 60
     assert tilewright(f"list {op} --gpu_target cpu").out.count("\n") >= 3
+
+
+@pytest.mark.parametrize("op", OPS)
+def test_the_schema_accepts_good_configs_only(op):
+    jsonschema, schema = pytest.importorskip("jsonschema"), config_schema(OPS[op])
+    shipped = [json.loads(path.read_text()) for path in OPS[op].dialect.configs.glob("*_config.json")]
+    for config in shipped + [SCHEMA_A, SCHEMA_B] * (op == "pool"):
+        jsonschema.validate(config, schema)
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate({"tile_config": values(blok_m=[1])}, schema)
 

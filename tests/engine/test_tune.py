@@ -2,16 +2,20 @@
 
 import dataclasses
 import json
+import math
 import multiprocessing
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from support import H100, assert_same, problem_of, run_python, sample
 
 import tilewright as tw
+from tilewright.engine import tune as engine
 from tilewright.engine.measure import Timing
 from tilewright.engine.tune import neighbours, winner
+from tilewright.engine.worker import Failure, Worker
 from tilewright.ops import OPS
 from tilewright.ops.transpose.cpu.blocks import Blocks
 from tilewright.runtime import store
@@ -55,6 +59,23 @@ def test_the_command_and_info(tilewright):
     assert f"{record['instance']} (from the tuning store)" in run_python("-c", code)
     assert "(1 entries)" in tilewright("info").out
     assert tilewright("info --json").json["versions"]["numpy"] == np.__version__
+
+
+def test_the_search_climbs_to_the_best_instance_after_a_slow_first_run(monkeypatch):
+    """On a made-up clock and made-up times, in which one faster instance is wrong."""
+    clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now)
+
+    def call(self, seconds, function, setting, *arguments):
+        if function is not engine.examine:
+            return None
+        clock.now += 0.05 if clock.now else 4
+        width = arguments[0].width
+        return Failure("mismatch", "") if width == 32 else Timing(1 + abs(math.log2(width) - 5), 0, 1)
+
+    monkeypatch.setattr(engine, "time", clock)
+    monkeypatch.setattr(Worker, "call", call)
+    tuning = tw.tune(tw.reduce, np.zeros((4, 4096), np.float32), "sum", 0)
+    assert (tuning.default.width, tuning.instance.width, tuning.failures) == (1024, 64, {"mismatch": 1})
 
 
 def test_the_default_stays_unless_the_gain_is_past_the_noise():

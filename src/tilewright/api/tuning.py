@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from tilewright.engine.tune import Tuning
 
 
-def tune(fn: Callable[..., Any], x: Any, /, *args: Any, seconds: float = 25, **kwargs: Any) -> Tuning:
+def tune(fn: Callable[..., Any], x: Any, /, *args: Any, seconds: float = 22, **kwargs: Any) -> Tuning:
     """Search about `seconds` for the fastest instance of `fn(x, *args, **kwargs)`, and store it.
 
     Plain calls of that problem on that device then use it, in every process. Candidates run in another
@@ -28,7 +28,7 @@ def tune(fn: Callable[..., Any], x: Any, /, *args: Any, seconds: float = 25, **k
     from tilewright.engine import tune as engine
 
     if isinstance(seconds, bool) or not isinstance(seconds, int | float) or not 0 < seconds < math.inf:
-        raise ArgumentError(f"seconds={show(seconds)} is not a positive number; pass one such as 25")
+        raise ArgumentError(f"seconds={show(seconds)} is not a positive number; pass one such as 20")
     if kwargs.get("config") is not None:
         raise ArgumentError("config fixes the instance, so there is nothing to tune; leave it out")
     plan = plan_for(request_of(fn, x, *args, **kwargs))

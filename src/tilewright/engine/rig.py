@@ -115,13 +115,16 @@ class Rig:
             data.proven = outputs
         return None
 
-    def time(self, instance: Instance, method: Method) -> Timing:
-        nbytes = self.problem.bytes_moved
-        if len(self._turns) != (count := method.copies(nbytes, self.device)):
+    def rotate(self, method: Method) -> None:
+        """Make the copies that timed calls take turns on."""
+        if len(self._turns) != (count := method.copies(self.problem.bytes_moved, self.device)):
             values = [self._plain_values, *(np.zeros((), view.dtype.numpy) for view in self.problem.outputs)]
             blocks = (place(block, self.device) for block in map(_laid_out, values, self._views))
             self._turns = list(zip(*(rotation(block, count) for block in blocks), strict=True))
-        launch = self._launcher(instance, self._turns[0][0])
+
+    def time(self, instance: Instance, method: Method) -> Timing:
+        self.rotate(method)
+        launch, nbytes = self._launcher(instance, self._turns[0][0]), self.problem.bytes_moved
         return measure(launch, list(map(self._addresses, self._turns)), nbytes, self.device, method)
 
 
@@ -145,11 +148,18 @@ def _rig(setting: Setting) -> Rig:
     return _rigs[setting]
 
 
-def set_up(setting: Setting, verify: bool) -> None:
-    """In a worker: make the data and the reference."""
+def set_up(setting: Setting, verify: bool, method: Method | None = None) -> None:
+    """In a worker: all that is done once, which is the data, the reference and starting the GPU's tracer."""
+    rig = _rig(setting)
     with current(setting.device):
-        if rig := _rig(setting) if verify else None:
+        if verify:
             assert rig.datasets
+        if method:
+            rig.rotate(method)
+            if setting.device.kind == "gpu":
+                from tilewright.backends.gpu.timing import trace
+
+                trace(lambda: None)
 
 
 def examine(

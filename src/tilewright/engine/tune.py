@@ -28,9 +28,9 @@ from tilewright.engine.sweep import SET_UP_SECONDS, measuring_worker
 from tilewright.engine.worker import Failure, Worker
 from tilewright.runtime import dispatch, registry, store
 
-DEFAULT_SECONDS = 25.0
-_SCREEN, _RETIME = Method(warmup=1, repeat=5), Method(warmup=1, repeat=10)
-_FINALISTS, _ROUNDS = 3, 5
+DEFAULT_SECONDS = 22.0
+_SCREEN, _RETIME = Method(warmup=1, repeat=9), Method(warmup=1, repeat=10)
+_FINALISTS, _LEAST_ROUNDS, _ROUNDS = 4, 3, 5
 _SEEDS_PER_VARIANT = 3
 _LEAST_BATCH = 8
 _MOST_COMPILE_SECONDS = 6.0  # a slower kernel would make a plain call's first use slow, too
@@ -98,11 +98,14 @@ class _Search:
         self.times: dict[Instance, float] = {}
         self.failures: dict[Instance, Failure] = {}
         self._seen: set[str] = set()
+        self._batch_size = max(_LEAST_BATCH, compilers.count)
+        self._most_for_rounds = (deadline - time.monotonic()) / 3
         self._run_seconds = 0.0  # of one screening run
 
     def time_left(self) -> float:
         """For the search, after what the finalists' rounds will take."""
-        return self.deadline - time.monotonic() - 1.5 * self._run_seconds * _ROUNDS * (_FINALISTS + 1)
+        rounds = min(self._run_seconds * _ROUNDS * (_FINALISTS + 1), self._most_for_rounds)
+        return self.deadline - time.monotonic() - rounds
 
     def is_new(self, instance: Instance) -> bool:
         problem, device = self.setting.problem, self.setting.device
@@ -134,18 +137,43 @@ class _Search:
             return None
         return result
 
+    def measure_default(self, default: Instance) -> None:
+        """Twice: a first run also loads libraries, so only the second shows what a run costs."""
+        for verify in (True, False):
+            _require_sound(self, default)
+            start = time.monotonic()
+            if timing := self.run(default, verify, _SCREEN, SET_UP_SECONDS):
+                self.times[default], self._run_seconds = timing.seconds, time.monotonic() - start
+        _require_sound(self, default)
+
     def screen(self, batch: Sequence[Instance]) -> None:
         for instance in batch:
-            if self.times and self.time_left() <= 0:
-                return
-            start, seconds = time.monotonic(), max(1, self.time_left()) if self.times else SET_UP_SECONDS
-            if timing := self.run(instance, True, _SCREEN, seconds):
+            if (left := self.time_left()) > 0 and (timing := self.run(instance, True, _SCREEN, max(2, left))):
                 self.times[instance] = timing.seconds
-                self._run_seconds = min(self._run_seconds or float("inf"), time.monotonic() - start)
+
+    def explore(self, default: Instance, background: ThreadPoolExecutor) -> None:
+        """One batch compiles while the one before it is timed."""
+        self.is_new(default)
+        first = list(itertools.islice(filter(self.is_new, neighbours(default)), self._batch_size))
+        for _, stock in itertools.groupby(registry.stock(self.setting.op), type):
+            first += itertools.islice(filter(self.is_new, reversed(list(stock))), _SEEDS_PER_VARIANT)
+        ready = background.submit(self.worker.call, SET_UP_SECONDS, set_up, self.setting, True, _SCREEN)
+        compiling = background.submit(self.compile, first, _MOST_COMPILE_SECONDS)
+        self.compile([default], COMPILE_SECONDS)
+        ready.result()
+        self.measure_default(default)
+        while self.time_left() > 0:
+            batch = compiling.result()
+            seconds = min(self.time_left() - 1, _MOST_COMPILE_SECONDS)
+            following = self.next_batch() if seconds > 1 else []
+            if not (batch or following):
+                return
+            compiling = background.submit(self.compile, following, seconds)
+            self.screen(batch)
 
     def next_batch(self) -> list[Instance]:
         """Untried neighbours of the fastest instances so far, which take turns."""
-        size, ranked = max(_LEAST_BATCH, self.compilers.count), sorted(self.times, key=self.times.__getitem__)
+        size, ranked = self._batch_size, sorted(self.times, key=self.times.__getitem__)
         batch: list[Instance] = []
         for instance in ranked[: 2 * _FINALISTS]:
             room = size - len(batch)
@@ -158,11 +186,12 @@ class _Search:
         """Interleaved, so that a drifting clock touches all alike."""
         finalists = dict.fromkeys([default, *sorted(self.times, key=self.times.__getitem__)[:_FINALISTS]])
         rounds: dict[Instance, list[Timing]] = {instance: [] for instance in finalists}
-        for _, instance in itertools.product(range(_ROUNDS), finalists):
-            if instance not in self.failures and (
-                timing := self.run(instance, False, _RETIME, COMPILE_SECONDS)
-            ):
-                rounds[instance].append(timing)
+        for number in range(_ROUNDS):
+            if number >= _LEAST_ROUNDS and time.monotonic() > self.deadline:
+                break
+            for instance in finalists.keys() - self.failures.keys():
+                if timing := self.run(instance, False, _RETIME, COMPILE_SECONDS):
+                    rounds[instance].append(timing)
         return {instance: timings for instance, timings in rounds.items() if instance not in self.failures}
 
 
@@ -177,34 +206,14 @@ def tune(op: Op, problem: Problem, device: Device, seconds: float = DEFAULT_SECO
         raise ArgumentError("there is nothing to time: the input is empty, or the device is the interpreter")
     store.require_writable()
     start, default = time.monotonic(), op.heuristic(problem, device)
-    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(1) as background:
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(2) as background:
         folder = KernelFolder(Path(scratch), device)
         setting = Setting(op, problem, device, folder if device.kind == "gpu" else None)
         with measuring_worker(device) as worker, Compilers(folder) as compilers:
             search = _Search(setting, worker, compilers, start + seconds)
-            ready = background.submit(worker.call, SET_UP_SECONDS, set_up, setting, True)
-            search.is_new(default)
-            seeds: list[Instance] = []
-            for _, stock in itertools.groupby(registry.stock(op), type):
-                seeds += itertools.islice(filter(search.is_new, reversed(list(stock))), _SEEDS_PER_VARIANT)
-            nearest = itertools.islice(
-                filter(search.is_new, neighbours(default)), max(_LEAST_BATCH, compilers.count)
-            )
-            others = ThreadPoolExecutor(1).submit(
-                search.compile, [*nearest, *seeds], min(seconds / 3, _MOST_COMPILE_SECONDS + 2)
-            )
-            batch = search.compile([default], COMPILE_SECONDS) + others.result()
-            ready.result()
-            while batch:
-                search.screen(batch)
-                _require_sound(search, default)
-                left = search.time_left()
-                batch = (
-                    search.compile(search.next_batch(), min(left - 1, _MOST_COMPILE_SECONDS))
-                    if left > 2
-                    else []
-                )
+            search.explore(default, background)
             rounds = search.retime(default)
+            failures = dict(Counter(failure.kind for failure in list(search.failures.values())))
     _require_sound(search, default)
     best = winner(default, rounds)
     time_us, default_us = (
@@ -214,7 +223,6 @@ def tune(op: Op, problem: Problem, device: Device, seconds: float = DEFAULT_SECO
     date = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
     path = store.save(op, problem, device, best, {**notes, "tilewright": __version__, "date": date})
     dispatch.forget_plans()
-    failures = dict(Counter(failure.kind for failure in search.failures.values()))
     return Tuning(
         best, time_us, default, default_us, len(search.times), failures, time.monotonic() - start, path
     )

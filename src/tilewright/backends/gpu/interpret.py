@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import pkgutil
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -14,10 +15,26 @@ from tilewright.core.errors import DeviceError
 from tilewright.core.program import GpuLaunch, Launcher, Pointer, Static
 
 
+@cache
+def _mend_loop_bounds() -> None:
+    """Triton 3.6 turns a one-element array into an int in a way that NumPy 2.4 refuses."""
+    from triton.runtime import interpreter
+
+    patch = interpreter._patch_lang_tensor
+
+    def mended(tensor: Any, scope: Any) -> None:
+        patch(tensor, scope)
+        scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))
+
+    interpreter._patch_lang_tensor = mended
+
+
 def prepare(launches: Sequence[GpuLaunch]) -> Launcher:
     """A function that runs the launches on buffers at the given addresses."""
     if not import_triton().knobs.runtime.interpret:
         raise DeviceError("the interpreter needs TRITON_INTERPRET=1 to be set before Triton is imported")
+    if import_triton().__version__.startswith("3.6."):
+        _mend_loop_bounds()
     import triton.language as tl
     from triton.runtime.interpreter import TensorHandle
 

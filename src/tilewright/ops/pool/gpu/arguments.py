@@ -101,7 +101,7 @@ class Rule:
         else:
             work = plain_work(dtype) if problem.indexed else narrow_work(dtype, device)
         index = {None: "", "window": "tap"}.get(problem.index_mode, "position")
-        nan = "last" if problem.propagate_nan or not dtype.is_float else "skip"
+        nan = "last" if problem.propagate_nan or not dtype.is_float or problem.op == "avg" else "skip"
         ranking = Ranking(problem.op, nan, Codec(dtype, work, device.sm))
         return cls(problem.op == "avg", index, max(2, len(problem.axes)), ranking)
 
