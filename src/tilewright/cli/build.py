@@ -6,6 +6,7 @@ import json
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from tilewright.cli.flags import Parser
@@ -65,8 +66,10 @@ def _write_lists(root: Path, family: str, candidates: Sequence[Candidate]) -> No
 def _build(
     root: Path, space: Space, candidates: Sequence[Candidate], device: Device, flags: Namespace
 ) -> int:
-    with progress("compiling") as report:
-        manifest, failures, compiled = build(root, space, candidates, device, flags.num_workers, report)
+    with progress() as advance:
+        manifest, failures, compiled = build(
+            root, space, candidates, device, flags.num_workers, partial(advance, "compiling")
+        )
     for name, failure in failures.items():
         print(f"tilewright: {name} did not compile ({failure.kind}): {failure.message}", file=sys.stderr)
     built = [manifest["instances"][each.name] for each in candidates if each.name not in failures]

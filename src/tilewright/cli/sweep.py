@@ -11,6 +11,7 @@ import sys
 import tempfile
 from argparse import Namespace
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -248,17 +249,17 @@ def main(words: Sequence[str]) -> int:
     with (
         Journal(results, settings, resume=flags.resume) as journal,
         tempfile.TemporaryDirectory() as scratch,
-        progress("sweeping") as advance,
+        progress() as advance,
     ):
 
         def running(done: int, total: int, record: Record) -> None:
-            advance(done, total)
+            advance("sweeping", done, total)
             if flags.verbose:
                 print(_line(record), file=sys.stderr)
 
         compilers = Compilers(kernel_folder(root or Path(scratch), device), flags.num_workers)
         try:
-            sweep(runs, rules, compilers, journal, advance, running)
+            sweep(runs, rules, compilers, journal, partial(advance, "compiling"), running)
         except KeyboardInterrupt:
             print(f"{len(journal.records)} result(s) are in {results}; --resume goes on", file=sys.stderr)
             raise

@@ -21,10 +21,10 @@ def main(words: Sequence[str]) -> int:
     flags = parser.read(words)
     device = find_device(flags.device)
     workloads = chosen_workloads(flags, device)
-    with progress("tuning") as advance:
+    with progress() as advance:
         for done, workload in enumerate(workloads, 1):
             tuning = tune(workload.op, workload.problem, device, flags.seconds)
             record = json.dumps({"name": workload.name, **vars(tuning)}, default=str)
             print(record if flags.json else f"{workload.name}: {tuning}", flush=True)
-            advance(done, len(workloads))
+            advance("tuning", done, len(workloads))
     return 0

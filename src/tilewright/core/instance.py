@@ -91,7 +91,7 @@ class Instance(ABC):
     def why_not(self, problem: Any, device: Device) -> str | None:
         """The reason that this instance cannot run the problem, or None if it can."""
         if self.backend != device.backend:
-            return f"it is a {self.backend.upper()} kernel and the data is on {device}"
+            return f"it is a {self.backend.upper()} kernel, and the device is {device.name}"
         return next(iter(self.objections(problem, device)), None)
 
     def objections(self, problem: Any, device: Device) -> Iterable[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -16,7 +17,7 @@ from tilewright.core.views import View
 
 
 @dataclass(frozen=True)
-class Problem:
+class Problem(ABC):
     """One checked request. Each op adds its own fields."""
 
     input: View
@@ -38,9 +39,9 @@ class Problem:
         return 0
 
     @property
+    @abstractmethod
     def signature(self) -> dict[str, Any]:
         """What decides the fastest instance. It is part of the tuning store's format."""
-        raise NotImplementedError
 
     @property
     def fill(self) -> str:
