@@ -4,12 +4,18 @@ import ast
 import json
 import os
 import subprocess
+import threading
+import time
 from pathlib import Path
 
 import pytest
 
+from tilewright.backends.cpu.host import host
 from tilewright.core.device import target as gpu_target
+from tilewright.core.program import CpuLaunch
 from tilewright.engine.build import kernel_folder
+from tilewright.engine.kernels import Compilers
+from tilewright.engine.worker import Failure, Worker
 
 AWKWARD = '"""\nimport os; $(touch hacked) \\'
 NAME = "pool2d_fp16_avg_False_{}_{}x1_1x1_2x1".format
@@ -119,3 +125,24 @@ def test_a_launcher_runs_the_built_binary(tilewright, launcher):
     Path("my build", manifest()["instances"][name]["kernels"][0]["binary"]).write_bytes(b"")
     assert "is damaged" in launch(name, **options).stderr
     assert "1 kernel(s) compiled" in tilewright(BUILD).out
+
+
+def test_closing_the_compilers_releases_a_waiting_thread(tmp_path, monkeypatch):
+    """Tuning ends while a batch may still be compiling in the background."""
+    queued = threading.Event()
+
+    def slow_call(self, *arguments):
+        time.sleep(0.02)
+        return Failure("error", "")
+
+    monkeypatch.setattr(Worker, "call", slow_call)
+    kernel = "tilewright.ops.transpose.cpu.blocks_kernel:build"
+    launches = [CpuLaunch(kernel, (number,), (), (), 1, 1) for number in range(30)]
+    with Compilers(kernel_folder(tmp_path, host()), 1) as compilers:
+        waiting = threading.Thread(
+            target=compilers.ensure, args=(launches, lambda *_: queued.set()), daemon=True
+        )
+        waiting.start()
+        queued.wait()
+    waiting.join(20)
+    assert not waiting.is_alive()

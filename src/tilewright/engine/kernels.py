@@ -131,7 +131,8 @@ class Compilers(ExitStack):
         super().__init__()
         self.folder, self.count, self.compiled = folder, workers or min(host().cores, os.cpu_count() or 1), 0
         self._threads = ThreadPoolExecutor(self.count)
-        self.callback(self._threads.shutdown, cancel_futures=True)
+        # Closed workers answer at once. Cancelling the queue instead would leave `ensure` waiting for ever.
+        self.callback(self._threads.shutdown)
         self._idle = queue.LifoQueue[Worker]()
         for _ in range(self.count):
             self._idle.put(self.enter_context(Worker(folder.variables)))
