@@ -14,6 +14,7 @@ from support import H100, assert_same, problem_of, run_python, sample
 import tilewright as tw
 from tilewright.engine import tune as engine
 from tilewright.engine.measure import Timing
+from tilewright.engine.rig import examine
 from tilewright.engine.tune import neighbours, winner
 from tilewright.engine.worker import Failure, Worker
 from tilewright.ops import OPS
@@ -66,7 +67,7 @@ def test_the_search_climbs_to_the_best_instance_after_a_slow_first_run(monkeypat
     clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now)
 
     def call(self, seconds, function, setting, *arguments):
-        if function is not engine.examine:
+        if function is not examine:
             return None
         clock.now += 0.05 if clock.now else 4
         width = arguments[0].width

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import importlib.util
-import os
 import queue
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -111,6 +110,11 @@ class KernelFolder:
         with kernels_from(self.load):
             yield
 
+    def failure_in(self, launches: Iterable[Launch], infos: dict[str, Info | Failure]) -> Failure | None:
+        """Why one of these launches has no binary, if one has none."""
+        results = (infos.get(self.name_of(launch)) for launch in launches)
+        return next((Failure("compile", each.message) for each in results if isinstance(each, Failure)), None)
+
     def work_of(self, program: Program, infos: dict[str, Info | Failure]) -> str:
         """Equal for programs that run the same binaries with the same arguments."""
         parts: list[Any] = []
@@ -129,7 +133,7 @@ class Compilers(ExitStack):
 
     def __init__(self, folder: KernelFolder, workers: int | None = None) -> None:
         super().__init__()
-        self.folder, self.count, self.compiled = folder, workers or min(host().cores, os.cpu_count() or 1), 0
+        self.folder, self.count, self.compiled = folder, workers or host().cores, 0
         self._threads = ThreadPoolExecutor(self.count)
         # Closed workers answer at once. Cancelling the queue instead would leave `ensure` waiting for ever.
         self.callback(self._threads.shutdown)

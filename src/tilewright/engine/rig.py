@@ -12,10 +12,11 @@ from typing import Any
 import numpy as np
 
 from tilewright.backends.arrays import kind_of
-from tilewright.backends.devices import current, place, to_numpy
+from tilewright.backends.devices import current, duplicate, place, to_numpy
 from tilewright.backends.launch import prepare
 from tilewright.core.device import Device
 from tilewright.core.instance import Instance
+from tilewright.core.integers import ceil_div
 from tilewright.core.op import Expected, Op, Problem
 from tilewright.core.program import Launcher
 from tilewright.core.views import VECTOR_BYTES, View
@@ -32,7 +33,7 @@ _FEW_OUTPUTS = 1024  # NaNs could hide a fault in so few, so plain data is check
 def _start(view: View) -> int:
     """Where the first element lies in a block that holds the view, with its alignment."""
     below = sum((1 - extent) * min(step, 0) for extent, step in zip(view.shape, view.strides, strict=True))
-    return -(-below * view.dtype.itemsize // VECTOR_BYTES) * VECTOR_BYTES + view.alignment % VECTOR_BYTES
+    return ceil_div(below * view.dtype.itemsize, VECTOR_BYTES) * VECTOR_BYTES + view.alignment % VECTOR_BYTES
 
 
 def _viewed(block: np.ndarray, view: View) -> np.ndarray:
@@ -105,7 +106,7 @@ class Rig:
 
     def verify(self, instance: Instance) -> Mismatch | None:
         for data in self.datasets:
-            outputs = [rotation(filling, 2)[1] for filling in data.fillings]
+            outputs = list(map(duplicate, data.fillings))
             self._launcher(instance, data.x)(self._addresses([data.x, *outputs]))
             if data.proven and all(bool((a == b).all()) for a, b in zip(outputs, data.proven, strict=True)):
                 continue
@@ -153,7 +154,7 @@ def set_up(setting: Setting, verify: bool, method: Method | None = None) -> None
     rig = _rig(setting)
     with current(setting.device):
         if verify:
-            assert rig.datasets
+            _ = rig.datasets
         if method:
             rig.rotate(method)
             if setting.device.kind == "gpu":

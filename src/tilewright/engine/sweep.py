@@ -13,9 +13,8 @@ from typing import Any
 
 from tilewright.core.device import Device
 from tilewright.core.instance import Instance
-from tilewright.core.program import Program
 from tilewright.engine.journal import FORMAT_VERSION, Journal, Record
-from tilewright.engine.kernels import Compilers, Info, KernelFolder
+from tilewright.engine.kernels import Compilers, KernelFolder
 from tilewright.engine.measure import METRICS, Method, Timing
 from tilewright.engine.rig import Setting, examine, set_up
 from tilewright.engine.worker import Failure, Worker
@@ -65,9 +64,12 @@ def _outcome(run: Run, result: Timing | Failure | None, verify: bool) -> Record:
     return {"status": "ok", "verified": verify, **figures, "noise": result.noise}
 
 
-def _failure_in(program: Program, folder: KernelFolder, infos: dict[str, Info | Failure]) -> Failure | None:
-    results = (infos.get(folder.name_of(launch)) for launch in program.launches)
-    return next((Failure("compile", each.message) for each in results if isinstance(each, Failure)), None)
+def examine_in(
+    worker: Worker, setting: Setting, instance: Instance, verify: bool, method: Method | None, seconds: float
+) -> Timing | Failure | None:
+    """The time limit is the instance's alone: the data and the reference are made before it starts."""
+    failure = worker.call(SET_UP_SECONDS, set_up, setting, verify)
+    return failure or worker.call(seconds, examine, setting, instance, verify, method)
 
 
 def sweep(
@@ -110,11 +112,8 @@ def sweep(
                     setting = Setting(
                         workload.op, workload.problem, device, folder if device.kind == "gpu" else None
                     )
-                    result = _failure_in(program, folder, infos) or worker.call(
-                        SET_UP_SECONDS, set_up, setting, rules.verify
-                    )
-                    result = result or worker.call(
-                        rules.seconds, examine, setting, run.instance, rules.verify, rules.method
+                    result = folder.failure_in(program.launches, infos) or examine_in(
+                        worker, setting, run.instance, rules.verify, rules.method, rules.seconds
                     )
                 record |= _outcome(run, result, rules.verify)
                 measured[record["work"]] = record

@@ -23,8 +23,8 @@ from tilewright.core.instance import Instance
 from tilewright.core.op import Op, Problem
 from tilewright.engine.kernels import COMPILE_SECONDS, Compilers, KernelFolder
 from tilewright.engine.measure import Method, Timing
-from tilewright.engine.rig import Setting, examine, set_up
-from tilewright.engine.sweep import SET_UP_SECONDS, measuring_worker
+from tilewright.engine.rig import Setting, set_up
+from tilewright.engine.sweep import SET_UP_SECONDS, examine_in, measuring_worker
 from tilewright.engine.worker import Failure, Worker
 from tilewright.runtime import dispatch, registry, store
 
@@ -124,14 +124,12 @@ class _Search:
         launches = {instance: instance.lower(problem, device).launches for instance in batch}
         infos = self.compilers.ensure((each for some in launches.values() for each in some), seconds=seconds)
         for instance in batch:
-            for info in (infos[folder.name_of(launch)] for launch in launches[instance]):
-                if isinstance(info, Failure):
-                    self.failures[instance] = Failure("compile", info.message)
+            if failure := folder.failure_in(launches[instance], infos):
+                self.failures[instance] = failure
         return [instance for instance in batch if instance not in self.failures]
 
     def run(self, instance: Instance, verify: bool, method: Method, seconds: float) -> Timing | None:
-        result = self.worker.call(SET_UP_SECONDS, set_up, self.setting, verify)
-        result = result or self.worker.call(seconds, examine, self.setting, instance, verify, method)
+        result = examine_in(self.worker, self.setting, instance, verify, method, seconds)
         if isinstance(result, Failure):
             self.failures[instance] = result
             return None
