@@ -1,6 +1,6 @@
 """How long the engine takes, and how near tuning comes to an exhaustive sweep. Prints a JSON record.
 
-usage: engine.py build | tuning
+usage: engine.py build | tuning [WORKLOAD ...]
 """
 
 import json
@@ -92,7 +92,7 @@ def tuning(entry: dict[str, Any], config: str, pattern: str) -> dict[str, Any]:
     }
 
 
-def main(part: str) -> dict[str, Any]:
+def main(part: str, *names: str) -> dict[str, Any]:
     device = find_device("cuda")
     record = {
         "format": "tilewright-engine",
@@ -108,13 +108,13 @@ def main(part: str) -> dict[str, Any]:
             return record | building()
         results = []
         for entry in json.loads((SUITES / "gpu.json").read_text())["workloads"]:
-            if entry["name"] in TUNED:
+            if entry["name"] in (names or TUNED):
                 results.append(tuning(entry, *TUNED[entry["name"]]))
                 print(results[-1], file=sys.stderr)
         return record | {"results": results}
 
 
 if __name__ == "__main__":
-    if sys.argv[1:] not in (["build"], ["tuning"]):
+    if sys.argv[1:2] not in (["build"], ["tuning"]) or not set(sys.argv[2:]) <= set(TUNED):
         sys.exit(__doc__)
-    print(json.dumps(main(sys.argv[1]), indent=1))
+    print(json.dumps(main(*sys.argv[1:]), indent=1))

@@ -98,8 +98,17 @@ def build(name: str) -> str:
     return table(["step", "seconds"], rows)
 
 
+def tuning(name: str) -> str:
+    def row(result: Any) -> list[object]:
+        times = (f"{result[role][1]:.1f}" for role in ("default", "tuned", "best"))
+        return [result["name"], result["tuning_s"], result["tried"], *times, result["binaries"]]
+
+    titles = ["workload", "tuning, s", "tried", "default, µs", "tuned, µs", "sweep's best, µs", "binaries"]
+    return table(titles, map(row, record(name)["results"]))
+
+
 TABLES: dict[str, Callable[..., str]] = {
-    each.__name__: each for each in (summary, workloads, overheads, cache, build)
+    each.__name__: each for each in (summary, workloads, overheads, cache, build, tuning)
 }
 
 

@@ -14,15 +14,16 @@ _LOG_SECONDS = 5.0
 @contextmanager
 def progress() -> Iterator[Callable[[str, int, int], None]]:
     """Gives advance(stage, done, total): a bar on a terminal, and otherwise a line now and then."""
-    start = last = time.monotonic()
+    last, starts = time.monotonic(), dict[str, tuple[float, int]]()
 
     def log(stage: str, done: int, total: int) -> None:
-        nonlocal start, last
-        if done == total or time.monotonic() - last >= _LOG_SECONDS:
+        nonlocal last
+        # The first step also starts the workers, so the pace is taken from the later ones.
+        start, before = starts.setdefault(stage, (time.monotonic(), done))
+        if done == total or (done > before and time.monotonic() - last >= _LOG_SECONDS):
             last = time.monotonic()
-            left = (last - start) / done * (total - done)
+            left = (last - start) / max(1, done - before) * (total - done)
             print(f"{stage}: {done}/{total}, about {left:.0f} s left", file=sys.stderr, flush=True)
-            start = last if done == total else start
 
     if not sys.stderr.isatty():
         yield log
