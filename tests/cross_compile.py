@@ -15,6 +15,8 @@ from tilewright.core.device import target
 
 LAST = {"layout": "channels_last"}
 INDEXED = {"return_indices": True}
+TAPS = {"indices": "int8", "index_mode": "window"}
+BACK = "pool_backward"
 IMAGES = (8, 32, 32, 32)
 # (op, instance, function, shape, dtype, arguments, options)
 CASES = [
@@ -25,6 +27,30 @@ CASES = [
     ("pool", "pool_global_v8_o1_t256_w4", tw.max_pool, (1, 2, 512, 512), "int16", (512,), INDEXED),
     ("pool", "pool_by_reduce", tw.avg_pool, IMAGES, "fp16", (32,), {}),
     ("pool", "pool_tile_128x1_1x1_2x1", tw.avg_pool, IMAGES, "fp64", (2,), LAST),
+    ("pool", "pool_pixels_v4_t1x1x1_g16_w4", tw.adaptive_max_pool, IMAGES, "bf16", (20,), LAST | INDEXED),
+    ("pool", "pool_rows_v1_t1x1x1_w4", tw.lp_pool, IMAGES, "fp16", (5.5, 2), {}),
+    (
+        BACK,
+        f"{BACK}_pixels_v8_t1x1x1_g16_w4",
+        tw.pool_backward,
+        IMAGES,
+        "bf16",
+        ("max", 64, 3, 2, 1),
+        LAST | TAPS,
+    ),
+    (
+        BACK,
+        f"{BACK}_rows_v8_t1x1x4_w4",
+        tw.pool_backward,
+        IMAGES,
+        "fp16",
+        ("avg", 64, 2),
+        {"ceil_mode": True},
+    ),
+    (BACK, f"{BACK}_global_v8_w4", tw.pool_backward, (8, 32, 1, 1), "fp16", ("max", 7), TAPS),
+    (BACK, f"{BACK}_by_forward", tw.pool_backward, IMAGES, "fp32", ("avg", 33, 2, 1), {}),
+    (BACK, f"{BACK}_direct_v1_w4", tw.pool_backward, IMAGES, "fp64", ("avg", 50), {}),
+    ("unpool", "unpool_owners_b512_w4", tw.max_unpool, IMAGES, "fp16", ("int64", 64), {}),
     ("transpose", "transpose_universal_64x64_1x1_pad", tw.transpose, (256, 256), "fp16", (), {}),
     ("transpose", "transpose_lds_64x64_1x1_pad", tw.transpose, (256, 256), "fp16", (), {}),
     ("transpose", "transpose_direct_l4_w4", tw.transpose, IMAGES, "fp64", ((0, 2, 1, 3),), {}),

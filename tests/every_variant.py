@@ -7,6 +7,8 @@ from tilewright.ops import OPS
 
 LAST = {"layout": "channels_last"}
 INDEXED = {"return_indices": True}
+TAPS = {"indices": True, "index_mode": "window"}
+BACK = "pool_backward"
 # (op, instance, function, shape, arguments, options)
 CALLS = [
     ("pool", "pool_pixels_v8_t1x2x2_g16_w4", tw.max_pool, (3, 9, 9, 24), (3, 2, 1), LAST),
@@ -15,6 +17,21 @@ CALLS = [
     ("pool", "pool_global_v4_o1_t32_w1", tw.max_pool, (1, 3, 70, 70), (70,), INDEXED),
     ("pool", "pool_by_reduce", tw.avg_pool, (3, 5, 7, 7), (7,), {}),
     ("pool", "pool_tile_32x8_1x4_1x1", tw.min_pool, (3, 9, 9, 3), (5, 2, 3), LAST),
+    ("pool", "pool_pixels_v4_t1x1x1_g16_w4", tw.adaptive_max_pool, (3, 9, 9, 24), (6,), LAST | INDEXED),
+    ("pool", "pool_tile_32x8_1x4_1x1", tw.adaptive_avg_pool, (3, 9, 9, 3), (6,), LAST),
+    (
+        BACK,
+        f"{BACK}_pixels_v8_t1x2x2_g16_w4",
+        tw.pool_backward,
+        (3, 5, 5, 24),
+        ("max", 9, 3, 2, 1),
+        LAST | TAPS,
+    ),
+    (BACK, f"{BACK}_rows_v8_t1x2x4_w4", tw.pool_backward, (3, 5, 5, 12), ("max", (9, 24), 3, 2, 1), TAPS),
+    (BACK, f"{BACK}_global_v8_w4", tw.pool_backward, (3, 8, 1, 1), ("max", 7), TAPS),
+    (BACK, f"{BACK}_by_forward", tw.pool_backward, (3, 5, 7, 7), ("avg", 9, 3, 1), {}),
+    (BACK, f"{BACK}_direct_v1_w4", tw.pool_backward, (3, 5, 7, 7), ("avg", 19), {}),
+    ("unpool", "unpool_owners_b512_w4", tw.max_unpool, (3, 5, 7, 7), (), {"indices": True, "output_size": 3}),
     ("transpose", "transpose_lds_64x64_2x2_pad", tw.transpose, (3, 72, 37), ((0, 2, 1),), {}),
     ("transpose", "transpose_universal_64x64_1x1_pad", tw.transpose, (3, 72, 40), ((0, 2, 1),), {}),
     ("transpose", "transpose_direct_l4_w4", tw.transpose, (3, 7, 40), ((1, 0, 2),), {}),
@@ -28,7 +45,9 @@ CALLS = [
 
 if __name__ == "__main__":
     for _, name, fn, shape, arguments, options in CALLS:
-        fn(torch.randn(shape).half().cuda(), *arguments, **options, config=name)
+        # Some of these indices are out of range, which must not take a kernel out of its arrays.
+        indices = {"indices": torch.randint(-3, 12, shape).char().cuda()} if "indices" in options else {}
+        fn(torch.randn(shape).half().cuda(), *arguments, **options | indices, config=name)
     torch.cuda.synchronize()
     variants = {variant for op in OPS.values() for variant in op.variants if variant.backend == "gpu"}
     assert {type(tw.instance(op, name)) for op, name, *_ in CALLS} == variants

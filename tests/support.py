@@ -74,14 +74,18 @@ def assert_same(got, wanted):
 
 def reference(fn, x, *args, **kwargs):
     """The reference's outputs for a call of a public function."""
-    plan = plan_for(request_of(fn, x, *args, **kwargs))
-    return [expected.values for expected in plan.op.reference(plan.problem, x)]
+    request = request_of(fn, x, *args, **kwargs)
+    indices = [] if request.indices is None else [request.indices]
+    return [expected.values for expected in request.op.reference(plan_for(request).problem, x, *indices)]
 
 
 def problem_of(fn, shape, dtype, /, *args, **kwargs):
     """The problem of a call on a dense input, with no array behind it."""
     request = request_of(fn, None, *args, **kwargs)
-    return request.op.describe(View.dense(shape, DTYPES[dtype]), *request.arguments)
+    arguments = request.arguments
+    if request.indices is not None:  # their type's name
+        arguments = (View.dense(shape, DTYPES[request.indices]), *arguments[1:])
+    return request.op.describe(View.dense(shape, DTYPES[dtype]), *arguments)
 
 
 @dataclass(frozen=True)
@@ -100,24 +104,30 @@ class Machine:
         flat = np.concatenate([np.zeros(shift, x.dtype), as_strided(x, (span,), (x.itemsize,))])
         return place(flat, self.device).as_strided(x.shape, strides, shift)
 
+    def _with_indices_put(self, kwargs):
+        return kwargs if kwargs.get("indices") is None else kwargs | {"indices": self.put(kwargs["indices"])}
+
     def run(self, fn, x, *args, **kwargs):
-        result = fn(self.put(x), *args, **kwargs)
+        result = fn(self.put(x), *args, **self._with_indices_put(kwargs))
         return tuple(map(to_numpy, result)) if isinstance(result, tuple) else to_numpy(result)
 
     def explain(self, fn, x, *args, **kwargs):
-        return tw.explain(fn, self.put(x), *args, **kwargs)
+        return tw.explain(fn, self.put(x), *args, **self._with_indices_put(kwargs))
 
     def is_quick(self, fn, x, *args, **kwargs):
         """Whether the call has few enough programs for the interpreter, where each takes up to a second."""
+        kwargs = self._with_indices_put(kwargs)
         launches = plan_for(request_of(fn, self.put(x), *args, **kwargs)).program.launches
         return self.device.kind != "interpret" or sum(launch.programs for launch in launches) <= 10
 
     def check(self, fn, x, *args, prior=None, **kwargs):
         """Run into poisoned outputs between guards. Fail unless they match the reference."""
         placed, priors = self.put(x), [] if prior is None else [prior]
+        indices = [] if kwargs.get("indices") is None else [kwargs["indices"]]
+        kwargs = self._with_indices_put(kwargs)
         request = request_of(fn, placed, *args, **kwargs, **({"out": ()} if priors else {}))
         plan = plan_for(dataclasses.replace(request, out=None))
-        expected = plan.op.reference(plan.problem, x, *priors)
+        expected = plan.op.reference(plan.problem, x, *priors, *indices)
         buffers, outputs = [], []
         for view, wanted in zip(plan.problem.outputs, expected, strict=True):
             dtype = x.dtype if view.dtype.kind == "opaque" else view.dtype.numpy

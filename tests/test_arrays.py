@@ -90,8 +90,7 @@ def test_tensors_of_one_shape_do_not_share_a_plan_by_mistake():
         assert torch.equal(tw.transpose(x + 1, (0, 2, 3, 1)), x.permute(0, 2, 3, 1) + 1)
     with torch.autograd.forward_ad.dual_level(), pytest.raises(tw.ArgumentError, match="gradient"):
         tw.transpose(torch.autograd.forward_ad.make_dual(x, x), (0, 2, 3, 1))
-    with pytest.raises(tw.TilewrightError, match="meta"):
-        tw.transpose(x.to("meta"), (0, 2, 3, 1))
+    assert tw.transpose(x.to("meta"), (0, 2, 3, 1)).is_meta
 
 
 def test_gradient_is_never_lost_silently():
@@ -101,7 +100,8 @@ def test_gradient_is_never_lost_silently():
     with pytest.raises(tw.ArgumentError, match="requires grad"):
         tw.max_pool(x, 2, out=torch.empty(POOLED.shape))
     with pytest.raises(tw.ArgumentError, match="requires grad"):
-        tw.max_pool(x, 2)
+        tw.max_pool(x.detach(), 2, out=torch.empty(POOLED.shape, requires_grad=True))
+    assert tw.max_pool(x, 2).grad_fn is not None
     with torch.no_grad():
         assert_same(tw.max_pool(x, 2).numpy(), POOLED)
 

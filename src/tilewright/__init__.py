@@ -2,7 +2,16 @@
 
 from tilewright._version import __version__
 from tilewright.api.explain import Explanation, explain, instance, instances
-from tilewright.api.pool import avg_pool, max_pool, min_pool
+from tilewright.api.pool import (
+    adaptive_avg_pool,
+    adaptive_max_pool,
+    avg_pool,
+    lp_pool,
+    max_pool,
+    max_unpool,
+    min_pool,
+    pool_backward,
+)
 from tilewright.api.reduce import argmax, argmin, reduce
 from tilewright.api.transpose import convert_layout, transpose
 from tilewright.api.tuning import profile, tune
@@ -26,6 +35,8 @@ __all__ = [
     "TuningWarning",
     "UnsupportedError",
     "__version__",
+    "adaptive_avg_pool",
+    "adaptive_max_pool",
     "argmax",
     "argmin",
     "avg_pool",
@@ -33,8 +44,11 @@ __all__ = [
     "explain",
     "instance",
     "instances",
+    "lp_pool",
     "max_pool",
+    "max_unpool",
     "min_pool",
+    "pool_backward",
     "profile",
     "reduce",
     "transpose",

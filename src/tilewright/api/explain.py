@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from tilewright.backends.arrays import kind_of
 from tilewright.core.arguments import as_choice
 from tilewright.core.device import Device
 from tilewright.core.instance import Instance
@@ -13,6 +14,7 @@ from tilewright.core.op import Op, Problem
 from tilewright.ops import OPS
 from tilewright.runtime import registry
 from tilewright.runtime.dispatch import plan_for, request_of
+from tilewright.runtime.plan import Plan
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,15 @@ class Explanation:
         )
 
 
+def plan_of(fn: Callable[..., Any], x: Any, /, *args: Any, **kwargs: Any) -> Plan:
+    request = request_of(fn, x, *args, **kwargs)
+    if kind_of("x", x).needs_gradient(x):
+        from tilewright.torch.routing import training_request
+
+        request = training_request(request)
+    return plan_for(request)
+
+
 def explain(fn: Callable[..., Any], x: Any, /, *args: Any, **kwargs: Any) -> Explanation:
     """What `fn(x, *args, **kwargs)` would run, and why. Nothing is compiled or launched.
 
@@ -49,12 +60,10 @@ def explain(fn: Callable[..., Any], x: Any, /, *args: Any, **kwargs: Any) -> Exp
     >>> explain(tw.max_pool, np.zeros((1, 8, 4, 4), np.float32), 2).bytes_moved
     640
     """
-    plan = plan_for(request_of(fn, x, *args, **kwargs))
-    copies = tuple(
-        f"{'out is written through a copy' if buffer else 'x is copied first'}, because {reason}"
-        for buffer, reason in enumerate(plan.copies)
-        if reason
-    )
+    plan = plan_of(fn, x, *args, **kwargs)
+    outputs = ["out is written through a copy"] * len(plan.problem.outputs)
+    events = ["x is copied first", *outputs, "the indices are copied first"]
+    copies = tuple(f"{event}, because {why}" for event, why in zip(events, plan.copies, strict=False) if why)
     return Explanation(
         instance=plan.instance,
         source=plan.source,

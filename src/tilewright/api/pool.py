@@ -7,9 +7,12 @@ from typing import Any
 
 from tilewright.core.instance import Config
 from tilewright.ops.pool import POOL
+from tilewright.ops.pool.backward import POOL_BACKWARD
+from tilewright.ops.pool.unpool import UNPOOL
 from tilewright.runtime.dispatch import call
 
 PerAxis = int | Sequence[int]
+OutputSize = int | Sequence[int | None] | None
 Padding = int | str | Sequence[int | Sequence[int]]
 
 
@@ -98,3 +101,131 @@ def avg_pool(
     """
     numbers = (window, stride, padding, dilation, ceil_mode, True, False, count_include_pad, divisor)
     return call(POOL, x, ("avg", layout, "plane", None), numbers, out, config)
+
+
+def lp_pool(
+    x: Any,
+    p: float,
+    window: PerAxis,
+    stride: PerAxis | None = None,
+    padding: Padding = 0,
+    dilation: PerAxis = 1,
+    *,
+    layout: str = "channels_first",
+    ceil_mode: bool = False,
+    out: Any = None,
+    config: Config = None,
+) -> Any:
+    """(sum of |x|^p)^(1/p) over each window, for p > 0. The geometry is that of `max_pool`.
+
+    >>> import numpy as np
+    >>> lp_pool(np.array([[[3.0, -4.0, 5.0, 12.0]]]), 2, 2)
+    array([[[ 5., 13.]]])
+    """
+    numbers = (window, stride, padding, dilation, ceil_mode, True, False, True, None, p)
+    return call(POOL, x, ("lp", layout, "plane", None), numbers, out, config)
+
+
+def adaptive_avg_pool(
+    x: Any, output_size: OutputSize, *, layout: str = "channels_first", out: Any = None, config: Config = None
+) -> Any:
+    """Averages over windows that split each axis into `output_size` parts, as PyTorch's do.
+
+    `output_size` is an int or one entry per axis. None keeps an axis's size.
+
+    >>> import numpy as np
+    >>> adaptive_avg_pool(np.array([[[1.0, 3.0, 8.0, 4.0, 6.0]]]), 3)
+    array([[[2., 5., 5.]]])
+    """
+    numbers = (None, None, 0, 1, False, True, False, True, None, None, _or_same(output_size))
+    return call(POOL, x, ("avg", layout, "plane", None), numbers, out, config)
+
+
+def adaptive_max_pool(
+    x: Any,
+    output_size: OutputSize,
+    *,
+    layout: str = "channels_first",
+    propagate_nan: bool = True,
+    return_indices: bool = False,
+    index_mode: str = "plane",
+    index_dtype: Any = None,
+    out: Any = None,
+    config: Config = None,
+) -> Any:
+    """Maxima over the windows of `adaptive_avg_pool`. The other arguments are those of `max_pool`.
+
+    >>> import numpy as np
+    >>> adaptive_max_pool(np.array([[[1, 3, 8, 4, 6]]]), 3, return_indices=True)
+    (array([[[3, 8, 6]]]), array([[[1, 2, 4]]]))
+    """
+    numbers = (
+        None,
+        None,
+        0,
+        1,
+        False,
+        propagate_nan,
+        return_indices,
+        True,
+        None,
+        None,
+        _or_same(output_size),
+    )
+    return call(POOL, x, ("max", layout, index_mode, index_dtype), numbers, out, config)
+
+
+def _or_same(output_size: OutputSize) -> Any:
+    return "same" if output_size is None else output_size
+
+
+def max_unpool(
+    values: Any,
+    indices: Any,
+    output_size: PerAxis,
+    *,
+    layout: str = "channels_first",
+    index_mode: str = "plane",
+    out: Any = None,
+    config: Config = None,
+) -> Any:
+    """Zeros of the spatial shape `output_size`, with each value at its index.
+
+    `index_mode` is "plane" or "flat". Of duplicates the last wins, and -1 is skipped.
+
+    >>> import numpy as np
+    >>> max_unpool(*max_pool(np.array([[[1, 5, 2, 2]]]), 2, return_indices=True), [4])
+    array([[[0, 5, 2, 0]]])
+    """
+    return call(UNPOOL, values, (None, layout, index_mode), (output_size,), out, config, indices)
+
+
+def pool_backward(
+    dy: Any,
+    op: str,
+    input_size: PerAxis,
+    window: PerAxis | None = None,
+    stride: PerAxis | None = None,
+    padding: Padding = 0,
+    dilation: PerAxis = 1,
+    *,
+    indices: Any = None,
+    index_mode: str = "plane",
+    layout: str = "channels_first",
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor: int | None = None,
+    out: Any = None,
+    config: Config = None,
+) -> Any:
+    """The gradient of the input of a "max", "min" or "avg" pooling, from `dy`, that of its result.
+
+    Autograd calls this for you. `input_size` is the input's spatial shape, and the other arguments are the
+    forward call's; with no window, that was adaptive. Max and min need its `indices`.
+
+    >>> import numpy as np
+    >>> pool_backward(np.array([[[3.0, 6.0]]]), "avg", [4], 3, stride=1)
+    array([[[1., 3., 3., 2.]]])
+    """
+    numbers = (input_size, window, stride, padding, dilation, ceil_mode, count_include_pad, divisor)
+    return call(POOL_BACKWARD, dy, (None, op, layout, index_mode), numbers, out, config, indices)

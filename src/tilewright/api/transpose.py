@@ -31,4 +31,4 @@ def convert_layout(x: Any, src: str, dst: str, *, out: Any = None, config: Confi
     >>> convert_layout(np.zeros((8, 3, 32, 64), np.uint8), "NCHW", "NHWC").shape
     (8, 32, 64, 3)
     """
-    return call(TRANSPOSE, x, (), (None, src, dst), out, config)
+    return call(TRANSPOSE, x, (), (None, (src, dst)), out, config)

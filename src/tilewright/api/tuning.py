@@ -6,13 +6,12 @@ import math
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from tilewright.api.explain import Explanation
+from tilewright.api.explain import Explanation, plan_of
 from tilewright.backends.devices import find_device
 from tilewright.core.arguments import as_choice, as_int
 from tilewright.core.errors import ArgumentError, ArgumentTypeError, show
 from tilewright.core.op import Problem
 from tilewright.ops import OPS
-from tilewright.runtime.dispatch import plan_for, request_of
 
 if TYPE_CHECKING:
     from tilewright.engine.profile import Profile
@@ -31,7 +30,7 @@ def tune(fn: Callable[..., Any], x: Any, /, *args: Any, seconds: float = 22, **k
         raise ArgumentError(f"seconds={show(seconds)} is not a positive number; pass one such as 20")
     if kwargs.get("config") is not None:
         raise ArgumentError("config fixes the instance, so there is nothing to tune; leave it out")
-    plan = plan_for(request_of(fn, x, *args, **kwargs))
+    plan = plan_of(fn, x, *args, **kwargs)
     return engine.tune(plan.op, plan.problem, plan.device, seconds)
 
 

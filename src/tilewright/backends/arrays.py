@@ -53,6 +53,13 @@ class ArrayKind(ABC):
     @abstractmethod
     def to_numpy(self, array: Any) -> np.ndarray: ...
 
+    def needs_gradient(self, array: Any) -> bool:
+        return False
+
+    def is_traced(self, array: Any) -> bool:
+        """Whether the library records or transforms calls on the array, and so must see ours."""
+        return False
+
     def stream_getter(self, array: Any) -> Callable[[], int]:
         """Gives the caller's current GPU stream."""
         return lambda: 0
@@ -60,6 +67,13 @@ class ArrayKind(ABC):
     def mark_written(self, array: Any) -> None:
         """Tell the library that a kernel changed the array."""
         return
+
+
+def why_misaligned(array: Any, starts_aligned: bool) -> str | None:
+    steps = [stride for stride, extent in zip(array.strides, array.shape, strict=True) if extent > 1]
+    if not starts_aligned or any(step % max(array.itemsize, 1) for step in steps):
+        return "its elements are not aligned to their size"
+    return None
 
 
 def _numpy_address(array: np.ndarray) -> int:
@@ -94,10 +108,7 @@ class NumpyArrays(ArrayKind):
     def why_copy(self, array: np.ndarray) -> str | None:
         if not array.dtype.isnative:
             return "its byte order is not this machine's"
-        steps = [stride for stride, extent in zip(array.strides, array.shape, strict=True) if extent > 1]
-        if not array.flags.aligned or any(step % max(array.itemsize, 1) for step in steps):
-            return "its elements are not aligned to their size"
-        return None
+        return why_misaligned(array, array.flags.aligned)
 
     def device(self, array: np.ndarray) -> Device:
         return host()
@@ -125,17 +136,23 @@ def kind_of(name: str, array: object) -> ArrayKind:
     kind = KINDS.get(type(array))
     if kind is not None:
         return kind
-    torch = sys.modules.get("torch")  # whoever holds a tensor has imported it
+    torch, cupy = map(sys.modules.get, ("torch", "cupy"))  # whoever holds an array has imported its library
     if isinstance(array, np.ndarray):
         kind = NUMPY
     elif torch is not None and isinstance(array, torch.Tensor):
         from tilewright.backends.tensors import TORCH
 
+        if type(array).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+            return TORCH  # such a type may have no memory, so warm calls must not ask for its address
         kind = TORCH
+    elif cupy is not None and isinstance(array, cupy.ndarray):
+        from tilewright.backends.cupy_arrays import CUPY
+
+        kind = CUPY
     else:
         raise ArgumentTypeError(
             f"{name} is a {type(array).__module__}.{type(array).__qualname__}; "
-            "pass a NumPy array or a torch tensor"
+            "pass a NumPy array, a torch tensor or a CuPy array"
         )
     KINDS[type(array)] = kind
     return kind

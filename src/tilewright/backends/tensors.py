@@ -14,11 +14,11 @@ from tilewright.backends.cpu.host import host
 from tilewright.core.device import Device
 from tilewright.core.dtypes import DType, from_library
 from tilewright.core.errors import ArgumentError, ArgumentTypeError
-from tilewright.core.views import View, alignment_of
+from tilewright.core.views import VECTOR_BYTES, View, alignment_of
 
 _BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64, 16: torch.complex128}
 # What torch.compile checks its inputs with. One call compares a tensor's type, device, shape, strides and
-# lazy flags, in a third of the time that reading them takes.
+# lazy flags, and the thread's tracing modes, in a third of the time that reading them takes.
 _TensorGuards = getattr(torch._C._dynamo.guards, "TensorGuards", None)
 _MOST_SHAPES, _MOST_GUARDS_PER_SHAPE = 4096, 32
 _guards: dict[torch.Size, tuple[Callable[[torch.Tensor], bool], ...]] = {}
@@ -48,10 +48,35 @@ def from_numpy(array: np.ndarray, device: object) -> torch.Tensor:
     return torch.from_numpy(bits).to(device).view(getattr(torch, array.dtype.name))
 
 
-def _carries_gradient(tensor: torch.Tensor) -> bool:
-    if tensor.requires_grad and torch.is_grad_enabled():
-        return True
+def _has_tangent(tensor: torch.Tensor) -> bool:
     return forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None
+
+
+def refuse_tangent(name: str, tensor: torch.Tensor) -> None:
+    if _has_tangent(tensor):
+        raise ArgumentError(f"{name} carries a forward-mode gradient, which would be lost; use reverse mode")
+
+
+def lost_gradient(name: str) -> ArgumentError:
+    return ArgumentError(
+        f"{name} requires grad, and writing into out would lose its gradient; "
+        f"leave out out, pass {name}.detach(), or call under torch.no_grad()"
+    )
+
+
+def _is_tracing() -> bool:
+    return bool(
+        torch._C._len_torch_dispatch_stack()
+        or torch._C._is_tracing()
+        or torch._C._are_functorch_transforms_active()
+    )
+
+
+def view_of(tensor: torch.Tensor, alignment: int = VECTOR_BYTES) -> View:
+    """The tensor needs no memory, and its sizes may be symbols."""
+    dtype = from_library(str(tensor.dtype).removeprefix("torch."), tensor.element_size())
+    shape = map(int, tensor.shape) if torch._C._is_tracing() else tensor.shape  # torch.jit makes them tensors
+    return View(tuple(shape), tensor.stride(), dtype, alignment)
 
 
 def _new_guard(tensor: torch.Tensor) -> Callable[[torch.Tensor], bool]:
@@ -76,8 +101,19 @@ class TorchTensors(ArrayKind):
                     return accepts, address & 15
             if _TensorGuards and not array.requires_grad:
                 return _new_guard(array), address & 15
-        traits = (array.dtype, array.device, array.is_neg(), array.is_conj(), _carries_gradient(array))
-        return array.shape, array.stride(), traits, address & 15 if address else None
+        traits = (array.dtype, array.device, array.is_neg(), array.is_conj())
+        watchers = (self.needs_gradient(array), _is_tracing())
+        return array.shape, array.stride(), traits, watchers, address & 15 if address else None
+
+    def needs_gradient(self, array: torch.Tensor) -> bool:
+        return (array.requires_grad and torch.is_grad_enabled()) or _has_tangent(array)
+
+    def is_traced(self, array: torch.Tensor) -> bool:
+        return isinstance(array, torch.Tensor) and (
+            type(array).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+            or array.is_meta
+            or _is_tracing()
+        )
 
     def check(self, name: str, array: torch.Tensor, *, written: bool) -> None:
         if array.device.type not in ("cpu", "cuda"):
@@ -89,18 +125,12 @@ class TorchTensors(ArrayKind):
         except RuntimeError:
             has_memory = False
         if not has_memory:
-            raise ArgumentTypeError(
-                f"{name} has no memory of its own (is it under vmap?); pass a plain tensor"
-            )
-        if _carries_gradient(array):
-            raise ArgumentError(
-                f"{name} requires grad, and this call would lose its gradient; "
-                f"pass {name}.detach() or call under torch.no_grad()"
-            )
+            raise ArgumentTypeError(f"{name} has no memory of its own; pass a plain tensor")
+        if written and self.needs_gradient(array):
+            raise lost_gradient(name)
 
     def view(self, array: torch.Tensor) -> View:
-        dtype = from_library(str(array.dtype).removeprefix("torch."), array.element_size())
-        return View(tuple(array.shape), array.stride(), dtype, alignment_of(array.data_ptr()))
+        return view_of(array, alignment_of(array.data_ptr()))
 
     def byte_strides(self, array: torch.Tensor) -> tuple[int, ...]:
         return tuple(stride * array.element_size() for stride in array.stride())

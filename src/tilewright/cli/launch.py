@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import importlib
+import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
 
 from tilewright.backends.devices import find_device
+from tilewright.cli import run
 from tilewright.core.arguments import as_choice
 from tilewright.core.device import Device
 from tilewright.core.errors import ArgumentError, DeviceError
@@ -15,6 +17,9 @@ from tilewright.engine.build import kernel_folder, read_manifest
 from tilewright.engine.workloads import make_workload
 from tilewright.ops import OPS
 from tilewright.runtime.registry import resolve
+
+_OWN_FLAGS = ("pool", "transpose", "reduce")  # the ops with a command that takes CK's flags
+_FLAGLESS_KEYS = {"output_size", "p", "divisor"}  # what those flags cannot say
 
 
 def device_for(target: str, asked: str) -> Device:
@@ -40,13 +45,18 @@ def main(words: Sequence[str]) -> int:
     if name not in manifest["instances"]:
         raise ArgumentError(f"{root} has no instance {name}; build it first")
     op, entry = OPS[as_choice("op", manifest["op"], OPS)], manifest["instances"][name]
-    instance, command = resolve(op, entry["config"]), importlib.import_module(f"tilewright.cli.{op.name}")
+    instance, problem = resolve(op, entry["config"]), make_workload(op, entry["problems"][0]).problem
+    command = importlib.import_module(f"tilewright.cli.{op.name if op.name in _OWN_FLAGS else 'run'}")
+    if command is run or not _FLAGLESS_KEYS.isdisjoint(entry["problems"][0]):
+        command, words = run, [f"--problem={json.dumps({**entry['problems'][0], 'family': op.name})}", *words]
     flags = command.parser().read(words)
     if flags.instance:
         raise ArgumentError(f"this launcher runs {name}; leave --instance out")
     device = device_for(manifest["target"], flags.device)
-    if not (instance.sample_problem or flags.input):  # it was built for its config's problems
-        words = command.flags_for(make_workload(op, entry["problems"][0]).problem, flags) + words
+    if not (
+        command is run or instance.sample_problem or flags.input
+    ):  # it was built for its config's problems
+        words = command.flags_for(problem, flags) + words
     folder = kernel_folder(root, device)
     os.environ.update(folder.variables)
     with folder.in_use():

@@ -15,6 +15,7 @@ _COMMANDS = {
     "pool": "run, verify and time one pooling problem",
     "transpose": "run, verify and time one transpose",
     "reduce": "run, verify and time one reduction, or run a self-test",
+    "run": "run, verify and time one entry of a workloads file, of any op",
     "list": "print the valid instances of a config",
     "build": "compile a config's instances for a target",
     "launch": "run one instance of a build, as its bin/benchmark_NAME does",

@@ -97,7 +97,7 @@ def _job(flags: Namespace) -> Job:
         agree(f"-{letter}", getattr(flags, letter), extents.get(letter, "no such axis"), "the input")
     by_layouts = named or (not flags.perm and len(shape) == 4)
     arguments = (
-        (None, src, flags.layout_out or _OPPOSITE.get(src, src[::-1])) if by_layouts else (flags.perm,)
+        (None, (src, flags.layout_out or _OPPOSITE.get(src, src[::-1]))) if by_layouts else (flags.perm,)
     )
     source: np.ndarray | View = View.dense(shape, dtype or FP16) if x is None else x
     return Job(TRANSPOSE, source, arguments, _fields, "bits", (flags.output,))

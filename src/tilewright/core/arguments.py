@@ -28,6 +28,11 @@ def as_int(name: str, value: Any, lowest: int, highest: int = INT32_MAX) -> int:
     return number
 
 
+def as_extent(name: str, value: Any, lowest: int) -> int:
+    """An int, or the symbol that stands for one while PyTorch traces a call."""
+    return value if type(value).__name__ == "SymInt" else as_int(name, value, lowest, INT64_MAX)
+
+
 def as_shape(name: str, value: Any) -> tuple[int, ...]:
     if not is_sequence(value):
         raise ArgumentTypeError(f"{name}={show(value)} is not a list; pass a list of extents")

@@ -22,12 +22,17 @@ class Problem(ABC):
 
     input: View
     outputs: tuple[View, ...]
+    index_input: View | None = field(default=None, kw_only=True)  # indices that are read beside the input
+
+    @property
+    def buffers(self) -> tuple[View, ...]:
+        """The caller's arrays, in the order that kernels number them."""
+        return (self.input, *self.outputs, *filter(None, [self.index_input]))
 
     @property
     def bytes_moved(self) -> int:
-        """The input once and each output once, and whatever is read of the first output."""
-        read = self.input.nbytes + self.reads_output * self.outputs[0].nbytes
-        return read + sum(view.nbytes for view in self.outputs)
+        """Each array once, and whatever is read of the first output."""
+        return sum(view.nbytes for view in self.buffers) + self.reads_output * self.outputs[0].nbytes
 
     @property
     def reads_output(self) -> bool:
@@ -47,6 +52,10 @@ class Problem(ABC):
     def fill(self) -> str:
         """The kind of generated data on which a wrong kernel shows."""
         return "ties"
+
+    def sample_indices(self) -> list[np.ndarray]:
+        """Seeded values for the index input, if there is one."""
+        return []
 
     def aligned_like(self, views: Sequence[View]) -> Self:
         """The same problem, with its outputs as well aligned as these."""
@@ -96,17 +105,17 @@ class Dialect:
 
 @dataclass(frozen=True, eq=False)
 class Op:
-    """A family of operations."""
+    """A family of operations. One that reads indices takes their view, or None, as its first argument."""
 
     name: str
     problem_type: type[Problem]
     dialect: Dialect
     describe: Callable[..., Problem]  # (input view, *arguments): checks them all
-    reference: Callable[..., tuple[Expected, ...]]  # (problem, input), and the old output if it is read
+    reference: Callable[..., tuple[Expected, ...]]  # (problem, input), and the old output or the indices
     variants: tuple[type[Instance], ...]
     heuristic: Callable[[Any, Device], Instance]
     read_workload: Callable[[Any], tuple[View, tuple[Any, ...]]]  # a suite's entry: (input, arguments)
-    peers: str  # "module:name" of {library: problem -> function}; each may raise NoFormula
+    peers: str | None = None  # "module:name" of {library: problem -> function}; each may raise NoFormula
 
 
 def arguments_for(describe: Callable[..., Problem], **given: Any) -> tuple[Any, ...]:
@@ -114,3 +123,10 @@ def arguments_for(describe: Callable[..., Problem], **given: Any) -> tuple[Any, 
     bound = inspect.signature(describe).bind(None, **given)
     bound.apply_defaults()
     return bound.args[1:]
+
+
+def options_of(describe: Callable[..., Problem], arguments: Sequence[Any]) -> dict[str, Any]:
+    """The inverse of `arguments_for`."""
+    bound = inspect.signature(describe).bind(None, *arguments)
+    bound.apply_defaults()
+    return dict(list(bound.arguments.items())[1:])

@@ -11,7 +11,7 @@ from tilewright.core.views import View
 
 @dataclass(frozen=True)
 class Pointer:
-    """A GPU kernel's view of a buffer. Buffer 0 is the input; the outputs and workspaces follow."""
+    """A GPU kernel's view of a buffer. The problem's buffers are numbered first, then the workspaces."""
 
     buffer: int
     element: str

@@ -65,7 +65,7 @@ def _run_peer(
     peer: Peer, trial: Trial, inputs: Sequence[Any], expected: Sequence[Expected], method: Method
 ) -> Record:
     problem, device = trial.plan.problem, trial.plan.device
-    formulas = pkgutil.resolve_name(trial.plan.op.peers)
+    formulas = pkgutil.resolve_name(trial.plan.op.peers) if trial.plan.op.peers else {}
     try:
         if peer.formula not in formulas:
             raise NoFormula("it has no such op")

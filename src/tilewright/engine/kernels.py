@@ -18,6 +18,7 @@ from tilewright.backends.gpu.compile import kernels_from
 from tilewright.backends.gpu.signature import BinaryKey, leaves
 from tilewright.backends.gpu.stored import StoredKernel, store
 from tilewright.backends.launch import prepare
+from tilewright.backends.sources import source_digest
 from tilewright.core.device import Device
 from tilewright.core.errors import ArgumentError, DeviceError
 from tilewright.core.files import check_format, read_json, write_json
@@ -39,18 +40,14 @@ def source_file(launch: Launch) -> Path:
 
 
 @cache
-def _recipe(package: Path, backend: str) -> str:
+def _recipe(kernel: str, backend: str) -> str:
     """What, beside a launch's own arguments, decides its binary: the compiler and the kernels' sources."""
     compiler = "numba" if backend == "cpu" else "triton"
     try:
         version = metadata.version(compiler)
     except metadata.PackageNotFoundError:
         raise DeviceError("GPU kernels need Triton; install Tilewright with its `gpu` extra") from None
-    sources = [
-        *sorted(package.glob("*.py")),
-        *sorted((Path(__file__).parents[1] / "backends" / backend).glob("*.py")),
-    ]
-    return f"{compiler} {version} " + hashlib.sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()[:16]
+    return f"{compiler} {version} {source_digest(kernel, backend)}"
 
 
 def _compile(launch: Launch, device: Device, folder: Path, recipe: str) -> Info:
@@ -94,9 +91,7 @@ class KernelFolder:
                 self.load(launch, self.device)
         except (ArgumentError, OSError, TypeError):
             return None
-        return (
-            info if info.get("recipe") == _recipe(source_file(launch).parent, self.device.backend) else None
-        )
+        return info if info.get("recipe") == _recipe(launch.kernel, self.device.backend) else None
 
     def load(self, launch: GpuLaunch, device: Device) -> StoredKernel:
         name = self.name_of(launch)
@@ -144,7 +139,7 @@ class Compilers(ExitStack):
     def _run(self, launch: Launch, seconds: float) -> Info | Failure:
         device, worker = self.folder.device, self._idle.get()
         try:
-            recipe = _recipe(source_file(launch).parent, device.backend)
+            recipe = _recipe(launch.kernel, device.backend)
             return worker.call(
                 seconds, _compile, launch, device, self.folder.path / self.folder.name_of(launch), recipe
             )

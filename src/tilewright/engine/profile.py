@@ -58,6 +58,8 @@ def profile(
     view = problem.input
     if device.kind == "interpret" or problem.reads_output or not (view.size and problem.outputs[0].size):
         raise ArgumentError("a profile needs a real device, and a problem that is not empty and has no beta")
+    if problem.index_input:
+        raise ArgumentError("a profile passes fn one array, and this problem also reads indices")
     order, values = view.order, make_input(view, problem.fill)
     x = values.transpose(order).copy().transpose([order.index(axis) for axis in range(len(order))])
     expected = [lenient(each, problem) for each in op.reference(problem, x)]

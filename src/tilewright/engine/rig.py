@@ -64,13 +64,15 @@ class Rig:
             2 * bytes_needed(problem, verify=True) + problem.input.reach * problem.input.dtype.itemsize
         )
         self.op, self.problem, self.device = op, problem, device
-        self._views = (problem.input, *problem.outputs)
+        self._views = problem.buffers
+        self._indices = problem.sample_indices()
+        self._index_blocks = [place(_laid_out(each, self._views[-1]), device) for each in self._indices]
         self._turns: list[Sequence[Any]] = []
 
     def _data(self, values: np.ndarray) -> _Data:
         problem, block = self.problem, _laid_out(values, self.problem.input)
         priors = [make_input(view, "integers", seed=1) for view in problem.outputs[: problem.reads_output]]
-        expected = self.op.reference(problem, _viewed(block, problem.input), *priors)
+        expected = self.op.reference(problem, _viewed(block, problem.input), *priors, *self._indices)
         poisons = [
             poison(each, view.dtype.numpy) for each, view in zip(expected, problem.outputs, strict=True)
         ]
@@ -107,7 +109,7 @@ class Rig:
     def verify(self, instance: Instance) -> Mismatch | None:
         for data in self.datasets:
             outputs = list(map(duplicate, data.fillings))
-            self._launcher(instance, data.x)(self._addresses([data.x, *outputs]))
+            self._launcher(instance, data.x)(self._addresses([data.x, *outputs, *self._index_blocks]))
             if data.proven and all(bool((a == b).all()) for a, b in zip(outputs, data.proven, strict=True)):
                 continue
             results = list(map(_viewed, map(to_numpy, outputs), self.problem.outputs))
@@ -120,7 +122,9 @@ class Rig:
         """Make the copies that timed calls take turns on."""
         if len(self._turns) != (count := method.copies(self.problem.bytes_moved, self.device)):
             values = [self._plain_values, *(np.zeros((), view.dtype.numpy) for view in self.problem.outputs)]
-            blocks = (place(block, self.device) for block in map(_laid_out, values, self._views))
+            blocks = (
+                place(block, self.device) for block in map(_laid_out, values + self._indices, self._views)
+            )
             self._turns = list(zip(*(rotation(block, count) for block in blocks), strict=True))
 
     def time(self, instance: Instance, method: Method) -> Timing:

@@ -37,19 +37,22 @@ class Trial:
         self, op: Op, host_x: np.ndarray, arguments: tuple[Any, ...], config: Any, device: Device
     ) -> None:
         self.host_x, self.x = host_x, place(host_x, device)
-        self.plan = plan_for(Request(op, self.x, arguments, None, config))
-        self._request = (op, arguments, config)
         kind = kind_of("x", self.x)
+        self._host_indices = op.describe(kind.view(self.x), *arguments).sample_indices()
+        self.indices = [place(each, device) for each in self._host_indices]
+        self.plan = plan_for(Request(op, self.x, arguments, None, config, *self.indices))
+        self._request = (op, arguments, config)
         self._outputs = [kind.allocator(view, self.x)() for view in self.plan.problem.outputs]
         read = self.plan.problem.outputs[: self.plan.problem.reads_output]
         self._priors = [make_input(view, "integers", seed=1) for view in read]
 
-    def __call__(self, x: Any, outputs: Sequence[Any] | None = None) -> Any:
+    def __call__(self, x: Any, outputs: Sequence[Any] | None = None, indices: Any = None) -> Any:
         op, arguments, config = self._request
-        return call(op, x, (), arguments, outputs[0] if outputs and len(outputs) == 1 else outputs, config)
+        out = outputs[0] if outputs and len(outputs) == 1 else outputs
+        return call(op, x, (), arguments, out, config, *(self.indices if indices is None else [indices]))
 
     def expected(self) -> tuple[Expected, ...]:
-        return self.plan.op.reference(self.plan.problem, self.host_x, *self._priors)
+        return self.plan.op.reference(self.plan.problem, self.host_x, *self._priors, *self._host_indices)
 
     def _fill_outputs(self, fillings: Sequence[np.ndarray]) -> None:
         for output, filling in zip(self._outputs, fillings, strict=False):
@@ -72,5 +75,6 @@ class Trial:
         """Inputs and outputs both rotate, and no allocation is timed."""
         device, nbytes = self.plan.device, self.plan.problem.bytes_moved
         count = method.copies(nbytes, device)
-        turns = list(zip(*(rotation(array, count) for array in (self.x, *self._outputs)), strict=True))
-        return measure(lambda turn: self(turn[0], turn[1:]), turns, nbytes, device, method)
+        arrays, end = (self.x, *self._outputs, *self.indices), 1 + len(self._outputs)
+        turns = list(zip(*(rotation(array, count) for array in arrays), strict=True))
+        return measure(lambda turn: self(turn[0], turn[1:end], *turn[end:]), turns, nbytes, device, method)

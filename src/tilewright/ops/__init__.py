@@ -1,7 +1,9 @@
 """One folder for each family of operations."""
 
 from tilewright.ops.pool import POOL
+from tilewright.ops.pool.backward import POOL_BACKWARD
+from tilewright.ops.pool.unpool import UNPOOL
 from tilewright.ops.reduce import REDUCE
 from tilewright.ops.transpose import TRANSPOSE
 
-OPS = {op.name: op for op in (POOL, TRANSPOSE, REDUCE)}
+OPS = {op.name: op for op in (POOL, TRANSPOSE, REDUCE, POOL_BACKWARD, UNPOOL)}

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import json
 import marshal
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from types import SimpleNamespace
 from typing import Any
 
 from tilewright.backends.arrays import KINDS, kind_of
 from tilewright.core.errors import ArgumentTypeError, TilewrightError, show
 from tilewright.core.instance import Instance
-from tilewright.core.op import Op
+from tilewright.core.op import Op, arguments_for
 from tilewright.runtime.outputs import as_arrays
 from tilewright.runtime.plan import Plan, Request, Runner, make_plan, make_runner
 
@@ -18,6 +21,8 @@ _MOST_RUNNERS = 4096
 _MARSHAL_VERSION = 2  # later versions also record which objects are shared
 _runners: dict[Any, Runner] = {}
 _interpret = False
+# Where calls go that autograd or a tracer must see. The api package fills in `runner` and `trace`.
+torch_layer = SimpleNamespace()
 
 
 class _Probe:
@@ -33,47 +38,78 @@ def _is_plain(value: Any) -> bool:
     return value is None or type(value) in (int, float, bool, str)
 
 
-def _with_options(key: Any, out: Any, config: Any) -> Any:
-    if out is None and config is None:
+def _with_options(key: Any, out: Any, config: Any, indices: Any) -> Any:
+    if out is None and config is None and indices is None:
         return key
-    outs = () if out is None else [(type(y), KINDS[type(y)].fingerprint(y)) for y in as_arrays(out)]
-    return key, type(out), *outs, config if isinstance(config, str | Instance) else (repr(config),)
+    arrays = [*(() if out is None else as_arrays(out)), *(() if indices is None else (indices,))]
+    prints = [(type(array), KINDS[type(array)].fingerprint(array)) for array in arrays]
+    return key, type(out), *prints, config if isinstance(config, str | Instance) else (repr(config),)
 
 
-def call(op: Op, x: Any, words: tuple[Any, ...], numbers: tuple[Any, ...], out: Any, config: Any) -> Any:
+def call(
+    op: Op,
+    x: Any,
+    words: tuple[Any, ...],
+    numbers: tuple[Any, ...],
+    out: Any,
+    config: Any,
+    indices: Any = None,
+) -> Any:
     """The op's arguments are `words`, which are strings and dtypes, and then `numbers`."""
+    torch = sys.modules.get("torch")
+    if torch is not None and torch.compiler.is_dynamo_compiling() and isinstance(x, torch.Tensor):
+        return torch_layer.trace(op.name, x, words + numbers, out, config, indices)
     # Serialised numbers make a key that takes lists, and tells 2 from 2.0 and True from 1.
     try:
         kind = type(x)
         key = op, kind, KINDS[kind].fingerprint(x), words, marshal.dumps(numbers, _MARSHAL_VERSION)
-        runner = _runners[key if out is None and config is None else _with_options(key, out, config)]
+        plain = out is None and config is None and indices is None
+        runner = _runners[key if plain else _with_options(key, out, config, indices)]
     except Exception:  # a first call, an unusual argument or a bad one
         runner = None
     if runner is None:
         if isinstance(x, _Probe):
-            return Request(op, x.x, words + numbers, out, config)
-        runner = _find_runner(Request(op, x, words + numbers, out, config), words, numbers)
-    return runner(x, out)
+            return Request(op, x.x, words + numbers, out, config, indices)
+        runner = _find_runner(Request(op, x, words + numbers, out, config, indices), words, numbers)
+    return runner(x, out, indices)
+
+
+def _remember(key: Any, runner: Runner) -> Runner:
+    if len(_runners) >= _MOST_RUNNERS:
+        _runners.clear()  # compiled kernels stay, so a plan is cheap to make again
+    if key is not None:
+        _runners[key] = runner
+    return runner
 
 
 def _find_runner(request: Request, words: tuple[Any, ...], numbers: tuple[Any, ...]) -> Runner:
-    x = request.x
+    x, kind = request.x, kind_of("x", request.x)
+    if kind.is_traced(x) or (request.indices is not None and kind.is_traced(request.indices)):
+        return torch_layer.runner(request)
     try:
         # marshal reduces NumPy numbers to their bytes; repr is exact but slower.
         spelled = marshal.dumps(numbers, _MARSHAL_VERSION) if _is_plain(numbers) else repr(numbers)
-        key = request.op, type(x), kind_of("x", x).fingerprint(x), words, spelled
-        key = _with_options(key, request.out, request.config)
+        key = request.op, type(x), kind.fingerprint(x), words, spelled
+        key = _with_options(key, request.out, request.config, request.indices)
         hash(key)
     except Exception:  # planning names the cause
         key = None
-    runner = _runners.get(key)
-    if runner is None:
-        runner = make_runner(plan_for(request), request)
-        if len(_runners) >= _MOST_RUNNERS:
-            _runners.clear()  # compiled kernels stay, so a plan is cheap to make again
-        if key is not None:
-            _runners[key] = runner
-    return runner
+    return _runners.get(key) or _remember(
+        key,
+        torch_layer.runner(request) if kind.needs_gradient(x) else make_runner(plan_for(request), request),
+    )
+
+
+def launch(op: Op, x: Any, options: str, indices: Any) -> Any:
+    """Run the kernels on real tensors, past autograd and tracers. `options` is a JSON object."""
+    fingerprint = kind_of("x", x).fingerprint
+    key = op, options, fingerprint(x), None if indices is None else fingerprint(indices)
+    if (runner := _runners.get(key)) is None:
+        named = json.loads(options)
+        config = named.pop("config")
+        request = Request(op, x, arguments_for(op.describe, **named), None, config, indices)
+        runner = _remember(key, make_runner(plan_for(request), request))
+    return runner(x, None, indices)
 
 
 def request_of(function: Callable[..., Any], x: Any, /, *args: Any, **kwargs: Any) -> Request:

@@ -24,6 +24,15 @@ def as_arrays(out: Any) -> Sequence[Any]:
     return out if isinstance(out, tuple | list) else (out,)
 
 
+def require_companion(kind: ArrayKind, x: Any, name: str, array: Any) -> None:
+    """Refuse an array of another library or device than x's."""
+    if kind_of(name, array) is not kind:
+        raise ArgumentTypeError(f"{name} is a {kind_of(name, array).label}; pass a {kind.label}, like x")
+    kind.check(name, array, written=False)
+    if (found := kind.device(array)) != (needed := kind.device(x)):
+        raise ArgumentError(f"{name} has device {found}; pass one on the input's device, {needed}")
+
+
 def check_outputs(kind: ArrayKind, x: Any, out: Any, wanted: Sequence[View]) -> None:
     """Everything that stays true for arrays with the same fingerprints."""
     arrays = as_arrays(out)
@@ -31,12 +40,10 @@ def check_outputs(kind: ArrayKind, x: Any, out: Any, wanted: Sequence[View]) -> 
         form = "one array" if len(wanted) == 1 else "a pair (values, indices)"
         raise ArgumentTypeError(f"out is a {type(out).__name__} of {len(arrays)} array(s); pass {form}")
     for name, array, view in zip(_names(len(wanted)), arrays, wanted, strict=True):
-        if kind_of(name, array) is not kind:
-            raise ArgumentTypeError(f"{name} is a {kind_of(name, array).label}; pass a {kind.label}, like x")
+        require_companion(kind, x, name, array)
         kind.check(name, array, written=True)
         given = kind.view(array)
         for what, found, needed in (
-            ("device", kind.device(array), kind.device(x)),
             ("shape", given.shape, view.shape),
             ("dtype", given.dtype, view.dtype),
         ):
@@ -64,10 +71,11 @@ def _overlaps_itself(shape: Sequence[int], strides: Sequence[int], itemsize: int
 
 
 class OverlapCheck:
-    """Refuses outputs that share memory with the input or each other. It depends on the addresses."""
+    """Refuses outputs that share memory with an input or each other. It depends on the addresses."""
 
-    def __init__(self, kind: ArrayKind, arrays: Sequence[Any]) -> None:
-        self._names = ["x", *_names(len(arrays) - 1)]
+    def __init__(self, kind: ArrayKind, x: Any, outputs: Sequence[Any], indices: Any) -> None:
+        arrays = [x, *outputs] if indices is None else [x, *outputs, indices]
+        self._names = ["x", *_names(len(outputs)), "indices"]
         self._layouts = []
         self._spans = []
         for array in arrays:
@@ -79,7 +87,7 @@ class OverlapCheck:
                 {"shape": view.shape, "strides": strides, "typestr": f"|V{view.dtype.itemsize}"}
             )
         filled = [position for position, layout in enumerate(self._layouts) if 0 not in layout["shape"]]
-        self._pairs = list(itertools.combinations(filled, 2))
+        self._pairs = [pair for pair in itertools.combinations(filled, 2) if pair != (0, len(outputs) + 1)]
 
     def __call__(self, addresses: Sequence[int]) -> None:
         spans = self._spans

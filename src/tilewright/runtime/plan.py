@@ -15,10 +15,10 @@ from tilewright.core.op import Op, Problem
 from tilewright.core.program import Program
 from tilewright.core.views import View
 from tilewright.runtime import store
-from tilewright.runtime.outputs import OverlapCheck, as_arrays, check_outputs
+from tilewright.runtime.outputs import OverlapCheck, as_arrays, check_outputs, require_companion
 from tilewright.runtime.registry import resolve
 
-Runner = Callable[[Any, Any], Any]
+Runner = Callable[[Any, Any, Any], Any]  # of x, out and the indices
 
 
 @dataclass(frozen=True)
@@ -30,11 +30,12 @@ class Request:
     arguments: tuple[Any, ...]
     out: Any = None
     config: Any = None
+    indices: Any = None
 
 
 @dataclass(frozen=True)
 class Plan:
-    """What a call will do. `copies` has, for the input and each output, the reason to copy it or None."""
+    """What a call will do. `copies` has, for each of the problem's buffers, the reason to copy it or None."""
 
     op: Op
     problem: Problem
@@ -65,17 +66,26 @@ def best_instance(op: Op, problem: Problem, device: Device) -> tuple[Instance, s
     return op.heuristic(problem, device), "heuristic"
 
 
+def _read(kind: ArrayKind, name: str, array: Any) -> tuple[View, str | None]:
+    """The view that a kernel gets of an input, and the reason if it is a copy's."""
+    kind.check(name, array, written=False)
+    view, reason = kind.view(array), kind.why_copy(array)
+    return (View.dense(view.shape, view.dtype, view.order) if reason else view), reason
+
+
 def make_plan(request: Request, *, interpret: bool = False) -> Plan:
     """Check the request and choose its instance. Nothing is compiled."""
     op, x = request.op, request.x
     kind = kind_of("x", x)
-    kind.check("x", x, written=False)
-    view, device, input_copy = kind.view(x), kind.device(x), kind.why_copy(x)
+    (view, input_copy), device = _read(kind, "x", x), kind.device(x)
+    arguments, index_copies = request.arguments, []
+    if request.indices is not None:
+        require_companion(kind, x, "indices", request.indices)
+        index_view, index_copy = _read(kind, "indices", request.indices)
+        arguments, index_copies = (index_view, *arguments[1:]), [index_copy]
     if interpret and device.kind == "cpu":
         device = INTERPRETER
-    if input_copy:
-        view = View.dense(view.shape, view.dtype, view.order)
-    problem = op.describe(view, *request.arguments)
+    problem = op.describe(view, *arguments)
     output_copies: list[str | None] = [None] * len(problem.outputs)
     if request.out is not None:
         problem, output_copies = _adopt_outputs(kind, request, problem)
@@ -86,55 +96,59 @@ def make_plan(request: Request, *, interpret: bool = False) -> Plan:
     if reason := instance.why_not(problem, device):
         raise UnsupportedError(f"config={instance.name} cannot run this problem: {reason}")
     program = instance.lower(problem, device) if problem.outputs[0].size else Program(())
-    return Plan(op, problem, device, instance, source, program, (input_copy, *output_copies))
+    return Plan(op, problem, device, instance, source, program, (input_copy, *output_copies, *index_copies))
 
 
 def make_runner(plan: Plan, request: Request) -> Runner:
-    """Compile the plan into run(x, out). It keeps none of the request's arrays alive."""
+    """Compile the plan into run(x, out, indices). It keeps none of the request's arrays alive."""
     kind = kind_of("x", request.x)
-    address, count = kind.address, len(plan.problem.outputs)
-    views = (plan.problem.input, *plan.problem.outputs, *plan.program.workspaces)
+    address, count, buffers = kind.address, len(plan.problem.outputs), plan.problem.buffers
     launch = prepare(plan.program, plan.device, kind.stream_getter(request.x))
-    allocators = [kind.allocator(view, request.x) for view in views]
+    allocators = [kind.allocator(view, request.x) for view in (*buffers, *plan.program.workspaces)]
+    results, workspaces = allocators[1 : 1 + count], allocators[len(buffers) :]
+    allocate_result, allocate_last = results[0], results[-1]
+    copied = [buffer for buffer, reason in enumerate(plan.copies) if reason]
+    written = range(1, 1 + count)
 
-    def staged(x: Any) -> Any:
-        copy = allocators[0]()
-        kind.copy(copy, x)
-        return copy
-
-    copy_input, fresh, workspaces = plan.copies[0], allocators[1:], allocators[1 + count :]
-
-    def run(x: Any, out: None) -> Any:
-        if copy_input:
-            x = staged(x)
-        arrays = [allocate() for allocate in fresh]
-        launch([address(x), *map(address, arrays)])
-        return arrays[0] if count == 1 else tuple(arrays[:count])
-
-    def run_simplest(x: Any, out: None) -> Any:
+    def run_simplest(x: Any, out: None, indices: None) -> Any:
         y = allocate_result()
         launch((address(x), address(y)))
         return y
 
-    if request.out is None:
-        allocate_result = fresh[0]
-        return run_simplest if len(fresh) == 1 and not copy_input else run
-    check_overlap = OverlapCheck(kind, [request.x, *as_arrays(request.out)])
-    copied = [buffer for buffer in range(1, 1 + count) if plan.copies[buffer]]
+    def run_pair(x: Any, out: None, indices: None) -> Any:
+        y, positions = allocate_result(), allocate_last()
+        launch((address(x), address(y), address(positions)))
+        return y, positions
 
-    def run_into(x: Any, out: Any) -> Any:
-        given = [x, *as_arrays(out)]
-        check_overlap([*map(address, given)])
-        arrays = [staged(x) if copy_input else x, *given[1:], *[allocate() for allocate in workspaces]]
+    if request.out is None and request.indices is None and not (copied or workspaces):
+        return run_simplest if count == 1 else run_pair
+
+    def run_on(given: list[Any]) -> None:
+        arrays = given + [allocate() for allocate in workspaces]
         for buffer in copied:
             arrays[buffer] = allocators[buffer]()
-            if buffer == 1 and plan.problem.reads_output:
+            if buffer not in written or (buffer == 1 and plan.problem.reads_output):
                 kind.copy(arrays[buffer], given[buffer])
         launch([*map(address, arrays)])
         for buffer in copied:
-            kind.copy(given[buffer], arrays[buffer])
-        for array in given[1:]:
-            kind.mark_written(array)
+            if buffer in written:
+                kind.copy(given[buffer], arrays[buffer])
+
+    def run(x: Any, out: None, indices: Any) -> Any:
+        outputs = [allocate() for allocate in results]
+        run_on([x, *outputs] if indices is None else [x, *outputs, indices])
+        return outputs[0] if count == 1 else tuple(outputs)
+
+    if request.out is None:
+        return run
+    check_overlap = OverlapCheck(kind, request.x, as_arrays(request.out), request.indices)
+
+    def run_into(x: Any, out: Any, indices: Any) -> Any:
+        given = [x, *as_arrays(out), indices][: len(buffers)]
+        check_overlap([*map(address, given)])
+        run_on(given)
+        for buffer in written:
+            kind.mark_written(given[buffer])
         return out if count == 1 else tuple(out)
 
     return run_into

@@ -33,6 +33,8 @@ def folder() -> Path:
 
 def _key(op: Op, problem: Problem, device: Device) -> dict[str, Any]:
     alignments = [view.alignment for view in (problem.input, *problem.outputs)]
+    if problem.index_input:
+        alignments.append(problem.index_input.alignment)
     traits = {**problem.signature, "alignment": [alignments[0], min(alignments[1:])]}
     where = {"name": device.name, "arch": device.arch, "cores": device.cores}
     return json.loads(json.dumps({"op": op.name, "device": where, "problem": traits}))

@@ -2,27 +2,19 @@
 
 from __future__ import annotations
 
-import hashlib
 import pkgutil
 from collections.abc import Sequence
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tilewright.backends.cpu.threads import run_split
+from tilewright.backends.sources import source_digest
 from tilewright.core.device import Device
 from tilewright.core.program import CpuLaunch, Launcher, in_order
 
 _WORK_PER_THREAD = 1 << 18  # waking a thread costs about as much as this many element operations
-
-
-@cache
-def _helpers_digest() -> str:
-    """Numba's cache notices changes to a kernel's own file only, so this goes into each kernel's name."""
-    sources = sorted(Path(__file__).parent.glob("*.py"))
-    return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()[:8]
 
 
 @cache
@@ -31,8 +23,9 @@ def _compile(kernel: str, traits: tuple[str | float, ...], buffers: int) -> Any:
 
     function = pkgutil.resolve_name(kernel)(*traits)
     # Numba names its cache files after the function. Kernels that shared a name would share an
-    # index file, and two processes that compile at once could then swap their entries.
-    function.__qualname__ = "_".join([function.__name__, *map(str, traits), _helpers_digest()])
+    # index file, and two processes that compile at once could then swap their entries. Its cache
+    # notices changes to a kernel's own file only, hence the digest.
+    function.__qualname__ = "_".join([function.__name__, *map(str, traits), source_digest(kernel, "cpu")])
     signature = numba.void(numba.int64, numba.int64, numba.int64[::1], *[numba.int64] * buffers)
     try:
         return numba.njit(signature, nogil=True, error_model="numpy", cache=True)(function)

@@ -115,6 +115,24 @@ def load(pointers: tl.tensor, mask: tl.tensor, MISSING: tl.constexpr, CODEC: tl.
 
 
 @triton.jit
+def raised(base: tl.tensor, POWER: tl.constexpr) -> tl.tensor:
+    """base ** POWER, for a base that is not negative."""
+    if POWER == 1:
+        result = base
+    elif POWER == 2:
+        result = base * base
+    elif POWER == 3:
+        result = base * base * base
+    elif POWER == 0.5 and base.dtype.is_fp32():
+        result = tl.sqrt_rn(base)
+    elif POWER == 0.5:
+        result = tl.sqrt(base)
+    else:
+        result = tl.exp2(tl.log2(base) * tl.full((), POWER, base.dtype))
+    return result
+
+
+@triton.jit
 def mean(total: tl.tensor, count: tl.tensor, CODEC: tl.constexpr) -> tl.tensor:
     """total / count: rounded once for floats, toward zero for integers."""
     count = count.to(total.dtype)

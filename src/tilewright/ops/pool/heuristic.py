@@ -11,6 +11,7 @@ import math
 from tilewright.core.device import Device
 from tilewright.core.instance import Instance
 from tilewright.core.integers import ceil_div, next_power_of_two
+from tilewright.ops.pool.axes import Axis
 from tilewright.ops.pool.cpu.lines import Lines
 from tilewright.ops.pool.gpu import whole
 from tilewright.ops.pool.gpu.arguments import Geometry
@@ -19,7 +20,7 @@ from tilewright.ops.pool.gpu.ck_tile import CkTile
 from tilewright.ops.pool.gpu.doubling import Doubling
 from tilewright.ops.pool.gpu.patch import Pixels, Rows, inputs_along
 from tilewright.ops.pool.gpu.sweep import plan_sweep
-from tilewright.ops.pool.problem import Axis, PoolProblem
+from tilewright.ops.pool.problem import PoolProblem
 
 _MOST_LOADS = 64  # unrolled in one lane; Triton's compile time grows with the square of their number
 _BYTES_IN_FLIGHT = 64  # fresh input per lane that hides the memory's latency
@@ -72,7 +73,7 @@ def _pixels(problem: PoolProblem, device: Device) -> Instance:
         vector = min(vector, 4 if reuse < 9 else 2)
     if _is_small(problem, device):
         return Pixels(min(vector, 4), warps=8)
-    registers = 16 if problem.indexed else 32 if itemsize == 8 else 64
+    registers = 16 if problem.indexed else 32 if itemsize == 8 or problem.needs_fp64 else 64
     free = [1, 2, 0][: geometry.rank] if geometry.rank > 1 else [2]
     tile = _grow(geometry.axes, [1, 1, 1], free, min(16, registers // vector), _MOST_LOADS, vector * itemsize)
     # A group covers at least one 128-byte line of each pixel.
@@ -138,7 +139,7 @@ def _doubling(problem: PoolProblem, device: Device) -> Instance:
         columns = min(4096, max(128, next_power_of_two(8 * span), 256 * (span > 8)))
         warps = min(16, max(4, columns // 64))
     height = Doubling(vector, 1, columns, group).geometry(problem).axes[1]
-    heights = (4, 8) if problem.indexed else (8, 12) if problem.op == "avg" or itemsize > 2 else (10, 16)
+    heights = (4, 8) if problem.indexed else (8, 12) if problem.adds or itemsize > 2 else (10, 16)
     most = 1 if height.out < 3 else max(1, 64 * 32 * warps // (columns * group * vector))
     most = min(most, 4) if _is_small(problem, device) else most
     tiles = [max(1, min(most, target // height.stride)) for target in heights]
@@ -169,9 +170,17 @@ def _cooperative(problem: PoolProblem) -> Instance:
     return CkTile(32 * vector, 8, 1, 8, vector, 1)
 
 
+def _adaptive(problem: PoolProblem) -> Instance:
+    if problem.taps > _MOST_LOADS:
+        return _cooperative(problem)
+    return Pixels(min(4, Geometry.of(problem).channel_vector()), group=32 if problem.channels_last else 1)
+
+
 def choose(problem: PoolProblem, device: Device) -> Instance:
     if device.backend == "cpu":
         return Lines()
+    if problem.adaptive:
+        return _adaptive(problem)
     width = problem.axes[-1]
     for instance in (ByReduce(), _whole(problem)) if problem.is_global else ():
         if instance.supports(problem, device):

@@ -32,7 +32,9 @@ def _refuse(problem: PoolProblem, *features: str) -> None:
         "integer average": problem.op == "avg" and not problem.input.dtype.is_float,
         "channels-last": problem.channel_axis != 1,
     }
-    for feature in features:
+    present |= {"norm here": problem.op == "lp", "adaptive windows here": problem.adaptive}
+    present["divisor here"] = problem.divisor is not None
+    for feature in ("norm here", "adaptive windows here", "divisor here", *features):
         if present[feature]:
             raise NoFormula(f"it has no {feature}")
 

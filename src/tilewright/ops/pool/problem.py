@@ -3,51 +3,24 @@
 from __future__ import annotations
 
 import math
+import numbers
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tilewright.core.arguments import INT32_MAX, INT64_MAX, as_choice, as_flag, as_int, is_sequence
-from tilewright.core.dtypes import BOOL, as_index_dtype, require_computable
-from tilewright.core.errors import ArgumentError, ArgumentTypeError, show, suggest
-from tilewright.core.integers import ceil_div
+from tilewright.core.arguments import INT32_MAX, INT64_MAX, as_choice, as_flag, as_int
+from tilewright.core.dtypes import BOOL, FP64, INDEX_DTYPES, as_index_dtype, require_computable
+from tilewright.core.errors import ArgumentError, ArgumentTypeError, show
 from tilewright.core.op import Problem
 from tilewright.core.views import View, dense_strides
+from tilewright.ops.pool.axes import Axis, adaptive_axes, read_axes
+from tilewright.ops.pool.layout import is_channels_last, memory_order, read_layout, spatial_axes
 
 OPS = ("max", "min", "avg")
 INDEX_MODES = ("plane", "flat", "window")
-_PADDING_WORDS = ("valid", "same", "same_lower")
-_SPATIAL_LETTERS = {"W": 1, "L": 1, "HW": 2, "DHW": 3}
-# name: (channels come last, spatial axes or None for any number)
-_LAYOUTS: dict[str, tuple[bool, int | None]] = {
-    "channels_first": (False, None),
-    "channels_last": (True, None),
-    **{f"NC{letters}": (False, rank) for letters, rank in _SPATIAL_LETTERS.items()},
-    **{f"N{letters}C": (True, rank) for letters, rank in _SPATIAL_LETTERS.items()},
-}
 _MOST_OUTPUTS = 2**48
-
-
-@dataclass(frozen=True)
-class Axis:
-    """One spatial axis. Window `o` has its taps at o * stride - left + k * dilation."""
-
-    size: int = 1
-    out: int = 1
-    window: int = 1
-    stride: int = 1
-    dilation: int = 1
-    left: int = 0
-    right: int = 0
-
-    @property
-    def span(self) -> int:
-        return (self.window - 1) * self.dilation + 1
-
-    @property
-    def covered(self) -> int:
-        """From the first window's first tap to the last window's last."""
-        return (self.out - 1) * self.stride + self.span
+_LEAST_POWER = 1e-6
+_MOST_FP32_POWER = 4  # a higher one would overflow fp32 on everyday values
 
 
 @dataclass(frozen=True)
@@ -63,6 +36,8 @@ class PoolProblem(Problem):
     index_mode: str | None
     count_include_pad: bool
     divisor: int | None
+    adaptive: bool = False
+    power: float = 0  # of the op "lp"
 
     @property
     def batch(self) -> int:
@@ -93,7 +68,17 @@ class PoolProblem(Problem):
             ),
             "channels_last": self.channels_last,
             "indexed": self.indexed,
+            **{name: value for name, value in (("adaptive", self.adaptive), ("p", self.power)) if value},
         }
+
+    @property
+    def adds(self) -> bool:
+        """Whether taps are added up, rather than ranked."""
+        return self.op in ("avg", "lp")
+
+    @property
+    def needs_fp64(self) -> bool:
+        return self.input.dtype is FP64 or self.power > _MOST_FP32_POWER
 
     @property
     def indexed(self) -> bool:
@@ -113,7 +98,7 @@ class PoolProblem(Problem):
     def fixed_divisor(self) -> int:
         """An average's divisor where every window has the same one, else 0."""
         unpadded = all(axis.left == axis.right == 0 for axis in self.axes)
-        uniform = not self.ceil_mode and (self.count_include_pad or unpadded)
+        uniform = not (self.ceil_mode or self.adaptive) and (self.count_include_pad or unpadded)
         return self.divisor or (self.taps if uniform else 0)
 
     def counted_range(self, axis: Axis) -> tuple[int, int]:
@@ -136,96 +121,30 @@ class PoolProblem(Problem):
         return (0,) * 5
 
 
-def _read_layout(layout: object, shape: tuple[int, ...]) -> bool:
-    """Whether the channel axis is the last one."""
-    if not isinstance(layout, str):
-        raise ArgumentTypeError(f"layout={show(layout)} is not a string. {suggest(None, _LAYOUTS)}")
-    found = _LAYOUTS.get(layout.lower()) or _LAYOUTS.get(layout.upper())
-    if found is None:
-        raise ArgumentError(f"layout={show(layout)} is unknown; {suggest(layout, _LAYOUTS)}")
-    if not 3 <= len(shape) <= 5:
-        raise ArgumentError(
-            f"x has shape {show(shape)}; pooling needs a batch axis, a channel axis and 1 to 3 spatial axes "
-            "(x[None] adds a batch axis)"
-        )
-    last, rank = found
-    if rank is not None and rank + 2 != len(shape):
-        raise ArgumentError(
-            f"layout={layout!r} names {rank + 2} axes but x has shape {shape}; name each axis"
-        )
-    return last
+def check_size(shape: Sequence[int]) -> None:
+    if math.prod(max(extent, 1) for extent in shape) > _MOST_OUTPUTS:
+        raise ArgumentError(f"the result would have shape {show(tuple(shape))}; the limit is 2^48 elements")
 
 
-def _per_axis(name: str, value: Any, rank: int) -> Sequence[Any]:
-    if not is_sequence(value):
-        return [value] * rank
-    if len(value) != rank:
-        raise ArgumentError(
-            f"{name}={show(value)} has {len(value)} entries for {rank} spatial axes; "
-            "pass an int or one per axis"
-        )
-    return value
+def check_indices(indices: View, values: View) -> None:
+    if indices.dtype not in INDEX_DTYPES:
+        raise ArgumentTypeError(f"indices has dtype {indices.dtype}; use int8, int16, int32 or int64")
+    if indices.shape != values.shape:
+        raise ArgumentError(f"indices has shape {indices.shape}; pass one for each value, {values.shape}")
 
 
-def _positive(name: str, value: Any, rank: int) -> list[int]:
-    return [as_int(name, entry, 1) for entry in _per_axis(name, value, rank)]
-
-
-def _read_pads(padding: Any, size: int, stride: int, span: int) -> tuple[int, int]:
-    if isinstance(padding, str):
-        total = 0 if padding == "valid" else max(0, (ceil_div(size, stride) - 1) * stride + span - size)
-        left = ceil_div(total, 2) if padding == "same_lower" else total // 2
-        return left, total - left
-    if not is_sequence(padding):
-        padding = (padding, padding)
-    if len(padding) != 2:
-        raise ArgumentError(f"padding has the entry {show(padding)}; each is an int or a (left, right) pair")
-    return as_int("padding", padding[0], 0), as_int("padding", padding[1], 0)
-
-
-def _read_axes(
-    sizes: Sequence[int], window: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: bool
-) -> tuple[Axis, ...]:
-    rank = len(sizes)
-    windows, dilations = _positive("window", window, rank), _positive("dilation", dilation, rank)
-    strides = windows if stride is None else _positive("stride", stride, rank)
-    if isinstance(padding, str):
-        as_choice("padding", padding, _PADDING_WORDS)
-    elif any(isinstance(entry, str) for entry in _per_axis("padding", padding, rank)):
-        raise ArgumentTypeError(
-            f"padding={show(padding)} has a word in it; a word stands alone, for all axes"
-        )
-    axes = []
-    for size, taps, step, gap, pad in zip(
-        sizes, windows, strides, dilations, _per_axis("padding", padding, rank), strict=True
-    ):
-        span = (taps - 1) * gap + 1
-        if span > INT32_MAX:
-            raise ArgumentError(f"window={taps} with dilation={gap} spans {span}; the limit is {INT32_MAX}")
-        left, right = _read_pads(pad, size, step, span)
-        slack = size + left + right - span
-        out = (ceil_div(slack, step) if ceil_mode else slack // step) + 1
-        if ceil_mode and (out - 1) * step >= size + left:
-            out -= 1
-        if out < 1:
-            raise ArgumentError(
-                f"window={show(window)} spans {span} on an axis of {size} with padding ({left}, {right}), "
-                "which leaves no output; use a smaller window or more padding"
-            )
-        axes.append(Axis(size, out, taps, step, gap, left, right))
-    if math.prod(windows) > INT32_MAX:
-        raise ArgumentError(f"window={show(window)} has {math.prod(windows)} taps; the limit is {INT32_MAX}")
-    return tuple(axes)
-
-
-def _is_channels_last(x: View, channel_axis: int, orders: dict[bool, list[int]]) -> bool:
-    declared = channel_axis != 1
-    for last in (declared, not declared):
-        if x.has_strides(dense_strides(x.shape, orders[last])):
-            return last
-    spatial = [abs(x.strides[axis]) for axis in orders[False][2:] if x.shape[axis] > 1 and x.strides[axis]]
-    channel = abs(x.strides[channel_axis]) if x.shape[channel_axis] > 1 else 0
-    return channel < min(spatial) if channel and spatial and channel != min(spatial) else declared
+def _read_power(op: str, p: Any, x: View) -> float:
+    if op != "lp":
+        if p is not None:
+            raise ArgumentError(f"p={show(p)} belongs to the op 'lp', not to {op!r}; leave it out")
+        return 0
+    if isinstance(p, bool) or not isinstance(p, numbers.Real):
+        raise ArgumentTypeError(f"p={show(p)} is not a real number; pass one such as 2")
+    if not _LEAST_POWER <= p <= 1 / _LEAST_POWER:  # type: ignore[operator]
+        raise ArgumentError(f"p={show(p)} is out of range; use 1e-6 to 1e6 (for p=inf, max_pool of abs(x))")
+    if not x.dtype.is_float:
+        raise ArgumentTypeError(f"x has dtype {x.dtype}, and a norm needs floats; convert it to a float type")
+    return float(p)
 
 
 def describe(
@@ -243,40 +162,48 @@ def describe(
     return_indices: Any = False,
     count_include_pad: Any = True,
     divisor: Any = None,
+    p: Any = None,
+    output_size: Any = None,
 ) -> PoolProblem:
-    """Check a call's arguments against its input."""
+    """Check a call's arguments against its input. `output_size` takes the place of the window."""
     require_computable(x.dtype)
-    if as_choice("op", op, OPS) == "avg" and x.dtype is BOOL:
+    if as_choice("op", op, (*OPS, "lp")) == "avg" and x.dtype is BOOL:
         raise ArgumentTypeError("x has dtype bool, which has no average; convert it to a float type")
-    channel_axis = len(x.shape) - 1 if _read_layout(layout, x.shape) else 1
-    spatial = [axis for axis in range(1, len(x.shape)) if axis != channel_axis]
+    channel_axis = read_layout(layout, x.shape)
+    spatial = spatial_axes(len(x.shape), channel_axis)
     sizes = [x.shape[axis] for axis in spatial]
     if 0 in sizes:
         raise ArgumentError(
             f"x has shape {x.shape}, with an empty spatial axis; each needs at least 1 element"
         )
     ceil_mode = as_flag("ceil_mode", ceil_mode) and not (isinstance(padding, str) and padding != "valid")
-    axes = _read_axes(sizes, window, stride, padding, dilation, ceil_mode)
+    if output_size is None:
+        axes, adaptive = read_axes(sizes, window, stride, padding, dilation, ceil_mode), False
+    elif window is None and stride is None and (padding, dilation, ceil_mode) == (0, 1, False):
+        axes, adaptive = adaptive_axes(sizes, output_size)
+    else:
+        raise ArgumentError("output_size sets the windows; leave window, stride, padding and dilation out")
+    if (taps := math.prod(axis.window for axis in axes)) > INT32_MAX:
+        raise ArgumentError(f"window={show(window)} has {taps} taps; the limit is {INT32_MAX}")
     if divisor is not None and (divisor := as_int("divisor", divisor, -INT64_MAX, INT64_MAX)) == 0:
         raise ArgumentError("divisor=0 would divide by zero; pass a non-zero int, or None to count the taps")
 
     shape = list(x.shape)
     for position, axis in zip(spatial, axes, strict=True):
         shape[position] = axis.out
-    if math.prod(max(extent, 1) for extent in shape) > _MOST_OUTPUTS:
-        raise ArgumentError(f"the result would have shape {tuple(shape)}; the limit is 2^48 elements")
-    orders = {False: [0, channel_axis, *spatial], True: [0, *spatial, channel_axis]}
-    channels_last = _is_channels_last(x, channel_axis, orders)
-    outputs = [View.dense(shape, x.dtype, orders[channels_last])]
+    check_size(shape)
+    channels_last = is_channels_last(x, channel_axis)
+    order = memory_order(len(shape), channel_axis, channels_last)
+    outputs = [View.dense(shape, x.dtype, order)]
 
-    positions = {"plane": math.prod(sizes), "flat": x.size, "window": math.prod(a.window for a in axes)}
+    positions = {"plane": math.prod(sizes), "flat": x.size, "window": taps}
     as_choice("index_mode", index_mode, INDEX_MODES)
     indexed = as_flag("return_indices", return_indices)
     index_type = as_index_dtype(index_dtype, positions[index_mode] - 1 if indexed else 0)
     if indexed:
-        if op == "avg":
-            raise ArgumentError("an average has no indices; use max or min, or ask for no indices")
-        outputs.append(View.dense(shape, index_type, orders[channels_last]))
+        if op in ("avg", "lp"):
+            raise ArgumentError("an average or a norm has no indices; use max or min, or ask for no indices")
+        outputs.append(View.dense(shape, index_type, order))
     return PoolProblem(
         input=x,
         outputs=tuple(outputs),
@@ -289,4 +216,6 @@ def describe(
         index_mode=index_mode if indexed else None,
         count_include_pad=as_flag("count_include_pad", count_include_pad),
         divisor=divisor,
+        adaptive=adaptive,
+        power=_read_power(op, p, x),
     )

@@ -9,10 +9,13 @@ from tilewright.core.op import arguments_for
 from tilewright.core.views import View
 from tilewright.ops.pool.problem import describe
 
-_REQUIRED = ("op", "dtype", "batch", "channels", "spatial", "window")
+_REQUIRED = ("op", "dtype", "batch", "channels", "spatial")
 _PASSED_ON = (
     "op",
     "window",
+    "output_size",
+    "p",
+    "divisor",
     "layout",
     "stride",
     "padding",
@@ -25,7 +28,9 @@ _PASSED_ON = (
 
 
 def read_workload(entry: Any) -> tuple[View, tuple[Any, ...]]:
-    check_keys(entry, _REQUIRED, (*_PASSED_ON[2:], "indices"))
+    check_keys(entry, _REQUIRED, (*_PASSED_ON[1:], "indices"))
+    if "output_size" not in entry:
+        check_keys(entry, ("window",), entry)
     batch, channels = as_int("batch", entry["batch"], 1), as_int("channels", entry["channels"], 1)
     spatial = as_shape("spatial", entry["spatial"])
     layout = as_choice("layout", entry.get("layout", "channels_first"), ("channels_first", "channels_last"))

@@ -124,7 +124,7 @@ def _read_layouts(src: Any, dst: Any, shape: tuple[int, ...]) -> tuple[int, ...]
     return tuple(src.upper().index(letter) for letter in dst.upper())
 
 
-def describe(x: View, perm: Any, *layouts: Any) -> TransposeProblem:
+def describe(x: View, perm: Any, layouts: Any = None) -> TransposeProblem:
     """Check a call's arguments against its input. `layouts`, a pair, takes the place of `perm`."""
     if x.dtype.itemsize not in _ITEM_SIZES:
         raise ArgumentTypeError(

@@ -11,14 +11,23 @@ from tilewright.core.integers import ceil_div, powers_of_two
 from tilewright.core.program import CpuLaunch, Program
 from tilewright.ops.pool.problem import PoolProblem
 
-_FP32_SUM_TAPS = 1 << 12  # past this many taps a running fp32 sum drifts, so fp64 takes over
+FP32_SUM_TAPS = 1 << 12  # past this many taps a running fp32 sum drifts, so fp64 takes over
 
 
 def _work_type(problem: PoolProblem) -> str:
-    dtype, is_avg = problem.input.dtype, problem.op == "avg"
+    dtype, adds = problem.input.dtype, problem.adds
     if dtype.is_float:
-        return "float64" if dtype.itemsize == 8 or (is_avg and problem.taps > _FP32_SUM_TAPS) else "float32"
-    return "int64" if is_avg or dtype.itemsize == 8 else "int32"
+        return "float64" if problem.needs_fp64 or (adds and problem.taps > FP32_SUM_TAPS) else "float32"
+    return "int64" if adds or dtype.itemsize == 8 else "int32"
+
+
+def axis_numbers(problem: PoolProblem) -> list[int]:
+    """Eight numbers for each of depth, height and width. A stride of 0 marks adaptive windows."""
+    numbers: list[int] = []
+    for a in problem.axes3:
+        stride = 0 if problem.adaptive else a.stride
+        numbers += [a.size, a.out, a.window, stride, a.dilation, a.left, *problem.counted_range(a)]
+    return numbers
 
 
 @dataclass(frozen=True)
@@ -36,30 +45,17 @@ class Lines(Instance):
         depth, height, width = problem.axes3
         most = max(1, min(self.channels, 4 * self.line // min(width.span, width.size)))
         inner = min(problem.channels, most) if problem.channels_last else 1
-        tile = min(
-            width.out,
-            max(1, (self.line // inner - width.span) // width.stride + 1, width.span // width.stride),
-        )
+        step = ceil_div(width.size, width.out) if problem.adaptive else width.stride
+        tile = min(width.out, max(1, (self.line // inner - width.span) // step + 1, width.span // step))
+        columns = min(width.size, (tile - 1) * step + width.span)
         counts = (ceil_div(problem.channels, inner), ceil_div(width.out, tile))
         items = problem.batch * math.prod(counts) * depth.out * height.out
         numbers = (
             *problem.ncdhw(problem.input.strides),
             *problem.ncdhw(problem.outputs[0].strides),
             *problem.index_steps,
-            *(
-                number
-                for a in problem.axes3
-                for number in (
-                    a.size,
-                    a.out,
-                    a.window,
-                    a.stride,
-                    a.dilation,
-                    a.left,
-                    *problem.counted_range(a),
-                )
-            ),
-            *(problem.channels, inner, tile, problem.divisor or 0, problem.index_mode == "window"),
+            *axis_numbers(problem),
+            *(problem.channels, inner, tile, columns, problem.divisor or 0, problem.index_mode == "window"),
         )
         dtype = problem.input.dtype
         traits = (
@@ -68,8 +64,9 @@ class Lines(Instance):
             _work_type(problem),
             int(dtype.is_float and not problem.propagate_nan),
             problem.outputs[1].dtype.name if problem.indexed else "",
+            problem.power,
         )
-        work = problem.outputs[0].size * (depth.window * height.window * width.stride + width.window)
+        work = problem.outputs[0].size * (depth.window * height.window * step + width.window)
         buffers = (0, 1, len(problem.outputs))
         return Program(
             (CpuLaunch("tilewright.ops.pool.cpu.lines_kernel:build", traits, buffers, numbers, items, work),)

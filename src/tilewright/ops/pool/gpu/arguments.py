@@ -12,7 +12,8 @@ from tilewright.core.arguments import INT32_MAX
 from tilewright.core.device import Device
 from tilewright.core.integers import ceil_div
 from tilewright.core.program import Divider, Pointer, Scalar, Static, needs_wide
-from tilewright.ops.pool.problem import Axis, PoolProblem
+from tilewright.ops.pool.axes import Axis
+from tilewright.ops.pool.problem import PoolProblem
 
 _INT32_SUM_TAPS = 1 << 15  # this many 16-bit integers cannot overflow 32 bits
 
@@ -74,13 +75,15 @@ class Lanes(NamedTuple):
 class Rule:
     """What a window computes. `index` is "" for none, "tap" for the tap's number, or "position"."""
 
-    is_avg: bool
+    adds: bool
     index: str
     rank: int
     ranking: Ranking
+    adaptive: bool = False
+    power: float = 0
 
     def __repr__(self) -> str:
-        return f"{self.ranking}_{self.index}_{self.rank}d"
+        return f"{self.ranking}_{self.index}_{self.rank}d{'_adaptive' * self.adaptive}{self.power or ''}"
 
     @property
     def codec(self) -> Codec:
@@ -89,7 +92,7 @@ class Rule:
     @property
     def missing(self) -> float:
         """The value of a tap outside the image."""
-        return 0 if self.is_avg else self.ranking.neutral
+        return 0 if self.adds else self.ranking.neutral
 
     @classmethod
     def of(cls, problem: PoolProblem, device: Device, *, fixed_window: bool) -> Rule:
@@ -98,12 +101,14 @@ class Rule:
             short_sum = fixed_window and dtype.itemsize <= 2 and problem.taps <= _INT32_SUM_TAPS
             fits = dtype.is_float or (short_sum and abs(problem.fixed_divisor) <= INT32_MAX)
             work = plain_work(dtype) if fits else "int64"
+        elif problem.op == "lp":
+            work = "fp64" if problem.needs_fp64 else "fp32"
         else:
             work = plain_work(dtype) if problem.indexed else narrow_work(dtype, device)
         index = {None: "", "window": "tap"}.get(problem.index_mode, "position")
-        nan = "last" if problem.propagate_nan or not dtype.is_float or problem.op == "avg" else "skip"
+        nan = "last" if problem.propagate_nan or not dtype.is_float or problem.adds else "skip"
         ranking = Ranking(problem.op, nan, Codec(dtype, work, device.sm))
-        return cls(problem.op == "avg", index, max(2, len(problem.axes)), ranking)
+        return cls(problem.adds, index, max(2, len(problem.axes)), ranking, problem.adaptive, problem.power)
 
 
 @dataclass(frozen=True)
@@ -158,6 +163,8 @@ class Geometry:
         coordinates = [
             axis.size + axis.left + axis.right + axis.covered + 64 * axis.stride for axis in self.axes
         ]
+        if self.problem.adaptive:
+            coordinates += [(axis.size + 1) * (axis.out + 1) for axis in self.axes]
         padded = sum(
             abs(step) * (axis.left + axis.covered) for step, axis in zip(self.x[2:], self.axes, strict=True)
         )

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from tilewright.core.device import Device
 from tilewright.core.instance import Instance
 from tilewright.core.program import Program
+from tilewright.ops.pool.layout import spatial_axes
 from tilewright.ops.pool.problem import PoolProblem
 from tilewright.ops.reduce import REDUCE
 
@@ -22,12 +23,12 @@ class ByReduce(Instance):
     def objections(self, problem: PoolProblem, device: Device) -> Iterable[str]:
         if not problem.is_global:
             yield "the window is not the whole image"
-        if problem.indexed or problem.divisor:
-            yield "it gives no indices and takes no divisor"
+        if problem.indexed or problem.divisor or problem.power:
+            yield "it gives no indices, and takes no divisor and no p"
 
     def lower(self, problem: PoolProblem, device: Device) -> Program:
         x = problem.input
-        spatial = [axis for axis in range(1, len(x.shape)) if axis != problem.channel_axis]
+        spatial = spatial_axes(len(x.shape), problem.channel_axis)
         reduction = REDUCE.describe(x, problem.op, axis=spatial, propagate_nan=problem.propagate_nan)
         reduction = reduction.aligned_like(problem.outputs)
         return REDUCE.heuristic(reduction, device).lower(reduction, device)

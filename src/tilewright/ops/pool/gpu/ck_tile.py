@@ -174,7 +174,7 @@ class CkTile(Instance):
         if self.reduce_op == "avg" and self.output_index:
             yield "an average has no indices"
         yield from self.tile_objections(problem.input.dtype.itemsize, device.warp_size)
-        ranks_floats = problem.op != "avg" and problem.input.dtype.is_float
+        ranks_floats = not problem.adds and problem.input.dtype.is_float
         for trait, ours, asked in (
             ("dtype", self.element_type(device), problem.input.dtype),
             ("op", self.reduce_op, problem.op),

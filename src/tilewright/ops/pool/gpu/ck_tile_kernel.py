@@ -21,6 +21,7 @@ from tilewright.ops.pool.gpu.windows import (
     merge,
     merge_along,
     offset,
+    own_frame,
     store,
 )
 
@@ -72,7 +73,8 @@ def _pool_block(
     across = tl.max_contiguous(tl.arange(0, UNIT), UNIT)[None, :]
     n, c, od, oh, ow = _place(first + m, lanes, RULE)
     ok = n < frame.batch
-    d0, h0, w0 = first_tap(od, frame.d), first_tap(oh, frame.h), first_tap(ow, frame.w)
+    own = own_frame(frame, od, oh, ow, RULE)
+    d0, h0, w0 = first_tap(od, own.d), first_tap(oh, own.h), first_tap(ow, own.w)
     corner = x + offset(n, c, d0, h0, w0, x_strides) * UNIT + across
 
     part = empty_part(corner, RULE)
@@ -85,14 +87,14 @@ def _pool_block(
             else:
                 kd, kh = tl.zeros_like(row), row
             d, h, w = kd * frame.d.dilation, kh * frame.h.dilation, kw * frame.w.dilation
-            mask = ok & (tap < taps.count) & inside(d0 + d, frame.d) & inside(h0 + h, frame.h)
-            mask = mask & inside(w0 + w, frame.w)
+            mask = ok & (tap < taps.count) & inside(d0 + d, own.d) & inside(h0 + h, own.h)
+            mask = mask & inside(w0 + w, own.w)
             loaded = load_part(corner + offset(0, 0, d, h, w, x_strides) * UNIT, mask, RULE)
             part = merge(part, loaded, tap, RULE, True)
 
     part = merge_along(reshape_each(part, TAP_LANES, ROWS), 0, RULE)
     n, c, od, oh, ow = _place(first + tl.arange(0, ROWS)[None, :, None], lanes, RULE)
-    result = finish(part, (n, c * UNIT + across[None], od, oh, ow), frame, RULE)
+    result = finish(part, (n, c * UNIT + across[None], od, oh, ow), own_frame(frame, od, oh, ow, RULE), RULE)
     target = advance((y, indices), offset(n, c, od, oh, ow, y_strides) * UNIT + across[None])
     store(target, result, n < frame.batch)
 

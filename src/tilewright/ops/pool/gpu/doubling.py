@@ -10,9 +10,10 @@ from tilewright.core.device import Device
 from tilewright.core.instance import GATHERING_WARPS, Instance, knob
 from tilewright.core.integers import ceil_div, powers_of_two
 from tilewright.core.program import GpuLaunch, Program, Static
+from tilewright.ops.pool.axes import Axis
 from tilewright.ops.pool.gpu.arguments import Geometry, Lanes, Rule
 from tilewright.ops.pool.gpu.sweep import Sweep, plan_sweep
-from tilewright.ops.pool.problem import Axis, PoolProblem
+from tilewright.ops.pool.problem import PoolProblem
 
 _MOST_LANE_ELEMENTS = 1 << 15  # a program's outputs, which all live in registers
 
@@ -78,6 +79,8 @@ class Doubling(Instance):
         return Geometry.of(problem, signals_as_rows=self.vector == self.group == 1)
 
     def objections(self, problem: PoolProblem, device: Device) -> Iterable[str]:
+        if problem.adaptive:
+            yield "the windows are adaptive"
         if (span := problem.axes[-1].span) > self.columns:
             yield f"the window spans {span} columns, and a program has only {self.columns}"
         if (held := self.columns * self.group * self.vector * self.tile_h) > _MOST_LANE_ELEMENTS:
@@ -94,7 +97,7 @@ class Doubling(Instance):
         strips, pitch, fresh = ceil_div(height.out, tile_h), row_pitch(width), self.columns - width.span + 1
         # The last row's lanes end with its last output.
         lanes = (geometry.batch * planes * depth.out * strips - 1) * pitch + width.covered - width.span + 1
-        steps = doubling_steps(width.window, may_overlap=problem.op != "avg")
+        steps = doubling_steps(width.window, may_overlap=not problem.adds)
         sweep = plan_sweep(height.window, height.stride, height.dilation, tile_h, long_runs=True)
         shifts, restarts = tuple(step[0] for step in steps), tuple(step[1] for step in steps)
         arguments = {

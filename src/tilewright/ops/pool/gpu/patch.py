@@ -13,9 +13,10 @@ from tilewright.core.device import Device
 from tilewright.core.instance import Instance, knob
 from tilewright.core.integers import ceil_div, powers_of_two
 from tilewright.core.program import GpuLaunch, Program, Static
+from tilewright.ops.pool.axes import Axis
 from tilewright.ops.pool.gpu.arguments import Geometry, Lanes, Rule
 from tilewright.ops.pool.gpu.sweep import Sweep, plan_sweep
-from tilewright.ops.pool.problem import Axis, PoolProblem
+from tilewright.ops.pool.problem import PoolProblem
 
 MOST_INPUTS = 256  # per lane; the loads are unrolled, and compile time grows with their number
 
@@ -65,6 +66,12 @@ def inputs_along(axis: Axis, outputs: int) -> int:
     return min(outputs * axis.window, (outputs - 1) * axis.stride + axis.span)
 
 
+def even_group(vectors: int, most: int) -> int:
+    """How many lanes share a patch, so that few or none of the last group's are idle."""
+    even = [size for size in range(ceil_div(most, 2), most + 1) if vectors % size == 0]
+    return max(even, default=ceil_div(vectors, ceil_div(vectors, most)))
+
+
 def row_store_vector(vector: int, width: Axis) -> int:
     """The fewest outputs of a row that step over a whole number of input vectors."""
     return vector // math.gcd(vector, width.stride)
@@ -88,6 +95,8 @@ class PatchInstance(Instance):
 
     def objections(self, problem: PoolProblem, device: Device) -> Iterable[str]:
         geometry = self.geometry(problem)
+        if problem.adaptive and (self.variant == "rows" or max(self.tile(geometry)) > 1):
+            yield "adaptive windows need a patch of one pixel"
         inputs = math.prod(map(inputs_along, geometry.axes, self.tile(geometry)))
         if inputs > MOST_INPUTS:
             yield f"a lane would unroll {inputs} taps, and the limit is {MOST_INPUTS}"
@@ -143,8 +152,7 @@ class Pixels(PatchInstance):
 
     def lower(self, problem: PoolProblem, device: Device) -> Program:
         vectors = problem.channels // self.vector
-        even = [size for size in range(ceil_div(self.group, 2), self.group + 1) if vectors % size == 0]
-        group = max(even, default=ceil_div(vectors, ceil_div(vectors, self.group)))
+        group = even_group(vectors, self.group)
         return self.program(
             self.geometry(problem), device, ceil_div(vectors, group), group, along_width=False
         )

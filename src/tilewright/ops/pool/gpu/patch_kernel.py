@@ -19,6 +19,7 @@ from tilewright.ops.pool.gpu.windows import (
     load_part,
     locate,
     offset,
+    own_frame,
     stack_parts,
     store,
     sweep,
@@ -105,27 +106,28 @@ def pool_patch(
         c = chunk * lanes.group.value + member
         ok = (n < frame.batch) & (c * VECTOR < frame.channels)
     od, oh, ow = patch_d * TILE_D, patch_h * TILE_H, patch_w * TILE_W
-    d0, h0 = first_tap(od, frame.d), first_tap(oh, frame.h)
+    own = own_frame(frame, od, oh, ow, RULE)
+    d0, h0 = first_tap(od, own.d), first_tap(oh, own.h)
     if PATCH.along_width:
         w0 = ow * frame.w.stride  # the offsets of vector loads hold the left padding
         if VECTOR == 1:
             w0 -= frame.w.left
         corner = x + (offset(n, c, d0, h0, 0, x_strides) * VECTOR + w0)
     else:
-        w0 = first_tap(ow, frame.w)
+        w0 = first_tap(ow, own.w)
         corner = x + offset(n, c, d0, h0, w0, x_strides) * VECTOR + tl.arange(0, VECTOR)[None, :]
 
     slabs = ()
     for z in tl.static_range(len(PATCH.d.offsets)):
-        slab_ok = ok & inside(d0 + PATCH.d.offsets[z], frame.d)
+        slab_ok = ok & inside(d0 + PATCH.d.offsets[z], own.d)
         row = corner + x_strides.d * (PATCH.d.offsets[z] * VECTOR)
         rows = ()
         for r in tl.static_range(len(PATCH.h.offsets)):
-            row_ok = slab_ok & inside(h0 + PATCH.h.offsets[r], frame.h)
+            row_ok = slab_ok & inside(h0 + PATCH.h.offsets[r], own.h)
             if PATCH.along_width:
                 taps = _load_columns(row, row_ok, w0, frame, RULE, fixed(PATCH.row_loads))
             else:
-                taps = _load_pixels(row, row_ok, w0, x_strides.w, frame, RULE, PATCH)
+                taps = _load_pixels(row, row_ok, w0, x_strides.w, own, RULE, PATCH)
             rows = rows + (sweep(taps, fixed(PATCH.w), 1, RULE),)
             row += x_strides.h * (PATCH.h.gaps[r] * VECTOR)
         slabs = slabs + (_sweep_across(rows, fixed(PATCH.h), frame.w.window, RULE),)
@@ -149,5 +151,5 @@ def pool_patch(
                     window = windows[(z * TILE_H + r) * TILE_W + q]
                     place = (n, c * UNIT + across, od + z, oh + r, ow + q)
                     target = advance(row, y_strides.w * (q * UNIT))
-                store(target, finish(window, place, frame, RULE), row_ok & (ow + q < frame.w.out))
+                store(target, finish(window, place, own, RULE), row_ok & (ow + q < frame.w.out))
             row = advance(row, y_strides.h * UNIT)

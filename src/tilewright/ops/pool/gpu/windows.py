@@ -7,7 +7,7 @@ counted from the part's own first tap. A place is (image, channel, depth, height
 import triton
 import triton.language as tl
 
-from tilewright.backends.gpu.elements import encode, load, mean, type_named
+from tilewright.backends.gpu.elements import encode, load, mean, raised, type_named
 from tilewright.backends.gpu.lanes import divide, fixed, stack
 from tilewright.backends.gpu.ranking import (
     best_along,
@@ -23,7 +23,9 @@ from tilewright.ops.pool.gpu.arguments import Frame, Lanes, Line, Strides
 @triton.jit
 def as_part(value: tl.tensor, RULE: tl.constexpr) -> tl.tuple:
     """One tap as a partial window."""
-    if RULE.index != "":
+    if RULE.power != 0:
+        part = (raised(tl.abs(value), RULE.power),)
+    elif RULE.index != "":
         part = (value, tl.zeros(value.shape, tl.int32))
     else:
         part = (value,)
@@ -44,7 +46,7 @@ def load_part(pointers: tl.tensor, mask: tl.tensor, RULE: tl.constexpr) -> tl.tu
 @triton.jit
 def merge(a: tl.tuple, b: tl.tuple, shift: tl.tensor, RULE: tl.constexpr, ORDERED: tl.constexpr) -> tl.tuple:
     """`b` starts `shift` taps after `a`. ORDERED promises that all its taps come after all of a's."""
-    if RULE.is_avg:
+    if RULE.adds:
         part = (a[0] + b[0],)
     elif RULE.index == "":
         part = (best_value(a[0], b[0], fixed(RULE.ranking)),)
@@ -58,7 +60,7 @@ def merge(a: tl.tuple, b: tl.tuple, shift: tl.tensor, RULE: tl.constexpr, ORDERE
 @triton.jit
 def merge_along(part: tl.tuple, AXIS: tl.constexpr, RULE: tl.constexpr) -> tl.tuple:
     """Merge parts whose taps all count from the window's first. The axis is kept with length 1."""
-    if RULE.is_avg:
+    if RULE.adds:
         merged = (tl.sum(part[0], AXIS, keep_dims=True),)
     elif RULE.index == "":
         merged = (best_value_along(part[0], AXIS, fixed(RULE.ranking)),)
@@ -104,18 +106,41 @@ def locate(number: tl.tensor, lanes: Lanes, RULE: tl.constexpr) -> tl.tuple:
 
 
 @triton.jit
+def adaptive_line(output: tl.tensor, line: Line) -> Line:
+    output = tl.minimum(output, line.out - 1)
+    start, end = output * line.size // line.out, ((output + 1) * line.size + line.out - 1) // line.out
+    return Line(end, line.out, -start, line.low, end, line.window, line.low, line.dilation)
+
+
+@triton.jit
+def own_frame(frame: Frame, od: tl.tensor, oh: tl.tensor, ow: tl.tensor, RULE: tl.constexpr) -> Frame:
+    """The frame as one output sees it. An adaptive window has stride 0, and the image ends where it does."""
+    if RULE.adaptive:
+        d, h, w = adaptive_line(od, frame.d), adaptive_line(oh, frame.h), adaptive_line(ow, frame.w)
+        own = Frame(frame.batch, frame.channels, d, h, w, frame.index_steps, frame.divisor)
+    else:
+        own = frame
+    return own
+
+
+@triton.jit
 def first_tap(output: tl.tensor, line: Line) -> tl.tensor:
     return output * line.stride - line.left
 
 
 @triton.jit
 def inside(coordinate: tl.tensor, line: Line) -> tl.tensor:
+    return within(coordinate, line.size)
+
+
+@triton.jit
+def within(coordinate: tl.tensor, extent: tl.tensor) -> tl.tensor:
     # Negative coordinates become huge, so one comparison checks both ends.
     if coordinate.dtype.is_int64():
         unsigned = coordinate.to(tl.uint64)
     else:
         unsigned = coordinate.to(tl.uint32)
-    return unsigned < tl.cast(line.size, unsigned.dtype)
+    return unsigned < tl.cast(extent, unsigned.dtype)
 
 
 @triton.jit
@@ -132,7 +157,7 @@ def _taps_within(distance: tl.tensor, line: Line) -> tl.tensor:
 
 
 @triton.jit
-def _counted_taps(output: tl.tensor, line: Line) -> tl.tuple:
+def counted_taps(output: tl.tensor, line: Line) -> tl.tuple:
     """The first of a window's taps along this axis that counts, and how many do."""
     start = first_tap(output, line)
     first = _taps_within(line.low - start, line)
@@ -144,12 +169,14 @@ def finish(part: tl.tuple, place: tl.tuple, frame: Frame, RULE: tl.constexpr) ->
     """What to store for a whole window: (value,) or (value, index)."""
     n, c, od, oh, ow = place
     d, h, w = frame.d, frame.h, frame.w
-    first_d, count_d = _counted_taps(od, d)
-    first_h, count_h = _counted_taps(oh, h)
-    first_w, count_w = _counted_taps(ow, w)
+    first_d, count_d = counted_taps(od, d)
+    first_h, count_h = counted_taps(oh, h)
+    first_w, count_w = counted_taps(ow, w)
     count = count_d * count_h * count_w
     value = part[0]
-    if RULE.is_avg:
+    if RULE.power != 0:
+        value = raised(value, 1 / RULE.power)
+    elif RULE.adds:
         value = mean(
             value, tl.where(frame.divisor != 0, frame.divisor, tl.maximum(count, 1)), fixed(RULE.codec)
         )

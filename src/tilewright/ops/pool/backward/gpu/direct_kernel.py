@@ -1,0 +1,82 @@
+"""The kernel of the `direct` variant."""
+
+import triton
+import triton.language as tl
+
+from tilewright.backends.gpu.elements import encode, load, mean, type_named
+from tilewright.backends.gpu.lanes import divide, fixed
+from tilewright.ops.pool.gpu.arguments import Frame, Lanes, Line, Strides
+from tilewright.ops.pool.gpu.windows import adaptive_line, counted_taps, locate, offset, within
+
+
+@triton.jit
+def _candidate(
+    at: tl.tensor, number: tl.tensor, line: Line, RULE: tl.constexpr, DILATED: tl.constexpr
+) -> tl.tuple:
+    """A window that may hold a coordinate: (the window, the coordinate's tap, its count, whether it does)."""
+    if RULE.adaptive:
+        output = at * line.out // line.size + number
+        own = adaptive_line(output, line)
+        tap, count = at + own.left, own.size + own.left
+        holds = within(tap, count)
+    else:
+        if DILATED:
+            start, tap = at + line.left - number * line.dilation, number
+            output = tl.maximum(start, 0) // line.stride
+            holds = output * line.stride == start
+        else:
+            output = tl.minimum((at + line.left) // line.stride, line.out - 1) - number
+            tap = at + line.left - output * line.stride
+            holds = tap < line.window
+        count = counted_taps(output, line)[1]
+    return output, tap, count, holds & within(output, line.out)
+
+
+@triton.jit
+def pool_backward_direct(
+    dy: tl.tensor,
+    indices: tl.tensor,
+    dx: tl.tensor,
+    dy_strides: Strides,
+    index_strides: Strides,
+    dx_strides: Strides,
+    frame: Frame,
+    lanes: Lanes,
+    tries: tl.tuple,
+    RULE: tl.constexpr,
+    THREADS: tl.constexpr,
+    VECTOR: tl.constexpr,
+    DILATED: tl.constexpr,
+) -> None:
+    lane = tl.program_id(0).to(frame.batch.dtype) * THREADS + tl.arange(0, THREADS)[:, None]
+    across = tl.arange(0, VECTOR)[None, :]
+    pixel, member = divide(lane, lanes.group)
+    planes, d, h, w = locate(pixel, lanes, RULE)
+    n, plane = divide(planes, lanes.planes)
+    c, ok = member + plane, n < frame.batch
+    position = offset(n, c * VECTOR + across, d, h, w, frame.index_steps)
+
+    total = tl.zeros((THREADS, VECTOR), type_named(RULE.codec.work))
+    for i in range(tries[0]):
+        od, tap_d, count_d, holds_d = _candidate(d, i, frame.d, RULE, DILATED)
+        for j in range(tries[1]):
+            oh, tap_h, count_h, holds_h = _candidate(h, j, frame.h, RULE, DILATED)
+            for k in range(tries[2]):
+                ow, tap_w, count_w, holds_w = _candidate(w, k, frame.w, RULE, DILATED)
+                mask = ok & holds_d & holds_h & holds_w
+                window = dy + offset(n, c, od, oh, ow, dy_strides) * VECTOR + across
+                gradient = load(window, mask, 0, fixed(RULE.codec))
+                if RULE.adds:
+                    count = tl.maximum(count_d * count_h * count_w, 1)
+                    count = tl.where(frame.divisor != 0, frame.divisor, count)
+                    total += mean(gradient, count, fixed(RULE.codec))
+                else:
+                    key = tl.load(
+                        indices + offset(n, c, od, oh, ow, index_strides) * VECTOR + across, mask, 0
+                    )
+                    if RULE.index == "tap":
+                        matches = key == (tap_d * frame.h.window + tap_h) * frame.w.window + tap_w
+                    else:
+                        matches = key == position
+                    total = tl.where(matches, total + gradient, total)
+    tl.store(dx + offset(n, c, d, h, w, dx_strides) * VECTOR + across, encode(total, fixed(RULE.codec)), ok)

@@ -1,0 +1,230 @@
+"""The kernel of the `pixels` and `rows` variants.
+
+A lane keeps a sum for each element of its patch, and goes through the windows a row at a time. A max
+adds a window's gradient where the window's index matches; an average adds it everywhere.
+"""
+
+from typing import Any
+
+import triton
+import triton.language as tl
+
+from tilewright.backends.gpu.elements import encode, load, mean, type_named
+from tilewright.backends.gpu.lanes import divide, fixed, stack, unstack
+from tilewright.ops.pool.gpu.arguments import Frame, Lanes, Line, Strides
+from tilewright.ops.pool.gpu.windows import counted_taps, locate, offset, within
+
+
+@triton.constexpr_function
+def _tap(cover: Any, element: int, window: int) -> int:
+    return cover.taps[element * len(cover.offsets) + window]
+
+
+@triton.jit
+def _weight(output: tl.tensor, line: Line, RULE: tl.constexpr) -> tl.tensor:
+    """One over a window's count along one axis."""
+    return 1.0 / tl.maximum(counted_taps(output, line)[1], 1).to(type_named(RULE.codec.work))
+
+
+@triton.jit
+def _load(pointers: tl.tensor, mask: tl.tensor, RULE: tl.constexpr, KEY: tl.constexpr) -> tl.tensor:
+    """Gradients, or with a KEY type, indices."""
+    if KEY is None:
+        loaded = load(pointers, mask, 0, fixed(RULE.codec))
+    else:
+        loaded = tl.load(pointers, mask, 0).to(KEY)
+    return loaded
+
+
+@triton.jit
+def _load_row(
+    row: tl.tensor,
+    step: tl.tensor,
+    ok: tl.tensor,
+    ow: tl.tensor,
+    out: tl.tensor,
+    RULE: tl.constexpr,
+    PATCH: tl.constexpr,
+    KEY: tl.constexpr,
+) -> tl.tuple:
+    """What each window of a row holds."""
+    windows = ()
+    if PATCH.along_width:
+        LOADS: tl.constexpr = PATCH.row_loads
+        vectors = ()
+        for i in tl.static_range(len(LOADS.offsets)):
+            pointers = row + LOADS.offsets[i] + tl.arange(0, LOADS.widths[i])[None, :]
+            loaded = _load(pointers, ok & within(ow + LOADS.offsets[i], out), RULE, KEY)
+            vectors = vectors + (unstack(loaded, LOADS.widths[i]),)
+        for i in tl.static_range(len(LOADS.loads)):
+            windows = windows + (vectors[LOADS.loads[i]][LOADS.elements[i]],)
+    else:
+        for i in tl.static_range(len(PATCH.w.offsets)):
+            pointers = row + step * (PATCH.w.offsets[i] * PATCH.vector)
+            windows = windows + (_load(pointers, ok & within(ow + PATCH.w.offsets[i], out), RULE, KEY),)
+    return windows
+
+
+@triton.jit
+def _spread(
+    gradients: tl.tuple, ow: tl.tensor, frame: Frame, RULE: tl.constexpr, COVER: tl.constexpr
+) -> tl.tuple:
+    """For each column of the patch, the sum of the row's windows that hold it."""
+    shares = ()
+    for i in tl.static_range(len(gradients)):
+        if frame.divisor == 0:
+            shares = shares + (gradients[i] * _weight(ow + COVER.offsets[i], frame.w, RULE),)
+        else:
+            shares = shares + (gradients[i],)
+    columns = ()
+    for q in tl.static_range(fixed(COVER.elements)):
+        total = -tl.zeros_like(gradients[0])  # adding to -0.0 changes nothing, so it costs nothing
+        for i in tl.static_range(len(gradients)):
+            if _tap(COVER, q, i) >= 0:
+                total += shares[i]
+        columns = columns + (total,)
+    return columns
+
+
+@triton.jit
+def _add_columns(sums: tl.tuple, columns: tl.tuple, weight: tl.tensor) -> tl.tuple:
+    added = ()
+    for q in tl.static_range(len(sums)):
+        added = added + (sums[q] + columns[q] * weight,)
+    return added
+
+
+@triton.jit
+def _add_matches(
+    sums: tl.tuple,
+    gradients: tl.tuple,
+    keys: tl.tuple,
+    first: tl.tensor,
+    step: tl.tensor,
+    RULE: tl.constexpr,
+    COVER: tl.constexpr,
+) -> tl.tuple:
+    """`first` is the position of the row's first column, or the number of the row's first tap."""
+    added = ()
+    for q in tl.static_range(len(sums)):
+        total = sums[q]
+        for i in tl.static_range(len(gradients)):
+            if _tap(COVER, q, i) >= 0:
+                if RULE.index == "tap":
+                    matches = keys[i] == first + _tap(COVER, q, i)
+                else:
+                    matches = keys[i] == first + q * step
+                total = tl.where(matches, total + gradients[i], total)
+        added = added + (total,)
+    return added
+
+
+@triton.jit
+def _corner(
+    pointer: tl.tensor,
+    place: tl.tuple,
+    column: tl.tensor,
+    steps: Strides,
+    VECTOR: tl.constexpr,
+    PATCH: tl.constexpr,
+) -> tl.tensor:
+    n, c, d, h = place
+    if PATCH.along_width:
+        corner = pointer + (offset(n, c, d, h, 0, steps) * VECTOR + column)
+    else:
+        corner = pointer + offset(n, c, d, h, column, steps) * VECTOR + tl.arange(0, VECTOR)[None, :]
+    return corner
+
+
+@triton.jit
+def pool_backward_patch(
+    dy: tl.tensor,
+    indices: tl.tensor,
+    dx: tl.tensor,
+    dy_strides: Strides,
+    index_strides: Strides,
+    dx_strides: Strides,
+    frame: Frame,
+    lanes: Lanes,
+    RULE: tl.constexpr,
+    PATCH: tl.constexpr,
+) -> None:
+    LOADED: tl.constexpr = PATCH.load_vector
+    VECTOR: tl.constexpr = PATCH.vector
+    D: tl.constexpr = PATCH.d
+    H: tl.constexpr = PATCH.h
+    W: tl.constexpr = PATCH.w
+    KEY: tl.constexpr = tl.int32 if RULE.index == "tap" else frame.batch.dtype
+    program = tl.program_id(0).to(frame.batch.dtype)
+    thread = tl.arange(0, PATCH.threads)[:, None]
+    if PATCH.along_width:
+        planes, patch_d, patch_h, patch_w = locate(program * PATCH.threads + thread, lanes, RULE)
+        n, c = divide(planes, lanes.planes)
+        ok, channel = n < frame.batch, c
+    else:
+        block, chunk = divide(program, lanes.chunks)
+        patch, member = divide(block * PATCH.threads + thread, lanes.group)
+        n, patch_d, patch_h, patch_w = locate(patch, lanes, RULE)
+        c = chunk * lanes.group.value + member
+        ok = (n < frame.batch) & (c * VECTOR < frame.channels)
+        channel = c * VECTOR + tl.arange(0, VECTOR)[None, :]
+    od, oh, ow = patch_d * D.step, patch_h * H.step, patch_w * W.step
+    d0, h0, w0 = patch_d * D.elements, patch_h * H.elements, patch_w * W.elements
+    dy_corner = _corner(dy, (n, c, od, oh), ow, dy_strides, LOADED, PATCH)
+    index_corner = _corner(indices, (n, c, od, oh), ow, index_strides, LOADED, PATCH)
+    steps = frame.index_steps
+
+    zeros = ()
+    for _ in tl.static_range(fixed(W.elements)):
+        zeros = zeros + (tl.zeros(channel.shape, type_named(RULE.codec.work)),)
+    sums = ()
+    for _ in tl.static_range(fixed(D.elements * H.elements)):
+        sums = sums + (zeros,)
+    for a in tl.static_range(len(D.offsets)):
+        for b in tl.static_range(len(H.offsets)):
+            row_ok = ok & within(od + D.offsets[a], frame.d.out) & within(oh + H.offsets[b], frame.h.out)
+            row = dy_corner + (dy_strides.d * D.offsets[a] + dy_strides.h * H.offsets[b]) * LOADED
+            gradients = _load_row(row, dy_strides.w, row_ok, ow, frame.w.out, RULE, PATCH, None)
+            if RULE.adds:
+                columns = _spread(gradients, ow, frame, RULE, W)
+                if frame.divisor == 0:
+                    weight = _weight(od + D.offsets[a], frame.d, RULE) * _weight(
+                        oh + H.offsets[b], frame.h, RULE
+                    )
+                else:
+                    weight = 1.0
+            else:
+                keys = (
+                    index_corner + (index_strides.d * D.offsets[a] + index_strides.h * H.offsets[b]) * LOADED
+                )
+                keys = _load_row(keys, index_strides.w, row_ok, ow, frame.w.out, RULE, PATCH, KEY)
+            updated = ()
+            for z in tl.static_range(fixed(D.elements)):
+                for r in tl.static_range(fixed(H.elements)):
+                    line = sums[z * H.elements + r]
+                    if _tap(D, z, a) >= 0 and _tap(H, r, b) >= 0:
+                        if RULE.adds:
+                            line = _add_columns(line, columns, weight)
+                        else:
+                            if RULE.index == "tap":
+                                first = (_tap(D, z, a) * frame.h.window + _tap(H, r, b)) * frame.w.window
+                            else:
+                                first = offset(n, channel, d0 + z, h0 + r, w0, steps)
+                            line = _add_matches(line, gradients, keys, first, steps.w, RULE, W)
+                    updated = updated + (line,)
+            sums = updated
+
+    corner = _corner(dx, (n, c, d0, h0), w0, dx_strides, VECTOR, PATCH)
+    for z in tl.static_range(fixed(D.elements)):
+        for r in tl.static_range(fixed(H.elements)):
+            row_ok = ok & (d0 + z < frame.d.size) & (h0 + r < frame.h.size)
+            row = corner + (dx_strides.d * z + dx_strides.h * r) * VECTOR
+            for q in tl.static_range(0, fixed(W.elements), VECTOR if PATCH.along_width else 1):
+                if PATCH.along_width:
+                    total = stack(sums[z * H.elements + r][q : q + VECTOR])
+                    target = row + q + tl.arange(0, VECTOR)[None, :]
+                else:
+                    total, target = sums[z * H.elements + r][q], row + dx_strides.w * (q * VECTOR)
+                if frame.divisor != 0:
+                    total = mean(total, tl.full((), frame.divisor, tl.int64), fixed(RULE.codec))
+                tl.store(target, encode(total, fixed(RULE.codec)), row_ok & (w0 + q < frame.w.size))

@@ -1,0 +1,61 @@
+"""The variant for one window that is the whole image. It writes dx as one flat run."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Self
+
+from tilewright.core.device import Device
+from tilewright.core.instance import Instance, knob
+from tilewright.core.integers import ceil_div, powers_of_two
+from tilewright.core.program import Divider, GpuLaunch, Program, Scalar, Static
+from tilewright.ops.pool.backward.gpu.arguments import Sides
+from tilewright.ops.pool.backward.problem import BackwardProblem
+
+
+def vector_limit(problem: BackwardProblem) -> int:
+    """Channels-first, a vector may span two planes, but no more."""
+    if problem.forward.channels_last:
+        return Sides.of(problem).channel_vector()
+    dx = problem.outputs[0]
+    return min(dx.vector_limit(dx.size), 1 << problem.forward.taps.bit_length() - 1)
+
+
+@dataclass(frozen=True)
+class Whole(Instance):
+    variant = "global"
+    pattern = "pool_backward_global_v{vector}_w{warps}"
+
+    vector: int = knob(1, powers_of_two(16))
+    warps: int = knob(8, powers_of_two(16))
+
+    @classmethod
+    def stock(cls) -> Iterable[Self]:
+        return (cls(1), cls(4), cls(8))
+
+    def objections(self, problem: BackwardProblem, device: Device) -> Iterable[str]:
+        if not problem.forward.is_global:
+            yield "the window is not the whole image"
+        if problem.forward.index_mode == "flat":
+            yield "the indices are flat"
+        if self.vector > (most := vector_limit(problem)):
+            yield f"the result is aligned for stores of {most} element(s), not {self.vector}"
+
+    def lower(self, problem: BackwardProblem, device: Device) -> Program:
+        sides, forward, threads = Sides.of(problem), problem.forward, self.warps * device.warp_size
+        loaded, lanes = self.vector if forward.channels_last else 1, problem.outputs[0].size // self.vector
+        buffers = sides.buffers(loaded, self.vector)
+        arguments = {
+            **{name: value for name, value in buffers.items() if name != "dx_strides"},
+            "batch": forward.batch,
+            "channels": Divider.of(forward.channels // loaded),
+            "pixels": Divider.of(forward.taps),
+            "divisor": Scalar(forward.divisor or forward.taps, "int64"),
+            "RULE": sides.rule(device),
+            **{"THREADS": Static(threads), "VECTOR": Static(self.vector)},
+            "CHANNELS_LAST": Static(forward.channels_last),
+        }
+        kernel = "tilewright.ops.pool.backward.gpu.whole_kernel:pool_backward_global"
+        launch = GpuLaunch(kernel, ceil_div(lanes, threads), self.warps, arguments, sides.is_wide(lanes))
+        return Program((launch,))

@@ -1,0 +1,71 @@
+"""The instance for a plain gradient. Figures in the comments are shares of copy on an H100."""
+
+from __future__ import annotations
+
+import math
+
+from tilewright.core.device import Device
+from tilewright.core.instance import Instance
+from tilewright.ops.pool.axes import Axis
+from tilewright.ops.pool.backward.cpu.lines import Lines
+from tilewright.ops.pool.backward.gpu import whole
+from tilewright.ops.pool.backward.gpu.arguments import Sides
+from tilewright.ops.pool.backward.gpu.by_forward import ByForward
+from tilewright.ops.pool.backward.gpu.direct import Direct
+from tilewright.ops.pool.backward.gpu.patch import Pixels, Rows, windows_along
+from tilewright.ops.pool.backward.problem import BackwardProblem
+
+_MOST_WINDOWS = 64  # unrolled in one lane
+_WORTHWHILE = 0.8  # a patch doubles only if that cuts its windows per element to this fraction
+_SMALL_ELEMENTS_PER_CORE = 2048  # below this, patches would leave multiprocessors idle
+
+
+def _windows(axes: tuple[Axis, ...], tile: list[int]) -> int:
+    return math.prod(map(windows_along, axes, tile))
+
+
+def _grow(axes: tuple[Axis, ...], tile: list[int], free: list[int], most_elements: int) -> list[int]:
+    """Double the patch along the `free` axes while that saves loads."""
+    while 2 * math.prod(axis.stride * step for axis, step in zip(axes, tile, strict=True)) <= most_elements:
+        options = [[step << (axis == grown) for axis, step in enumerate(tile)] for grown in free]
+        best = min(options, key=lambda option: _windows(axes, option))
+        if best[0] > 8 or _windows(axes, best) > min(_MOST_WINDOWS, 2 * _WORTHWHILE * _windows(axes, tile)):
+            break
+        tile = best
+    return tile
+
+
+def _pixels(problem: BackwardProblem, small: bool) -> Instance:
+    sides = Sides.of(problem)
+    axes, rank, itemsize = sides.geometry.axes, sides.geometry.rank, problem.input.dtype.itemsize
+    reuse = problem.forward.taps / math.prod(axis.stride for axis in axes)
+    vector = min(sides.channel_vector(), 4 if small or reuse > 4 else 8)
+    free = [1, 2, 0][:rank] if rank > 1 else [2]
+    tile = _grow(axes, [1, 1, 1], free, 0 if small else min(16, 64 // vector // max(1, itemsize // 4)))
+    return Pixels(vector, tile[0], tile[1], tile[2], group=min(32, max(16, 128 // (vector * itemsize))))
+
+
+def _rows(problem: BackwardProblem, small: bool) -> Instance:
+    geometry = Sides.of(problem, signals_as_rows=True).geometry
+    width = geometry.axes[2]
+    vector = problem.outputs[0].vector_limit(width.size, 4 if small else 8)
+    if width.stride & width.stride - 1:  # a lane would hold several vectors of each row
+        vector = min(vector, 2)
+    tile = [1, 1, vector // math.gcd(vector, width.stride)]
+    tile = _grow(
+        geometry.axes, tile, [1, 0] if geometry.rank == 3 else [1], 0 if small else min(32, 8 * vector)
+    )
+    return Rows(vector, *tile)
+
+
+def choose(problem: BackwardProblem, device: Device) -> Instance:
+    if device.backend == "cpu":
+        return Lines()
+    forward, small = problem.forward, problem.outputs[0].size < _SMALL_ELEMENTS_PER_CORE * device.cores
+    direct = Direct(min(8, Sides.of(problem).channel_vector()))
+    if forward.adaptive:
+        return direct
+    candidates = [whole.Whole(min(8, whole.vector_limit(problem))), ByForward()]
+    if _windows(forward.axes3, [1, 1, 1]) <= _MOST_WINDOWS:
+        candidates.append((_pixels if forward.channels_last else _rows)(problem, small))
+    return next((each for each in candidates if each.supports(problem, device)), direct)

@@ -1,0 +1,40 @@
+"""The CPU variant: one thread writes a group's values in order, so the last wins."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from tilewright.core.axes import flat_numbers
+from tilewright.core.device import Device
+from tilewright.core.instance import Instance, knob
+from tilewright.core.integers import ceil_div, powers_of_two
+from tilewright.core.program import CpuLaunch, Program
+from tilewright.ops.pool.unpool.problem import UnpoolProblem
+
+_WORDS = {1: "int8", 2: "int16", 4: "int32", 8: "int64"}
+
+
+@dataclass(frozen=True)
+class Scatter(Instance):
+    """In channels-last memory, a task takes up to `channels` channels of an image."""
+
+    variant = "scatter"
+    backend = "cpu"
+    pattern = "unpool_scatter_c{channels}"
+
+    channels: int = knob(64, powers_of_two(4096))
+
+    def lower(self, problem: UnpoolProblem, device: Device) -> Program:
+        result = problem.outputs[0]
+        channels, batch = problem.groups(result)
+        inner = min(self.channels, channels.extent) if channels.source == 1 else 1
+        numbers = (
+            *(channels.extent, inner, problem.sources, problem.places, problem.flat),
+            *(run.source for view in problem.buffers for run in problem.groups(view)),
+            *(number for view in problem.buffers for number in flat_numbers(problem.members(view))),
+        )
+        traits = (_WORDS[result.dtype.itemsize], problem.indices.dtype.name)
+        items = math.prod((batch.extent, ceil_div(channels.extent, inner)))
+        kernel = "tilewright.ops.pool.unpool.cpu.scatter_kernel:build"
+        return Program((CpuLaunch(kernel, traits, (0, 1, 2), numbers, items, result.size),))

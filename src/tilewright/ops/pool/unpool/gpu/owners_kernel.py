@@ -1,0 +1,55 @@
+"""The kernel of the `owners` variant. An owner is the number of a value within its group, or -1."""
+
+import triton
+import triton.language as tl
+
+from tilewright.backends.gpu.lanes import divide, walk
+from tilewright.core.program import Divider
+from tilewright.ops.pool.unpool.gpu.owners import Walk
+
+
+@triton.jit
+def _split(number: tl.tensor, fastest: Divider, members: Divider) -> tl.tuple:
+    """The group and the member that an element's number in memory order stands for."""
+    rest, channel = divide(number, fastest)
+    outer, member = divide(rest, members)
+    return outer * fastest.value + channel, member
+
+
+@triton.jit
+def _offset(group: tl.tensor, member: tl.tensor, digits: Walk) -> tl.tensor:
+    return walk(group, digits.group) + walk(member, digits.member)
+
+
+@triton.jit
+def unpool(
+    values: tl.tensor,
+    result: tl.tensor,
+    indices: tl.tensor,
+    owners: tl.tensor,
+    value_walk: Walk,
+    result_walk: Walk,
+    index_walk: Walk,
+    fastest: Divider,
+    sources: Divider,
+    places: Divider,
+    units: tl.tensor,
+    STAGE: tl.constexpr,
+    UNIT: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    number = tl.program_id(0).to(units.dtype) * BLOCK + tl.arange(0, BLOCK)
+    ok = number < units * UNIT
+    if STAGE == "clear":
+        tl.store(owners + number, -1, ok)
+    elif STAGE == "bid":
+        group, member = _split(number, fastest, sources)
+        place = tl.load(indices + _offset(group, member, index_walk), ok, 0).to(tl.int64)
+        ok = ok & (place >= 0) & (place < places.value)
+        place = tl.where(ok, place, 0).to(number.dtype)
+        tl.atomic_max(owners + _offset(group, place, result_walk), member, ok, sem="relaxed")
+    else:
+        group, _ = _split(number, fastest, places)
+        owner = tl.load(owners + number, ok, -1)
+        value = tl.load(values + _offset(group, tl.maximum(owner, 0), value_walk), owner >= 0, 0)
+        tl.store(result + number, value, ok)

@@ -1,0 +1,116 @@
+"""An unpooling request, checked."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tilewright.core.arguments import as_choice, as_extent, as_int, as_shape, is_sequence
+from tilewright.core.axes import Run, merge_runs
+from tilewright.core.dtypes import INT64, as_dtype, require_computable
+from tilewright.core.errors import ArgumentError, show
+from tilewright.core.files import check_keys
+from tilewright.core.op import Problem
+from tilewright.core.views import View
+from tilewright.ops.pool.layout import is_channels_last, memory_order, read_layout, spatial_axes
+from tilewright.ops.pool.problem import check_indices, check_size
+
+_MOST_AXES = 62  # with the batch and the channels, NumPy's limit
+
+
+@dataclass(frozen=True)
+class UnpoolProblem(Problem):
+    """A group is what an index counts in: a plane, or with flat indices the whole array."""
+
+    channel_axis: int  # 1 or -1
+    flat: bool
+
+    @property
+    def indices(self) -> View:
+        assert self.index_input is not None
+        return self.index_input
+
+    def _inner_axes(self, view: View) -> list[int]:
+        rank = len(view.shape)
+        return list(range(rank)) if self.flat else spatial_axes(rank, self.channel_axis % rank)
+
+    def groups(self, view: View) -> list[Run]:
+        """The channel and the batch axis; unit ones with flat indices."""
+        return [
+            Run(1, 0) if self.flat else Run(view.shape[at], view.strides[at]) for at in (self.channel_axis, 0)
+        ]
+
+    def members(self, view: View) -> tuple[Run, ...]:
+        """The axes within a group, in row-major order, fastest first."""
+        return merge_runs(Run(view.shape[at], view.strides[at]) for at in reversed(self._inner_axes(view)))
+
+    @property
+    def sources(self) -> int:
+        """The values in a group."""
+        return math.prod(self.input.shape[axis] for axis in self._inner_axes(self.input))
+
+    @property
+    def places(self) -> int:
+        """The positions in a group."""
+        return math.prod(self.outputs[0].shape[axis] for axis in self._inner_axes(self.outputs[0]))
+
+    @property
+    def signature(self) -> dict[str, Any]:
+        sizes = [view.dtype.itemsize for view in self.buffers]
+        return {
+            "item_sizes": sizes,
+            "axes": [[self.groups(view), self.members(view)] for view in self.buffers],
+        }
+
+    @property
+    def fill(self) -> str:
+        return "bits"
+
+    def sample_indices(self) -> list[np.ndarray]:
+        """With duplicates, and with -1."""
+        view = self.indices
+        end = min(self.places, int(view.dtype.highest))
+        return [np.random.default_rng(2).integers(-1, end, view.shape, view.dtype.numpy)]
+
+
+def describe(
+    values: View,
+    indices: View | None,
+    layout: Any = "channels_first",
+    index_mode: Any = "plane",
+    output_size: Any = None,
+    gradient_to_duplicates: bool = False,
+) -> UnpoolProblem:
+    """With `gradient_to_duplicates`, autograd also gives overwritten values a gradient, as PyTorch does."""
+    require_computable(values.dtype)
+    if indices is None:
+        raise ArgumentError("indices=None says nothing of where the values go; pass those of max_pool")
+    check_indices(indices, values)
+    channel_axis = read_layout(layout, values.shape, any_rank=True)
+    entries = output_size if is_sequence(output_size) else [output_size] * (len(values.shape) - 2)
+    if not 1 <= len(entries) <= _MOST_AXES:
+        raise ArgumentError(
+            f"output_size={show(output_size)} is no spatial shape; pass 1 to {_MOST_AXES} sizes"
+        )
+    sizes = [as_extent("output_size", size, 0) for size in entries]
+    batch, channels = values.shape[0], values.shape[channel_axis]
+    shape = [batch, channels, *sizes] if channel_axis == 1 else [batch, *sizes, channels]
+    check_size(shape)
+    own_axis = 1 if channel_axis == 1 else len(shape) - 1
+    order = memory_order(len(shape), own_axis, is_channels_last(values, channel_axis))
+    flat = as_choice("index_mode", index_mode, ("plane", "flat")) == "flat"
+    outputs = (View.dense(shape, values.dtype, order),)
+    return UnpoolProblem(values, outputs, 1 if channel_axis == 1 else -1, flat, index_input=indices)
+
+
+def read_workload(entry: Any) -> tuple[View, tuple[Any, ...]]:
+    check_keys(entry, ("dtype", "batch", "channels", "spatial", "output_size"), ("layout", "index_mode"))
+    batch, channels = as_int("batch", entry["batch"], 1), as_int("channels", entry["channels"], 1)
+    spatial = as_shape("spatial", entry["spatial"])
+    layout = as_choice("layout", entry.get("layout", "channels_first"), ("channels_first", "channels_last"))
+    shape = (batch, *spatial, channels) if layout == "channels_last" else (batch, channels, *spatial)
+    arguments = (View.dense(shape, INT64), layout, entry.get("index_mode", "plane"), entry["output_size"])
+    return View.dense(shape, as_dtype("dtype", entry["dtype"])), arguments

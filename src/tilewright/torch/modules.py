@@ -1,0 +1,121 @@
+"""PyTorch's pooling modules on Tilewright's kernels. Each is a subclass of the one that it stands in for."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+from torch import Tensor, nn
+
+from tilewright.torch import functional
+
+
+class Pooling:
+    """`function` takes the input, and then the attributes in `settings`."""
+
+    function: ClassVar[Callable[..., Any]]
+    settings: ClassVar[tuple[str, ...]]
+
+    def forward(self, input: Tensor) -> Any:
+        return type(self).function(input, *[getattr(self, name) for name in self.settings])
+
+
+class _Max(Pooling):
+    settings = ("kernel_size", "stride", "padding", "dilation", "ceil_mode", "return_indices")
+
+
+class _Avg(Pooling):
+    settings: ClassVar[tuple[str, ...]] = (
+        "kernel_size",
+        "stride",
+        "padding",
+        "ceil_mode",
+        "count_include_pad",
+    )
+
+
+class _AvgWithDivisor(Pooling):
+    settings = (*_Avg.settings, "divisor_override")
+
+
+class _AdaptiveMax(Pooling):
+    settings = ("output_size", "return_indices")
+
+
+class _AdaptiveAvg(Pooling):
+    settings = ("output_size",)
+
+
+class _Unpool(Pooling):
+    settings = ("kernel_size", "stride", "padding")
+
+    def forward(self, input: Tensor, indices: Tensor, output_size: Any = None) -> Any:  # type: ignore[override]
+        return type(self).function(
+            input, indices, *[getattr(self, name) for name in self.settings], output_size
+        )
+
+
+class MaxPool1d(_Max, nn.MaxPool1d):
+    function = functional.max_pool1d
+
+
+class MaxPool2d(_Max, nn.MaxPool2d):
+    function = functional.max_pool2d
+
+
+class MaxPool3d(_Max, nn.MaxPool3d):
+    function = functional.max_pool3d
+
+
+class AvgPool1d(_Avg, nn.AvgPool1d):
+    function = functional.avg_pool1d
+
+
+class AvgPool2d(_AvgWithDivisor, nn.AvgPool2d):
+    function = functional.avg_pool2d
+
+
+class AvgPool3d(_AvgWithDivisor, nn.AvgPool3d):
+    function = functional.avg_pool3d
+
+
+class AdaptiveMaxPool1d(_AdaptiveMax, nn.AdaptiveMaxPool1d):
+    function = functional.adaptive_max_pool1d
+
+
+class AdaptiveMaxPool2d(_AdaptiveMax, nn.AdaptiveMaxPool2d):
+    function = functional.adaptive_max_pool2d
+
+
+class AdaptiveMaxPool3d(_AdaptiveMax, nn.AdaptiveMaxPool3d):
+    function = functional.adaptive_max_pool3d
+
+
+class AdaptiveAvgPool1d(_AdaptiveAvg, nn.AdaptiveAvgPool1d):
+    function = functional.adaptive_avg_pool1d
+
+
+class AdaptiveAvgPool2d(_AdaptiveAvg, nn.AdaptiveAvgPool2d):
+    function = functional.adaptive_avg_pool2d
+
+
+class AdaptiveAvgPool3d(_AdaptiveAvg, nn.AdaptiveAvgPool3d):
+    function = functional.adaptive_avg_pool3d
+
+
+class MaxUnpool1d(_Unpool, nn.MaxUnpool1d):
+    function = functional.max_unpool1d
+
+
+class MaxUnpool2d(_Unpool, nn.MaxUnpool2d):
+    function = functional.max_unpool2d
+
+
+class MaxUnpool3d(_Unpool, nn.MaxUnpool3d):
+    function = functional.max_unpool3d
+
+
+# PyTorch's class: ours
+STAND_INS = {
+    kind.__bases__[1]: kind for family in Pooling.__subclasses__() for kind in family.__subclasses__()
+}

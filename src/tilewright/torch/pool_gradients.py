@@ -1,0 +1,115 @@
+"""The gradients of pooling, of its gradient, and of unpooling."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from tilewright.ops.pool import POOL
+from tilewright.ops.pool.backward import POOL_BACKWARD
+from tilewright.ops.pool.backward.problem import BackwardProblem, backward_options, training_options
+from tilewright.ops.pool.layout import memory_order
+from tilewright.ops.pool.problem import PoolProblem
+from tilewright.ops.pool.unpool import UNPOOL
+from tilewright.ops.pool.unpool.problem import UnpoolProblem
+from tilewright.ops.transpose import TRANSPOSE
+from tilewright.torch.calls import Call, Gradient
+from tilewright.torch.operators import apply
+
+
+def _take(source: Tensor, positions: Tensor, channel_axis: int, flat: bool) -> Tensor:
+    """The elements at these plane or flat positions, and 0 for a position that is out of range."""
+
+    def as_rows(tensor: Tensor) -> Tensor:
+        return tensor.flatten() if flat else tensor.movedim(channel_axis, 1).flatten(2)
+
+    rows, named = as_rows(source), as_rows(positions).long()
+    if rows.shape[-1] == 0:
+        return source.new_zeros(positions.shape)
+    valid = (named >= 0) & (named < rows.shape[-1])
+    taken = torch.where(valid, rows.gather(-1, named * valid), 0)
+    if flat:
+        return taken.view(positions.shape)
+    return taken.view(positions.movedim(channel_axis, 1).shape).movedim(1, channel_axis)
+
+
+def _plane_positions(taps: Tensor, forward: PoolProblem) -> Tensor:
+    rest = taps.movedim(forward.channel_axis, 1).long()
+    position, step, valid = torch.zeros_like(rest), 1, rest >= 0
+    for later, axis in enumerate(reversed(forward.axes)):
+        outputs = torch.arange(axis.out, device=taps.device).view(axis.out, *[1] * later)
+        start = outputs * axis.size // axis.out if forward.adaptive else outputs * axis.stride - axis.left
+        position = position + (start + rest % axis.window * axis.dilation) * step
+        rest, step = rest // axis.window, step * axis.size
+    return torch.where(valid, position, -1).movedim(1, forward.channel_axis)
+
+
+class Pooling(Gradient, op=POOL):
+    problem: PoolProblem
+
+    @cached_property
+    def _training(self) -> Call:
+        return Call(POOL, training_options(self.call.options, self.problem))
+
+    @cached_property
+    def _backward(self) -> Call:
+        return Call(POOL_BACKWARD, backward_options(self._training.options, self.problem))
+
+    @cached_property
+    def _order(self) -> list[int]:
+        return memory_order(
+            len(self.problem.input.shape), self.problem.channel_axis, self.problem.channels_last
+        )
+
+    def keep(self, x: Tensor, indices: Tensor | None, outputs: Sequence[Tensor]) -> Sequence[Tensor]:
+        if self.problem.adds:
+            return (x,) if self.problem.power else ()
+        return (outputs if self.problem.indexed else apply(self._training, x.detach()))[1:]
+
+    def _spread(self, dy: Tensor, taps: Tensor | None = None) -> Tensor:
+        fastest = self._order[-1]
+        if dy.stride(fastest) != 1 and dy.shape[fastest] > 1:  # the kernel could not load vectors
+            (dense,) = apply(Call(TRANSPOSE, {"perm": self._order}), dy)
+            dy = dense.movedim(list(range(dy.dim())), self._order)
+        return apply(self._backward, dy, taps)[0]
+
+    def backward(self, dy: Tensor, *kept: Tensor) -> Tensor:
+        if not (p := self.problem.power):
+            return self._spread(dy, *kept)
+        x = kept[0].to(torch.float64 if self.problem.needs_fp64 else torch.float32)
+        (norm,) = apply(Call(POOL, self.call.options), x)
+        # Zeros are replaced before each power, or a second derivative would meet 0 x inf.
+        shares = torch.where(norm == 0, 0, dy.to(x.dtype) * torch.where(norm == 0, 1, norm) ** (1 - p))
+        slope = x if p == 2 else x.sign() * torch.where(x == 0, 1, x.abs()) ** (p - 1)
+        return (slope * self._spread(shares)).to(kept[0].dtype)
+
+
+class PoolingBackward(Gradient, op=POOL_BACKWARD):
+    problem: BackwardProblem
+
+    def backward(self, dy: Tensor, *kept: Tensor) -> Tensor:
+        forward = self.problem.forward
+        if kept:
+            positions = _plane_positions(kept[0], forward) if forward.index_mode == "window" else kept[0]
+            return _take(dy, positions, forward.channel_axis, forward.index_mode == "flat")
+        own = ("indices", "input_size", "channels_last")
+        options = {name: value for name, value in self.call.options.items() if name not in own}
+        if options["window"] is None:
+            options["output_size"] = [axis.out for axis in forward.axes]
+        return apply(Call(POOL, options), dy)[0]
+
+
+class Unpooling(Gradient, op=UNPOOL):
+    problem: UnpoolProblem
+
+    def backward(self, dy: Tensor, *kept: Tensor) -> Tensor:
+        (indices,), where = kept, (self.problem.channel_axis, self.problem.flat)
+        taken = _take(dy, indices, *where)
+        if self.call.options["gradient_to_duplicates"]:
+            return taken
+        numbers = torch.arange(indices.numel(), device=dy.device).view(indices.shape)
+        (winners,) = apply(self.call, numbers, indices)
+        return torch.where(_take(winners, indices, *where) == numbers, taken, 0)

@@ -1,0 +1,166 @@
+"""Every variant of the gradient, forced, on seeded random problems, against the reference."""
+
+import math
+import random
+
+import numpy as np
+import pytest
+import torch
+from support import DISGUISES, H100, assert_same, disguise, problem_of, reference, sample
+from torch.nn import functional
+
+import tilewright as tw
+from tilewright.core import program
+from tilewright.core.dtypes import FLOATS
+from tilewright.ops.pool.backward import POOL_BACKWARD
+from tilewright.runtime.dispatch import forget_plans
+
+GPU_VARIANTS = [variant.variant for variant in POOL_BACKWARD.variants if variant.backend == "gpu"]
+
+
+def draw_knobs(pick, variant):
+    tile = {"tile_d": pick([1, 2]), "tile_h": pick([1, 2, 3]), "tile_w": pick([1, 2, 4])}
+    vector = {"vector": pick([1, 2, 4, 8])}
+    return {
+        "pixels": vector | tile | {"group": pick([1, 4, 16])},
+        "rows": vector | tile,
+        "forward": {},
+        "lines": {"channels": pick([2, 512]), "line": pick([4, 8192])},
+    }.get(variant, vector)
+
+
+def draw_geometry(pick, variant, sizes):
+    if variant == "global" or (variant is None and pick(range(6)) == 0):
+        return {"window": sizes}
+    if variant in ("direct", "lines", None) and pick(range(4)) == 0:
+        return {"output_size": [pick([0, 1, 2, 3, 5, 9]) for _ in sizes]}
+    windows = [[1, 2, 3, 5, 9], [1, 2, 3, 4], [1, 2, 3]][len(sizes) - 1]
+    return {
+        "window": [pick(windows) for _ in sizes],
+        "stride": 1 if variant == "forward" else [pick([1, 1, 2, 2, 3]) for _ in sizes],
+        "padding": pick([0, "same", "same", [(pick([0, 1, 4]), pick([0, 1, 4])) for _ in sizes]]),
+        "dilation": [pick([1, 1, 1, 1, 2, 3]) for _ in sizes],
+        "ceil_mode": pick([False, True]),
+    }
+
+
+def draw_call(pick, variant, dtype, index_dtype):
+    rank, layout = pick([1, 2, 2, 3]), pick(["channels_first", "channels_last"])
+    sizes = [pick([1, 2, 5, 7]) for _ in range(rank - 1)] + [pick([1, 7, 8, 16, 19])]
+    batch, channels = pick([1, 2]), pick([1, 3, 8, 16])
+    x = sample((batch, *sizes, channels) if layout == "channels_last" else (batch, channels, *sizes))
+    options = draw_geometry(pick, variant, sizes) | {"layout": layout}
+    options["index_mode"] = pick(["window", "window", "plane", "flat"])
+    forward = tw.adaptive_max_pool if "output_size" in options else tw.max_pool
+    _, indices = reference(forward, x, **options, return_indices=True, index_dtype=index_dtype)
+    options.pop("output_size", None)
+    dy = sample(indices.shape, dtype, pick(range(1000)), special=0.02)
+    if index_dtype:
+        options["indices"] = disguise(indices, pick(("dense",) * 9 + DISGUISES))
+    else:
+        options |= {"count_include_pad": pick([True, False]), "divisor": pick([None, None, None, -3])}
+    if variant:
+        options["config"] = {"variant": variant, **draw_knobs(pick, variant)}
+    return disguise(dy, pick(("dense",) * 5 + DISGUISES)), ("max" if index_dtype else "avg", sizes), options
+
+
+def check_random_call(machine, variant, dtype, index_dtype, seed):
+    """Draw until the instance takes the problem. Vector loads are rarely allowed, so odd seeds insist."""
+    pick = random.Random(f"{variant}{dtype}{index_dtype}{seed}").choice
+    for _ in range(3000):
+        try:
+            dy, arguments, options = draw_call(pick, variant, dtype, index_dtype)
+            if seed % 2 and options.get("config", {}).get("vector") == 1:
+                continue
+            explanation = machine.explain(tw.pool_backward, dy, *arguments, **options)
+        except tw.ArgumentError as error:
+            if any(words in str(error) for words in ("no output", "cannot hold", "cannot run")):
+                continue
+            raise
+        unrolled = math.prod(options.get("config", {}).get(f"tile_{axis}", 1) for axis in "dhw")
+        cheap = explanation.problem.forward.taps * unrolled <= 72
+        if cheap and machine.is_quick(tw.pool_backward, dy, *arguments, **options):
+            return machine.check(tw.pool_backward, dy, *arguments, **options)
+    pytest.fail(f"{variant} took none of the problems")
+
+
+@pytest.mark.parametrize("variant", [*GPU_VARIANTS, None])
+@pytest.mark.parametrize("seed", range(16))
+def test_gpu_variant(gpu, variant, seed):
+    index_dtype = None if variant == "forward" else ["int8", None, "int64"][seed % 3]
+    check_random_call(gpu, variant, FLOATS[seed // 2].name, index_dtype, seed)
+
+
+@pytest.mark.parametrize(("dtype", "index_dtype"), [("fp64", None), ("fp64", "int8"), ("bf16", "int64")])
+def test_cpu_variant(cpu, dtype, index_dtype):
+    for seed in range(100):
+        check_random_call(cpu, "lines", dtype, index_dtype, seed)
+
+
+@pytest.mark.parametrize("variant", GPU_VARIANTS)
+def test_64_bit_offsets(gpu, variant, monkeypatch):
+    monkeypatch.setattr(program, "NARROW_LIMIT", 0)
+    forget_plans()
+    for index_dtype in [None] if variant == "forward" else [None, "int64"]:
+        check_random_call(gpu, variant, "fp16", index_dtype, 1)
+    forget_plans()
+
+
+@pytest.mark.parametrize("op", ["max", "avg"])
+@pytest.mark.parametrize("geometry", [(3, 2, 1), (2, 3, 0), ((4, 2), (1, 2), (2, 1)), None])
+def test_reference_agrees_with_pytorch(op, geometry):
+    x = torch.from_numpy(sample((2, 3, 9, 8), "fp64", special=0)).requires_grad_()
+    options = {"return_indices": True} if op == "max" else {}
+    if geometry:
+        pooled = getattr(functional, f"{op}_pool2d")(x, *geometry, ceil_mode=True, **options)
+    else:
+        pooled = getattr(functional, f"adaptive_{op}_pool2d")(x, (6, 11), **options)
+    y, indices = (pooled[0], pooled[1].numpy()) if op == "max" else (pooled, None)
+    dy = sample(y.shape, "fp64", special=0)
+    (got,) = reference(
+        tw.pool_backward, dy, op, (9, 8), *geometry or (), indices=indices, ceil_mode=bool(geometry)
+    )
+    np.testing.assert_allclose(got, torch.autograd.grad(y, x, torch.from_numpy(dy))[0], atol=1e-14)
+
+
+def test_a_nan_gradient_reaches_only_its_own_tap(machine):
+    dy, indices = np.array([[[np.nan, 1, 2.0]]]), np.array([[[1, -1, 1]]], np.int8)
+    dx = machine.run(tw.pool_backward, dy, "max", 4, 2, 1, indices=indices, index_mode="window")
+    assert_same(dx, np.array([[[0, np.nan, 0, 2]]]))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "options", "words"),
+    [
+        (("max", 8, 2), {}, "needs indices"),
+        (("avg", 8, 2), {"indices": np.zeros((1, 1, 4), int)}, "no indices"),
+        (("max", 8, 2), {"indices": np.zeros((1, 1, 3), int)}, "indices has shape"),
+        (("max", 8, 2), {"indices": np.zeros((1, 1, 4))}, "indices has dtype"),
+        (("max", 8, 2), {"indices": torch.zeros(1, 1, 4).long()}, "like x"),
+        (("avg", 12, 2), {}, "arguments of the forward call"),
+        (("avg", 0, 2), {}, "input_size=0"),
+        (("avg", 8, None, 2), {}, "stride"),
+        (("sum", 8, 2), {}, "op='sum'"),
+    ],
+)
+def test_bad_arguments(arguments, options, words):
+    with pytest.raises(tw.TilewrightError, match=words):
+        tw.pool_backward(np.zeros((1, 1, 4)), *arguments, **options)
+
+
+@pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
+@pytest.mark.parametrize("op", ["max", "avg"])
+def test_the_heuristic_always_fits_and_compiles_few_kernels(layout, op):
+    random_source, chosen = random.Random(0), set()
+    for window, stride in [(2, 2), (3, 2), (3, 1), (5, 1), (13, 1), (7, 7), (40, 40)]:
+        for _ in range(20):
+            sizes = {letter: random_source.randint(1, 60) for letter in layout} | {"C": 64}
+            size = [(sizes[letter] - 1) * stride + window for letter in "HW"]
+            options = {"layout": layout, "indices": "int16" if op == "max" else None, "index_mode": "window"}
+            problem = problem_of(
+                tw.pool_backward, [*map(sizes.get, layout)], "bf16", op, size, window, stride, **options
+            )
+            instance = POOL_BACKWARD.heuristic(problem, H100)
+            assert instance.why_not(problem, H100) is None
+            chosen.add((window, stride, instance))
+    assert len(chosen) <= 7 * 8
