@@ -75,6 +75,12 @@ def gpu(request):
     yield from _machine(request.param)
 
 
+@pytest.fixture(params=["cpu", "cuda"][: 1 + HAS_GPU])
+def device(request):
+    """Each of PyTorch's real devices."""
+    return request.param
+
+
 @pytest.fixture
 def tilewright(capsys, tmp_path, monkeypatch):
     """The command line, run in an empty folder."""

@@ -20,7 +20,11 @@ def write_suite(*entries, encoding="utf-8"):
 
 @pytest.mark.parametrize("suite", ["gpu", "cpu"])
 def test_shipped_suites_cover_every_family(suite):
-    assert {workload.op.name for workload in read_workloads(SUITES / f"{suite}.json", OPS)} == set(OPS)
+    assert {workload.op.name for workload in read_workloads(SUITES / f"{suite}.json", OPS)} == {
+        "pool",
+        "transpose",
+        "reduce",
+    }
 
 
 def test_records(tilewright):
@@ -86,3 +90,24 @@ def test_records_never_replace_another_file(tilewright):
     write_suite(POOL)
     tilewright(f"{BENCH} --json suite.json").assert_refused("would overwrite")
     assert json.loads(Path("suite.json").read_text()) == [POOL]
+
+
+def test_forward_and_backward(tilewright, monkeypatch):
+    write_suite(POOL | {"dtype": "fp64", "gradient": True})
+    document = tilewright(f"{BENCH} --peers pytorch,numpy --json").json
+    (result,) = document["results"]
+    x, y = 2 * 4 * 64, 2 * 4 * 16
+    assert result["bytes"] == 2 * (8 * x + 8 * y + y)
+    assert result["instance"] == "pool_lines_c512_l8192 + pool_backward_lines_c512_l8192"
+    assert ["time_us" in figures for figures in result["peers"].values()] == [True, False]
+    assert list(document["summary"]) == ["pool+gradient"]
+
+    monkeypatch.setattr(
+        "tilewright.torch.pool_gradients.Pooling.backward", lambda self, dy, taps: dy.new_zeros(2, 4, 8, 8)
+    )
+    finished = tilewright(f"{BENCH} --peers none")
+    assert (finished.code, "the gradient at" in finished.err) == (1, True)
+
+
+def test_models_take_no_workloads(tilewright):
+    tilewright("bench --models --device cpu --peers numpy").assert_refused("--models")

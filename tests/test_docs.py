@@ -21,6 +21,11 @@ def test_photograph_example():
     assert run_python("examples/photograph.py").count("equal PyTorch's") == 3
 
 
+def test_resnet_example():
+    pytest.importorskip("timm")
+    assert "cat" in run_python("examples/resnet.py")
+
+
 @pytest.mark.parametrize("name", [module.name for module in pkgutil.iter_modules(api.__path__)])
 def test_docstrings(name):
     failed, attempted = doctest.testmod(importlib.import_module(f"tilewright.api.{name}"))

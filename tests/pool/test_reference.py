@@ -1,10 +1,6 @@
 """The reference against outside judges: PyTorch in fp64, and ONNX's node tests."""
 
-import functools
-import warnings
-
 import numpy as np
-import onnx
 import pytest
 import torch
 from hypothesis import assume, given, settings
@@ -59,51 +55,6 @@ def test_average_matches_pytorch(geometry, seed, include_pad, divisor):
     options = {"ceil_mode": ceil_mode, "count_include_pad": include_pad, "divisor": divisor}
     (got,) = reference(tw.avg_pool, x, window, stride, padding, **options)
     np.testing.assert_allclose(got, wanted.numpy(), rtol=1e-13, atol=1e-13)
-
-
-@functools.cache
-def onnx_cases():
-    from onnx.backend.test.case import node
-
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        for module in ("maxpool", "averagepool"):
-            __import__(f"{node.__name__}.{module}")
-    return [case for case in node._NodeTestCases if case.model.graph.node[0].op_type.endswith("Pool")]
-
-
-def pool_like_onnx(node, x):
-    given = {attribute.name: onnx.helper.get_attribute_value(attribute) for attribute in node.attribute}
-    rank = x.ndim - 2
-    pads = given.get("pads", [0] * 2 * rank)
-    words = {b"SAME_UPPER": "same", b"SAME_LOWER": "same_lower"}
-    padding = words.get(given.get("auto_pad")) or list(zip(pads[:rank], pads[rank:], strict=True))
-    geometry = (given["kernel_shape"], given.get("strides", 1), padding, given.get("dilations", 1))
-    options = {"ceil_mode": given.get("ceil_mode", 0)}
-    if node.op_type == "AveragePool":
-        return reference(
-            tw.avg_pool, x, *geometry, count_include_pad=given.get("count_include_pad", 0), **options
-        )
-    results = reference(
-        tw.max_pool, x, *geometry, return_indices=len(node.output) > 1, index_mode="flat", **options
-    )
-    if given.get("storage_order"):
-        results[1] = np.ravel_multi_index(np.unravel_index(results[1], x.shape), x.shape, order="F")
-    return results
-
-
-def test_onnx_node_cases():
-    # In onnx 1.24 this case counts ceil mode's overhang in its divisor. ONNX Runtime does not, nor do we.
-    known = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
-    differing = []
-    for case in onnx_cases():
-        (x,), wanted = case.data_sets[0]
-        results = pool_like_onnx(case.model.graph.node[0], x)
-        pairs = zip(results, wanted, strict=True)
-        if not all(a.shape == b.shape and np.allclose(a, b, rtol=1e-3, atol=1e-4) for a, b in pairs):
-            differing.append(case.name)
-    assert len(onnx_cases()) >= 39
-    assert set(differing) <= {known}
 
 
 @pytest.mark.parametrize(

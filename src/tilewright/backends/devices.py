@@ -70,6 +70,8 @@ def place(array: np.ndarray, device: Device) -> Any:
 
 
 def duplicate(array: Any) -> Any:
+    if isinstance(array, tuple):
+        return tuple(map(duplicate, array))
     return array.copy(order="K") if isinstance(array, np.ndarray) else array.clone()
 
 

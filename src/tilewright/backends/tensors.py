@@ -18,8 +18,9 @@ from tilewright.core.views import VECTOR_BYTES, View, alignment_of
 
 _BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64, 16: torch.complex128}
 # What torch.compile checks its inputs with. One call compares a tensor's type, device, shape, strides and
-# lazy flags, and the thread's tracing modes, in a third of the time that reading them takes.
+# lazy flags, and most of the thread's modes, in a third of the time that reading them takes.
 _TensorGuards = getattr(torch._C._dynamo.guards, "TensorGuards", None)
+_dispatch_modes = torch._C._len_torch_dispatch_stack
 _MOST_SHAPES, _MOST_GUARDS_PER_SHAPE = 4096, 32
 _guards: dict[torch.Size, tuple[Callable[[torch.Tensor], bool], ...]] = {}
 
@@ -65,11 +66,7 @@ def lost_gradient(name: str) -> ArgumentError:
 
 
 def _is_tracing() -> bool:
-    return bool(
-        torch._C._len_torch_dispatch_stack()
-        or torch._C._is_tracing()
-        or torch._C._are_functorch_transforms_active()
-    )
+    return bool(_dispatch_modes() or torch._C._is_tracing() or torch._C._are_functorch_transforms_active())
 
 
 def view_of(tensor: torch.Tensor, alignment: int = VECTOR_BYTES) -> View:
@@ -95,7 +92,7 @@ class TorchTensors(ArrayKind):
 
     def fingerprint(self, array: torch.Tensor) -> Hashable:
         address = array.data_ptr()
-        if address and forward_ad._current_level < 0:
+        if address and forward_ad._current_level < 0 and not _dispatch_modes():
             for accepts in _guards.get(array.shape, ()):
                 if accepts(array):
                     return accepts, address & 15

@@ -12,6 +12,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from rich.table import Table
 
 from tilewright.backends.devices import find_device
+from tilewright.cli import bench_models
 from tilewright.cli.flags import Parser, integer
 from tilewright.cli.suite import add_suite_flags, chosen_workloads
 from tilewright.core.arguments import as_choice
@@ -29,6 +30,7 @@ def _parser() -> Parser:
     add_suite_flags(parser)
     parser.flag("--peers", metavar="A,B", help=f"none, or some of {', '.join(PEERS)} (default: all)")
     parser.flag("--repeat", type=integer(1, 10**6), default=20, help="timed calls (default: 20)")
+    parser.flag("--models", action="store_true", help="time whole models before and after `accelerate`")
     parser.flag("--json", nargs="?", const="-", metavar="FILE", help="save the records, or print them")
     return parser
 
@@ -44,7 +46,7 @@ def _find_peers(asked: str | None, device: Device) -> tuple[list[Peer], dict[str
     }
 
 
-def _record_path(name: str | None) -> Path | None:
+def _record_path(name: str | None, kind: str) -> Path | None:
     if name in (None, "-"):
         return None
     path = Path(name)
@@ -54,9 +56,9 @@ def _record_path(name: str | None) -> Path | None:
             earlier = read_json(path)
         except ArgumentError:
             earlier = None
-        if not isinstance(earlier, dict) or earlier.get("format") != FORMAT:
+        if not isinstance(earlier, dict) or earlier.get("format") != kind:
             raise ArgumentError(
-                f"--json would overwrite {path}, which holds no bench records; name another file"
+                f"--json would overwrite {path}, which holds no such bench records; name another file"
             )
     return path
 
@@ -113,7 +115,9 @@ def _print_report(document: Record) -> None:
 def main(words: Sequence[str]) -> int:
     flags = _parser().read(words)
     device = find_device(flags.device)
-    workloads, path = chosen_workloads(flags, device), _record_path(flags.json)
+    if flags.models:
+        return bench_models.main(flags, device, _record_path(flags.json, bench_models.FORMAT))
+    workloads, path = chosen_workloads(flags, device), _record_path(flags.json, FORMAT)
     peers, lacking = _find_peers(flags.peers, device)
     method = Method(warmup=3, repeat=flags.repeat)
     document = new_document(device, method, peers, lacking)

@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import fnmatch
 from argparse import Namespace
+from collections.abc import Mapping
 from pathlib import Path
+from typing import TypeVar
 
 from tilewright.cli.flags import Parser
 from tilewright.core.device import Device
 from tilewright.core.errors import ArgumentError
 from tilewright.engine.workloads import SUITES, Workload, read_workloads
 from tilewright.ops import OPS
+
+Item = TypeVar("Item")
 
 
 def add_suite_flags(parser: Parser) -> None:
@@ -21,14 +25,18 @@ def add_suite_flags(parser: Parser) -> None:
     )
 
 
+def only(named: Mapping[str, Item], flags: Namespace, what: str) -> list[Item]:
+    """Those whose names pass --only."""
+    wanted: set[str] = set()
+    for pattern in flags.only or ["*"]:
+        if not (matches := fnmatch.filter(named, f"*{pattern}*")):
+            raise ArgumentError(f"--only {pattern} matches no {what}")
+        wanted.update(matches)
+    return [item for name, item in named.items() if name in wanted]
+
+
 def chosen_workloads(flags: Namespace, device: Device) -> list[Workload]:
     if device.kind == "interpret":
         raise ArgumentError("--device interpret has no speed to measure; use cpu or cuda")
     path = flags.workloads or SUITES / f"{device.kind}.json"
-    workloads, patterns = read_workloads(path, OPS), flags.only or ["*"]
-    for pattern in patterns:
-        if not fnmatch.filter((workload.name for workload in workloads), f"*{pattern}*"):
-            raise ArgumentError(f"--only {pattern} matches no workload in {path}")
-    return [
-        each for each in workloads if any(fnmatch.fnmatch(each.name, f"*{pattern}*") for pattern in patterns)
-    ]
+    return only({each.name: each for each in read_workloads(path, OPS)}, flags, f"workload in {path}")

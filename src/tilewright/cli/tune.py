@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 
 from tilewright.backends.devices import find_device
 from tilewright.cli.flags import Parser, integer
@@ -20,7 +21,8 @@ def main(words: Sequence[str]) -> int:
     parser.flag("--json", action="store_true", help="print a JSON line for each workload")
     flags = parser.read(words)
     device = find_device(flags.device)
-    workloads = chosen_workloads(flags, device)
+    chosen = chosen_workloads(flags, device)
+    workloads = [replace(step, name=each.name) for each in chosen for step in each.steps or (each,)]
     with progress() as advance:
         for done, workload in enumerate(workloads, 1):
             tuning = tune(workload.op, workload.problem, device, flags.seconds)

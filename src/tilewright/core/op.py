@@ -116,6 +116,8 @@ class Op:
     heuristic: Callable[[Any, Device], Instance]
     read_workload: Callable[[Any], tuple[View, tuple[Any, ...]]]  # a suite's entry: (input, arguments)
     peers: str | None = None  # "module:name" of {library: problem -> function}; each may raise NoFormula
+    gradient: Op | None = None  # the op that is this one's gradient; it reads the same workload entries
+    for_training: Callable[..., tuple[Any, ...]] | None = None  # (view, arguments): those that it then takes
 
 
 def arguments_for(describe: Callable[..., Problem], **given: Any) -> tuple[Any, ...]:

@@ -4,22 +4,27 @@ from __future__ import annotations
 
 import dataclasses
 import datetime
+import importlib.util
 import pkgutil
 import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from tilewright._version import __version__
-from tilewright.backends.devices import toolchain
+from tilewright.backends.devices import place, to_numpy, toolchain
 from tilewright.core.device import Device
+from tilewright.core.errors import DeviceError
 from tilewright.core.op import Expected, NoFormula, Problem
 from tilewright.engine.data import make_input, require_memory
 from tilewright.engine.measure import Method, Timing, measure, measure_copy, rotation
-from tilewright.engine.peers import Peer
+from tilewright.engine.peers import Peer, as_tensor, with_autograd
 from tilewright.engine.trial import Trial, bytes_needed
-from tilewright.engine.verify import first_mismatch
+from tilewright.engine.verify import Mismatch, first_mismatch
 from tilewright.engine.workloads import Workload
+from tilewright.runtime.dispatch import call
+from tilewright.runtime.plan import best_instance
 
 FORMAT = "tilewright-bench"
 FORMAT_VERSION = 1
@@ -61,19 +66,58 @@ def lenient(expected: Expected, problem: Problem) -> Expected:
     return Expected(expected.label, expected.values, error, bitwise=expected.bitwise)
 
 
-def _run_peer(
-    peer: Peer, trial: Trial, inputs: Sequence[Any], expected: Sequence[Expected], method: Method
-) -> Record:
-    problem, device = trial.plan.problem, trial.plan.device
-    formulas = pkgutil.resolve_name(trial.plan.op.peers) if trial.plan.op.peers else {}
+@dataclass(frozen=True)
+class _Contest:
+    """What every library runs. An input is an array, or the pair (x, dy)."""
+
+    workload: Workload
+    instances: str
+    chosen_by: str
+    ours: Callable[[Any], Any]
+    first_input: Any
+    expected: Sequence[Expected]
+    mismatch: Mismatch | None
+
+
+def _forward(workload: Workload, device: Device) -> _Contest:
+    trial = Trial(workload.op, make_input(workload.problem.input), workload.arguments, None, device)
+    expected, plan = trial.expected(), trial.plan
+    return _Contest(
+        workload, plan.instance.name, plan.source, trial, trial.x, expected, trial.verify(expected)[1]
+    )
+
+
+def _forward_and_backward(workload: Workload, device: Device) -> _Contest:
+    """Through autograd, as training runs it."""
+    if importlib.util.find_spec("torch") is None:
+        raise DeviceError(f"{workload.name} times autograd, and PyTorch is missing; install it")
+    forward, backward = workload.steps
+    x, dy = make_input(forward.problem.input), make_input(backward.problem.input, seed=1)
+    y, *indices = forward.op.reference(forward.problem, x)
+    expected = (y, *backward.op.reference(backward.problem, dy, *(each.values for each in indices)))
+    step = with_autograd(lambda x: call(workload.op, x, (), workload.arguments, None, None))
+    pair = tuple(as_tensor(place(each, device)) for each in (x, dy))
+    mismatch = first_mismatch(list(map(to_numpy, step(pair))), expected)
+    instances, sources = zip(
+        *(best_instance(each.op, each.problem, device) for each in workload.steps), strict=True
+    )
+    names = " + ".join(map(str, instances)), " + ".join(dict.fromkeys(sources))
+    return _Contest(workload, *names, step, pair, expected, mismatch)
+
+
+def _run_peer(peer: Peer, contest: _Contest, inputs: Sequence[Any], device: Device, method: Method) -> Record:
+    workload = contest.workload
+    problem = workload.op.describe(workload.problem.input, *workload.arguments)
+    formulas = pkgutil.resolve_name(workload.op.peers) if workload.op.peers else {}
+    build = peer.build_step if workload.steps else peer.build
     try:
-        if peer.formula not in formulas:
-            raise NoFormula("it has no such op")
-        function = peer.build(formulas[peer.formula](problem), problem, device)
-        adopted = [peer.adopt(x) for x in inputs]
+        if build is None or peer.formula not in formulas:
+            raise NoFormula("the benchmark has no formula for it")
+        function = build(formulas[peer.formula](problem), problem, device)
+        adopted = [tuple(map(peer.adopt, x)) if workload.steps else peer.adopt(x) for x in inputs]
         result = function(adopted[0])
         results = [peer.export(part) for part in (result if isinstance(result, tuple) else (result,))]
-        if mismatch := first_mismatch(results, expected):
+        if mismatch := first_mismatch(results, [lenient(each, problem) for each in contest.expected]):
             return {"skipped": f"wrong result: {mismatch}"}
         start = time.perf_counter()
         function(adopted[-1])
@@ -90,38 +134,36 @@ def run_workload(
     workload: Workload, device: Device, peers: Sequence[Peer], method: Method, announce: Callable[[str], None]
 ) -> Record:
     """Nothing is timed until it has been checked against the reference."""
-    problem = workload.problem
+    problems = [each.problem for each in workload.steps or (workload,)]
     announce("checking")
-    require_memory(bytes_needed(problem, verify=True))
-    trial = Trial(workload.op, make_input(problem.input), workload.arguments, None, device)
-    expected = trial.expected()
-    _, mismatch = trial.verify(expected)
+    require_memory(sum(bytes_needed(problem, verify=True) for problem in problems))
+    contest = (_forward_and_backward if workload.steps else _forward)(workload, device)
+    moved, input_bytes = sum(problem.bytes_moved for problem in problems), problems[0].input.nbytes
     record = {
         "name": workload.name,
         "workload": dict(workload.entry),
-        "bytes": problem.bytes_moved,
-        "instance": trial.plan.instance.name,
-        "chosen_by": trial.plan.source,
-        "verified": mismatch is None,
+        "bytes": moved,
+        "instance": contest.instances,
+        "chosen_by": contest.chosen_by,
+        "verified": contest.mismatch is None,
     }
-    if mismatch:
-        return {**record, "mismatch": str(mismatch)}
+    if contest.mismatch:
+        return {**record, "mismatch": str(contest.mismatch)}
 
     announce("tilewright")
-    inputs = rotation(trial.x, max(2, method.copies(problem.input.nbytes, device)))
-    ours = measure(trial, inputs, problem.input.nbytes, device, method)
+    inputs = rotation(contest.first_input, max(2, method.copies(input_bytes, device)))
+    ours = measure(contest.ours, inputs, input_bytes, device, method)
     announce("copy")
-    copy = measure_copy(problem.bytes_moved, device, method)
-    tolerated, others = [lenient(each, problem) for each in expected], {}
+    copy, others = measure_copy(moved, device, method), {}
     for peer in peers:
         announce(peer.name)
-        others[peer.name] = _run_peer(peer, trial, inputs, tolerated, method)
+        others[peer.name] = _run_peer(peer, contest, inputs, device, method)
     times = {name: figures["time_us"] for name, figures in others.items() if "time_us" in figures}
     fastest = min(times, key=times.__getitem__, default=None)
     return {
         **record,
         **_figures(ours),
-        "gb_s": round(problem.bytes_moved / ours.seconds / 1e9, 2),
+        "gb_s": round(moved / ours.seconds / 1e9, 2),
         "share_of_copy": round(copy.seconds / ours.seconds, 5),
         "fastest_peer": fastest,
         "speedup": round(times[fastest] / (ours.seconds * 1e6), 5) if fastest else None,
@@ -130,13 +172,16 @@ def run_workload(
     }
 
 
+def group_of(result: Record) -> str:
+    entry = result["workload"]
+    return entry["family"] + "+gradient" * bool(entry.get("gradient"))
+
+
 def summarise(results: Sequence[Record]) -> Record:
     """Geometric means for each family, over its verified workloads."""
     summary = {}
-    for family in dict.fromkeys(result["workload"]["family"] for result in results if result["verified"]):
-        timed = [
-            result for result in results if result["verified"] and result["workload"]["family"] == family
-        ]
+    for family in dict.fromkeys(group_of(result) for result in results if result["verified"]):
+        timed = [result for result in results if result["verified"] and group_of(result) == family]
         shares = [result["share_of_copy"] for result in timed]
         speedups = [result["speedup"] for result in timed if result["speedup"]]
         summary[family] = {

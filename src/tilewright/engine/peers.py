@@ -16,6 +16,7 @@ from tilewright.core.device import Device
 from tilewright.core.op import NoFormula, Problem
 
 Function = Callable[[Any], Any]
+Builder = Callable[[Any, Problem, Device], Function]
 
 
 def as_tensor(array: Any) -> Any:
@@ -90,17 +91,48 @@ def _onnx_session(node: Any, problem: Problem, device: Device) -> Function:
     return lambda x: tuple(session.run(None, {"x": x}))
 
 
+def with_autograd(function: Function) -> Function:
+    """A function of (x, dy) that gives (y, dx)."""
+    import torch
+
+    def step(pair: tuple[Any, Any]) -> tuple[Any, Any]:
+        x = pair[0].detach().requires_grad_()
+        result = function(x)
+        y = result[0] if isinstance(result, tuple) else result
+        return y.detach(), torch.autograd.grad(y, x, pair[1])[0]
+
+    return step
+
+
+def _torch_step(build: Builder) -> Builder:
+    return lambda function, problem, device: with_autograd(build(function, problem, device))
+
+
+def _jax_step(function: Function, problem: Problem, device: Device) -> Function:
+    import jax
+
+    def step(pair: tuple[Any, Any]) -> tuple[Any, Any]:
+        y, backward = jax.vjp(function, pair[0])
+        return y, backward(pair[1])[0]
+
+    return _jitted(step, problem, device)
+
+
 @dataclass(frozen=True)
 class Peer:
-    """`adopt` turns one of our arrays into the library's, and `build` a formula into what is timed."""
+    """`adopt` turns one of our arrays into the library's, and `build` a formula into what is timed.
+
+    `build_step` does that for the forward and the backward together.
+    """
 
     name: str
     formula: str
     modules: tuple[str, ...]
     devices: tuple[str, ...]
     adopt: Function = lambda array: array
-    build: Callable[[Any, Problem, Device], Function] = lambda function, problem, device: function
+    build: Builder = lambda function, problem, device: function
     export: Callable[[Any], np.ndarray] = np.asarray
+    build_step: Builder | None = None
 
     def why_absent(self, device: Device) -> str | None:
         if device.kind not in self.devices:
@@ -128,10 +160,21 @@ class Peer:
 PEERS = {
     peer.name: peer
     for peer in (
-        Peer("pytorch", "torch", ("torch",), ("cpu", "gpu"), as_tensor, _eager, to_numpy),
-        Peer("torch.compile", "torch", ("torch",), ("cpu", "gpu"), as_tensor, _compiled, to_numpy),
+        Peer(
+            "pytorch", "torch", ("torch",), ("cpu", "gpu"), as_tensor, _eager, to_numpy, _torch_step(_eager)
+        ),
+        Peer(
+            "torch.compile",
+            "torch",
+            ("torch",),
+            ("cpu", "gpu"),
+            as_tensor,
+            _compiled,
+            to_numpy,
+            _torch_step(_compiled),
+        ),
         Peer("cudnn", "cudnn", ("nvidia.cudnn",), ("gpu",), export=to_numpy),
-        Peer("jax", "jax", ("jax", "jax.dlpack"), ("cpu", "gpu"), _as_jax, _jitted),
+        Peer("jax", "jax", ("jax", "jax.dlpack"), ("cpu", "gpu"), _as_jax, _jitted, build_step=_jax_step),
         Peer("cupy", "cupy", ("cupy",), ("gpu",), _as_cupy, export=lambda array: array.get()),
         Peer("numpy", "numpy", ("numpy",), ("cpu",)),
         Peer("onnxruntime", "onnx", ("onnxruntime", "onnx"), ("cpu",), build=_onnx_session),

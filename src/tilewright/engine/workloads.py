@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tilewright.core.arguments import as_choice
+from tilewright.core.arguments import as_choice, as_flag
 from tilewright.core.errors import ArgumentError, TilewrightError, show
 from tilewright.core.files import check_keys, check_version, read_json
 from tilewright.core.op import Op, Problem
@@ -20,11 +20,14 @@ SUITES = Path(__file__).parent.parent / "suites"
 
 @dataclass(frozen=True)
 class Workload:
+    """With "gradient" in its entry, `steps` are the forward as training runs it, and the backward."""
+
     name: str
     op: Op
     arguments: tuple[Any, ...]
     problem: Problem
     entry: Mapping[str, Any]
+    steps: tuple[Workload, ...] = ()
 
 
 def _label(entry: Mapping[str, Any]) -> str:
@@ -38,9 +41,16 @@ def _label(entry: Mapping[str, Any]) -> str:
 def make_workload(op: Op, entry: Mapping[str, Any]) -> Workload:
     """Its name says all that the entry does, after the entry's own name if it has one."""
     facts = {key: entry[key] for key in entry if key not in ("name", "family", "_comment")}
-    view, arguments = op.read_workload(facts)
     name = f"{entry['name']} ({_label(facts)})" if "name" in entry else _label(facts)
-    return Workload(name, op, arguments, op.describe(view, *arguments), entry)
+    with_gradient = as_flag("gradient", facts.pop("gradient", False))
+    view, arguments = op.read_workload(facts)
+    if not with_gradient:
+        return Workload(name, op, arguments, op.describe(view, *arguments), entry)
+    if not (op.gradient and op.for_training):
+        raise ArgumentError(f"the gradient of {op.name} is no op of its own; leave 'gradient' out")
+    training = op.for_training(view, arguments)
+    forward = Workload(name, op, training, op.describe(view, *training), entry)
+    return Workload(name, op, arguments, forward.problem, entry, (forward, make_workload(op.gradient, facts)))
 
 
 def _read_entry(entry: Any, ops: Mapping[str, Op]) -> Workload:

@@ -170,7 +170,7 @@ def _max_unpool(rank: int) -> Function:
         x, positions = _batched(input, rank, autocasts=True), _batched(indices, rank, autocasts=False)
         sizes = _unpooled_size(x.shape[2:], kernel_size, stride, padding, output_size)
         result = call(UNPOOL, x, (None, "channels_first", "plane"), (sizes, True), None, None, positions)
-        return _as_pytorch(result, input, rank, keeps_order=rank < 3)
+        return _as_pytorch(result, input, rank, keeps_order=rank == 2)
 
     return _named(f"max_unpool{rank}d", max_unpool)
 

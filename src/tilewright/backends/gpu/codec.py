@@ -62,6 +62,22 @@ class Ranking:
         return math.nan if self.nan == "skip" and self.codec.dtype.is_float else self.identity
 
     @property
+    def paired_merge(self) -> str:
+        """NVIDIA's instructions that merge two (16-bit float, 16-bit position) pairs at once, or "".
+
+        The operands are the winners, then the earlier pairs, the later ones, and a shift of their positions.
+        """
+        work, sm = self.codec.work, self.codec.sm
+        if self.nan != "last" or sm < {"fp16": 80, "bf16": 90}.get(work, math.inf):
+            return ""
+        compared = f"u32.{work.replace('fp', 'f')}x2"
+        return (
+            f"{{ .reg .b32 wins, odd, at; set.{'gt' if self.op == 'max' else 'lt'}.{compared} wins, $4, $2; "
+            f"set.nan.{compared} odd, $4, $4; or.b32 wins, wins, odd; add.s32 at, $5, $6; "
+            "lop3.b32 $0, wins, $4, $2, 0xCA; lop3.b32 $1, wins, at, $3, 0xCA; }"
+        )
+
+    @property
     def instruction(self) -> str:
         """NVIDIA's instruction that ranks two pairs of 16-bit elements at once, or "" if there is none."""
         work, sm = self.codec.work, self.codec.sm

@@ -55,6 +55,16 @@ def best_in_order(earlier: tl.tuple, later: tl.tuple, RANKING: tl.constexpr) -> 
 
 
 @triton.jit
+def best_in_pairs(earlier: tl.tuple, later: tl.tuple, shift: tl.tensor, RANKING: tl.constexpr) -> tl.tuple:
+    """`best_in_order` for 16-bit values and positions, in less than half the instructions."""
+    operands = [earlier[0], earlier[1], later[0], later[1], shift.to(tl.int16)]
+    value, position = tl.inline_asm_elementwise(
+        RANKING.paired_merge, "=&r,=r,r,r,r,r,r", operands, (later[0].dtype, tl.int16), True, 2
+    )
+    return value, position
+
+
+@triton.jit
 def best_in_any_order(a: tl.tuple, b: tl.tuple, RANKING: tl.constexpr) -> tl.tuple:
     """The winner of two (value, position) pairs."""
     a_first = a[1] <= b[1]

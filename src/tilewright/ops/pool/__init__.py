@@ -1,6 +1,8 @@
-"""Max, min and average pooling."""
+"""Max, min, average and norm pooling, over plain or adaptive windows."""
 
 from tilewright.core.op import Op
+from tilewright.ops.pool.backward import POOL_BACKWARD
+from tilewright.ops.pool.backward.problem import training_arguments
 from tilewright.ops.pool.ck_config import DIALECT
 from tilewright.ops.pool.cpu.lines import Lines
 from tilewright.ops.pool.gpu.by_reduce import ByReduce
@@ -23,4 +25,6 @@ POOL = Op(
     heuristic=choose,
     read_workload=read_workload,
     peers="tilewright.ops.pool.peers:FORMULAS",
+    gradient=POOL_BACKWARD,
+    for_training=training_arguments,
 )

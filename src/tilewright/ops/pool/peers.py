@@ -6,6 +6,7 @@ import functools
 import importlib
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -32,9 +33,9 @@ def _refuse(problem: PoolProblem, *features: str) -> None:
         "integer average": problem.op == "avg" and not problem.input.dtype.is_float,
         "channels-last": problem.channel_axis != 1,
     }
-    present |= {"norm here": problem.op == "lp", "adaptive windows here": problem.adaptive}
-    present["divisor here"] = problem.divisor is not None
-    for feature in ("norm here", "adaptive windows here", "divisor here", *features):
+    if problem.power or problem.adaptive or problem.divisor:
+        raise NoFormula("the benchmark has no formula for a norm, a divisor or adaptive windows")
+    for feature in features:
         if present[feature]:
             raise NoFormula(f"it has no {feature}")
 
@@ -42,14 +43,23 @@ def _refuse(problem: PoolProblem, *features: str) -> None:
 def _torch(problem: PoolProblem) -> Function:
     import torch
 
-    _refuse(problem, "min", "one-sided padding", *["dilation"] * (problem.op == "avg"))
-    pool = getattr(torch.nn.functional, f"{problem.op}_pool{len(problem.axes)}d")
-    geometry = [_each(problem, field) for field in ("window", "stride", "left")]
-    options: dict[str, Any] = {"ceil_mode": problem.ceil_mode}
-    if problem.op == "avg":
-        options["count_include_pad"] = problem.count_include_pad
-    else:
-        options.update(dilation=_each(problem, "dilation"), return_indices=problem.indexed)
+    _refuse(
+        replace(problem, adaptive=False), "min", "one-sided padding", *["dilation"] * (problem.op == "avg")
+    )
+    name = f"{'adaptive_' * problem.adaptive}{problem.op}_pool{len(problem.axes)}d"
+    pool, fields = (
+        getattr(torch.nn.functional, name),
+        ("out",) if problem.adaptive else ("window", "stride", "left"),
+    )
+    geometry = [_each(problem, field) for field in fields]
+    options: dict[str, Any] = {"return_indices": problem.indexed} if problem.op == "max" else {}
+    if not problem.adaptive:
+        own = (
+            ("count_include_pad", problem.count_include_pad)
+            if problem.adds
+            else ("dilation", _each(problem, "dilation"))
+        )
+        options.update([own], ceil_mode=problem.ceil_mode)
     axis, indexed = problem.channel_axis, problem.indexed
 
     def run(x: Any) -> Any:

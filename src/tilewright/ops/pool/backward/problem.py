@@ -131,11 +131,17 @@ def backward_options(options: dict[str, Any], forward: PoolProblem) -> dict[str,
     return found | ({"op": "avg", "divisor": 1} if forward.power else {})
 
 
+def training_arguments(x: View, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    forward, options = pooling.describe(x, *arguments), options_of(pooling.describe, arguments)
+    if forward.power:
+        raise ArgumentError("a norm's gradient is more than one kernel; use max, min or avg")
+    return arguments_for(pooling.describe, **training_options(options, forward))
+
+
 def read_workload(entry: Any) -> tuple[View, tuple[Any, ...]]:
     """The entry is that of the pooling. Without "indices", the gradient reads taps' numbers."""
     x, arguments = workload.read_workload(entry)
-    options = options_of(pooling.describe, arguments)
-    options = training_options(options, pooling.describe(x, **options))
+    options = options_of(pooling.describe, training_arguments(x, arguments))
     forward = pooling.describe(x, **options)
     dy, *indices = forward.outputs
     given = backward_options(options, forward) | {"indices": indices[0] if indices else None}

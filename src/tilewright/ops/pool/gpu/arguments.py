@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from tilewright.backends.gpu.codec import Codec, Ranking, narrow_work, plain_work
@@ -93,6 +93,17 @@ class Rule:
     def missing(self) -> float:
         """The value of a tap outside the image."""
         return 0 if self.adds else self.ranking.neutral
+
+    @property
+    def paired(self) -> bool:
+        """Whether values and taps' numbers are 16 bits wide, so that a register holds two."""
+        return bool(self.index) and self.codec.work in ("fp16", "bf16")
+
+    def in_pairs(self, device: Device) -> Rule:
+        """The rule for lanes that hold several channels, and number fewer than 2^15 taps."""
+        codec = replace(self.codec, work=narrow_work(self.codec.dtype, device))
+        ranking = replace(self.ranking, codec=codec)
+        return replace(self, ranking=ranking) if self.index and ranking.paired_merge else self
 
     @classmethod
     def of(cls, problem: PoolProblem, device: Device, *, fixed_window: bool) -> Rule:

@@ -113,11 +113,12 @@ class PatchInstance(Instance):
         store_vector = row_store_vector(self.vector, geometry.axes[2]) if along_width else self.vector
         planes = geometry.channels if along_width else 1
         lanes = geometry.lane_count(tile) * planes * group
+        rule = Rule.of(geometry.problem, device, fixed_window=True)
         arguments = {
             **geometry.buffers(self.vector, store_vector),
             "frame": geometry.frame(fixed_window=True),
             "lanes": Lanes.of(chunks, group, *reversed(geometry.patches(tile)), planes),
-            "RULE": Static(Rule.of(geometry.problem, device, fixed_window=True)),
+            "RULE": Static(rule if along_width or self.vector == 1 else rule.in_pairs(device)),
             "PATCH": Static(Patch(threads, self.vector, store_vector, d, h, w, row_loads)),
         }
         kernel = "tilewright.ops.pool.gpu.patch_kernel:pool_patch"

@@ -13,6 +13,7 @@ from tilewright.backends.gpu.ranking import (
     best_along,
     best_in_any_order,
     best_in_order,
+    best_in_pairs,
     best_value,
     best_value_along,
     is_neutral,
@@ -26,7 +27,7 @@ def as_part(value: tl.tensor, RULE: tl.constexpr) -> tl.tuple:
     if RULE.power != 0:
         part = (raised(tl.abs(value), RULE.power),)
     elif RULE.index != "":
-        part = (value, tl.zeros(value.shape, tl.int32))
+        part = (value, tl.zeros(value.shape, tl.int16 if RULE.paired else tl.int32))
     else:
         part = (value,)
     return part
@@ -50,6 +51,8 @@ def merge(a: tl.tuple, b: tl.tuple, shift: tl.tensor, RULE: tl.constexpr, ORDERE
         part = (a[0] + b[0],)
     elif RULE.index == "":
         part = (best_value(a[0], b[0], fixed(RULE.ranking)),)
+    elif RULE.paired:
+        part = best_in_pairs(a, b, shift, fixed(RULE.ranking))
     elif ORDERED:
         part = best_in_order(a, (b[0], b[1] + shift), fixed(RULE.ranking))
     else:
@@ -185,9 +188,10 @@ def finish(part: tl.tuple, place: tl.tuple, frame: Frame, RULE: tl.constexpr) ->
     result = (encode(value, fixed(RULE.codec)),)
     if RULE.index != "":
         # A padded tap can win only if no real one is better than padding; then the first real one does.
-        first_real = ((first_d * h.window + first_h) * w.window + first_w).to(tl.int32)
+        first_real = ((first_d * h.window + first_h) * w.window + first_w).to(part[1].dtype)
         index = tl.where(is_neutral(part[0], fixed(RULE.ranking)), first_real, part[1])
         if RULE.index == "position":
+            index = index.to(tl.int32)
             row = (index.to(tl.uint32) // tl.cast(w.window, tl.uint32)).to(tl.int32)
             if RULE.rank == 3:
                 slab = (row.to(tl.uint32) // tl.cast(h.window, tl.uint32)).to(tl.int32)

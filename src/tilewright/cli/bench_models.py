@@ -1,0 +1,56 @@
+"""`tilewright bench --models`: whole models, before and after `accelerate`."""
+
+from __future__ import annotations
+
+import json
+import sys
+from argparse import Namespace
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from tilewright._version import __version__
+from tilewright.backends.devices import toolchain
+from tilewright.cli.suite import only
+from tilewright.core.device import Device
+from tilewright.core.errors import ArgumentError, DeviceError
+from tilewright.core.files import write_json
+
+FORMAT = "tilewright-models"
+FORMAT_VERSION = 1
+
+
+def _line(record: dict[str, Any]) -> str:
+    if not record["verified"]:
+        return f"{record['name']:38} WRONG: the logits' errors before and after are {record['logit_errors']}"
+    before, after = record["before"], record["after"]
+    times = (
+        f"{before['time_ms']:8.2f} -> {after['time_ms']:8.2f} ms, {before['time_ms'] / after['time_ms']:.2f}x"
+    )
+    peaks = [f"{each['peak_bytes'] / 2**20:,.0f}" for each in (before, after) if each["peak_bytes"]]
+    return f"{record['name']:38} {times}" + f"; peak {' -> '.join(peaks)} MiB" * bool(peaks)
+
+
+def main(flags: Namespace, device: Device, path: Path | None) -> int:
+    if flags.workloads or flags.peers or device.kind == "interpret":
+        raise ArgumentError("--models takes no workloads file, no --peers and no interpreter")
+    try:
+        versions = {name: metadata.version(name) for name in ("torch", "timm", "torchvision")}
+    except metadata.PackageNotFoundError as error:
+        raise DeviceError(f"--models needs {error.name}; install timm, which brings the others") from None
+    from tilewright.torch.model_bench import CASES, run_cases
+
+    cases = only({case.name: case for case in CASES}, flags, f"case; their names are like {CASES[0].name}")
+    results: list[dict[str, Any]] = []
+    document = {"format": FORMAT, "format_version": FORMAT_VERSION, "tilewright": __version__}
+    document |= {"device": device.name, "toolchain": versions | toolchain(device), "steps": flags.repeat}
+    for record in run_cases(
+        cases, device, flags.repeat, lambda text: print(text, file=sys.stderr, flush=True)
+    ):
+        results.append(record)
+        print(_line(record), file=sys.stderr if flags.json == "-" else sys.stdout, flush=True)
+        if path:
+            write_json(path, document | {"results": results})
+    if flags.json == "-":
+        print(json.dumps(document | {"results": results}, indent=1))
+    return 0 if all(record["verified"] for record in results) else 1

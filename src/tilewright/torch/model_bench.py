@@ -1,0 +1,167 @@
+"""Time whole models by the wall clock, before and after `accelerate`."""
+
+from __future__ import annotations
+
+import itertools
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from tilewright.backends.cpu.host import host
+from tilewright.core.device import Device
+from tilewright.core.errors import DeviceError
+from tilewright.engine.measure import Timing
+from tilewright.engine.worker import Failure, Worker
+from tilewright.torch.drop_in import accelerate
+
+MODELS = {"inception_v3": 299, "googlenet": 224, "resnet18": 224, "poolformer_s12": 224}  # image sizes
+_ROUNDS = 5
+_PREPARE_SECONDS, _ROUND_SECONDS = 3600, 600
+_COMPILING_THREADS = "4"  # of each worker; torch.compile's default would start one per core in each
+
+
+@dataclass(frozen=True)
+class Case:
+    model: str
+    mode: str
+    runner: str
+    batch: int
+
+    @property
+    def name(self) -> str:
+        return f"{self.model}/{self.mode}/{'single' if self.batch == 1 else self.runner}"
+
+
+CASES = [
+    Case(model, mode, runner, batch)
+    for runner, batch in (("eager", 128), ("compiled", 128), ("eager", 1))
+    for model, mode in itertools.product(MODELS, ("inference", "training"))
+]
+_steps: dict[tuple[Case, bool], Callable[[], object]] = {}
+
+
+def _make(case: Case, device: Device) -> tuple[nn.Module, Tensor]:
+    import timm
+    import torchvision
+
+    torch.manual_seed(0)
+    if case.model == "googlenet":
+        model = torchvision.models.googlenet(aux_logits=False, init_weights=False)
+    else:
+        model = timm.create_model(case.model)
+    x = torch.randn(case.batch, 3, MODELS[case.model], MODELS[case.model])
+    where = {"device": str(device), "dtype": torch.bfloat16, "memory_format": torch.channels_last}
+    return model.to(**where), x.to(**where)
+
+
+def _errors(case: Case, device: Device) -> list[float]:
+    """How far the logits are from fp32's, before and after. Batch statistics keep random layers alive."""
+    model, x = _make(case, device)
+
+    def logits(x: Tensor) -> Tensor:
+        torch.manual_seed(0)
+        with torch.no_grad():
+            return model.to(x.dtype)(x).float()
+
+    for dropout in (each for each in model.modules() if isinstance(each, nn.Dropout)):
+        dropout.eval()
+    exact, before = logits(x.float()), logits(x)
+    accelerate(model)
+    return [float((found - exact).norm() / exact.norm()) for found in (before, logits(x))]
+
+
+def _prepare(case: Case, accelerated: bool, device: Device) -> None:
+    model, x = _make(case, device)
+    model.train(case.mode == "training")
+    run = accelerate(model) if accelerated else model
+    run = torch.compile(run) if case.runner == "compiled" else run
+    optimizer = torch.optim.SGD(model.parameters(), lr=1e-4)
+    labels = torch.zeros(case.batch, dtype=torch.int64, device=x.device)
+
+    def train() -> None:
+        nn.functional.cross_entropy(run(x).float(), labels).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+    step = _steps[case, accelerated] = train if model.training else torch.no_grad()(lambda: run(x))
+    step()
+    step()
+    torch.cuda.empty_cache()
+
+
+def _time(case: Case, accelerated: bool, device: Device, steps: int) -> tuple[float, int | None]:
+    """Seconds per step, and the most GPU memory that a step adds."""
+    step, on_gpu = _steps[case, accelerated], device.kind == "gpu"
+    wait = (lambda: torch.cuda.synchronize(device.index)) if on_gpu else (lambda: None)
+    step()
+    wait()
+    if on_gpu:
+        torch.cuda.reset_peak_memory_stats(device.index)
+    resting = torch.cuda.memory_allocated(device.index) if on_gpu else 0
+    start = time.perf_counter()
+    for _ in range(steps):
+        step()
+    wait()
+    seconds = (time.perf_counter() - start) / steps
+    return seconds, torch.cuda.max_memory_allocated(device.index) - resting if on_gpu else None
+
+
+def _release() -> None:
+    torch.cuda.empty_cache()
+
+
+def _ask(worker: Worker, seconds: float, function: Callable[..., Any], *arguments: Any) -> Any:
+    result = worker.call(seconds, function, *arguments)
+    if isinstance(result, Failure):
+        raise DeviceError(
+            f"{arguments[0].name if arguments else 'a model'} failed ({result.kind}): {result.message}"
+        )
+    return result
+
+
+def run_cases(
+    cases: Sequence[Case], device: Device, steps: int, announce: Callable[[str], None]
+) -> Iterator[dict[str, Any]]:
+    """Workers build and compile in parallel. Then one runs at a time, with before and after taking turns."""
+    sides = list(itertools.product(cases, (False, True)))
+    # An eager pair shares a process, so that the host treats both alike.
+    homes = {(c, after): (c.model, c.mode, c.runner, after and c.runner == "compiled") for c, after in sides}
+    groups = list(dict.fromkeys(homes.values()))
+    with ThreadPoolExecutor(len(groups)) as threads, ExitStack() as stack:
+        variables = {"TORCHINDUCTOR_COMPILE_THREADS": _COMPILING_THREADS}
+        pool = [
+            stack.enter_context(Worker(variables)) for _ in range(min(len(groups), 3 * host().cores // 2))
+        ]
+        workers = {side: pool[groups.index(homes[side]) % len(pool)] for side in sides}
+
+        def prepare(worker: Worker) -> None:
+            for case, after in (side for side in sides if workers[side] is worker):
+                _ask(worker, _PREPARE_SECONDS, _prepare, case, after, device)
+                announce(f"{case.name} is ready {'after' if after else 'before'} accelerate")
+
+        list(threads.map(prepare, pool))
+        errors: dict[tuple[str, int], list[float]] = {}
+        for case in cases:
+            if (key := (case.model, case.batch)) not in errors:
+                errors[key] = _ask(workers[case, True], _ROUND_SECONDS, _errors, case, device)
+            record: dict[str, Any] = {"name": case.name, **asdict(case), "logit_errors": errors[key]}
+            record["verified"] = errors[key][1] <= 2 * errors[key][0]
+            rounds = [
+                [
+                    _ask(workers[case, after], _ROUND_SECONDS, _time, case, after, device, steps)
+                    for after in (False, True)
+                ]
+                for _ in range(_ROUNDS * record["verified"])
+            ]
+            for label, samples in zip(("before", "after"), zip(*rounds, strict=True), strict=False):
+                timing = Timing.of([seconds for seconds, _ in samples])
+                figures = {"time_ms": round(timing.seconds * 1e3, 3), "noise": round(timing.noise, 4)}
+                record[label] = figures | {"peak_bytes": samples[-1][1]}
+                _ask(workers[case, label == "after"], _ROUND_SECONDS, _release)
+            yield record

@@ -1,0 +1,217 @@
+"""`accelerate`, and the modules and functions that stand in for PyTorch's."""
+
+import copy
+import functools
+import inspect
+import pickle
+
+import pytest
+import torch
+from support import run_python
+from torch import nn
+from torch.nn import functional
+from torch.nn.functional import max_pool2d as shrink
+from torch.testing import assert_close
+
+import tilewright as tw
+import tilewright.torch as twt
+
+
+def helper(x):
+    return shrink(x, 3, 1, 1)
+
+
+class Witness(nn.Module):
+    """Tells whether a function mode is on while it runs."""
+
+    def forward(self, x):
+        self.modes = torch._C._len_torch_function_stack()
+        if getattr(self, "error", None):
+            raise self.error
+        return x
+
+
+class Block(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv, self.witnesses = nn.Conv2d(3, 3, 1), nn.ModuleList([Witness()])
+
+    def forward(self, x):
+        return functional.avg_pool2d(self.witnesses[0](self.conv(x)), 3, 1, 1) + self.branch(x)
+
+    def branch(self, x):
+        return helper(x)
+
+
+class Head(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.squeeze = functools.partial(functional.adaptive_avg_pool2d, output_size=1)
+
+    def forward(self, x):
+        return self.squeeze(x).flatten(1)
+
+
+def make_model():
+    torch.manual_seed(0)
+    return nn.Sequential(nn.MaxPool2d(2), Block(), Witness(), Head(), nn.Linear(3, 2)).double()
+
+
+X = torch.linspace(0, 400, 2 * 3 * 64, dtype=torch.float64).sin().view(2, 3, 8, 8)
+
+
+def pytorch_poolings(model, x=X):
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        model(x.clone().requires_grad_()).sum().backward()
+    return {
+        event.name for event in profile.events() if event.name.startswith("aten::") and "pool" in event.name
+    }
+
+
+def step(model, x=X):
+    x = x.clone().requires_grad_()
+    y = model(x)
+    return y, torch.autograd.grad(y.square().sum(), [x, *model.parameters()])
+
+
+def test_the_same_results_with_none_of_pytorchs_pooling(device):
+    model, before, x = make_model().to(device), make_model(), X.to(device)
+    assert twt.accelerate(model) is model
+    assert_close(step(model, x), step(before), check_device=False)
+    assert pytorch_poolings(model, x) == set()
+    assert str(twt.report(model)).splitlines() == [
+        "replaced  0: MaxPool2d",
+        "replaced  1: avg_pool2d in Block.forward",
+        "replaced  1: max_pool2d in Block.branch",
+        "replaced  3: adaptive_avg_pool2d in Head.forward",
+    ]
+
+
+def test_no_other_model_changes():
+    model, other = make_model(), make_model()
+    other[0] = model[0]
+    twt.accelerate(model)
+    assert type(other[0]) is nn.MaxPool2d
+    assert {"aten::max_pool2d", "aten::avg_pool2d"} <= pytorch_poolings(other)
+    assert (len(twt.report(other).replaced), len(twt.report(other).left)) == (0, 4)
+
+
+def test_only_modules_that_pool_are_intercepted():
+    model = twt.accelerate(make_model())
+    model(X)
+    assert (model[1].witnesses[0].modes, model[2].modes) == (0, 0)
+
+
+@pytest.mark.parametrize("error", [ValueError, KeyboardInterrupt])
+def test_an_error_leaves_no_mode_behind(error):
+    model = twt.accelerate(make_model())
+    model[1].witnesses[0].error = error
+    with torch.device("cpu"):
+        with pytest.raises(error):
+            model(X)
+        assert torch._C._len_torch_function_stack() == 1
+    model[1].witnesses[0].error = None
+    assert pytorch_poolings(model) == set()
+
+
+@pytest.mark.parametrize(
+    "again", [copy.deepcopy, lambda model: pickle.loads(pickle.dumps(model)), twt.accelerate]
+)
+def test_copies_and_state_dicts(again):
+    model, before = again(twt.accelerate(make_model())), make_model()
+    assert isinstance(model[1], Block)
+    assert (repr(model), list(model.state_dict())) == (repr(before), list(before.state_dict()))
+    nn.init.ones_(before[1].conv.weight)
+    model.load_state_dict(before.state_dict())
+    assert_close(step(model), step(before))
+    assert (pytorch_poolings(model), len(twt.report(model).replaced)) == (set(), 4)
+
+
+def test_a_saved_model_loads_in_a_new_process(tmp_path):
+    model = twt.accelerate(nn.Sequential(nn.MaxPool2d(2), Pooled()))
+    torch.save(model, tmp_path / "model.pt")
+    code = f"""if True:
+        import sys, types, torch
+        class Pooled(torch.nn.Module):
+            def forward(self, x): return torch.nn.functional.max_pool2d(x, 2)
+        sys.modules[{__name__!r}] = types.SimpleNamespace(Pooled=Pooled)
+        sys.modules.update({{name: types.ModuleType(name) for name in ("tests", "tests.pytorch")}})
+        model = torch.load({str(tmp_path / "model.pt")!r}, weights_only=False)
+        print(model[1](torch.ones(1, 1, 4, 4).double().requires_grad_()).grad_fn.name())"""
+    assert run_python("-c", code) == "EagerBackward\n"
+
+
+class Pooled(nn.Module):
+    def forward(self, x):
+        return functional.max_pool2d(x, 2)
+
+
+def test_under_the_compiler():
+    graphs = []
+
+    def backend(graph, inputs):
+        graphs.append(graph.code)
+        return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
+
+    model = torch.compile(twt.accelerate(make_model()), fullgraph=True, dynamic=True, backend=backend)
+    for x in (X, torch.cat([X, X], 3)[..., 1:]):
+        assert_close(step(model, x), step(make_model(), x))
+    assert graphs[0].count("tilewright_call(") == 4
+    assert "pool2d" not in graphs[0]
+
+
+class Checkpointed(nn.Module):
+    def forward(self, x):
+        return torch.utils.checkpoint.checkpoint(helper, x, use_reentrant=False)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_what_is_left_and_why():
+    scripted, traced = torch.jit.script(nn.AvgPool2d(1)), torch.fx.symbolic_trace(Pooled())
+    model = nn.Sequential(nn.LPPool2d(2, 1), Checkpointed(), scripted, traced)
+    wanted = step(model)
+    found = twt.report(twt.accelerate(model))
+    assert (found.replaced, [each.path for each in found.left]) == ((), ["0", "1", "2", "3"])
+    for each, word in zip(found.left, ("no drop-in", "checkpoints", "TorchScript", "generated"), strict=True):
+        assert word in each.reason
+    assert_close(step(model), wanted)
+    with pytest.raises(tw.ArgumentTypeError, match="Module"):
+        twt.accelerate(helper)
+
+
+def test_fx_can_trace_an_accelerated_model():
+    traced = torch.fx.symbolic_trace(twt.accelerate(nn.Sequential(nn.MaxPool2d(2), Pooled())))
+    assert_close(traced(X), functional.max_pool2d(X, 4))
+    assert pytorch_poolings(traced) == set()
+
+
+@pytest.mark.parametrize("name", [name for name in twt.__all__ if "ool" in name])
+@pytest.mark.parametrize("batched", [False, True])
+def test_modules(name, batched):
+    theirs, rank = getattr(nn, name), int(name[-2])
+    assert inspect.signature(getattr(twt, name)) == inspect.signature(theirs)
+    settings = (3,) if name.startswith("Adaptive") else (3, 2, 1)
+    inputs = [torch.randn(2, *[7] * rank, 3, dtype=torch.float64).movedim(-1, 1)]
+    if "Unpool" in name:
+        inputs = getattr(nn, f"MaxPool{rank}d")(*settings, return_indices=True)(*inputs)
+    inputs = [each if batched else each[0] for each in inputs]
+    wanted = theirs(*settings)(*inputs)
+    for ours in (getattr(twt, name)(*settings), twt.accelerate(theirs(*settings))):
+        assert isinstance(ours, getattr(twt, name))
+        assert_close(ours(*inputs), wanted, check_stride=batched)
+
+
+@pytest.mark.parametrize(
+    "name", ["max_pool2d", "max_pool3d", "avg_pool2d", "avg_pool3d", "adaptive_avg_pool3d"]
+)
+def test_autocast_gives_pytorchs_type(device, name):
+    x = torch.randn(1, 2, *[4] * int(name[-2]), device=device).bfloat16()
+    with torch.autocast(device):
+        assert_close(getattr(twt.functional, name)(x, 2), getattr(functional, name)(x, 2))
+
+
+def test_a_tensor_subclass_stays_one():
+    class Image(torch.Tensor):
+        pass
+
+    assert type(twt.functional.max_pool2d(X.as_subclass(Image), 2)) is Image
