@@ -49,7 +49,7 @@ CASES = [
     ),
     (BACK, f"{BACK}_global_v8_w4", tw.pool_backward, (8, 32, 1, 1), "fp16", ("max", 7), TAPS),
     (BACK, f"{BACK}_by_forward", tw.pool_backward, IMAGES, "fp32", ("avg", 33, 2, 1), {}),
-    (BACK, f"{BACK}_direct_v1_w4", tw.pool_backward, IMAGES, "fp64", ("avg", 50), {}),
+    (BACK, f"{BACK}_direct_v1_r4_w4", tw.pool_backward, IMAGES, "fp64", ("avg", 50), {}),
     ("unpool", "unpool_owners_b512_w4", tw.max_unpool, IMAGES, "fp16", ("int64", 64), {}),
     ("transpose", "transpose_universal_64x64_1x1_pad", tw.transpose, (256, 256), "fp16", (), {}),
     ("transpose", "transpose_lds_64x64_1x1_pad", tw.transpose, (256, 256), "fp16", (), {}),

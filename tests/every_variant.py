@@ -30,7 +30,7 @@ CALLS = [
     (BACK, f"{BACK}_rows_v8_t1x2x4_w4", tw.pool_backward, (3, 5, 5, 12), ("max", (9, 24), 3, 2, 1), TAPS),
     (BACK, f"{BACK}_global_v8_w4", tw.pool_backward, (3, 8, 1, 1), ("max", 7), TAPS),
     (BACK, f"{BACK}_by_forward", tw.pool_backward, (3, 5, 7, 7), ("avg", 9, 3, 1), {}),
-    (BACK, f"{BACK}_direct_v1_w4", tw.pool_backward, (3, 5, 7, 7), ("avg", 19), {}),
+    (BACK, f"{BACK}_direct_v1_r4_w4", tw.pool_backward, (3, 5, 7, 7), ("avg", 19), {}),
     ("unpool", "unpool_owners_b512_w4", tw.max_unpool, (3, 5, 7, 7), (), {"indices": True, "output_size": 3}),
     ("transpose", "transpose_lds_64x64_2x2_pad", tw.transpose, (3, 72, 37), ((0, 2, 1),), {}),
     ("transpose", "transpose_universal_64x64_1x1_pad", tw.transpose, (3, 72, 40), ((0, 2, 1),), {}),

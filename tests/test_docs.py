@@ -26,9 +26,11 @@ def test_resnet_example():
     assert "cat" in run_python("examples/resnet.py")
 
 
-@pytest.mark.parametrize("name", [module.name for module in pkgutil.iter_modules(api.__path__)])
+@pytest.mark.parametrize(
+    "name", [*(f"api.{each.name}" for each in pkgutil.iter_modules(api.__path__)), "torch.drop_in"]
+)
 def test_docstrings(name):
-    failed, attempted = doctest.testmod(importlib.import_module(f"tilewright.api.{name}"))
+    failed, attempted = doctest.testmod(importlib.import_module(f"tilewright.{name}"))
     assert (failed, attempted > 0) == (0, True)
 
 

@@ -92,6 +92,19 @@ def test_pooling_past_2_to_the_31(shape, window, stride, layout):
     torch.cuda.empty_cache()
 
 
+@pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last])
+def test_gradient_past_2_to_the_31(memory_format):
+    x = torch.empty((9, 256, 1024, 1024), dtype=torch.float16, device="cuda", memory_format=memory_format)
+
+    def gradient(x):
+        y = tw.max_pool(x.requires_grad_(), 3, 4)
+        return torch.autograd.grad(y, x, y.detach())[0]
+
+    assert torch.equal(gradient(x.normal_())[-1:], gradient(x.detach()[-1:]))
+    del x
+    torch.cuda.empty_cache()
+
+
 @pytest.mark.parametrize(
     ("shape", "perm"), [((3, 32768, 32768), (0, 2, 1)), ((3, 32768, 32768), (1, 0, 2)), ((3, 2**30), (1, 0))]
 )

@@ -1,5 +1,8 @@
 """Memory-bound tensor operations at the speed of a copy. Importing this loads no compiler."""
 
+import importlib
+from types import ModuleType
+
 from tilewright._version import __version__
 from tilewright.api.explain import Explanation, explain, instance, instances
 from tilewright.api.pool import (
@@ -54,3 +57,9 @@ __all__ = [
     "transpose",
     "tune",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name == "torch":  # on first use, since it imports PyTorch
+        return importlib.import_module("tilewright.torch")
+    raise AttributeError(f"module 'tilewright' has no attribute {name!r}")

@@ -25,6 +25,7 @@ def draw_knobs(pick, variant):
         "pixels": vector | tile | {"group": pick([1, 4, 16])},
         "rows": vector | tile,
         "forward": {},
+        "direct": vector | {"repeat": pick([1, 2, 4])},
         "lines": {"channels": pick([2, 512]), "line": pick([4, 8192])},
     }.get(variant, vector)
 

@@ -20,7 +20,7 @@ _BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64, 16: tor
 # What torch.compile checks its inputs with. One call compares a tensor's type, device, shape, strides and
 # lazy flags, and most of the thread's modes, in a third of the time that reading them takes.
 _TensorGuards = getattr(torch._C._dynamo.guards, "TensorGuards", None)
-_dispatch_modes = torch._C._len_torch_dispatch_stack
+_dispatch_modes, _is_grad_enabled = torch._C._len_torch_dispatch_stack, torch.is_grad_enabled
 _MOST_SHAPES, _MOST_GUARDS_PER_SHAPE = 4096, 32
 _guards: dict[torch.Size, tuple[Callable[[torch.Tensor], bool], ...]] = {}
 
@@ -95,9 +95,9 @@ class TorchTensors(ArrayKind):
         if address and forward_ad._current_level < 0 and not _dispatch_modes():
             for accepts in _guards.get(array.shape, ()):
                 if accepts(array):
-                    return accepts, address & 15
-            if _TensorGuards and not array.requires_grad:
-                return _new_guard(array), address & 15
+                    return accepts, address & 15, _is_grad_enabled()
+            if _TensorGuards:
+                return _new_guard(array), address & 15, _is_grad_enabled()
         traits = (array.dtype, array.device, array.is_neg(), array.is_conj())
         watchers = (self.needs_gradient(array), _is_tracing())
         return array.shape, array.stride(), traits, watchers, address & 15 if address else None

@@ -20,5 +20,10 @@ def tilewright_call(family: str, x: Tensor, arguments: Any, out: Any, config: An
 
 
 def trace(family: str, x: Tensor, arguments: Any, out: Any, config: Any, indices: Any) -> Any:
-    knobs = {"variant": config.variant, **vars(config)} if isinstance(config, Instance) else config
-    return tilewright_call(family, x, arguments, out, knobs, indices)
+    if isinstance(config, Instance):  # a graph holds only plain data
+        knobs: tuple[str, ...] = config.__match_args__
+        config = {
+            "variant": config.variant,
+            **{name: getattr(config, name) for name in knobs},
+        }
+    return tilewright_call(family, x, arguments, out, config, indices)

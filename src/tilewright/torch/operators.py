@@ -15,6 +15,7 @@ from torch import Tensor
 from tilewright.backends.tensors import TORCH, refuse_tangent, torch_dtype
 from tilewright.core.op import Op
 from tilewright.ops import OPS
+from tilewright.runtime.plan import Runner
 from tilewright.torch.calls import Call, Gradient
 
 _SCHEMA = "(Tensor x, Tensor? indices, str options, SymInt[] symbols) -> Tensor[]"
@@ -67,11 +68,14 @@ _OPERATORS = {op: _define(op) for op in OPS.values()}
 
 
 class Eager(torch.autograd.Function):
-    """Of the outputs, the caller gets `count`. The others serve only the gradient."""
+    """`launch` gives the outputs, of which the caller gets `count`. The others serve only the gradient."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, indices: Tensor | None, rule: Gradient, count: int) -> Any:
-        outputs = rule.call.launch(x, indices)
+    def forward(
+        ctx: Any, x: Tensor, indices: Tensor | None, launch: Runner, rule: Gradient, count: int
+    ) -> Any:
+        outputs = launch(x, None, indices)
+        outputs = outputs if type(outputs) is tuple else (outputs,)
         _remember(ctx, rule, x, indices, outputs)
         if count > 1:
             ctx.set_materialize_grads(False)
@@ -79,7 +83,7 @@ class Eager(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor | None, *_: Any) -> tuple[Any, ...]:
-        return _gradient(ctx, dy), None, None, None
+        return _gradient(ctx, dy), None, None, None, None
 
 
 class _Transformable(torch.autograd.Function):
@@ -110,6 +114,8 @@ def apply(call: Call, x: Tensor, indices: Tensor | None = None) -> Sequence[Tens
         return _OPERATORS[call.op](x, indices, *call.encoded)
     if TORCH.needs_gradient(x):
         rule = Gradient.of(call, x, indices)
-        outputs = Eager.apply(x, indices, rule, len(rule.problem.outputs))
+        outputs = Eager.apply(
+            x, indices, lambda x, _, at: call.launch(x, at), rule, len(rule.problem.outputs)
+        )
         return outputs if type(outputs) is tuple else (outputs,)
     return call.launch(x, indices)

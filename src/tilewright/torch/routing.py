@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from tilewright.backends.arrays import kind_of
@@ -16,7 +17,7 @@ from tilewright.ops.pool.backward.problem import training_options
 from tilewright.ops.pool.problem import PoolProblem
 from tilewright.runtime.dispatch import plan_for
 from tilewright.runtime.outputs import as_arrays
-from tilewright.runtime.plan import Request, Runner
+from tilewright.runtime.plan import Request, Runner, make_runner
 from tilewright.runtime.registry import resolve
 from tilewright.torch import pool_gradients, reduce_gradients  # noqa: F401 (they register their rules)
 from tilewright.torch.calls import Call, Gradient
@@ -75,6 +76,7 @@ def runner_for(request: Request) -> Runner:
             return outputs[0] if count == 1 else tuple(outputs)
 
         return run_traced
-    plan_for(request)  # for its errors
+    launch = make_runner(plan_for(training_request(request)), request)
     rule = Gradient.of(call, request.x, request.indices)
-    return lambda x, out, indices: Eager.apply(x, indices, rule, count)
+    record = super(torch.autograd.Function, Eager).apply  # the public one first looks for transforms again
+    return lambda x, out, indices: record(x, indices, launch, rule, count)

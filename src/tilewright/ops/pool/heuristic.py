@@ -14,7 +14,7 @@ from tilewright.core.integers import ceil_div, next_power_of_two
 from tilewright.ops.pool.axes import Axis
 from tilewright.ops.pool.cpu.lines import Lines
 from tilewright.ops.pool.gpu import whole
-from tilewright.ops.pool.gpu.arguments import Geometry
+from tilewright.ops.pool.gpu.arguments import Geometry, Rule
 from tilewright.ops.pool.gpu.by_reduce import ByReduce
 from tilewright.ops.pool.gpu.ck_tile import CkTile
 from tilewright.ops.pool.gpu.doubling import Doubling
@@ -69,16 +69,18 @@ def _pixels(problem: PoolProblem, device: Device) -> Instance:
     # Half-width vectors leave the registers for a larger patch (5x5: 0.97 against 0.93).
     if max(axis.window for axis in problem.axes) > 3 or (problem.taps > 16 and reuse < 9):
         vector = min(vector, max(4, 8 // itemsize))
+    paired = vector > 1 and Rule.of(problem, device, fixed_window=True).in_pairs(device).paired
     if problem.indexed:
-        vector = min(vector, 4 if reuse < 9 else 2)
+        vector = min(vector, 4 if reuse < 9 or paired else 2)
     if _is_small(problem, device):
         return Pixels(min(vector, 4), warps=8)
-    registers = 16 if problem.indexed else 32 if itemsize == 8 or problem.needs_fp64 else 64
+    registers = 32 if paired or itemsize == 8 or problem.needs_fp64 else 64
+    registers = 16 if problem.indexed and not paired else registers
     free = [1, 2, 0][: geometry.rank] if geometry.rank > 1 else [2]
     tile = _grow(geometry.axes, [1, 1, 1], free, min(16, registers // vector), _MOST_LOADS, vector * itemsize)
     # A group covers at least one 128-byte line of each pixel.
     group = min(32, max(8 if geometry.rank == 3 else 16, 128 // (vector * itemsize)))
-    return Pixels(vector, tile[0], tile[1], tile[2], group=group)
+    return Pixels(vector, tile[0], tile[1], tile[2], group=32 if paired and reuse >= 9 else group)
 
 
 def _row_loads(width: Axis, rows: Rows) -> int:
@@ -106,7 +108,7 @@ def _rows(problem: PoolProblem, device: Device) -> Instance | None:
         return rows
     if rows.vector == 1 and width.stride == 1 and width.window >= 3 and not problem.indexed:
         return None  # single loads that overlap: 0.49 at 5x5, where doubling has 0.74
-    most_outputs = min(8 * rows.tile_w, 8 if problem.indexed else 32)
+    most_outputs = min(8 * rows.tile_w, (16 if width.stride == 1 else 8) if problem.indexed else 32)
     most_inputs = min(128, _MOST_LOADS // _row_loads(width, rows) * inputs_along(width, rows.tile_w))
     free = [1, 0] if geometry.rank == 3 else [1]
     tile = _grow(

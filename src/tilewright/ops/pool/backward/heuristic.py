@@ -6,6 +6,7 @@ import math
 
 from tilewright.core.device import Device
 from tilewright.core.instance import Instance
+from tilewright.core.integers import next_power_of_two
 from tilewright.ops.pool.axes import Axis
 from tilewright.ops.pool.backward.cpu.lines import Lines
 from tilewright.ops.pool.backward.gpu import whole
@@ -35,25 +36,24 @@ def _grow(axes: tuple[Axis, ...], tile: list[int], free: list[int], most_element
     return tile
 
 
-def _pixels(problem: BackwardProblem, small: bool) -> Instance:
+def _pixels(problem: BackwardProblem, small: bool, shared: bool) -> Instance:
     sides = Sides.of(problem)
-    axes, rank, itemsize = sides.geometry.axes, sides.geometry.rank, problem.input.dtype.itemsize
-    reuse = problem.forward.taps / math.prod(axis.stride for axis in axes)
-    vector = min(sides.channel_vector(), 4 if small or reuse > 4 else 8)
+    axes, rank = sides.geometry.axes, sides.geometry.rank
+    vector = min(sides.channel_vector(), 4 if small or shared else 8)
     free = [1, 2, 0][:rank] if rank > 1 else [2]
-    tile = _grow(axes, [1, 1, 1], free, 0 if small else min(16, 64 // vector // max(1, itemsize // 4)))
-    return Pixels(vector, tile[0], tile[1], tile[2], group=min(32, max(16, 128 // (vector * itemsize))))
+    tile = _grow(axes, [1, 1, 1], free, 8 if shared and not small else 0)
+    return Pixels(vector, tile[0], tile[1], tile[2], group=32)
 
 
-def _rows(problem: BackwardProblem, small: bool) -> Instance:
+def _rows(problem: BackwardProblem, small: bool, shared: bool) -> Instance:
     geometry = Sides.of(problem, signals_as_rows=True).geometry
     width = geometry.axes[2]
     vector = problem.outputs[0].vector_limit(width.size, 4 if small else 8)
     if width.stride & width.stride - 1:  # a lane would hold several vectors of each row
         vector = min(vector, 2)
-    tile = [1, 1, vector // math.gcd(vector, width.stride)]
+    tile = [1, 1, max(vector // math.gcd(vector, width.stride), 2 // width.stride)]
     tile = _grow(
-        geometry.axes, tile, [1, 0] if geometry.rank == 3 else [1], 0 if small else min(32, 8 * vector)
+        geometry.axes, tile, [1, 0] if geometry.rank == 3 else [1], 16 if shared and not small else 0
     )
     return Rows(vector, *tile)
 
@@ -62,10 +62,15 @@ def choose(problem: BackwardProblem, device: Device) -> Instance:
     if device.backend == "cpu":
         return Lines()
     forward, small = problem.forward, problem.outputs[0].size < _SMALL_ELEMENTS_PER_CORE * device.cores
-    direct = Direct(min(8, Sides.of(problem).channel_vector()))
+    vector = min(8, Sides.of(problem).channel_vector())
+    direct = Direct(
+        vector, 1 if small else min(16, 32 // vector, next_power_of_two(forward.channels // vector))
+    )
     if forward.adaptive:
         return direct
     candidates = [whole.Whole(min(8, whole.vector_limit(problem))), ByForward()]
     if _windows(forward.axes3, [1, 1, 1]) <= _MOST_WINDOWS:
-        candidates.append((_pixels if forward.channels_last else _rows)(problem, small))
+        # Where few windows share an element, the smallest patch is best (3x3, stride 2: 0.97 against 0.95).
+        shared = forward.taps >= 4 * math.prod(axis.stride for axis in forward.axes)
+        candidates.append((_pixels if forward.channels_last else _rows)(problem, small, shared))
     return next((each for each in candidates if each.supports(problem, device)), direct)

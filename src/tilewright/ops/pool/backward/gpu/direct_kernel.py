@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from tilewright.backends.gpu.elements import encode, load, mean, type_named
+from tilewright.backends.gpu.elements import encode, load, type_named
 from tilewright.backends.gpu.lanes import divide, fixed
 from tilewright.ops.pool.gpu.arguments import Frame, Lanes, Line, Strides
 from tilewright.ops.pool.gpu.windows import adaptive_line, counted_taps, locate, offset, within
@@ -46,6 +46,7 @@ def pool_backward_direct(
     RULE: tl.constexpr,
     THREADS: tl.constexpr,
     VECTOR: tl.constexpr,
+    REPEAT: tl.constexpr,
     DILATED: tl.constexpr,
 ) -> None:
     lane = tl.program_id(0).to(frame.batch.dtype) * THREADS + tl.arange(0, THREADS)[:, None]
@@ -54,29 +55,45 @@ def pool_backward_direct(
     planes, d, h, w = locate(pixel, lanes, RULE)
     n, plane = divide(planes, lanes.planes)
     c, ok = member + plane, n < frame.batch
+    spacing = lanes.group.value * lanes.planes.value
+    WORK: tl.constexpr = type_named(RULE.codec.work)
     position = offset(n, c * VECTOR + across, d, h, w, frame.index_steps)
 
-    total = tl.zeros((THREADS, VECTOR), type_named(RULE.codec.work))
+    totals = ()
+    for _ in tl.static_range(REPEAT):
+        totals = totals + (tl.zeros((THREADS, VECTOR), WORK),)
     for i in range(tries[0]):
         od, tap_d, count_d, holds_d = _candidate(d, i, frame.d, RULE, DILATED)
         for j in range(tries[1]):
             oh, tap_h, count_h, holds_h = _candidate(h, j, frame.h, RULE, DILATED)
             for k in range(tries[2]):
                 ow, tap_w, count_w, holds_w = _candidate(w, k, frame.w, RULE, DILATED)
-                mask = ok & holds_d & holds_h & holds_w
-                window = dy + offset(n, c, od, oh, ow, dy_strides) * VECTOR + across
-                gradient = load(window, mask, 0, fixed(RULE.codec))
-                if RULE.adds:
-                    count = tl.maximum(count_d * count_h * count_w, 1)
-                    count = tl.where(frame.divisor != 0, frame.divisor, count)
-                    total += mean(gradient, count, fixed(RULE.codec))
+                holds = ok & holds_d & holds_h & holds_w
+                gradients = dy + offset(n, c, od, oh, ow, dy_strides) * VECTOR + across
+                keys = indices + offset(n, c, od, oh, ow, index_strides) * VECTOR + across
+                if frame.divisor == 0:
+                    weight = 1.0 / tl.maximum(count_d * count_h * count_w, 1).to(WORK)
                 else:
-                    key = tl.load(
-                        indices + offset(n, c, od, oh, ow, index_strides) * VECTOR + across, mask, 0
-                    )
-                    if RULE.index == "tap":
-                        matches = key == (tap_d * frame.h.window + tap_h) * frame.w.window + tap_w
+                    weight = tl.full((), 1 / frame.divisor, WORK)
+                updated = ()
+                for r in tl.static_range(REPEAT):
+                    step = r * spacing
+                    mask = holds & ((c + step) * VECTOR < frame.channels)
+                    gradient = load(gradients + step * dy_strides.c * VECTOR, mask, 0, fixed(RULE.codec))
+                    if RULE.adds:
+                        total = totals[r] + gradient * weight
                     else:
-                        matches = key == position
-                    total = tl.where(matches, total + gradient, total)
-    tl.store(dx + offset(n, c, d, h, w, dx_strides) * VECTOR + across, encode(total, fixed(RULE.codec)), ok)
+                        if RULE.index == "tap":
+                            wanted = (tap_d * frame.h.window + tap_h) * frame.w.window + tap_w
+                        else:
+                            wanted = position + step * VECTOR * frame.index_steps.c
+                        matches = tl.load(keys + step * index_strides.c * VECTOR, mask, 0) == wanted
+                        total = tl.where(matches, totals[r] + gradient, totals[r])
+                    updated = updated + (total,)
+                totals = updated
+
+    target = dx + offset(n, c, d, h, w, dx_strides) * VECTOR + across
+    for r in tl.static_range(REPEAT):
+        step = r * spacing
+        mask = ok & ((c + step) * VECTOR < frame.channels)
+        tl.store(target + step * dx_strides.c * VECTOR, encode(totals[r], fixed(RULE.codec)), mask)

@@ -28,7 +28,7 @@ class Whole(Instance):
     pattern = "pool_backward_global_v{vector}_w{warps}"
 
     vector: int = knob(1, powers_of_two(16))
-    warps: int = knob(8, powers_of_two(16))
+    warps: int = knob(4, powers_of_two(16))
 
     @classmethod
     def stock(cls) -> Iterable[Self]:
