@@ -138,7 +138,7 @@ def test_a_saved_model_loads_in_a_new_process(tmp_path):
         sys.modules.update({{name: types.ModuleType(name) for name in ("tests", "tests.pytorch")}})
         model = torch.load({str(tmp_path / "model.pt")!r}, weights_only=False)
         print(type(model[1](torch.ones(1, 1, 4, 4).double().requires_grad_()).grad_fn).__name__)"""
-    assert run_python("-c", code) == "EagerBackward\n"
+    assert run_python("-c", code) == "PooledBackward\n"
 
 
 class Pooled(nn.Module):
@@ -215,3 +215,22 @@ def test_a_tensor_subclass_stays_one():
         pass
 
     assert type(twt.functional.max_pool2d(X.as_subclass(Image), 2)) is Image
+
+
+def test_warm_calls_notice_every_change(device):
+    pool, x = twt.MaxPool2d(2), X.to(device)
+    for window, grad_mode, shift in [(2, True, 0), (2, False, 0), (4, True, 0), (2, True, 1)] * 3:
+        pool.kernel_size = window
+        leaf = x.clone().requires_grad_()
+        with torch.set_grad_enabled(grad_mode):
+            y, wanted = pool(leaf), functional.max_pool2d(leaf, window, 2)
+        assert (torch.equal(y, wanted), y.requires_grad) == (True, grad_mode)
+        for create_graph in (False, True) if grad_mode else ():
+            dy = (
+                torch.rand(y.numel() + shift, dtype=x.dtype, device=device)[shift:]
+                .view(y.shape)
+                .requires_grad_()
+            )
+            (dx,) = torch.autograd.grad(y, leaf, dy, retain_graph=True, create_graph=create_graph)
+            assert dx.requires_grad == create_graph
+            assert_close(dx, torch.autograd.grad(wanted, leaf, dy, retain_graph=True)[0])

@@ -21,8 +21,8 @@ FORMAT_VERSION = 1
 
 
 def _line(record: dict[str, Any]) -> str:
-    if not record["verified"]:
-        return f"{record['name']:38} WRONG: the logits' errors before and after are {record['logit_errors']}"
+    if "failure" in record:
+        return f"{record['name']:38} FAILED: {record['failure']}"
     before, after = record["before"], record["after"]
     times = (
         f"{before['time_ms']:8.2f} -> {after['time_ms']:8.2f} ms, {before['time_ms'] / after['time_ms']:.2f}x"
@@ -53,4 +53,4 @@ def main(flags: Namespace, device: Device, path: Path | None) -> int:
             write_json(path, document | {"results": results})
     if flags.json == "-":
         print(json.dumps(document | {"results": results}, indent=1))
-    return 0 if all(record["verified"] for record in results) else 1
+    return int(any("failure" in record for record in results))

@@ -25,7 +25,7 @@ _interpret = False
 torch_layer = SimpleNamespace()
 
 
-class _Probe:
+class Probe:
     """Passed as `x`, it makes a public function return its request instead of running it."""
 
     def __init__(self, x: Any) -> None:
@@ -68,13 +68,13 @@ def call(
     except Exception:  # a first call, an unusual argument or a bad one
         runner = None
     if runner is None:
-        if isinstance(x, _Probe):
+        if isinstance(x, Probe):
             return Request(op, x.x, words + numbers, out, config, indices)
         runner = _find_runner(Request(op, x, words + numbers, out, config, indices), words, numbers)
     return runner(x, out, indices)
 
 
-def _remember(key: Any, runner: Runner) -> Runner:
+def remember(key: Any, runner: Runner) -> Runner:
     if len(_runners) >= _MOST_RUNNERS:
         _runners.clear()  # compiled kernels stay, so a plan is cheap to make again
     if key is not None:
@@ -94,29 +94,37 @@ def _find_runner(request: Request, words: tuple[Any, ...], numbers: tuple[Any, .
         hash(key)
     except Exception:  # planning names the cause
         key = None
-    return _runners.get(key) or _remember(
+    return _runners.get(key) or remember(
         key,
         torch_layer.runner(request) if kind.needs_gradient(x) else make_runner(plan_for(request), request),
     )
 
 
-def launch(op: Op, x: Any, options: str, indices: Any) -> Any:
-    """Run the kernels on real tensors, past autograd and tracers. `options` is a JSON object."""
+# A wrapper can skip its own work on warm calls: it keeps a runner under a key of its own, and looks it up.
+shortcut = _runners.get
+
+
+def add_shortcut(key: Any, request: Request) -> None:
+    remember(key, _find_runner(request, (), request.arguments))
+
+
+def kernel_runner(op: Op, x: Any, options: str, indices: Any) -> Runner:
+    """It runs the kernels on real tensors, past autograd and tracers. `options` is a JSON object."""
     fingerprint = kind_of("x", x).fingerprint
     key = op, options, fingerprint(x), None if indices is None else fingerprint(indices)
     if (runner := _runners.get(key)) is None:
         named = json.loads(options)
         config = named.pop("config")
         request = Request(op, x, arguments_for(op.describe, **named), None, config, indices)
-        runner = _remember(key, make_runner(plan_for(request), request))
-    return runner(x, None, indices)
+        runner = remember(key, make_runner(plan_for(request), request))
+    return runner
 
 
 def request_of(function: Callable[..., Any], x: Any, /, *args: Any, **kwargs: Any) -> Request:
     """The request that a public function would make."""
     module = getattr(getattr(function, "func", function), "__module__", None) or ""
     try:
-        request = function(_Probe(x), *args, **kwargs) if module.startswith("tilewright.api.") else None
+        request = function(Probe(x), *args, **kwargs) if module.startswith("tilewright.api.") else None
     except TilewrightError:
         raise
     except TypeError as error:

@@ -120,8 +120,13 @@ def make_runner(plan: Plan, request: Request) -> Runner:
         launch((address(x), address(y), address(positions)))
         return y, positions
 
-    if request.out is None and request.indices is None and not (copied or workspaces):
-        return run_simplest if count == 1 else run_pair
+    def run_indexed(x: Any, out: None, indices: Any) -> Any:
+        y = allocate_result()
+        launch((address(x), address(y), address(indices)))
+        return y
+
+    if request.out is None and not (copied or workspaces):
+        return run_indexed if request.indices is not None else run_simplest if count == 1 else run_pair
 
     def run_on(given: list[Any]) -> None:
         arrays = given + [allocate() for allocate in workspaces]

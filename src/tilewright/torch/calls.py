@@ -18,7 +18,7 @@ from torch import Tensor
 from tilewright.backends.tensors import view_of
 from tilewright.core.dtypes import as_dtype
 from tilewright.core.op import Op, Problem
-from tilewright.runtime.dispatch import launch
+from tilewright.runtime.dispatch import kernel_runner
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +60,7 @@ class Call:
         return self.op.describe(view_of(x), **options)
 
     def launch(self, x: Tensor, indices: Tensor | None) -> tuple[Tensor, ...]:
-        result = launch(self.op, x, self.encoded[0], indices)
+        result = kernel_runner(self.op, x, self.encoded[0], indices)(x, None, indices)
         return result if type(result) is tuple else (result,)
 
 

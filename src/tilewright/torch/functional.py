@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 from torch.overrides import handle_torch_function, has_torch_function_unary
 
 from tilewright.api import pool
 from tilewright.api.transpose import transpose
+from tilewright.backends.tensors import TORCH
 from tilewright.core.errors import ArgumentError, ArgumentTypeError, show
 from tilewright.ops.pool.unpool import UNPOOL
-from tilewright.runtime.dispatch import call
+from tilewright.runtime.dispatch import Probe, add_shortcut, call, shortcut
 
 Function = Callable[..., Any]
+
+_fingerprint = TORCH.fingerprint
 
 
 def _overrides(input: Any) -> bool:
@@ -70,7 +75,45 @@ def _named(name: str, function: Function) -> Function:
     return function
 
 
+@dataclass(frozen=True, eq=False)
+class _Pooling:
+    """`ours` takes a batched input and PyTorch's arguments. The last two fields say what PyTorch does."""
+
+    rank: int
+    ours: Function
+    keeps_order: Function
+    autocasts: Function
+
+    def run(self, public: Function, input: Any, arguments: tuple[Any, ...]) -> Any:
+        key = runner = None
+        if type(input) is Tensor and not is_dynamo_compiling():
+            try:
+                key = self, _fingerprint(input), arguments
+                runner = shortcut(key)
+            except (TypeError, RuntimeError):  # a list is no key, and a transformed tensor has no address
+                key = None
+        if runner:
+            return runner(input, None, None)
+        if _overrides(input):
+            return handle_torch_function(public, (input,), input, *arguments)
+        x = _batched(input, self.rank, autocasts=self.rank == 3 and self.autocasts(*arguments))
+        pooled = self.ours(x, *arguments)
+        result = _as_pytorch(pooled, input, self.rank, keeps_order=self.keeps_order(x, *arguments))
+        if key is not None and x is input and result is pooled and not TORCH.is_traced(x):
+            add_shortcut(key, self.ours(Probe(x), *arguments))
+        return result
+
+
 def _max_pool(rank: int, suffix: str = "") -> Function:
+    def ours(x: Any, window: Any, stride: Any, padding: Any, dilation: Any, ceil: bool, indexed: bool) -> Any:
+        geometry = (_each(window), _each(stride), _each(padding), _each(dilation))
+        return pool.max_pool(x, *geometry, ceil_mode=ceil, return_indices=indexed)
+
+    def keeps_order(x: Tensor, *arguments: Any) -> bool:
+        return rank > 1 or arguments[-1] or x.requires_grad or not x.is_cpu
+
+    run = _Pooling(rank, ours, keeps_order, lambda *arguments: not arguments[-1]).run
+
     def max_pool(
         input: Tensor,
         kernel_size: Any,
@@ -80,20 +123,23 @@ def _max_pool(rank: int, suffix: str = "") -> Function:
         ceil_mode: bool = False,
         return_indices: bool = False,
     ) -> Any:
-        if _overrides(input):
-            arguments = (input, kernel_size, stride, padding, dilation, ceil_mode, return_indices)
-            return handle_torch_function(max_pool, (input,), *arguments)
-        indexed = return_indices or bool(suffix)
-        x = _batched(input, rank, autocasts=rank == 3 and not indexed)
-        geometry = (_each(kernel_size), _each(stride), _each(padding), _each(dilation))
-        result = pool.max_pool(x, *geometry, ceil_mode=ceil_mode, return_indices=indexed)
-        keeps_order = rank > 1 or indexed or x.requires_grad or not x.is_cpu
-        return _as_pytorch(result, input, rank, keeps_order=keeps_order)
+        indexed = True if suffix else return_indices
+        return run(max_pool, input, (kernel_size, stride, padding, dilation, ceil_mode, indexed))
 
     return _named(f"max_pool{rank}d{suffix}", max_pool)
 
 
+def _usual(rank: int, ours: Function) -> Function:
+    return _Pooling(rank, ours, lambda *_: rank < 3, lambda *_: True).run
+
+
 def _avg_pool(rank: int) -> Function:
+    def ours(x: Any, window: Any, stride: Any, padding: Any, ceil: bool, padded: bool, divisor: Any) -> Any:
+        geometry = (_each(window), _each(stride), _each(padding))
+        return pool.avg_pool(x, *geometry, ceil_mode=ceil, count_include_pad=padded, divisor=divisor)
+
+    run = _usual(rank, ours)
+
     def avg_pool(
         input: Tensor,
         kernel_size: Any,
@@ -103,38 +149,27 @@ def _avg_pool(rank: int) -> Function:
         count_include_pad: bool = True,
         divisor_override: int | None = None,
     ) -> Any:
-        if _overrides(input):
-            arguments = (input, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override)
-            return handle_torch_function(avg_pool, (input,), *arguments)
-        result = pool.avg_pool(
-            _batched(input, rank, autocasts=rank == 3),
-            *(_each(kernel_size), _each(stride), _each(padding)),
-            ceil_mode=ceil_mode,
-            count_include_pad=count_include_pad,
-            divisor=divisor_override,
+        return run(
+            avg_pool, input, (kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override)
         )
-        return _as_pytorch(result, input, rank, keeps_order=rank < 3)
 
     return _named(f"avg_pool{rank}d", avg_pool)
 
 
 def _adaptive_max_pool(rank: int, suffix: str = "") -> Function:
+    run = _usual(rank, lambda x, size, indexed: pool.adaptive_max_pool(x, size, return_indices=indexed))
+
     def adaptive_max_pool(input: Tensor, output_size: Any, return_indices: bool = False) -> Any:
-        if _overrides(input):
-            return handle_torch_function(adaptive_max_pool, (input,), input, output_size, return_indices)
-        x, indexed = _batched(input, rank, autocasts=rank == 3), return_indices or bool(suffix)
-        result = pool.adaptive_max_pool(x, output_size, return_indices=indexed)
-        return _as_pytorch(result, input, rank, keeps_order=rank < 3)
+        return run(adaptive_max_pool, input, (output_size, True if suffix else return_indices))
 
     return _named(f"adaptive_max_pool{rank}d{suffix}", adaptive_max_pool)
 
 
 def _adaptive_avg_pool(rank: int) -> Function:
+    run = _usual(rank, pool.adaptive_avg_pool)
+
     def adaptive_avg_pool(input: Tensor, output_size: Any) -> Any:
-        if _overrides(input):
-            return handle_torch_function(adaptive_avg_pool, (input,), input, output_size)
-        x = _batched(input, rank, autocasts=rank == 3)
-        return _as_pytorch(pool.adaptive_avg_pool(x, output_size), input, rank, keeps_order=rank < 3)
+        return run(adaptive_avg_pool, input, (output_size,))
 
     return _named(f"adaptive_avg_pool{rank}d", adaptive_avg_pool)
 

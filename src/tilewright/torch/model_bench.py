@@ -73,7 +73,9 @@ def _errors(case: Case, device: Device) -> list[float]:
         dropout.eval()
     exact, before = logits(x.float()), logits(x)
     accelerate(model)
-    return [float((found - exact).norm() / exact.norm()) for found in (before, logits(x))]
+    after = logits(x)
+    _release()
+    return [float((found - exact).norm() / exact.norm()) for found in (before, after)]
 
 
 def _prepare(case: Case, accelerated: bool, device: Device) -> None:
@@ -119,49 +121,60 @@ def _release() -> None:
 def _ask(worker: Worker, seconds: float, function: Callable[..., Any], *arguments: Any) -> Any:
     result = worker.call(seconds, function, *arguments)
     if isinstance(result, Failure):
-        raise DeviceError(
-            f"{arguments[0].name if arguments else 'a model'} failed ({result.kind}): {result.message}"
-        )
+        raise DeviceError(f"{result.kind}: {result.message}")
     return result
+
+
+def _compare(case: Case, pair: Sequence[Worker], device: Device, steps: int) -> dict[str, Any]:
+    """Before and after take turns."""
+    samples: list[list[Any]] = [[], []]
+    for _, after in itertools.product(range(_ROUNDS), (False, True)):
+        samples[after].append(_ask(pair[after], _ROUND_SECONDS, _time, case, after, device, steps))
+    figures = {}
+    for label, worker, found in zip(("before", "after"), pair, samples, strict=True):
+        timing = Timing.of([seconds for seconds, _ in found])
+        time_ms, noise = round(timing.seconds * 1e3, 3), round(timing.noise, 4)
+        figures[label] = {"time_ms": time_ms, "noise": noise, "peak_bytes": found[-1][1]}
+        _ask(worker, _ROUND_SECONDS, _release)
+    return figures
 
 
 def run_cases(
     cases: Sequence[Case], device: Device, steps: int, announce: Callable[[str], None]
 ) -> Iterator[dict[str, Any]]:
-    """Workers build and compile in parallel. Then one runs at a time, with before and after taking turns."""
+    """Workers build and compile in parallel, and then run one at a time. A failed case has a "failure"."""
     sides = list(itertools.product(cases, (False, True)))
     # An eager pair shares a process, so that the host treats both alike.
     homes = {(c, after): (c.model, c.mode, c.runner, after and c.runner == "compiled") for c, after in sides}
-    groups = list(dict.fromkeys(homes.values()))
+    groups, variables = (
+        list(dict.fromkeys(homes.values())),
+        {"TORCHINDUCTOR_COMPILE_THREADS": _COMPILING_THREADS},
+    )
+    failures: dict[Case, str] = {}
+    errors: dict[tuple[str, int], list[float]] = {}
     with ThreadPoolExecutor(len(groups)) as threads, ExitStack() as stack:
-        variables = {"TORCHINDUCTOR_COMPILE_THREADS": _COMPILING_THREADS}
-        pool = [
-            stack.enter_context(Worker(variables)) for _ in range(min(len(groups), 3 * host().cores // 2))
-        ]
+        pool = [stack.enter_context(Worker(variables)) for _ in groups[: 3 * host().cores // 2]]
         workers = {side: pool[groups.index(homes[side]) % len(pool)] for side in sides}
 
         def prepare(worker: Worker) -> None:
             for case, after in (side for side in sides if workers[side] is worker):
-                _ask(worker, _PREPARE_SECONDS, _prepare, case, after, device)
-                announce(f"{case.name} is ready {'after' if after else 'before'} accelerate")
+                try:
+                    _ask(worker, _PREPARE_SECONDS, _prepare, case, after, device)
+                    if after and (key := (case.model, case.batch)) not in errors:
+                        errors[key] = _ask(worker, _ROUND_SECONDS, _errors, case, device)
+                    announce(f"{case.name} is ready {'after' if after else 'before'} accelerate")
+                except DeviceError as error:
+                    failures[case] = str(error)
 
         list(threads.map(prepare, pool))
-        errors: dict[tuple[str, int], list[float]] = {}
         for case in cases:
-            if (key := (case.model, case.batch)) not in errors:
-                errors[key] = _ask(workers[case, True], _ROUND_SECONDS, _errors, case, device)
-            record: dict[str, Any] = {"name": case.name, **asdict(case), "logit_errors": errors[key]}
-            record["verified"] = errors[key][1] <= 2 * errors[key][0]
-            rounds = [
-                [
-                    _ask(workers[case, after], _ROUND_SECONDS, _time, case, after, device, steps)
-                    for after in (False, True)
-                ]
-                for _ in range(_ROUNDS * record["verified"])
-            ]
-            for label, samples in zip(("before", "after"), zip(*rounds, strict=True), strict=False):
-                timing = Timing.of([seconds for seconds, _ in samples])
-                figures = {"time_ms": round(timing.seconds * 1e3, 3), "noise": round(timing.noise, 4)}
-                record[label] = figures | {"peak_bytes": samples[-1][1]}
-                _ask(workers[case, label == "after"], _ROUND_SECONDS, _release)
+            record = {"name": case.name, **asdict(case), "logit_errors": errors.get((case.model, case.batch))}
+            try:
+                if case in failures:
+                    raise DeviceError(failures[case])
+                if not record["logit_errors"][1] <= 2 * record["logit_errors"][0]:
+                    raise DeviceError(f"the logits' errors before and after are {record['logit_errors']}")
+                record |= _compare(case, [workers[case, False], workers[case, True]], device, steps)
+            except DeviceError as error:
+                record["failure"] = str(error)
             yield record

@@ -11,48 +11,44 @@ from tilewright.torch import functional
 
 
 class Pooling:
-    """`function` takes the input, and then the attributes in `settings`."""
+    """`function` takes the input, and then the attributes that `settings` reads."""
 
     function: ClassVar[Callable[..., Any]]
-    settings: ClassVar[tuple[str, ...]]
+    settings: ClassVar[Callable[[Any], tuple[Any, ...]]]
 
     def forward(self, input: Tensor) -> Any:
-        return type(self).function(input, *[getattr(self, name) for name in self.settings])
+        kind = type(self)
+        return kind.function(input, *kind.settings(self))
 
 
 class _Max(Pooling):
-    settings = ("kernel_size", "stride", "padding", "dilation", "ceil_mode", "return_indices")
+    def settings(self: Any) -> tuple[Any, ...]:
+        return self.kernel_size, self.stride, self.padding, self.dilation, self.ceil_mode, self.return_indices
 
 
 class _Avg(Pooling):
-    settings: ClassVar[tuple[str, ...]] = (
-        "kernel_size",
-        "stride",
-        "padding",
-        "ceil_mode",
-        "count_include_pad",
-    )
+    def settings(self: Any) -> tuple[Any, ...]:
+        return self.kernel_size, self.stride, self.padding, self.ceil_mode, self.count_include_pad
 
 
 class _AvgWithDivisor(Pooling):
-    settings = (*_Avg.settings, "divisor_override")
+    def settings(self: Any) -> tuple[Any, ...]:
+        return *_Avg.settings(self), self.divisor_override
 
 
 class _AdaptiveMax(Pooling):
-    settings = ("output_size", "return_indices")
+    def settings(self: Any) -> tuple[Any, ...]:
+        return self.output_size, self.return_indices
 
 
 class _AdaptiveAvg(Pooling):
-    settings = ("output_size",)
+    def settings(self: Any) -> tuple[Any, ...]:
+        return (self.output_size,)
 
 
 class _Unpool(Pooling):
-    settings = ("kernel_size", "stride", "padding")
-
-    def forward(self, input: Tensor, indices: Tensor, output_size: Any = None) -> Any:  # type: ignore[override]
-        return type(self).function(
-            input, indices, *[getattr(self, name) for name in self.settings], output_size
-        )
+    def forward(self: Any, input: Tensor, indices: Tensor, output_size: Any = None) -> Any:  # type: ignore[override]
+        return type(self).function(input, indices, self.kernel_size, self.stride, self.padding, output_size)
 
 
 class MaxPool1d(_Max, nn.MaxPool1d):

@@ -15,10 +15,12 @@ from torch import Tensor
 from tilewright.backends.tensors import TORCH, refuse_tangent, torch_dtype
 from tilewright.core.op import Op
 from tilewright.ops import OPS
+from tilewright.runtime.dispatch import remember, shortcut
 from tilewright.runtime.plan import Runner
 from tilewright.torch.calls import Call, Gradient
 
 _SCHEMA = "(Tensor x, Tensor? indices, str options, SymInt[] symbols) -> Tensor[]"
+_fingerprint, _is_transforming = TORCH.fingerprint, torch._C._are_functorch_transforms_active
 
 
 def _remember(ctx: Any, rule: Gradient, x: Tensor, indices: Tensor | None, outputs: Sequence[Tensor]) -> None:
@@ -86,6 +88,30 @@ class Eager(torch.autograd.Function):
         return _gradient(ctx, dy), None, None, None, None
 
 
+class Pooled(torch.autograd.Function):
+    """`Eager` for pooling, with the fewest steps: they can be what limits a model of many small layers."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, launch: Runner, rule: Any) -> Tensor:
+        ctx.rule, y = rule, launch(x, None, None)
+        if type(y) is tuple:
+            y, taps = y
+            ctx.save_for_backward(taps)
+        return y
+
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor) -> tuple[Any, ...]:
+        rule, saved = ctx.rule, ctx.saved_tensors
+        taps = saved[0] if saved else None
+        if type(dy) is Tensor and not _is_transforming():
+            key = rule, _fingerprint(dy), saved and _fingerprint(taps)
+            if runner := shortcut(key):
+                return runner(dy, None, taps), None, None
+            if runner := rule.plain_backward(dy, taps):
+                remember(key, runner)
+        return rule.backward(dy, *saved), None, None
+
+
 class _Transformable(torch.autograd.Function):
     """The form that torch.func needs. It is several times slower to call."""
 
@@ -109,7 +135,7 @@ def apply(call: Call, x: Tensor, indices: Tensor | None = None) -> Sequence[Tens
     """The call's outputs, by the cheapest way that loses no gradient and hides from no tracer."""
     refuse_tangent("x", x)
     if TORCH.is_traced(x) or (indices is not None and TORCH.is_traced(indices)):
-        if torch._C._are_functorch_transforms_active():
+        if _is_transforming():
             return _Transformable.apply(x, indices, Gradient.of(call, x, indices))
         return _OPERATORS[call.op](x, indices, *call.encoded)
     if TORCH.needs_gradient(x):

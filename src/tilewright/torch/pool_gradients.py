@@ -8,6 +8,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from tilewright.backends.tensors import TORCH
 from tilewright.ops.pool import POOL
 from tilewright.ops.pool.backward import POOL_BACKWARD
 from tilewright.ops.pool.backward.problem import BackwardProblem, backward_options, training_options
@@ -16,6 +17,8 @@ from tilewright.ops.pool.problem import PoolProblem
 from tilewright.ops.pool.unpool import UNPOOL
 from tilewright.ops.pool.unpool.problem import UnpoolProblem
 from tilewright.ops.transpose import TRANSPOSE
+from tilewright.runtime.dispatch import kernel_runner
+from tilewright.runtime.plan import Runner
 from tilewright.torch.calls import Call, Gradient
 from tilewright.torch.operators import apply
 
@@ -69,9 +72,17 @@ class Pooling(Gradient, op=POOL):
             return (x,) if self.problem.power else ()
         return (outputs if self.problem.indexed else apply(self._training, x.detach()))[1:]
 
+    def _loads_vectors(self, dy: Tensor) -> bool:
+        return dy.stride(self._order[-1]) == 1 or dy.shape[self._order[-1]] <= 1
+
+    def plain_backward(self, dy: Tensor, taps: Tensor | None) -> Runner | None:
+        """The gradient's kernel, if that is all there is to run."""
+        if TORCH.is_traced(dy) or TORCH.needs_gradient(dy) or not self._loads_vectors(dy):
+            return None
+        return kernel_runner(POOL_BACKWARD, dy, self._backward.encoded[0], taps)
+
     def _spread(self, dy: Tensor, taps: Tensor | None = None) -> Tensor:
-        fastest = self._order[-1]
-        if dy.stride(fastest) != 1 and dy.shape[fastest] > 1:  # the kernel could not load vectors
+        if not self._loads_vectors(dy):
             (dense,) = apply(Call(TRANSPOSE, {"perm": self._order}), dy)
             dy = dense.movedim(list(range(dy.dim())), self._order)
         return apply(self._backward, dy, taps)[0]

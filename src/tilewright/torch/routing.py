@@ -21,7 +21,7 @@ from tilewright.runtime.plan import Request, Runner, make_runner
 from tilewright.runtime.registry import resolve
 from tilewright.torch import pool_gradients, reduce_gradients  # noqa: F401 (they register their rules)
 from tilewright.torch.calls import Call, Gradient
-from tilewright.torch.operators import Eager, apply
+from tilewright.torch.operators import Eager, Pooled, apply
 
 
 def _call_of(request: Request) -> tuple[Call, int]:
@@ -78,5 +78,9 @@ def runner_for(request: Request) -> Runner:
         return run_traced
     launch = make_runner(plan_for(training_request(request)), request)
     rule = Gradient.of(call, request.x, request.indices)
-    record = super(torch.autograd.Function, Eager).apply  # the public one first looks for transforms again
+    # The public `apply` would first look for transforms again.
+    if call.op is POOL and count == 1 and call.config is None and not rule.problem.power:
+        record = super(torch.autograd.Function, Pooled).apply
+        return lambda x, out, indices: record(x, launch, rule)
+    record = super(torch.autograd.Function, Eager).apply
     return lambda x, out, indices: record(x, indices, launch, rule, count)

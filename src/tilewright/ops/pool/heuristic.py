@@ -173,6 +173,8 @@ def _cooperative(problem: PoolProblem) -> Instance:
 
 
 def _adaptive(problem: PoolProblem) -> Instance:
+    if _MOST_LOADS < problem.taps <= 1024 and not problem.channels_last:
+        return CkTile(8, 4, 1, 1, 1, 1)  # 144 taps: 0.40, where a warp to each window has 0.12
     if problem.taps > _MOST_LOADS:
         return _cooperative(problem)
     return Pixels(min(4, Geometry.of(problem).channel_vector()), group=32 if problem.channels_last else 1)

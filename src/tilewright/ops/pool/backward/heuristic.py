@@ -64,7 +64,10 @@ def choose(problem: BackwardProblem, device: Device) -> Instance:
     forward, small = problem.forward, problem.outputs[0].size < _SMALL_ELEMENTS_PER_CORE * device.cores
     vector = min(8, Sides.of(problem).channel_vector())
     direct = Direct(
-        vector, 1 if small else min(16, 32 // vector, next_power_of_two(forward.channels // vector))
+        vector,
+        1
+        if small
+        else min(16, (32 if forward.adds else 16) // vector, next_power_of_two(forward.channels // vector)),
     )
     if forward.adaptive:
         return direct

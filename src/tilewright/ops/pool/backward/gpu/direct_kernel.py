@@ -71,10 +71,8 @@ def pool_backward_direct(
                 holds = ok & holds_d & holds_h & holds_w
                 gradients = dy + offset(n, c, od, oh, ow, dy_strides) * VECTOR + across
                 keys = indices + offset(n, c, od, oh, ow, index_strides) * VECTOR + across
-                if frame.divisor == 0:
-                    weight = 1.0 / tl.maximum(count_d * count_h * count_w, 1).to(WORK)
-                else:
-                    weight = tl.full((), 1 / frame.divisor, WORK)
+                count = tl.maximum(count_d * count_h * count_w, 1)
+                weight = 1.0 / tl.where(frame.divisor != 0, frame.divisor, count).to(WORK)
                 updated = ()
                 for r in tl.static_range(REPEAT):
                     step = r * spacing
