@@ -23,6 +23,7 @@ PEERS = {
     "onnxruntime": "ONNX Runtime",
 }
 FAMILIES = {"pool": "Pooling", "transpose": "Transposes", "reduce": "Reductions"}
+FAMILIES["pool+gradient"] = "Pooling, forward and backward"
 
 
 def record(name: str) -> Any:
@@ -34,13 +35,19 @@ def table(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     return "".join(f"| {' | '.join(map(str, line))} |\n" for line in lines)
 
 
+def results_of(name: str, family: str) -> list[Any]:
+    entries = ((result, result["workload"]) for result in record(name)["results"])
+    return [
+        result for result, entry in entries if entry["family"] + "+gradient" * ("gradient" in entry) == family
+    ]
+
+
 def summary(name: str) -> str:
     document, rows = record(name), []
     for family, means in document["summary"].items():
-        results = [result for result in document["results"] if result["workload"]["family"] == family]
-        eager = geometric_mean(
-            result["peers"]["pytorch"]["time_us"] / result["time_us"] for result in results
-        )
+        results = results_of(name, family)
+        pairs = ((result["peers"]["pytorch"].get("time_us"), result["time_us"]) for result in results)
+        eager = geometric_mean(theirs / ours for theirs, ours in pairs if theirs)
         shares = f"**{means['share_of_copy']:.2f}**", f"{means['lowest_share']:.2f}"
         speedups = f"{eager:.1f}x", f"{means['speedup']:.2f}x", f"{means['lowest_speedup']:.2f}x"
         rows.append([FAMILIES[family], len(results), *shares, *speedups])
@@ -49,18 +56,34 @@ def summary(name: str) -> str:
 
 
 def workloads(name: str, family: str) -> str:
-    results = [result for result in record(name)["results"] if result["workload"]["family"] == family]
+    results = results_of(name, family)
     peers = [peer for peer in PEERS if any("time_us" in result["peers"].get(peer, {}) for result in results)]
 
     def row(result: Any) -> list[str]:
         theirs = [result["peers"][peer].get("time_us") for peer in peers]
         ours = f"**{result['time_us']:,.1f}**", f"{result['copy']['time_us']:,.1f}"
         ratios = f"{result['share_of_copy']:.2f}", f"{result['speedup']:.2f}x"
-        label = result["name"].removeprefix(f"{family}/")
+        label = result["name"].partition("/")[2]
         return [label, *ours, *ratios, *(f"{time:,.1f}" if time else "" for time in theirs)]
 
     titles = ["workload", "Tilewright", "copy", "share of copy", "vs fastest peer", *map(PEERS.get, peers)]
     return table([str(title) for title in titles], map(row, results))
+
+
+def models(name: str, *settings: str) -> str:
+    def row(result: Any) -> list[str]:
+        before, after = result["before"], result["after"]
+        times = (f"{each['time_ms']:.1f}" for each in (before, after))
+        peaks = (f"{each['peak_bytes'] / 2**20:,.0f}" for each in (before, after))
+        return [
+            f"{result['model']}, {result['mode']}",
+            *times,
+            f"{before['time_ms'] / after['time_ms']:.2f}x",
+            *peaks,
+        ]
+
+    titles = ["model", "before, ms", "after, ms", "speed-up", "peak before, MiB", "after, MiB"]
+    return table(titles, (row(each) for each in record(name)["results"] if each["name"].endswith(settings)))
 
 
 def overheads(name: str) -> str:
@@ -108,7 +131,7 @@ def tuning(name: str) -> str:
 
 
 TABLES: dict[str, Callable[..., str]] = {
-    each.__name__: each for each in (summary, workloads, overheads, cache, build, tuning)
+    each.__name__: each for each in (summary, workloads, models, overheads, cache, build, tuning)
 }
 
 
