@@ -18,6 +18,7 @@ from tilewright.api.pool import (
 from tilewright.api.reduce import argmax, argmin, reduce
 from tilewright.api.transpose import convert_layout, transpose
 from tilewright.api.tuning import profile, tune
+from tilewright.backends.cpu.threads import get_num_threads, set_num_threads
 from tilewright.core.errors import (
     ArgumentError,
     ArgumentTypeError,
@@ -45,6 +46,7 @@ __all__ = [
     "avg_pool",
     "convert_layout",
     "explain",
+    "get_num_threads",
     "instance",
     "instances",
     "lp_pool",
@@ -54,6 +56,7 @@ __all__ = [
     "pool_backward",
     "profile",
     "reduce",
+    "set_num_threads",
     "transpose",
     "tune",
 ]

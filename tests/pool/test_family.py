@@ -109,7 +109,7 @@ def test_unpool_by_hand(machine):
 def test_unpool_index_out_of_range(machine, index):
     values, options = np.ones((1, 1, 2), np.float32), {"indices": np.array([[[index, 2]]]), "output_size": 4}
     if machine.device.kind == "cpu":
-        with pytest.raises(tw.ArgumentError, match=f"indices holds {index}, and output_size has 4"):
+        with pytest.raises(tw.ArgumentError, match="out of range; output_size allows -1 to 3"):
             machine.run(tw.max_unpool, values, **options)
     else:
         assert machine.run(tw.max_unpool, values, **options).tolist() == [[[0, 0, 1, 0]]]

@@ -66,7 +66,7 @@ class GpuLaunch:
 
 @dataclass(frozen=True)
 class CpuLaunch:
-    """`kernel` is "module:factory"; factory(*traits) gives f(first, last, numbers, *addresses).
+    """`kernel` is "module:function"; function(k, *traits) writes the code (see `backends.cpu.kernel`).
 
     The back end cuts range(items) among threads. `work` counts element operations.
     """
@@ -77,6 +77,7 @@ class CpuLaunch:
     numbers: tuple[Any, ...]
     items: int
     work: int
+    refusal: str = ""  # the error for data that the kernel rejects
 
 
 @dataclass(frozen=True)

@@ -1,140 +1,143 @@
-"""Typed access to raw memory inside Numba kernels.
-
-Type names are compile-time strings. Floats narrower than fp32 are converted with integer arithmetic,
-which every processor has and LLVM vectorises.
-"""
+"""Convert between stored elements and the numbers that kernels compute with, in registers."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+import math
+from dataclasses import dataclass
 
-import numba
-import numpy as np
-from numba import types
-from numba.extending import intrinsic, overload
-
-from tilewright.core.dtypes import BOOL, DTYPES, INT4, DType
-
-Converter = Callable[[Any], Any]
-
-inline = numba.njit(forceinline=True, error_model="numpy")
+from tilewright.backends.cpu.kernel import Kernel
+from tilewright.backends.cpu.vectors import Value
+from tilewright.core.dtypes import BF16, BOOL, FP16, INT4, UINT8, DType
 
 
-def _is_small_float(dtype: DType) -> bool:
-    return dtype.is_float and dtype.itemsize < 4
+def storage(dtype: DType) -> str:
+    """Small floats travel as bits."""
+    return dtype.name if dtype.is_float and dtype.itemsize >= 4 else f"int{8 * dtype.itemsize}"
 
 
-def _storage(name: Any) -> Any:
-    dtype = DTYPES[name.literal_value]
-    if _is_small_float(dtype):
-        return getattr(types, f"uint{8 * dtype.itemsize}")
-    return numba.from_dtype(DTYPES[dtype.storage].numpy)
-
-
-@intrinsic(prefer_literal=True)
-def pointer(context: Any, address: Any, name: Any) -> Any:
-    """The address as a pointer to stored elements. Any index works, negative ones too."""
-    result = types.CPointer(_storage(name))
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.inttoptr(arguments[0], context.get_value_type(result))
-
-    return result(address, name), generate
-
-
-def _widener(dtype: DType) -> Converter:
-    shift, sign_shift = 23 - dtype.mantissa_bits, 32 - 8 * dtype.itemsize
-    if dtype.bias == 127:
-        return lambda raw: np.uint32(raw << shift).view(np.float32)
-    magnitude_mask = (1 << 8 * dtype.itemsize - 1) - 1
-    rebias, least_normal = 127 - dtype.bias << 23, 1 << dtype.mantissa_bits
-    least_step = np.float32(2.0 ** (1 - dtype.bias - dtype.mantissa_bits))
-    highest, has_infinity = dtype.highest_bits, dtype.has_infinity
-    lone_nan = -1 if dtype.has_negative_zero else dtype.nan_bits
-
-    def widen(raw: Any) -> Any:
-        magnitude = np.int32(raw & magnitude_mask)
-        subnormal = np.float32(np.float32(magnitude) * least_step).view(np.int32)
-        bits = subnormal if magnitude < least_normal else np.int32((magnitude << shift) + rebias)
-        bits = np.int32(0x7F800000) if has_infinity & (magnitude == highest) else bits
-        bits = np.int32(0x7FC00000) if (magnitude > highest) | (raw == lone_nan) else bits
-        return np.int32(bits | (np.int32(raw) - magnitude) << sign_shift).view(np.float32)
-
-    return widen
-
-
-def _narrower(dtype: DType) -> Converter:
+def _widen(raw: Value, dtype: DType) -> Value:
     shift, sign_bit = 23 - dtype.mantissa_bits, 1 << 8 * dtype.itemsize - 1
-    rebias, least_normal = 127 - dtype.bias << 23, 128 - dtype.bias << 23
-    # Adding this leaves the subnormal's digits, rounded, in the low bits.
-    anchor = np.float32(2.0 ** (24 - dtype.bias - dtype.mantissa_bits))
-    anchor_bits = int(anchor.view(np.int32))
-    highest, nan, signed_zero = dtype.highest_bits, dtype.nan_bits, dtype.has_negative_zero
-
-    def narrow(value: Any) -> Any:
-        bits = np.float32(value).view(np.int32)
-        magnitude = np.int32(bits & 0x7FFFFFFF)
-        half = (1 << shift - 1) - 1 + (magnitude >> shift & 1)
-        normal = np.int32(np.int32(magnitude - rebias + half) >> shift)
-        subnormal = np.int32(np.float32(abs(np.float32(value)) + anchor).view(np.int32) - anchor_bits)
-        code = min(subnormal if magnitude < least_normal else normal, np.int32(highest))
-        code = np.int32(code | sign_bit) if (bits < 0) & (signed_zero | (code != 0)) else code
-        return np.int32(nan) if magnitude > 0x7F800000 else code
-
-    return narrow
+    raw = raw.to("int32", unsigned=True)
+    if dtype is BF16:
+        return (raw << shift).view("fp32")
+    magnitude = raw & sign_bit - 1
+    subnormal = (magnitude.to("fp32") * 2.0 ** (1 - dtype.bias - dtype.mantissa_bits)).view("int32")
+    bits = (magnitude < 1 << dtype.mantissa_bits).where(
+        subnormal, (magnitude << shift) + (127 - dtype.bias << 23)
+    )
+    if dtype.has_infinity:
+        bits = (magnitude == dtype.highest_bits).where(0x7F800000, bits)
+    is_nan = magnitude > dtype.highest_bits if dtype.has_negative_zero else raw == dtype.nan_bits
+    return (is_nan.where(0x7FC00000, bits) | (raw & sign_bit) << 32 - 8 * dtype.itemsize).view("fp32")
 
 
-def decode(raw: Any, name: str) -> Any:
-    """The number that a stored element stands for."""
-    raise NotImplementedError("only for use inside a Numba kernel")
+def _narrow(value: Value, dtype: DType) -> Value:
+    shift, sign_bit = 23 - dtype.mantissa_bits, 1 << 8 * dtype.itemsize - 1
+    bits = value.view("int32")
+    half = (bits >> shift & 1) + ((1 << shift - 1) - 1)
+    if dtype is BF16:
+        return (value != value).where(dtype.nan_bits, bits + half >> shift)
+    magnitude = bits & 0x7FFFFFFF
+    # Adding the anchor leaves a subnormal's digits, rounded, in the low bits.
+    anchor = 128 - dtype.bias + shift
+    subnormal = (abs(value) + 2.0 ** (anchor - 127)).view("int32") - (anchor << 23)
+    normal = magnitude - (127 - dtype.bias << 23) + half >> shift
+    code = (magnitude < 128 - dtype.bias << 23).where(subnormal, normal).at_most(dtype.highest_bits)
+    negative = bits < 0 if dtype.has_negative_zero else (bits < 0) & (code != 0)
+    return (value != value).where(dtype.nan_bits, negative.where(code | sign_bit, code))
 
 
-def encode(value: Any, name: str) -> Any:
-    """What to store for a number: floats round to nearest even, integers wrap."""
-    raise NotImplementedError("only for use inside a Numba kernel")
+def decode(k: Kernel, raw: Value, dtype: DType, work: str) -> Value:
+    if dtype is FP16 and k.converts_halves:
+        raw = raw.view("fp16").to("fp32")
+    elif dtype.is_float and dtype.itemsize < 4:
+        raw = _widen(raw, dtype)
+    elif dtype is INT4:
+        raw = raw << 4 >> 4
+    elif dtype is UINT8:
+        raw = raw.to("int16", unsigned=True)
+    return raw.to(work)
 
 
-def _implementation(convert: Converter) -> Callable[..., Any]:
-    return numba.njit(inline="always")(convert)
+def encode(k: Kernel, value: Value, dtype: DType) -> Value:
+    """Floats round to nearest even, and saturate where there is no infinity. Integers wrap."""
+    if dtype is FP16 and k.converts_halves:
+        value = value.to("fp32").to("fp16").view("int16")
+    elif dtype.is_float and dtype.itemsize < 4:
+        value = _narrow(value.to("fp32"), dtype)
+    elif dtype is INT4:
+        value = value & 15
+    elif dtype is BOOL:
+        value = value != 0
+    return value.to(storage(dtype))
 
 
-@overload(decode, prefer_literal=True, strict=False, jit_options={"forceinline": True})
-def _decode(raw: Any, name: Any) -> Any:
-    dtype = DTYPES[name.literal_value]
-    if _is_small_float(dtype):
-        widen = _implementation(_widener(dtype))
-        return lambda raw, name: widen(raw)
-    if dtype is INT4:
-        return lambda raw, name: np.int8(np.int8(raw << 4) >> 4)
-    return lambda raw, name: raw
+def mean(total: Value, count: Value) -> Value:
+    """Rounded once for floats, and toward zero for integers."""
+    count = count.to(total.kind)
+    if total.is_float:
+        return total / count
+    traps = count == -1  # the processor would, on the lowest integer
+    return traps.where(0 - total, total / traps.where(1, count))
 
 
-@overload(encode, prefer_literal=True, strict=False, jit_options={"forceinline": True})
-def _encode(value: Any, name: Any) -> Any:
-    dtype = DTYPES[name.literal_value]
-    if _is_small_float(dtype):
-        narrow = _implementation(_narrower(dtype))
-        return lambda value, name: narrow(value)
-    if dtype is INT4:
-        return lambda value, name: value & 15
-    if dtype is BOOL:
-        return lambda value, name: value != 0
-    return lambda value, name: value
+def raised(base: Value, power: float) -> Value:
+    if power in (1, 2, 3):
+        return math.prod([base] * (int(power) - 1), start=base)
+    return base.apply("sqrt") if power == 0.5 else base.to("fp64").apply("pow", power).to(base.kind)
 
 
-@inline
-def overtakes(later: Any, earlier: Any, is_max: bool, skip_nan: bool, last_nan_wins: bool) -> Any:
-    """Whether an element beats one that comes before it."""
-    exceeds = later > earlier if is_max else later < earlier
-    if skip_nan:
-        return exceeds | ((later == later) & (earlier != earlier))
-    return exceeds | ((later != later) & (last_nan_wins | (earlier == earlier)))
+def decay(x: Value) -> Value:
+    """exp(-x) for x that is not negative. LLVM's own would call the C library for each lane."""
+    is_double = x.kind == "fp64"
+    bits, digits, bias, terms = ("int64", 52, 1023, 13) if is_double else ("int32", 23, 127, 7)
+    limit, anchor = (bias - 1) * math.log(2), 1.5 * 2.0**digits
+    shifted = x.at_most(limit) * (-1 / math.log(2)) + anchor  # its low bits hold the rounded exponent
+    whole = shifted - anchor
+    # The first part of ln 2 has so few digits that its product is exact.
+    rest = whole * -0.693145751953125 - x.at_most(limit) - whole * 1.4286068203094173e-06
+    series = rest * (1 / math.factorial(terms))
+    for order in range(terms - 1, 0, -1):
+        series = (series + 1 / math.factorial(order)) * rest
+    return (x < limit).where((series + 1) * (shifted.view(bits) + bias << digits).view(x.kind), 0)
 
 
-@inline
-def truncated_quotient(total: int, count: int) -> int:
-    if count == -1:  # the processor traps on the lowest integer over -1
-        return -total
-    quotient = total // count
-    return quotient + ((quotient * count != total) & ((total < 0) != (count < 0)))
+@dataclass(frozen=True)
+class Ranking:
+    """What makes one element beat another. `nan` is "first" or "last" (that NaN wins) or "skip"."""
+
+    is_max: bool
+    nan: str
+
+    def overtakes(self, later: Value, earlier: Value) -> Value:
+        exceeds = later > earlier if self.is_max else later < earlier
+        if not later.is_float:
+            return exceeds
+        if self.nan == "last":
+            return exceeds | (later != later)
+        number = earlier if self.nan == "first" else later
+        return ~(earlier >= later if self.is_max else earlier <= later) & (number == number)
+
+    def best(self, a: tuple[Value, ...], b: tuple[Value, ...], *, ordered: bool) -> tuple[Value, ...]:
+        """Of two (value,) or (value, position). `ordered` promises that `b` comes later."""
+        wins = self.overtakes(b[0], a[0])
+        if len(a) > 1 and not ordered:
+            b_first = b[1] < a[1]
+            wins = (wins & ~b_first) | (b_first & ~self.overtakes(a[0], b[0]))
+        return tuple(wins.where(new, old) for new, old in zip(b, a, strict=True))
+
+    def _nan_shift(self, dtype: DType) -> int:
+        nans = (1 << 8 * dtype.itemsize - 1) - 1 - dtype.highest_bits
+        return -nans if self.is_max != (self.nan == "skip") else nans
+
+    def key(self, bits: Value, dtype: DType) -> Value:
+        """A float's bits as an integer of the same rank. The NaNs of one sign wrap around to the others."""
+        return _mirrored(bits, dtype) + self._nan_shift(dtype)
+
+    def bits(self, key: Value, dtype: DType) -> Value:
+        return _mirrored(key - self._nan_shift(dtype), dtype)
+
+
+def _mirrored(bits: Value, dtype: DType) -> Value:
+    top = 8 * dtype.itemsize - 1
+    return bits ^ (bits >> top & (1 << top) - 1)

@@ -2,52 +2,63 @@
 
 from __future__ import annotations
 
-import pkgutil
+import hashlib
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
+import numba
 import numpy as np
 
-from tilewright.backends.cpu.threads import run_split
+from tilewright.backends.cpu import threads
+from tilewright.backends.cpu.kernel import OUT_OF_MEMORY, as_function
 from tilewright.backends.sources import source_digest
 from tilewright.core.device import Device
+from tilewright.core.errors import ArgumentError
 from tilewright.core.program import CpuLaunch, Launcher, in_order
 
-_WORK_PER_THREAD = 1 << 18  # waking a thread costs about as much as this many element operations
+_WORK_PER_THREAD = 1 << 19  # waking a thread costs about as much as this many element operations
+_BUFFERS = 5
 
 
 @cache
-def _compile(kernel: str, traits: tuple[str | float, ...], buffers: int) -> Any:
-    import numba
-
-    function = pkgutil.resolve_name(kernel)(*traits)
-    # Numba names its cache files after the function. Kernels that shared a name would share an
-    # index file, and two processes that compile at once could then swap their entries. Its cache
-    # notices changes to a kernel's own file only, hence the digest.
-    function.__qualname__ = "_".join([function.__name__, *map(str, traits), source_digest(kernel, "cpu")])
-    signature = numba.void(numba.int64, numba.int64, numba.int64[::1], *[numba.int64] * buffers)
+def _compile(kernel: str, traits: tuple[str | float, ...]) -> Any:
+    function = as_function(kernel, traits)
+    # Numba names its cache files after the function. Kernels that shared a name would share an index
+    # file, and two processes that compile at once could then swap their entries. Its cache does not
+    # notice changes to our sources, hence their digest.
+    identity = hashlib.sha256(repr((kernel, traits, source_digest(kernel, "cpu"))).encode())
+    function.__qualname__ = f"{kernel.partition(':')[2]}_{identity.hexdigest()[:20]}"
+    signature, options = (
+        numba.int64(*[numba.int64] * (3 + _BUFFERS)),
+        {"nogil": True, "no_cfunc_wrapper": True},
+    )
     try:
-        return numba.njit(signature, nogil=True, error_model="numpy", cache=True)(function)
+        return numba.njit(signature, cache=True, **options)(function)
     except RuntimeError:  # no writable cache folder
-        return numba.njit(signature, nogil=True, error_model="numpy")(function)
+        return numba.njit(signature, **options)(function)
 
 
-def _bind(launch: CpuLaunch, device: Device) -> Launcher:
-    kernel = _compile(launch.kernel, launch.traits, len(launch.buffers))
-    numbers = np.array(launch.numbers, np.int64)
-    parts = min(device.cores, launch.items, launch.work // _WORK_PER_THREAD)
+def _bind(launch: CpuLaunch) -> Launcher:
+    kernel, numbers = _compile(launch.kernel, launch.traits), np.array(launch.numbers, np.int64)
+    buffers, items = (*launch.buffers, *[0] * _BUFFERS)[:_BUFFERS], launch.items
+    most_threads, at = min(items, launch.work // _WORK_PER_THREAD), numbers.ctypes.data
 
-    def run(addresses: Sequence[int]) -> None:
-        used = [addresses[buffer] for buffer in launch.buffers]
-        if parts > 1:
-            run_split(lambda first, last: kernel(first, last, numbers, *used), launch.items, parts)
+    def run(addresses: Sequence[int], numbers: np.ndarray = numbers) -> None:
+        used = [addresses[buffer] for buffer in buffers]
+        if most_threads > 1:
+            parts = min(most_threads, threads.get_num_threads())
+            status = max(threads.run_split(lambda first, last: kernel(first, last, at, *used), items, parts))
         else:
-            kernel(0, launch.items, numbers, *used)
+            status = kernel(0, items, at, *used)
+        if status == OUT_OF_MEMORY:
+            raise MemoryError("a CPU kernel could not get its scratch memory")
+        if status:
+            raise ArgumentError(launch.refusal)
 
     return run
 
 
 def prepare(launches: Sequence[CpuLaunch], device: Device) -> Launcher:
     """A function that runs the launches on buffers at the given addresses."""
-    return in_order([_bind(launch, device) for launch in launches])
+    return in_order([_bind(launch) for launch in launches])

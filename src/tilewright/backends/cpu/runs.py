@@ -1,37 +1,41 @@
-"""Walk runs of axes inside Numba kernels. `at` is where `flat_numbers` put them among the numbers."""
+"""Walk runs of axes inside CPU kernels."""
 
-from typing import Any
+from __future__ import annotations
 
-import numba
+from collections.abc import Iterator
 
-_compiled = numba.njit(error_model="numpy")
-
-
-@_compiled
-def next_runs(numbers: Any, at: int) -> int:
-    return at + 1 + 3 * numbers[at]
+from tilewright.backends.cpu.kernel import Cell, Kernel
+from tilewright.backends.cpu.vectors import Value
 
 
-@_compiled
-def offsets_at(numbers: Any, at: int, counter: int) -> tuple[int, int]:
-    """The offsets in the input and the output at which a counter stands."""
-    source = target = 0
-    for run in range(at + 1, next_runs(numbers, at), 3):
-        digit = counter % numbers[run]
-        source, target = source + digit * numbers[run + 1], target + digit * numbers[run + 2]
-        counter //= numbers[run]
-    return source, target
+class Runs:
+    """The launch's next numbers, as `flat_numbers` wrote them. The attributes are the first run's."""
 
+    def __init__(self, k: Kernel) -> None:
+        self._k, self._count, self._runs = k, k.numbers[0], k.numbers + 1
+        self.extent, self.source, self.target = (self._runs[at] for at in range(3))
+        k.numbers = self._runs + 3 * self._count
 
-@_compiled
-def fill_offsets(numbers: Any, at: int, first: int, count: int, table: Any) -> None:
-    """table[:, i] = offsets_at(first + i), dividing only where the first run wraps around."""
-    extent, source_step, target_step = numbers[at + 1], numbers[at + 2], numbers[at + 3]
-    done = 0
-    while done < count:
-        source, target = offsets_at(numbers, at, first + done)
-        length = min(count - done, extent - (first + done) % extent)
-        for step in range(length):
-            table[0, done + step] = source + step * source_step
-            table[1, done + step] = target + step * target_step
-        done += length
+    def offsets(self, counter: Value) -> tuple[Value, ...]:
+        """Where a counter stands in the input and the output. The last run needs no division."""
+        k = self._k
+        state, last = Cell(counter, k.constant(0), k.constant(0)), 3 * (self._count - 1)
+        for at in k.loop(0, last, 3):
+            rest, source, target = state.get()
+            rest, digit = divmod(rest, self._runs[at])
+            state.set(rest, source + digit * self._runs[at + 1], target + digit * self._runs[at + 2])
+        rest, source, target = state.get()
+        return source + rest * self._runs[last + 1], target + rest * self._runs[last + 2]
+
+    def stretches(self, begin: Value, end: Value, most: Value | None = None) -> Iterator[tuple[Value, ...]]:
+        """Cut the counters where the first run wraps around: (counter, length, source, target) for each."""
+        k, state, digit = self._k, Cell(begin), Cell(begin)
+        with k.when(begin >= self.extent):
+            digit.set(begin % self.extent)
+        for _ in k.repeat(lambda: state.get()[0] < end):
+            (counter,), (along,) = state.get(), digit.get()
+            length = (self.extent - along).at_most(end - counter)
+            length = length if most is None else length.at_most(most)
+            yield counter, length, *self.offsets(counter)
+            state.set(counter + length)
+            digit.set((along + length == self.extent).where(0, along + length))

@@ -3,36 +3,42 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Self
 
 from tilewright.core.device import Device
 from tilewright.core.instance import Instance, knob
 from tilewright.core.integers import ceil_div, powers_of_two
 from tilewright.core.program import CpuLaunch, Program
+from tilewright.ops.pool.axes import Axis
+from tilewright.ops.pool.cpu.numbers import FP32_SUM_TAPS, Steps, Tasks, line_numbers
+from tilewright.ops.pool.gpu.by_reduce import ByReduce
 from tilewright.ops.pool.problem import PoolProblem
 
-FP32_SUM_TAPS = 1 << 12  # past this many taps a running fp32 sum drifts, so fp64 takes over
+_MOST_PADDED_SPAN = 1 << 12
+_SPILL = 64  # elements that a partial vector may write past the end of a line
+_MOST_INT32_CODE = 1 << 28
 
 
 def _work_type(problem: PoolProblem) -> str:
     dtype, adds = problem.input.dtype, problem.adds
     if dtype.is_float:
-        return "float64" if problem.needs_fp64 or (adds and problem.taps > FP32_SUM_TAPS) else "float32"
+        return "fp64" if problem.needs_fp64 or (adds and problem.taps > FP32_SUM_TAPS) else "fp32"
     return "int64" if adds or dtype.itemsize == 8 else "int32"
 
 
-def axis_numbers(problem: PoolProblem) -> list[int]:
-    """Eight numbers for each of depth, height and width. A stride of 0 marks adaptive windows."""
-    numbers: list[int] = []
-    for a in problem.axes3:
-        stride = 0 if problem.adaptive else a.stride
-        numbers += [a.size, a.out, a.window, stride, a.dilation, a.left, *problem.counted_range(a)]
-    return numbers
+def _walk(problem: PoolProblem, width: Axis) -> str:
+    if (problem.channels_last and problem.channels > 1) or width.window > 4 * width.size:
+        return "pixels"
+    if width.stride <= 2 and width.span <= _MOST_PADDED_SPAN and not problem.adaptive:
+        return f"stride {width.stride}"
+    return "table" if width.out >= 4 else "pixels"
 
 
 @dataclass(frozen=True)
 class Lines(Instance):
-    """A task is part of one output row: up to `channels` channels, and a line of about `line` elements."""
+    """A task has up to `channels` channels, and lines of about `line` elements in all."""
 
     variant = "lines"
     backend = "cpu"
@@ -41,33 +47,51 @@ class Lines(Instance):
     channels: int = knob(512, powers_of_two(4096))
     line: int = knob(8192, powers_of_two(1 << 20))
 
+    @classmethod
+    def stock(cls) -> Iterable[Self]:
+        return (cls(), cls(64, 2048), cls(2048, 32768))
+
     def lower(self, problem: PoolProblem, device: Device) -> Program:
-        depth, height, width = problem.axes3
-        most = max(1, min(self.channels, 4 * self.line // min(width.span, width.size)))
+        if not any(ByReduce().objections(problem, device)):
+            return ByReduce().lower(problem, device)
+        (depth, height, width), x_steps = problem.axes3, Steps(*problem.ncdhw(problem.input.strides))
+        walk, most = (
+            _walk(problem, width),
+            max(1, min(self.channels, 4 * self.line // min(width.span, width.size))),
+        )
         inner = min(problem.channels, most) if problem.channels_last else 1
         step = ceil_div(width.size, width.out) if problem.adaptive else width.stride
         tile = min(width.out, max(1, (self.line // inner - width.span) // step + 1, width.span // step))
-        columns = min(width.size, (tile - 1) * step + width.span)
-        counts = (ceil_div(problem.channels, inner), ceil_div(width.out, tile))
-        items = problem.batch * math.prod(counts) * depth.out * height.out
+        tile = ceil_div(width.out, ceil_div(width.out, tile))
+        columns = (tile - 1) * step + width.span
+        pitch = (columns if walk.startswith("stride") else min(columns, width.size)) * inner
+        pitch = ceil_div(pitch, _SPILL) * _SPILL
+        strip = max(1, min(height.out, self.line // pitch))
+        counts = (ceil_div(problem.channels, inner), ceil_div(width.out, tile), ceil_div(height.out, strip))
+        numbers_taps = problem.index_mode == "window"
         numbers = (
-            *problem.ncdhw(problem.input.strides),
+            *x_steps,
             *problem.ncdhw(problem.outputs[0].strides),
-            *problem.index_steps,
-            *axis_numbers(problem),
-            *(problem.channels, inner, tile, columns, problem.divisor or 0, problem.index_mode == "window"),
+            *(Steps(0, 0, 0, 0, 1) if numbers_taps else problem.index_steps),
+            *line_numbers(problem),
+            *Tasks(problem.channels, inner, strip, tile, pitch, problem.divisor or 0),
         )
-        dtype = problem.input.dtype
+        dtype, reach = problem.input.dtype, math.prod(a.size + a.left + a.covered for a in problem.axes)
+        code = "int32" if max(reach, problem.taps) < _MOST_INT32_CODE else "int64"
         traits = (
-            problem.op,
-            dtype.name,
-            _work_type(problem),
-            int(dtype.is_float and not problem.propagate_nan),
-            problem.outputs[1].dtype.name if problem.indexed else "",
+            *(
+                problem.op,
+                dtype.name,
+                _work_type(problem),
+                dtype.is_float and not (problem.propagate_nan or problem.adds),
+            ),
             problem.power,
+            *((problem.outputs[1].dtype.name, code) if problem.indexed else ("", "")),
+            *(numbers_taps, walk, x_steps.c != 1 if inner > 1 else x_steps.w != 1 and width.size > 1),
         )
         work = problem.outputs[0].size * (depth.window * height.window * step + width.window)
-        buffers = (0, 1, len(problem.outputs))
-        return Program(
-            (CpuLaunch("tilewright.ops.pool.cpu.lines_kernel:build", traits, buffers, numbers, items, work),)
+        kernel, items = (
+            "tilewright.ops.pool.cpu.lines_kernel:pool_lines",
+            problem.batch * math.prod(counts) * depth.out,
         )
+        return Program((CpuLaunch(kernel, traits, (0, 1, len(problem.outputs)), numbers, items, work),))

@@ -1,176 +1,187 @@
-"""The Numba kernel of the `lines` variant. Every inner loop runs over neighbours in memory."""
+"""The kernel of the `lines` variant.
+
+It first reduces each output row's input rows into a line, and then reduces along the lines. A tap's code
+is its position in the plane or its number, so of two equal taps the one with the lower code comes first.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
-
-import numpy as np
-
-from tilewright.backends.cpu.elements import decode, encode, inline, overtakes, pointer, truncated_quotient
+from tilewright.backends.cpu.elements import storage
+from tilewright.backends.cpu.kernel import Cell, Kernel, Part
+from tilewright.backends.cpu.memory import Pointer, Span
+from tilewright.backends.cpu.vectors import Value
 from tilewright.core.dtypes import DTYPES
-from tilewright.ops.pool.cpu.windows import taps_between, window_at
+from tilewright.ops.pool.cpu.numbers import Line, Steps, Tasks
+from tilewright.ops.pool.cpu.rule import Rule
+from tilewright.ops.pool.cpu.windows import Window, window_at
 
 
-@inline
-def _merge(into: Any, at: int, value: Any, tap: Any, rule: Any, ordered: bool) -> None:
-    """Merge one (value, tap) into slot `at`. `ordered` promises that it comes after the slot's taps."""
-    values, taps = into
-    adds, is_max, skip_nan, indexed = rule
-    old = values[at]
-    if adds:
-        values[at] = old + value
-        return
-    wins = overtakes(value, old, is_max, skip_nan, True)
-    if indexed:
-        if not ordered:
-            wins = wins if taps[at] <= tap else not overtakes(old, value, is_max, skip_nan, True)
-        taps[at] = tap if wins else taps[at]
-    values[at] = value if wins else old
-
-
-@inline
-def _raised(value: Any, power: float) -> Any:
-    """|value| ** power."""
-    size = abs(value)
-    return size if power == 1 else size * size if power == 2 else np.float64(size) ** power
-
-
-def build(
-    op: str, name: str, work_name: str, skip_nan: int, index_name: str, power: float
-) -> Callable[..., None]:
-    dtype, work = DTYPES[name], np.dtype(work_name).type
-    work_storage = work_name.replace("float", "fp")
-    is_avg, is_float, indexed = op == "avg", dtype.is_float, bool(index_name)
-    adds = is_avg or power > 0
-    skip_nan, root = skip_nan and not adds, 1 / (power or 1)
-    rule = (adds, op == "max", bool(skip_nan), indexed)
-    identity = work(0 if adds else dtype.lowest if op == "max" else dtype.highest)
-    neutral = work(np.nan) if skip_nan else identity
-    index_name = index_name or "int32"
-
-    def pool_lines(
-        first: int, last: int, numbers: Any, x_address: int, y_address: int, index_address: int
+class _Pooling:
+    def __init__(
+        self, k: Kernel, rule: Rule, index: str, numbers_taps: bool, walk: str, gathers: bool
     ) -> None:
-        x, y, indices = pointer(x_address, name), pointer(y_address, name), pointer(index_address, index_name)
-        xn, xc, xd, xh, xw, yn, yc, yd, yh, yw, step_n, step_c, step_d, step_h, step_w = numbers[:15]
-        size_d, out_d, window_d, stride_d, dilation_d, left_d, low_d, high_d = numbers[15:23]
-        size_h, out_h, window_h, stride_h, dilation_h, left_h, low_h, high_h = numbers[23:31]
-        size_w, out_w, window_w, stride_w, dilation_w, left_w, low_w, high_w = numbers[31:39]
-        channels, most_inner, tile, most_columns, divisor, tap_indices = numbers[39:]
-        line_size = most_columns * most_inner
-        values = np.empty(line_size + tile * most_inner, work)
-        taps = np.zeros(values.size if indexed else 1, np.int32)
-        # Slots below line_size hold the line; the others hold the outputs.
-        slots = (pointer(values.ctypes.data, work_storage), pointer(taps.ctypes.data, "int32"))
-        tiles, chunks = (out_w + tile - 1) // tile, (channels + most_inner - 1) // most_inner
+        self.k, self.rule, self.numbers_taps, self.walk, self.gathers = k, rule, numbers_taps, walk, gathers
+        self.x_steps, self.y_steps, self.index_steps = (k.read(Steps) for _ in range(3))
+        self.depth, self.height, self.width = (k.read(Line) for _ in range(3))
+        self.tasks, self.lanes = k.read(Tasks), k.lanes(*rule.kinds)
+        self.x, self.y = (k.buffer(number, storage(rule.dtype)) for number in (0, 1))
+        self.indices = k.buffer(2, index) if index else None
+        self.lines = [k.scratch(kind, self.tasks.strip * self.tasks.pitch) for kind in rule.kinds]
+        # The windows of the tile's columns, and for each of the strip's rows the taps that count.
+        self.columns = [k.scratch(kind, self.tasks.tile) for kind in ("int64", "int64", "int64", "int32")]
+        self.row_counts = k.scratch("int32", self.tasks.strip)
+        self.padded = walk in ("stride 1", "stride 2")
 
-        for item in range(first, last):
-            rest, tile_number = divmod(item, tiles)
-            rest, oh = divmod(rest, out_h)
-            rest, od = divmod(rest, out_d)
-            n, chunk = divmod(rest, chunks)
-            c0, ow0 = chunk * most_inner, tile_number * tile
-            inner, outputs = min(most_inner, channels - c0), min(tile, out_w - ow0)
-            d0, taps_d = window_at(od, size_d, out_d, window_d, stride_d, left_d)
-            h0, taps_h = window_at(oh, size_h, out_h, window_h, stride_h, left_h)
-            w0, _ = window_at(ow0, size_w, out_w, window_w, stride_w, left_w)
-            start, taps_w = window_at(ow0 + outputs - 1, size_w, out_w, window_w, stride_w, left_w)
-            w_first = max(w0, 0)
-            columns = max(0, min(size_w, start + (taps_w - 1) * dilation_w + 1) - w_first)
-            kd_first, kd_end = taps_between(d0, 0, size_d, taps_d, dilation_d)
-            kh_first, kh_end = taps_between(h0, 0, size_h, taps_h, dilation_h)
-            for at in range(columns * inner):
-                slots[0][at] = neutral
-            for at in range(line_size, line_size + outputs * inner):
-                slots[0][at] = neutral
+    def survey(self, ow: Value, outputs: Value) -> None:
+        """Once for each tile: its windows, and the padding of its lines."""
+        k = self.k
+        for o in k.loop(0, outputs):
+            for table, number in zip(self.columns, window_at(k, ow + o, self.width), strict=True):
+                table[o] = number
+        for span in (
+            k.spans(self.tasks.strip * self.tasks.pitch, self.lanes, wide=False) if self.padded else ()
+        ):
+            for line, value in zip(self.lines, self.rule.empty(span.lanes), strict=True):
+                line.store(span.whole, value)
 
-            for kd in range(kd_first, kd_end):
-                for kh in range(kh_first, kh_end):
-                    row = (
-                        n * xn
-                        + c0 * xc
-                        + (d0 + kd * dilation_d) * xd
-                        + (h0 + kh * dilation_h) * xh
-                        + w_first * xw
+    def _row_code(self, depth: Window, height: Window, kd: Value, kh: Value) -> Value:
+        if self.numbers_taps:
+            return (kd * self.height.window + kh) * self.width.window
+        d, h = depth.start + kd * self.depth.dilation, height.start + kh * self.height.dilation
+        return (d * self.height.size + h) * self.width.size
+
+    def reduce_rows(self, corner: Pointer, depth: Window, height: Window, at: Value, length: Value) -> None:
+        """`corner` is the first element in the window's tap (0, 0), and `at` its place in the lines."""
+        k, rule, steps = self.k, self.rule, self.x_steps
+        step = (self.tasks.inner == 1).where(steps.w, steps.c) if self.gathers else None
+        for span in k.spans(length, self.lanes):
+            codes = [
+                self._row_code(depth, height, depth.first, height.first).to(kind) for kind in rule.kinds[1:]
+            ]
+            total = Cell(rule.empty(span.lanes)[0], *(code.spread(span.lanes) for code in codes))
+            for kd in k.loop(depth.first, depth.end):
+                slab = corner + kd * self.depth.dilation * steps.d
+                for kh in k.loop(height.first, height.end):
+                    row = slab + kh * self.height.dilation * steps.h
+                    (row + self.ahead).prefetch(span)
+                    codes = [self._row_code(depth, height, kd, kh).to(kind) for kind in rule.kinds[1:]]
+                    total.set(
+                        *rule.merge(total.get(), (rule.lift(row.load(span, step)), *codes), ordered=True)
                     )
-                    tap = np.int32((kd * window_h + kh) * window_w)
-                    if xw == inner and (xc == 1 or inner == 1):
-                        for at in range(columns * inner):
-                            value = work(decode(x[row + at], name))
-                            _merge(
-                                slots, at, work(_raised(value, power)) if power else value, tap, rule, True
-                            )
-                    else:
-                        for w in range(columns):
-                            for c in range(inner):
-                                value = work(decode(x[row + w * xw + c * xc], name))
-                                _merge(
-                                    slots,
-                                    w * inner + c,
-                                    work(_raised(value, power)) if power else value,
-                                    tap,
-                                    rule,
-                                    True,
-                                )
+            for line, value, empty in zip(self.lines, total.get(), rule.empty(span.lanes), strict=True):
+                (line + at).store(span.whole, value if span.count is None else span.mask.where(value, empty))
 
-            if inner == 1 and window_w <= outputs and stride_w:
-                for kw in range(window_w):
-                    start = w0 + kw * dilation_w
-                    o_first, o_end = taps_between(start, 0, size_w, outputs, stride_w)
-                    for o in range(o_first, o_end):
-                        at = start - w_first + o * stride_w
-                        tap = np.int32(slots[1][at] + kw if indexed else 0)
-                        _merge(slots, line_size + o, slots[0][at], tap, rule, False)
-            else:
-                for o in range(outputs):
-                    start, taps_w = window_at(ow0 + o, size_w, out_w, window_w, stride_w, left_w)
-                    kw_first, kw_end = taps_between(start, 0, size_w, taps_w, dilation_w)
-                    for kw in range(kw_first, kw_end):
-                        column = (start + kw * dilation_w - w_first) * inner
-                        for c in range(inner):
-                            tap = np.int32(slots[1][column + c] + kw if indexed else 0)
-                            _merge(slots, line_size + o * inner + c, slots[0][column + c], tap, rule, False)
+    def _with_column(self, part: Part, start: Value, kw: Value) -> Part:
+        if len(part) == 1:
+            return part
+        column = kw if self.numbers_taps else start + kw * self.width.dilation
+        return part[0], part[1] + column.to(part[1].kind)
 
-            first_d, end_d = taps_between(d0, low_d, high_d, taps_d, dilation_d)
-            first_h, end_h = taps_between(h0, low_h, high_h, taps_h, dilation_h)
-            row = n * yn + c0 * yc + od * yd + oh * yh + ow0 * yw
-            for o in range(outputs if adds or indexed or skip_nan else 0):
-                start, taps_w = window_at(ow0 + o, size_w, out_w, window_w, stride_w, left_w)
-                first_w, end_w = taps_between(start, low_w, high_w, taps_w, dilation_w)
-                count = (end_d - first_d) * (end_h - first_h) * (end_w - first_w)
-                for c in range(inner):
-                    at = line_size + o * inner + c
-                    value = slots[0][at]
-                    if power:
-                        slots[0][at] = _raised(value, root)
-                    elif is_avg and is_float:
-                        slots[0][at] = value / work(divisor or max(count, 1))
-                    elif is_avg:
-                        slots[0][at] = truncated_quotient(value, divisor or max(count, 1))
-                    elif count == 0:
-                        slots[0][at] = identity
-                    if indexed:
-                        # Nothing beat the slot's first value, so the first real tap wins.
-                        unbeaten = value != value if skip_nan else value == neutral
-                        index = (
-                            (first_d * window_h + first_h) * window_w + first_w if unbeaten else slots[1][at]
-                        )
-                        if not tap_indices:
-                            tap_row, tap_w = divmod(np.uint32(index), np.uint32(window_w))
-                            tap_d, tap_h = divmod(np.uint32(tap_row), np.uint32(window_h))
-                            index = n * step_n + (c0 + c) * step_c + (d0 + tap_d * dilation_d) * step_d
-                            index += (h0 + tap_h * dilation_h) * step_h + (
-                                start + tap_w * dilation_w
-                            ) * step_w
-                        indices[row + o * yw + c * yc] = index if count else -1
-            if yw == inner:
-                for at in range(outputs * inner):
-                    y[row + at] = encode(slots[0][line_size + at], name)
-            else:
-                for o in range(outputs):
-                    for c in range(inner):
-                        y[row + o * yw + c] = encode(slots[0][line_size + o * inner + c], name)
-        values[0], taps[0] = identity, 0  # keeps both arrays alive while their addresses are in use
+    def _store(self, at: Value, span: Span, part: Part, count: Value, plane: Value) -> None:
+        """`plane` is the flat index at which each lane's plane starts."""
+        (self.y + at).store(span, self.rule.finish(part[0], count, self.tasks.divisor))
+        if self.indices is not None:
+            kind = max(part[1].kind, self.indices.kind, key=lambda name: name == "int64")
+            index = part[1].to(kind) * self.index_steps.w.to(kind) + plane.to(kind)
+            (self.indices + at).store(span, (count == 0).where(-1, index))
 
-    return pool_lines
+    def along_pixels(
+        self, origin: Value, target: Value, outputs: Value, inner: Value, count: Value, plane: Value
+    ) -> None:
+        """Vectors hold channels. `origin` is where column 0 would be in the lines."""
+        k, rule = self.k, self.rule
+        for o in k.loop(0, outputs):
+            start, first, end, counted = (table[o] for table in self.columns)
+            for span in k.spans(inner, self.lanes):
+                total = Cell(*rule.empty(span.lanes))
+                for kw in k.loop(first, end):
+                    at = origin + (start + kw * self.width.dilation) * inner
+                    part = tuple((line + at).load(span.whole) for line in self.lines)
+                    total.set(*rule.merge(total.get(), self._with_column(part, start, kw), ordered=False))
+                planes = plane + (span.numbers() + span.at) * self.index_steps.c
+                self._store(target + o * self.y_steps.w, span, total.get(), count * counted, planes)
+
+    def along_row(self, origin: Value, target: Value, outputs: Value, count: Value, plane: Value) -> None:
+        """Vectors hold neighbouring outputs."""
+        k, rule = self.k, self.rule
+        for span in k.spans(outputs, self.lanes, wide=self.padded):
+            start, first, end, counted = (table.load(span.whole) for table in self.columns)
+            total = Cell(*rule.empty(span.lanes))
+            for kw in k.loop(0, self.width.window):
+                at = origin + kw * self.width.dilation
+                if self.padded:
+                    stride, at = int(self.walk[-1]), at + self.columns[0][0]
+                    loaded = ((line + at).load(span.whole.times(stride)) for line in self.lines)
+                    part = tuple(each.pick(range(0, each.lanes, stride)) for each in loaded)
+                else:
+                    real = (first <= kw) & (end > kw) & span.mask
+                    pairs = zip(self.lines, rule.empty(span.lanes), strict=True)
+                    part = tuple(real.where(line.gather(start + at, real), empty) for line, empty in pairs)
+                total.set(*rule.merge(total.get(), self._with_column(part, start, kw), ordered=False))
+            self._store(target, span, total.get(), count * counted, plane)
+
+    def run(self) -> None:
+        k, tasks, x_steps, y_steps, width = self.k, self.tasks, self.x_steps, self.y_steps, self.width
+        sizes = ((width.out, tasks.tile), (self.height.out, tasks.strip), (tasks.channels, tasks.inner))
+        tiles, strips, chunks = ((total + part - 1) // part for total, part in sizes)
+        surveyed = Cell(k.constant(-1))
+        # What the next row needs, or for short rows what one a little further on does.
+        self.ahead = (x_steps.h * self.height.stride).at_least(2048 // self.x.itemsize)
+        for item in k.loop(k.first, k.last):
+            rest, strip = divmod(item, strips)
+            rest, od = divmod(rest, self.depth.out)
+            rest, tile = divmod(rest, tiles)
+            n, chunk = divmod(rest, chunks)
+            c, oh, ow = chunk * tasks.inner, strip * tasks.strip, tile * tasks.tile
+            inner, rows = tasks.inner.at_most(tasks.channels - c), tasks.strip.at_most(self.height.out - oh)
+            outputs, depth = tasks.tile.at_most(width.out - ow), window_at(k, od, self.depth)
+            with k.when(surveyed.get()[0] != tile):
+                self.survey(ow, outputs)
+                surveyed.set(tile)
+            start = self.columns[0][0]
+            w = start.at_least(0)
+            end = self.columns[0][outputs - 1] + (width.window - 1) * width.dilation + 1
+            columns, origin = (
+                (end.at_most(width.size) - w).at_least(0),
+                0 - (start if self.padded else w) * inner,
+            )
+            joined = (tasks.inner == 1) | (x_steps.w == inner * x_steps.c)
+            for r in k.loop(0, rows):
+                height = window_at(k, oh + r, self.height)
+                self.row_counts[r] = depth.counted * height.counted
+                place = zip((n, c, depth.start, height.start, w), x_steps, strict=True)
+                corner, at = self.x + sum(index * step for index, step in place), r * tasks.pitch + origin
+                for piece in k.loop(0, joined.where(1, columns)) if self.walk == "pixels" else (0,):
+                    length = joined.where(columns * inner, inner)
+                    self.reduce_rows(
+                        corner + piece * x_steps.w, depth, height, at + (w + piece) * inner, length
+                    )
+            plane = n * self.index_steps.n + c * self.index_steps.c
+            for r in k.loop(0, rows):
+                target = sum(
+                    index * step for index, step in zip((n, c, od, oh + r, ow), y_steps, strict=True)
+                )
+                if self.walk == "pixels":
+                    self.along_pixels(
+                        r * tasks.pitch + origin, target, outputs, inner, self.row_counts[r], plane
+                    )
+                else:
+                    self.along_row(r * tasks.pitch + origin, target, outputs, self.row_counts[r], plane)
+
+
+def pool_lines(
+    k: Kernel,
+    op: str,
+    dtype: str,
+    work: str,
+    skips_nan: bool,
+    power: float,
+    index: str,
+    code: str,
+    numbers_taps: bool,
+    walk: str,
+    gathers: bool,
+) -> None:
+    """`walk` is how lines are read: by "pixels", at "stride 1" or "stride 2", or by a "table"."""
+    rule = Rule(k, op, DTYPES[dtype], work, skips_nan, code, power)
+    _Pooling(k, rule, index, numbers_taps, walk, gathers).run()

@@ -1,42 +1,43 @@
-"""Where a window lies, inside Numba kernels."""
+"""Where a window lies, inside CPU kernels."""
 
-from typing import Any
+from __future__ import annotations
 
-from tilewright.backends.cpu.elements import inline
+from typing import NamedTuple
 
-
-@inline
-def taps_between(start: int, low: int, high: int, window: int, dilation: int) -> tuple[int, int]:
-    """The range of a window's taps that lie in [low, high)."""
-    first, end = max(low - start, 0), max(high - start, 0)
-    if dilation > 1:
-        first, end = (first + dilation - 1) // dilation, (end + dilation - 1) // dilation
-    return first, max(first, min(end, window))
+from tilewright.backends.cpu.kernel import Cell, Kernel
+from tilewright.backends.cpu.vectors import Value
+from tilewright.ops.pool.cpu.numbers import Line
 
 
-@inline
-def window_at(output: int, size: int, out: int, window: int, stride: int, left: int) -> tuple[int, int]:
-    """Its first tap's coordinate and its number of taps. A stride of 0 marks adaptive windows."""
-    if stride:
-        return output * stride - left, window
-    start = output * size // out
-    return start, ((output + 1) * size + out - 1) // out - start
+class Window(NamedTuple):
+    """Tap 0 is at `start`. Those from `first` up to `end` are in the image, and `counted` are in a divisor."""
+
+    start: Value
+    first: Value
+    end: Value
+    counted: Value
 
 
-@inline
-def windows_over(first: int, last: int, axis: Any) -> tuple[int, int]:
-    """The range of windows that reach a coordinate from `first` to `last`. `axis` has `axis_numbers`."""
-    size, out, window, stride, dilation, left = axis[0], axis[1], axis[2], axis[3], axis[4], axis[5]
-    if not stride:
-        return first * out // size, ((last + 1) * out + size - 1) // size
-    earliest = max(first + left - (window - 1) * dilation, 0)
-    return (earliest + stride - 1) // stride, min((last + left) // stride + 1, out)
+def window_at(k: Kernel, output: Value, line: Line) -> Window:
+    extent = Cell(output * line.stride - line.left, line.window)
+    with k.when(line.stride == 0):
+        start = output * line.size // line.out
+        extent.set(start, ((output + 1) * line.size + line.out - 1) // line.out - start)
+    start, taps = extent.get()
+    before = Cell(*((edge - start).at_least(0) for edge in (0, line.size, line.low, line.high)))
+    with k.when(line.dilation > 1):
+        before.set(*((gap + line.dilation - 1) // line.dilation for gap in before.get()))
+    first, end, low, high = (each.at_most(taps) for each in before.get())
+    return Window(start, first, end, high - low)
 
 
-@inline
-def tap_and_count(at: int, output: int, axis: Any) -> tuple[int, int]:
-    """For a window that reaches a coordinate: which tap that is, or -1, and how many of its taps count."""
-    start, taps = window_at(output, axis[0], axis[1], axis[2], axis[3], axis[5])
-    low, high = taps_between(start, axis[6], axis[7], taps, axis[4])
-    tap, rest = divmod(at - start, axis[4]) if axis[4] > 1 else (at - start, 0)
-    return -1 if rest else tap, high - low
+def windows_over(k: Kernel, at: Value, line: Line) -> tuple[Value, ...]:
+    """The range of windows that reach a coordinate. With dilation, not all of them have a tap there."""
+    earliest = (at + line.left - (line.window - 1) * line.dilation).at_least(0)
+    found = Cell(earliest, at + line.left + 1)
+    with k.when(line.stride > 1):
+        found.set((earliest + line.stride - 1) // line.stride, (at + line.left) // line.stride + 1)
+    with k.when(line.stride == 0):
+        found.set(at * line.out // line.size, ((at + 1) * line.out + line.size - 1) // line.size)
+    first, end = found.get()
+    return first, end.at_most(line.out)

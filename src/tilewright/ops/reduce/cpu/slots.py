@@ -1,9 +1,11 @@
-"""The CPU variant: a row of running results, into which stretches of the input are merged."""
+"""The CPU variant: a task keeps the running results of a stretch of outputs."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -17,24 +19,38 @@ from tilewright.core.views import View
 from tilewright.ops.reduce.problem import RANKING_OPS, ReduceProblem
 
 WHOLE, TO_PARTS, FROM_PARTS = range(3)  # what a launch does
-_SHORT_ROW = 32  # shorter rows are reduced side by side, like columns
-_ROW_SLOTS = 128
+_SHORT_ROW = 16  # rows up to this long are reduced side by side
 # Splits depend on the problem alone, so results do not depend on the number of threads.
 _ENOUGH_TASKS = 64
 _LEAST_TASK_ELEMENTS = 1 << 18
 
 
-def _part_types(problem: ReduceProblem) -> tuple[DType, DType]:
+class Tasks(NamedTuple):
+    """A task takes `width` outputs and `share` of their `terms` each, which it adds in blocks."""
+
+    phase: Any
+    width: Any
+    terms: Any
+    splits: Any
+    share: Any
+    block: Any
+    alpha: Any
+    beta: Any
+
+
+def _part_types(problem: ReduceProblem) -> list[DType]:
     """The types of a running result, and of its position or its sum of exponentials."""
     dtype, work = problem.input.dtype, problem.accumulator
     if problem.op in RANKING_OPS and not dtype.is_float:
         work = INT32 if dtype.itemsize < 4 else INT64
-    return work, work if problem.op == "logsumexp" else INT32 if problem.count <= INT32.highest else INT64
+    if problem.indexed:
+        return [work, INT32 if problem.count <= INT32.highest - 1024 else INT64]
+    return [work] * (2 if problem.op == "logsumexp" else 1)
 
 
 @dataclass(frozen=True)
 class Slots(Instance):
-    """A task keeps up to `width` running results: one for each column, or several for one row."""
+    """A task keeps up to `width` running results."""
 
     variant = "slots"
     backend = "cpu"
@@ -42,55 +58,45 @@ class Slots(Instance):
 
     width: int = knob(1024, powers_of_two(1 << 14))
 
-    def lower(self, problem: ReduceProblem, device: Device) -> Program:
-        kept, reduced = (problem.kept or (UNIT,))[0], (problem.reduced or (UNIT,))[0]
-        outputs = problem.outputs[0].size
-        by_columns = problem.by_columns or reduced.extent < min(_SHORT_ROW, kept.extent)
-        if by_columns:
-            width, steps = min(self.width, kept.extent), problem.count
-            groups = outputs // kept.extent * ceil_div(kept.extent, width)
-        else:
-            width, groups = min(self.width, _ROW_SLOTS, reduced.extent), outputs
-            steps = problem.count // reduced.extent * ceil_div(reduced.extent, width)
-        splits = max(1, min(_ENOUGH_TASKS // groups, steps * width // _LEAST_TASK_ELEMENTS))
-        steps_per_split = ceil_div(steps, splits)
-        block = max(64, math.isqrt(steps_per_split))
+    @classmethod
+    def stock(cls) -> Iterable[Self]:
+        return (cls(), cls(256), cls(4096))
 
-        part_types = _part_types(problem)
+    def lower(self, problem: ReduceProblem, device: Device) -> Program:
+        kept, reduced, count = (problem.kept or (UNIT,))[0], (problem.reduced or (UNIT,))[0], problem.count
+        width, walk, along = min(self.width, kept.extent), "columns", kept
+        if 1 < count <= _SHORT_ROW and (reduced.extent, reduced.source, kept.source) == (count, 1, count):
+            walk, along = f"rows of {count}", reduced
+        elif not problem.by_columns and reduced.extent > min(_SHORT_ROW // 2, kept.extent):
+            width, walk, along = (
+                max(1, min(width, _LEAST_TASK_ELEMENTS // 4 // reduced.extent)),
+                "rows",
+                reduced,
+            )
+        groups = problem.outputs[0].size // kept.extent * ceil_div(kept.extent, width)
+        splits = max(1, min(_ENOUGH_TASKS // groups, count * width // _LEAST_TASK_ELEMENTS))
+        splits = 1 if walk.startswith("rows of") else splits
+        share = ceil_div(count, splits)
+        block = max(64, math.isqrt(share)) * (min(64, reduced.extent) if walk == "rows" else 1)
+
+        part_types, last = _part_types(problem), len(problem.outputs)
         scales = np.array([problem.alpha, problem.beta], "f8" if problem.accumulator.is_float else "i8")
-        sizes = (by_columns, width, steps, splits, steps_per_split, block, problem.count, outputs)
-        numbers = (
-            *sizes,
-            *scales.view("i8").tolist(),
-            *flat_numbers(problem.kept),
-            *flat_numbers(problem.reduced),
-        )
         traits: tuple[str | float, ...] = (
-            problem.op,
-            problem.prepare,
-            problem.combine,
-            problem.neutral,
-            *(dtype.name for dtype in (problem.input.dtype, *part_types, problem.accumulator)),
+            *(problem.op, problem.prepare, problem.combine, problem.neutral),
+            *(problem.input.dtype.name, problem.accumulator.name, " ".join(each.name for each in part_types)),
             problem.outputs[0].dtype.name if problem.has_values else "",
             problem.outputs[-1].dtype.name if problem.indexed else "",
+            *(walk, along.source != 1 and along.extent > 1, kept.target != 1 and kept.extent > 1),
         )
-        last = len(problem.outputs)
 
         def launch(phase: int, items: int, work: int) -> CpuLaunch:
-            buffers = (0, 1, last, *((1, 1) if phase == WHOLE else (last + 1, last + 2)))
-            return CpuLaunch(
-                "tilewright.ops.reduce.cpu.slots_kernel:build",
-                traits,
-                buffers,
-                (phase, *numbers),
-                items,
-                work,
-            )
+            tasks = Tasks(phase, width, count, splits, share, block, *scales.view("i8").tolist())
+            numbers = (*tasks, *flat_numbers(problem.kept), *flat_numbers(problem.reduced))
+            buffers = (0, 1, last, *(() if phase == WHOLE else (last + 1, last + len(part_types))))
+            kernel = "tilewright.ops.reduce.cpu.slots_kernel:reduce_slots"
+            return CpuLaunch(kernel, traits, buffers, numbers, items, work)
 
         if splits == 1:
             return Program((launch(WHOLE, groups, problem.input.size),))
-        launches = (
-            launch(TO_PARTS, groups * splits, problem.input.size),
-            launch(FROM_PARTS, groups, outputs * splits),
-        )
+        launches = (launch(TO_PARTS, groups * splits, problem.input.size), launch(FROM_PARTS, groups, 0))
         return Program(launches, tuple(View.dense((groups, splits, width), dtype) for dtype in part_types))

@@ -1,179 +1,177 @@
-"""The Numba kernel of the `slots` variant.
-
-A slot is a value and an extra: the winner's position, or for logsumexp the sum of exp(x - value).
-"""
+"""The kernel of the `slots` variant. A slot holds an output's running result."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Sequence
 
-import numpy as np
-
-from tilewright.backends.cpu.elements import decode, encode, inline, overtakes, pointer, truncated_quotient
-from tilewright.backends.cpu.runs import next_runs, offsets_at
+from tilewright.backends.cpu.elements import decode, encode, storage
+from tilewright.backends.cpu.kernel import Cell, Kernel, Part
+from tilewright.backends.cpu.memory import Pointer, Span
+from tilewright.backends.cpu.runs import Runs
+from tilewright.backends.cpu.vectors import Value
 from tilewright.core.dtypes import DTYPES
-from tilewright.ops.reduce.cpu.slots import FROM_PARTS, TO_PARTS
+from tilewright.ops.reduce.cpu.rule import Rule
+from tilewright.ops.reduce.cpu.slots import FROM_PARTS, TO_PARTS, Tasks
 
-_ADD, _MUL, _MIN, _MAX, _LOGSUMEXP = range(5)
-_COMBINES = ("add", "mul", "min", "max", "logsumexp")
-
-
-@inline
-def _merge(slots: Any, at: int, value: Any, extra: Any, rule: Any, ordered: bool) -> None:
-    """`ordered` promises that the value's elements come after the slot's."""
-    values, extras = slots
-    combine, skip_nan, indexed = rule
-    old = values[at]
-    if combine == _ADD:
-        values[at] = old + value
-    elif combine == _MUL:
-        values[at] = old * value
-    elif combine == _LOGSUMEXP:
-        ahead, behind = (extras[at], extra) if old >= value else (extra, extras[at])
-        values[at] = max(old, value)
-        extras[at] = ahead + (behind if behind == np.inf else behind * np.exp(-abs(old - value)))
-    else:
-        wins = overtakes(value, old, combine == _MAX, skip_nan, False)
-        if indexed:
-            if not ordered and extra < extras[at]:
-                wins = not overtakes(old, value, combine == _MAX, skip_nan, False)
-            extras[at] = extra if wins else extras[at]
-        values[at] = value if wins else old
+_AHEAD_BYTES = 2048
+_ROWS_AT_ONCE = 4
 
 
-@inline
-def _fold(slots: Any, at: int, others: Any, other_at: int, count: int, rule: Any) -> None:
-    for slot in range(count):
-        _merge(slots, at + slot, others[0][other_at + slot], others[1][other_at + slot], rule, False)
+def _load(slots: Sequence[Pointer], span: Span) -> Part:
+    return tuple(each.load(span) for each in slots)
 
 
-@inline
-def _clear(slots: Any, at: int, count: int, value: Any) -> None:
-    for slot in range(at, at + count):
-        slots[0][slot], slots[1][slot] = value, 0
+def _store(slots: Sequence[Pointer], span: Span, part: Part) -> None:
+    for each, value in zip(slots, part, strict=True):
+        each.store(span, value)
 
 
-def build(
+class _Reduction:
+    def __init__(self, k: Kernel, rule: Rule, gathers: bool) -> None:
+        self.k, self.rule, self.gathers, self.lanes = k, rule, gathers, k.lanes(*rule.kinds)
+        self.tasks, self.kept, self.reduced = k.read(Tasks), Runs(k), Runs(k)
+        self.totals, self.blocks = (
+            [k.scratch(kind, self.tasks.width) for kind in rule.kinds] for _ in range(2)
+        )
+        self.ahead = _AHEAD_BYTES // rule.dtype.itemsize
+
+    def clear(self, slots: Sequence[Pointer], used: Value) -> None:
+        for at in self.k.loop(0, used, self.lanes):
+            _store(slots, Span(at, self.lanes), self.rule.empty(self.lanes))
+
+    def add_to_totals(self, slots: Sequence[Pointer], used: Value) -> None:
+        for span in self.k.spans(used, self.lanes, wide=False):
+            merged = self.rule.merge(_load(self.totals, span.whole), _load(slots, span), ordered=False)
+            _store(self.totals, span.whole, merged)
+
+    def columns(self, x: Pointer, used: Value, begin: Value, end: Value) -> None:
+        """Vectors hold neighbouring outputs. A few rows are merged in registers, and then into the slots."""
+        k, rule, reduced = self.k, self.rule, self.reduced
+        step, at_once = (
+            self.kept.source if self.gathers else None,
+            (k.constant(1024) // used).at_least(_ROWS_AT_ONCE),
+        )
+        ahead = at_once * reduced.source
+        for first in k.loop(begin, end, self.tasks.block):
+            self.clear(self.blocks, used)
+            for position, rows, source, _ in reduced.stretches(
+                first, end.at_most(first + self.tasks.block), at_once
+            ):
+                for span in k.spans(used, self.lanes):
+                    total = Cell(*_load(self.blocks, span.whole))
+                    for r in k.loop(0, rows):
+                        row = x + source + r * reduced.source
+                        (row + ahead).prefetch(span)
+                        total.set(
+                            *rule.merge(
+                                total.get(), rule.lift(row.load(span, step), position + r), ordered=True
+                            )
+                        )
+                    _store(self.blocks, span.whole, total.get())
+            self.add_to_totals(self.blocks, used)
+
+    def rows(self, x: Pointer, used: Value, begin: Value, end: Value) -> None:
+        """Vectors hold neighbouring terms of one output."""
+        k, rule, lanes = self.k, self.rule, self.lanes
+        step = self.reduced.source if self.gathers else None
+        for slot in k.loop(0, used):
+            total = Cell(*rule.empty(lanes))
+            for first in k.loop(begin, end, self.tasks.block):
+                block = {length: Cell(*rule.empty(length)) for length in (lanes, k.wide_lanes(lanes))}
+                for position, terms, source, _ in self.reduced.stretches(
+                    first, end.at_most(first + self.tasks.block)
+                ):
+                    row = x + slot * self.kept.source + source
+                    for span in k.spans(terms, lanes):
+                        (row + self.ahead).prefetch(span)
+                        kind = rule.kinds[-1] if rule.kinds[-1].startswith("int") else "int64"
+                        part = rule.lift(
+                            row.load(span, step), span.numbers(kind) + (position + span.at).to(kind)
+                        )
+                        if span.count is not None:
+                            part = tuple(map(span.mask.where, part, rule.empty(lanes)))
+                        block[span.lanes].set(*rule.merge(block[span.lanes].get(), part, ordered=True))
+                for cell in block.values():
+                    total.set(*rule.merge(total.get(), rule.folded(cell.get(), lanes), ordered=False))
+            _store(self.totals, Span(slot, 1), rule.folded(total.get(), 1))
+
+    def short_rows(self, x: Pointer, used: Value, length: int) -> None:
+        """Whole rows are loaded end to end, and neighbouring terms are merged until one is left of each."""
+        rule = self.rule
+        for span in self.k.spans(used, self.lanes, wide=False):
+            terms = span.times(length)
+            (x + self.ahead).prefetch(terms)
+            positions = self.k.constant([at % length for at in range(terms.lanes)], "int64", terms.lanes)
+            part = rule.lift(x.load(terms), positions)
+            while (left := part[0].lanes // span.lanes) > 1:
+                ways = left if left % 2 else 2
+                part, *others = (tuple(v.pick(range(at, v.lanes, ways)) for v in part) for at in range(ways))
+                for other in others:
+                    part = rule.merge(part, other, ordered=True)
+            _store(self.totals, span.whole, part)
+
+    def finish(
+        self, target: Value, used: Value, scaled: str, result: str, index: str, scatters: bool
+    ) -> None:
+        k, step = self.k, self.kept.target if scatters else None
+        alpha, beta = (
+            each.view("fp64").to(scaled) if scaled.startswith("fp") else each for each in self.tasks[-2:]
+        )
+        for span in k.spans(used, self.lanes, wide=False):
+            part = _load(self.totals, span.whole)
+            if index:
+                (k.buffer(2, index) + target).store(span, part[1], step)
+            if result:
+                y = k.buffer(1, storage(DTYPES[result])) + target
+                value = Cell(self.rule.finish(part, self.tasks.terms, scaled) * alpha)
+                with k.when(beta != 0):
+                    value.set(value.get()[0] + beta * decode(k, y.load(span, step), DTYPES[result], scaled))
+                y.store(span, encode(k, value.get()[0], DTYPES[result]), step)
+
+
+def reduce_slots(
+    k: Kernel,
     op: str,
     prepare: str,
     combine: str,
-    neutral_element: float,
-    name: str,
-    work_name: str,
-    extra_name: str,
-    scaled_name: str,
-    result_name: str,
-    index_name: str,
-) -> Callable[..., None]:
-    work, extra, scaled = (DTYPES[each].numpy.type for each in (work_name, extra_name, scaled_name))
-    skip_nan, is_logsumexp = math.isnan(neutral_element), op == "logsumexp"
-    neutral = np.finfo(work).min if is_logsumexp else work(neutral_element)
-    has_values, indexed, is_float = bool(result_name), bool(index_name), DTYPES[scaled_name].is_float
-    rule = (_COMBINES.index(combine), skip_nan, indexed)
-    takes_abs, squares, is_avg, is_norm2 = prepare == "abs", prepare == "square", op == "avg", op == "norm2"
-    scale_name = "fp64" if is_float else "int64"
-    result_name, index_name = result_name or scaled_name, index_name or "int64"
-
-    def reduce_slots(
-        first: int,
-        last: int,
-        numbers: Any,
-        x_address: int,
-        y_address: int,
-        index_address: int,
-        values_address: int,
-        extras_address: int,
-    ) -> None:
-        x, y, indices = (
-            pointer(x_address, name),
-            pointer(y_address, result_name),
-            pointer(index_address, index_name),
+    neutral: float,
+    dtype: str,
+    scaled: str,
+    kinds: str,
+    result: str,
+    index: str,
+    walk: str,
+    gathers: bool,
+    scatters: bool,
+) -> None:
+    """`walk` is "columns", "rows" or "rows of N"."""
+    rule = Rule(k, op, prepare, combine, neutral, DTYPES[dtype], kinds.split())
+    reduction = _Reduction(k, rule, gathers)
+    tasks, kept = reduction.tasks, reduction.kept
+    parts = [k.buffer(3 + number, kind) for number, kind in enumerate(rule.kinds)]
+    for item in k.loop(k.first, k.last):
+        group, split = divmod(item, (tasks.phase == TO_PARTS).where(tasks.splits, 1))
+        outer, piece = divmod(group, (kept.extent + tasks.width - 1) // tasks.width)
+        source, target = kept.offsets(outer * kept.extent + piece * tasks.width)
+        x, used = (
+            k.buffer(0, storage(rule.dtype)) + source,
+            tasks.width.at_most(kept.extent - piece * tasks.width),
         )
-        parts = (pointer(values_address, work_name), pointer(extras_address, extra_name))
-        phase, by_columns, width, steps, splits = numbers[0], numbers[1], numbers[2], numbers[3], numbers[4]
-        steps_per_split, block, count = numbers[5], numbers[6], numbers[7]
-        scales, kept = pointer(numbers.ctypes.data + 8 * 9, scale_name), 11
-        reduced = next_runs(numbers, kept)
-        along = kept if by_columns else reduced
-        extent, stride, target_step = numbers[along + 1], numbers[along + 2], numbers[kept + 3]
-        pieces, line = (extent + width - 1) // width, numbers[reduced + 1]
-        values, extras = np.empty(2 * width, work), np.empty(2 * width, extra)
-        # The first `width` slots hold the totals, and the others the sums of the current block.
-        slots = (pointer(values.ctypes.data, work_name), pointer(extras.ctypes.data, extra_name))
-
-        def add_element(slot: int, raw: Any, position: int) -> None:
-            value = work(decode(raw, name))
-            value = work(abs(value) if takes_abs else value * value if squares else value)
-            if is_logsumexp:
-                finite = abs(value) < np.inf
-                term = extra(1) if finite else extra(0) if value < 0 else extra(value)
-                _merge(slots, width + slot, value if finite else neutral, term, rule, True)
+        reduction.clear(reduction.totals, used)
+        with k.when(tasks.phase != FROM_PARTS):
+            begin = split * tasks.share
+            if walk.startswith("rows of"):
+                reduction.short_rows(x, used, int(walk.split()[-1]))
             else:
-                _merge(slots, width + slot, value, extra(position), rule, True)
-
-        for item in range(first, last):
-            group, split = divmod(item, splits) if phase == TO_PARTS else (item, 0)
-            start = group % pieces * width if by_columns else 0
-            source, target = offsets_at(
-                numbers, kept, group // pieces * extent + start if by_columns else group
+                getattr(reduction, walk)(x, used, begin, tasks.terms.at_most(begin + tasks.share))
+        for number in k.loop(0, (tasks.phase == FROM_PARTS).where(tasks.splits, 0)):
+            reduction.add_to_totals(
+                [each + (group * tasks.splits + number) * tasks.width for each in parts], used
             )
-            used = min(width, extent - start)
-            _clear(slots, 0, 2 * width, neutral)
-            begin = split * steps_per_split
-            end = begin if phase == FROM_PARTS else min(steps, begin + steps_per_split)
-            position = begin if by_columns else begin // pieces * line + begin % pieces * width
-            left = offset = pending = 0
-            for step in range(begin, end):
-                if left == 0:
-                    left, offset = line - position % line, source + offsets_at(numbers, reduced, position)[0]
-                length, taken = (used, 1) if by_columns else (min(width, left), min(width, left))
-                spread = 0 if by_columns else 1
-                if stride == 1:
-                    for slot in range(length):
-                        add_element(slot, x[offset + slot], position + slot * spread)
-                else:
-                    for slot in range(length):
-                        add_element(slot, x[offset + slot * stride], position + slot * spread)
-                position, left, pending = position + taken, left - taken, pending + 1
-                offset += taken * numbers[reduced + 2]
-                if pending == block or step == end - 1:
-                    _fold(slots, 0, slots, width, used, rule)
-                    _clear(slots, width, used, neutral)
-                    pending = 0
-
-            if phase == TO_PARTS:
-                for slot in range(used):
-                    parts[0][item * width + slot], parts[1][item * width + slot] = (
-                        slots[0][slot],
-                        slots[1][slot],
-                    )
-                continue
-            for part in range(splits if phase == FROM_PARTS else 0):
-                _fold(slots, 0, parts, (group * splits + part) * width, used, rule)
-            while used > 1 and not by_columns:
-                half = used // 2
-                used -= half
-                _fold(slots, 0, slots, used, half, rule)
-            for slot in range(used):
-                at = target + slot * target_step
-                if indexed:
-                    indices[at] = slots[1][slot]
-                if has_values:
-                    total = scaled(slots[0][slot])
-                    if is_avg and is_float:
-                        total = scaled(total / scaled(count))
-                    elif is_avg:
-                        total = scaled(truncated_quotient(np.int64(total), count))
-                    elif is_norm2:
-                        total = scaled(math.sqrt(total))
-                    elif is_logsumexp:
-                        total = scaled(total + np.log(slots[1][slot]))
-                    total = scaled(total * scaled(scales[0]))
-                    if scales[1] != 0:
-                        total = scaled(total + scaled(scales[1]) * scaled(decode(y[at], result_name)))
-                    y[at] = encode(total, result_name)
-        values[0], extras[0] = neutral, 0  # keeps both arrays alive while their addresses are in use
-
-    return reduce_slots
+        with k.when(tasks.phase == TO_PARTS):
+            for span in k.spans(used, reduction.lanes, wide=False):
+                _store(
+                    [each + item * tasks.width for each in parts], span, _load(reduction.totals, span.whole)
+                )
+        with k.when(tasks.phase != TO_PARTS):
+            reduction.finish(target, used, scaled, result, index, scatters)

@@ -1,23 +1,44 @@
-"""The CPU variant: matrix tiles that fit the L1 cache."""
+"""The CPU variant: tiles that are read in the input's order and written in the result's."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
 
-from tilewright.core.axes import flat_numbers, volume
+from tilewright.core.axes import by_source, flat_numbers, volume
 from tilewright.core.device import Device
 from tilewright.core.instance import Instance, knob
 from tilewright.core.integers import ceil_div, powers_of_two
 from tilewright.core.program import CpuLaunch, Program
-from tilewright.ops.transpose.problem import WORDS, TransposeProblem
-from tilewright.ops.transpose.sides import filled_sides, plain_sides
+from tilewright.ops.transpose.problem import Moves, TransposeProblem
+from tilewright.ops.transpose.sides import Sides, continued_sides, plain_sides
 
-_LEAST_ROW_BYTES = 64  # a kept last axis this long is copied row by row
+_THIN = 8  # a side up to this long is regrouped in registers
+
+
+class Tiles(NamedTuple):
+    height: Any
+    width: Any
+    tile_m: Any
+    tile_n: Any
+
+
+def _walk(moves: Moves, sides: Sides) -> str:
+    if moves.keeps_last_axis:
+        return "rows"
+    down, across = sides.height[0], sides.width[0]
+    if across.source == 1 and len(sides.height) == len(sides.width) == 1:
+        if down.extent <= _THIN and across.target == down.extent:
+            return f"interleave {down.extent}"
+        if across.extent <= _THIN and down.source == across.extent:
+            return f"separate {across.extent}"
+    return "squares"
 
 
 @dataclass(frozen=True)
 class Blocks(Instance):
-    """A task is a tile of about `side` x `side` words."""
+    """A task is a tile of about `side` x `side` groups of four bytes."""
 
     variant = "blocks"
     backend = "cpu"
@@ -25,17 +46,25 @@ class Blocks(Instance):
 
     side: int = knob(64, powers_of_two(512))
 
+    @classmethod
+    def stock(cls) -> Iterable[Self]:
+        return (cls(), cls(32), cls(256))
+
     def lower(self, problem: TransposeProblem, device: Device) -> Program:
-        moves, area = problem.moves, self.side**2
-        first = moves.runs[0]
-        by_rows = first.source == 1 and (
-            first.extent * moves.word >= _LEAST_ROW_BYTES or len(moves.runs) == 1
-        )
-        height, width, batch = plain_sides(moves) if by_rows else filled_sides(moves, self.side, self.side)
-        tile_n = min(volume(width), area if by_rows else max(self.side, area // volume(height)))
-        tile_m = min(volume(height), max(1, area // tile_n))
-        items = ceil_div(volume(height), tile_m) * ceil_div(volume(width), tile_n) * volume(batch)
-        sizes = (volume(height), volume(width), tile_m, tile_n, by_rows, moves.keeps_last_axis)
-        numbers = (*sizes, *flat_numbers(height), *flat_numbers(width), *flat_numbers(batch))
-        kernel = "tilewright.ops.transpose.cpu.blocks_kernel:build"
-        return Program((CpuLaunch(kernel, (WORDS[moves.word],), (0, 1), numbers, items, moves.count),))
+        moves = problem.moves
+        side = max(1, 4 * self.side // moves.word)
+        sides = plain_sides(moves) if moves.keeps_last_axis else continued_sides(moves, side, side)
+        walk, area = _walk(moves, sides), side * self.side
+        height, width, batch = volume(sides.height), volume(sides.width), by_source(sides.batch)
+        if walk == "rows" or walk.startswith("separate"):
+            tile_n = min(width, area) if walk == "rows" else width
+            tile_m = min(height, max(1, area // tile_n))
+        else:
+            tile_m = min(height, max(side, area // width)) if walk == "squares" else height
+            tile_n = min(width, max(side, area // tile_m))
+        items = ceil_div(height, tile_m) * ceil_div(width, tile_n) * volume(batch)
+        runs = (number for each in (sides.height, sides.width, batch) for number in flat_numbers(each))
+        numbers = (*Tiles(height, width, tile_m, tile_n), *runs)
+        kernel = "tilewright.ops.transpose.cpu.blocks_kernel:transpose_blocks"
+        traits = (f"int{8 * moves.word}", walk, moves.read_run.source != 1)
+        return Program((CpuLaunch(kernel, traits, (0, 1), numbers, items, 2 * moves.count),))

@@ -1,75 +1,187 @@
-"""The Numba kernel of the gradient's `lines` variant."""
+"""The kernel of the gradient's `lines` variant."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
+from tilewright.backends.cpu.elements import decode, encode, storage
+from tilewright.backends.cpu.kernel import Cell, Kernel
+from tilewright.backends.cpu.memory import Pointer, Span
+from tilewright.backends.cpu.vectors import Value, joined
+from tilewright.core.dtypes import DTYPES
+from tilewright.ops.pool.cpu.numbers import Line, Steps, Tasks
+from tilewright.ops.pool.cpu.windows import window_at, windows_over
 
-from tilewright.backends.cpu.elements import decode, encode, pointer
-from tilewright.ops.pool.cpu.windows import tap_and_count, taps_between, window_at, windows_over
+
+def _offset(steps: Steps, *place: Value) -> Any:
+    return sum(index * step for index, step in zip(place, steps, strict=False))
 
 
-def build(name: str, work_name: str, index_name: str) -> Callable[..., None]:
-    work, work_storage = np.dtype(work_name).type, work_name.replace("float", "fp")
-    indexed, index_name = bool(index_name), index_name or "int32"
-
-    def pool_backward_lines(
-        first: int, last: int, numbers: Any, dy_address: int, index_address: int, dx_address: int
+class _Gradient:
+    def __init__(
+        self, k: Kernel, dtype: str, work: str, index: str, numbers_taps: bool, gathers: bool
     ) -> None:
-        dy, dx, indices = (
-            pointer(dy_address, name),
-            pointer(dx_address, name),
-            pointer(index_address, index_name),
+        self.k, self.dtype, self.work, self.index = k, DTYPES[dtype], work, index
+        self.numbers_taps, self.gathers, self.lanes = numbers_taps, gathers, k.lanes(work)
+        self.dy_steps, self.key_steps, self.dx_steps, self.index_steps = (k.read(Steps) for _ in range(4))
+        self.depth, self.height, self.width = (k.read(Line) for _ in range(3))
+        self.tasks, self.key = k.read(Tasks), "int64" if index == "int64" else "int32"
+        self.dy, self.indices = k.buffer(0, storage(self.dtype)), k.buffer(1, index or "int8")
+        # For each row of windows that holds the current row: its place in dy and the indices, the number
+        # of its first tap there, and one over its count.
+        self.rows = [k.scratch(kind, k.numbers[0]) for kind in ("int64", "int64", "int64", work)]
+        self.row_count = Cell(k.constant(0))
+        # The tile's windows from the first on, and each column's range of them.
+        self.starts, self.ends, self.weights = (
+            k.scratch(kind, self.tasks.pitch) for kind in ("int64", "int64", work)
         )
-        yn, yc, yd, yh, yw, kn, kc, kd, kh, kw, xn, xc, xd, xh, xw = numbers[:15]
-        step_n, step_c, step_d, step_h, step_w = numbers[15:20]
-        depth, height, width = numbers[20:28], numbers[28:36], numbers[36:44]
-        size_w, out_w, window_w, stride_w, dilation_w, left_w, low_w, high_w = width
-        channels, most_inner, tile, divisor, tap_indices = numbers[44:]
-        line = np.empty((tile + 1) * most_inner, work)
-        # The sums come first, then one window's gradients.
-        sums, shares = pointer(line.ctypes.data, work_storage), tile * most_inner
-        tiles, chunks = (size_w + tile - 1) // tile, (channels + most_inner - 1) // most_inner
+        self.ranges = [k.scratch("int64", self.tasks.tile) for _ in range(2)]
+        self.line = k.scratch(work, self.tasks.tile)
 
-        for item in range(first, last):
-            rest, tile_number = divmod(item, tiles)
-            rest, h = divmod(rest, height[0])
-            rest, d = divmod(rest, depth[0])
-            n, chunk = divmod(rest, chunks)
-            c0, w0 = chunk * most_inner, tile_number * tile
-            inner, columns = min(most_inner, channels - c0), min(tile, size_w - w0)
-            for at in range(columns * inner):
-                sums[at] = 0
-            for od in range(*windows_over(d, d, depth)):
-                tap_d, count_d = tap_and_count(d, od, depth)
-                for oh in range(*windows_over(h, h, height)):
-                    tap_h, count_h = tap_and_count(h, oh, height)
-                    if tap_d < 0 or tap_h < 0:
-                        continue
-                    row, keys = n * yn + c0 * yc + od * yd + oh * yh, n * kn + c0 * kc + od * kd + oh * kh
-                    position = n * step_n + c0 * step_c + d * step_d + h * step_h
-                    for ow in range(*windows_over(w0, w0 + columns - 1, width)):
-                        start, taps = window_at(ow, size_w, out_w, window_w, stride_w, left_w)
-                        for c in range(inner):
-                            sums[shares + c] = decode(dy[row + ow * yw + c * yc], name)
-                        if not indexed:
-                            low, high = taps_between(start, low_w, high_w, taps, dilation_w)
-                            count = work(divisor or max(count_d * count_h * (high - low), 1))
-                            for c in range(inner):
-                                sums[shares + c] /= count
-                        for tap in range(*taps_between(start, w0, w0 + columns, taps, dilation_w)):
-                            w = start + tap * dilation_w
-                            number = (tap_d * height[2] + tap_h) * window_w + tap
-                            wanted = number if tap_indices else position + w * step_w
-                            for c in range(inner):
-                                wins = not indexed or indices[keys + ow * kw + c * kc] == wanted + c * step_c
-                                sums[(w - w0) * inner + c] += sums[shares + c] if wins else work(0)
-            row = n * xn + c0 * xc + d * xd + h * xh + w0 * xw
-            for w in range(columns):
-                for c in range(inner):
-                    dx[row + w * xw + c] = encode(sums[w * inner + c], name)
-        line[0] = 0  # keeps the array alive while its address is in use
+    def _weight(self, count: Value, divisor: Any) -> Value:
+        chosen = (self.tasks.divisor != 0).where(divisor, count.at_least(1))
+        return self.k.constant(1, self.work) / chosen.to(self.work)
 
-    return pool_backward_lines
+    def _taps(self, at: Value, line: Line, start: Value) -> Iterator[Value]:
+        """Once with the tap's number, if the window has a tap at this coordinate."""
+        found = Cell(at - start, self.k.constant(0))
+        with self.k.when(line.dilation > 1):
+            found.set(*divmod(at - start, line.dilation))
+        with self.k.when(found.get()[1] == 0):
+            yield found.get()[0]
+
+    def survey(self, w0: Value, columns: Value) -> None:
+        k = self.k
+        for w in k.loop(0, columns):
+            self.ranges[0][w], self.ranges[1][w] = windows_over(k, w0 + w, self.width)
+        for ow in k.loop(first := self.ranges[0][0], self.ranges[1][columns - 1]):
+            window = window_at(k, ow, self.width)
+            self.starts[ow - first], self.ends[ow - first] = window.start, window.start + window.end
+            self.weights[ow - first] = self._weight(window.counted, 1)
+
+    def list_rows(self, n: Value, c: Value, d: Value, h: Value) -> None:
+        k = self.k
+        self.row_count.set(k.constant(0))
+        for od in k.loop(*windows_over(k, d, self.depth)):
+            depth = window_at(k, od, self.depth)
+            for kd in self._taps(d, self.depth, depth.start):
+                for oh in k.loop(*windows_over(k, h, self.height)):
+                    height = window_at(k, oh, self.height)
+                    for kh in self._taps(h, self.height, height.start):
+                        (at,) = self.row_count.get()
+                        self.rows[0][at], self.rows[1][at] = (
+                            _offset(s, n, c, od, oh) for s in (self.dy_steps, self.key_steps)
+                        )
+                        self.rows[2][at] = (kd * self.height.window + kh) * self.width.window
+                        self.rows[3][at] = self._weight(depth.counted * height.counted, self.tasks.divisor)
+                        self.row_count.set(at + 1)
+
+    def _share(self, row: Value, load: Any, weight: Value, tap: Value, position: Value) -> Value:
+        """What windows give. load(row's pointer, steps) reads them."""
+        value = decode(self.k, load(self.dy + self.rows[0][row], self.dy_steps), self.dtype, self.work)
+        if not self.index:
+            return value * (weight * self.rows[3][row])
+        wanted = tap + self.rows[2][row].to(tap.kind) if self.numbers_taps else position
+        keys = load(self.indices + self.rows[1][row], self.key_steps).to(self.key)
+        return (keys == wanted.to(self.key)).where(value, 0)
+
+    def by_pixels(self, dx: Pointer, w0: Value, columns: Value, inner: Value, position: Value) -> None:
+        """Vectors hold channels."""
+        k, first = self.k, self.ranges[0][0]
+        for w in k.loop(0, columns):
+            for span in k.spans(inner, self.lanes):
+                total = Cell(k.constant(0, self.work, span.lanes))
+                positions = (
+                    position + w * self.index_steps.w + (span.numbers() + span.at) * self.index_steps.c
+                )
+                for ow in k.loop(self.ranges[0][w], self.ranges[1][w]):
+
+                    def load(row: Pointer, steps: Steps, ow: Value = ow, span: Span = span) -> Value:
+                        return (row + ow * steps.w).load(span, steps.c if self.gathers else None)
+
+                    for tap in self._taps(w0 + w, self.width, self.starts[ow - first]):
+                        for row in k.loop(0, self.row_count.get()[0]):
+                            total.set(
+                                total.get()[0]
+                                + self._share(row, load, self.weights[ow - first], tap, positions)
+                            )
+                (dx + w * self.dx_steps.w).store(span, encode(k, total.get()[0], self.dtype))
+
+    def by_phases(self, dx: Pointer, w0: Value, columns: Value, position: Value, stride: int) -> None:
+        """Columns a stride apart meet the same tap of neighbouring windows, so a vector holds those."""
+        k, width, first = self.k, self.width, self.ranges[0][0]
+        end, lanes = self.ranges[1][columns - 1], self.lanes
+        for span in k.spans(columns, stride * lanes, wide=False):
+            phases, unit = [], Span(k.constant(0), lanes)
+            for phase in range(stride):
+                total, column = Cell(k.constant(0, self.work, lanes)), w0 + span.at + phase + width.left
+                positions = position + (unit.numbers() * stride + span.at + phase) * self.index_steps.w
+                for tap in k.loop(0, width.window):
+                    with k.when((column - tap * width.dilation) & (stride - 1) == 0):
+                        ow = (column - tap * width.dilation) >> (stride - 1)
+                        low, high = (
+                            (edge - ow).at_least(0).at_most(lanes).to("int32") for edge in (first, end)
+                        )
+                        real = (unit.numbers("int32") >= low) & (unit.numbers("int32") < high)
+
+                        def load(row: Pointer, steps: Steps, ow: Value = ow, real: Value = real) -> Value:
+                            return row.load_where(Span(ow, lanes), real)
+
+                        weights = self.weights.load_where(Span(ow - first, lanes), real)
+                        for row in k.loop(0, self.row_count.get()[0]):
+                            total.set(total.get()[0] + self._share(row, load, weights, tap, positions))
+                phases.append(total.get()[0])
+            order = [at % stride * lanes + at // stride for at in range(span.lanes)]
+            dx.store(span, encode(k, joined(phases).pick(order), self.dtype))
+
+    def by_windows(self, dx: Pointer, w0: Value, columns: Value, position: Value) -> None:
+        """For wide strides and adaptive windows: a vector holds neighbouring taps of one window."""
+        k, first = self.k, self.ranges[0][0]
+        for at in k.loop(0, columns, self.lanes):
+            self.line.store(Span(at, self.lanes), k.constant(0, self.work))
+        for ow in k.loop(first, self.ranges[1][columns - 1]):
+            start = self.starts[ow - first]
+            low = (start - w0).at_least(0)
+
+            def load(row: Pointer, steps: Steps, ow: Value = ow) -> Value:
+                return row[ow * steps.w]
+
+            for span in k.spans(
+                ((self.ends[ow - first] - w0).at_most(columns) - low).at_least(0), self.lanes, wide=False
+            ):
+                total, at = Cell((self.line + low).load(span.whole)), span.numbers() + span.at + low
+                for row in k.loop(0, self.row_count.get()[0]):
+                    places = (at + (w0 - start), position + at * self.index_steps.w)
+                    total.set(total.get()[0] + self._share(row, load, self.weights[ow - first], *places))
+                (self.line + low).store(span, total.get()[0])
+        for span in k.spans(columns, self.lanes, wide=False):
+            dx.store(span, encode(k, self.line.load(span.whole), self.dtype))
+
+
+def pool_backward_lines(
+    k: Kernel, dtype: str, work: str, index: str, numbers_taps: bool, walk: str, gathers: bool
+) -> None:
+    """`walk` is "pixels", "stride 1", "stride 2" or "windows"."""
+    gradient = _Gradient(k, dtype, work, index, numbers_taps, gathers)
+    tasks, height, width, surveyed = gradient.tasks, gradient.height, gradient.width, Cell(k.constant(-1))
+    for item in k.loop(k.first, k.last):
+        rest, strip = divmod(item, (height.size + tasks.strip - 1) // tasks.strip)
+        rest, d = divmod(rest, gradient.depth.size)
+        rest, tile = divmod(rest, (width.size + tasks.tile - 1) // tasks.tile)
+        n, chunk = divmod(rest, (tasks.channels + tasks.inner - 1) // tasks.inner)
+        c, h0, w0 = chunk * tasks.inner, strip * tasks.strip, tile * tasks.tile
+        columns = tasks.tile.at_most(width.size - w0)
+        with k.when(surveyed.get()[0] != tile):
+            gradient.survey(w0, columns)
+            surveyed.set(tile)
+        for h in k.loop(h0, height.size.at_most(h0 + tasks.strip)):
+            gradient.list_rows(n, c, d, h)
+            dx = k.buffer(2, storage(gradient.dtype)) + _offset(gradient.dx_steps, n, c, d, h, w0)
+            position = _offset(gradient.index_steps, n, c, d, h, w0)
+            if walk == "pixels":
+                gradient.by_pixels(dx, w0, columns, tasks.inner.at_most(tasks.channels - c), position)
+            elif walk == "windows":
+                gradient.by_windows(dx, w0, columns, position)
+            else:
+                gradient.by_phases(dx, w0, columns, position, int(walk[-1]))

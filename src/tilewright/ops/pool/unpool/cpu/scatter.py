@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from tilewright.core.axes import flat_numbers
 from tilewright.core.device import Device
@@ -13,6 +14,22 @@ from tilewright.core.program import CpuLaunch, Program
 from tilewright.ops.pool.unpool.problem import UnpoolProblem
 
 _WORDS = {1: "int8", 2: "int16", 4: "int32", 8: "int64"}
+
+
+class Groups(NamedTuple):
+    """Counts, and each array's steps from one group to the next."""
+
+    channels: Any
+    inner: Any
+    sources: Any
+    places: Any
+    place_step: Any
+    value_c: Any
+    value_n: Any
+    result_c: Any
+    result_n: Any
+    index_c: Any
+    index_n: Any
 
 
 @dataclass(frozen=True)
@@ -29,12 +46,14 @@ class Scatter(Instance):
         result = problem.outputs[0]
         channels, batch = problem.groups(result)
         inner = min(self.channels, channels.extent) if channels.source == 1 else 1
+        step = 1 if problem.flat or problem.places == 1 else problem.members(result)[0].source
         numbers = (
-            *(channels.extent, inner, problem.sources, problem.places, problem.flat),
+            *(channels.extent, inner, problem.sources, problem.places, step),
             *(run.source for view in problem.buffers for run in problem.groups(view)),
             *(number for view in problem.buffers for number in flat_numbers(problem.members(view))),
         )
         traits = (_WORDS[result.dtype.itemsize], problem.indices.dtype.name)
         items = math.prod((batch.extent, ceil_div(channels.extent, inner)))
-        kernel = "tilewright.ops.pool.unpool.cpu.scatter_kernel:build"
-        return Program((CpuLaunch(kernel, traits, (0, 1, 2), numbers, items, result.size),))
+        kernel = "tilewright.ops.pool.unpool.cpu.scatter_kernel:unpool_scatter"
+        refusal = f"indices holds a value out of range; output_size allows -1 to {problem.places - 1}"
+        return Program((CpuLaunch(kernel, traits, (0, 1, 2), numbers, items, 4 * result.size, refusal),))

@@ -1,54 +1,30 @@
-"""The Numba kernel of the `scatter` variant."""
+"""The kernel of the `scatter` variant."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
-
-from tilewright.backends.cpu.elements import inline, pointer
-from tilewright.backends.cpu.runs import next_runs, offsets_at
-from tilewright.core.errors import ArgumentError
-
-_FIRST_RUNS = 11
+from tilewright.backends.cpu.kernel import Kernel
+from tilewright.backends.cpu.runs import Runs
+from tilewright.ops.pool.unpool.cpu.scatter import Groups
 
 
-class IndexOutOfRange(ArgumentError):
-    def __str__(self) -> str:
-        index, places = self.args
-        return f"indices holds {index}, and output_size has {places} positions; use -1 to {places - 1}"
-
-
-@inline
-def _offset(numbers: Any, at: int, member: int) -> int:
-    return member * numbers[at + 2] if numbers[at] == 1 else offsets_at(numbers, at, member)[0]
-
-
-def build(word: str, index_name: str) -> Callable[..., None]:
-    def unpool_scatter(
-        first: int, last: int, numbers: Any, value_address: int, result_address: int, index_address: int
-    ) -> None:
-        values, result = pointer(value_address, word), pointer(result_address, word)
-        indices = pointer(index_address, index_name)
-        channels, most_inner, sources, places, flat, vc, vn, rc, rn, kc, kn = numbers[:_FIRST_RUNS]
-        result_runs = next_runs(numbers, _FIRST_RUNS)
-        index_runs = next_runs(numbers, result_runs)
-        for item in range(first, last):
-            n, chunk = divmod(item, (channels + most_inner - 1) // most_inner)
-            c0, c1 = chunk * most_inner, min(channels, (chunk + 1) * most_inner)
-            step = 1 if flat else numbers[result_runs + 2]
-            for place in range(places):
-                for c in range(c0, c1):
-                    result[n * rn + c * rc + place * step] = 0
-            for member in range(sources):
-                source = n * vn + _offset(numbers, _FIRST_RUNS, member)
-                key = n * kn + _offset(numbers, index_runs, member)
-                for c in range(c0, c1):
-                    place = indices[key + c * kc]
-                    if not -1 <= place < places:
-                        raise IndexOutOfRange(place, places)
-                    if place >= 0:
-                        result[n * rn + c * rc + _offset(numbers, result_runs, place)] = values[
-                            source + c * vc
-                        ]
-
-    return unpool_scatter
+def unpool_scatter(k: Kernel, word: str, index: str) -> None:
+    groups = k.read(Groups)
+    value_runs, result_runs, index_runs = Runs(k), Runs(k), Runs(k)
+    for item in k.loop(k.first, k.last):
+        n, chunk = divmod(item, (groups.channels + groups.inner - 1) // groups.inner)
+        c0 = chunk * groups.inner
+        inner = groups.inner.at_most(groups.channels - c0)
+        values = k.buffer(0, word) + n * groups.value_n + c0 * groups.value_c
+        result = k.buffer(1, word) + n * groups.result_n + c0 * groups.result_c
+        indices = k.buffer(2, index) + n * groups.index_n + c0 * groups.index_c
+        dense = groups.place_step == inner
+        for place in k.loop(0, dense.where(1, groups.places)):
+            for span in k.spans(dense.where(groups.places * inner, inner), k.lanes(word)):
+                (result + place * groups.place_step).store(span, k.constant(0, word))
+        for member in k.loop(0, groups.sources):
+            value, key = values + value_runs.offsets(member)[0], indices + index_runs.offsets(member)[0]
+            for c in k.loop(0, inner):
+                place = key[c * groups.index_c].to("int64")
+                k.refuse((place < -1) | (place >= groups.places))
+                with k.when(place >= 0):
+                    result[c + result_runs.offsets(place)[0]] = value[c * groups.value_c]

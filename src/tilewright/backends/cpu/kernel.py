@@ -1,0 +1,159 @@
+"""Control flow for CPU kernels, and the Numba function around one.
+
+A kernel is a Python function that runs once, at compile time, and writes instructions. The body of
+`for i in k.loop(...)` is therefore entered once, and what changes from step to step lives in a `Cell`.
+"""
+
+from __future__ import annotations
+
+import ast
+import pkgutil
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic as numba_intrinsic
+
+from tilewright.backends.cpu.memory import Pointer, Span
+from tilewright.backends.cpu.vectors import TYPES, Value, bits_of, constant, intrinsic
+
+Part = tuple[Value, ...]
+Record = TypeVar("Record", bound=tuple[Any, ...])
+
+DONE, OUT_OF_MEMORY, REFUSED = range(3)
+_WIDE = 4  # registers in one step of a main loop: enough to hide an addition's latency
+_LINE_BYTES = 64
+
+
+class Cell:
+    """Values that can change."""
+
+    def __init__(self, *values: Value) -> None:
+        self._builder = values[0].builder
+        self._places = [cgutils.alloca_once(self._builder, value.code.type) for value in values]
+        self.set(*values)
+
+    def get(self) -> Part:
+        return tuple(Value(self._builder, self._builder.load(place)) for place in self._places)
+
+    def set(self, *values: Value) -> None:
+        for place, value in zip(self._places, values, strict=True):
+            self._builder.store(value.code, place)
+
+
+class Kernel:
+    """It does the items from `first` up to `last`, with the launch's numbers and buffers."""
+
+    def __init__(self, builder: Any, features: str, arguments: Sequence[Any]) -> None:
+        self.builder, self._blocks = builder, list[Any]()
+        self.first, self.last, numbers, *self.addresses = (Value(builder, each) for each in arguments)
+        self.numbers = Pointer.at(numbers, "int64")
+        self.vector_bytes = 64 if "+avx512bw" in features else 32 if "+avx" in features else 16
+        self.converts_halves = "+f16c" in features or builder.module.triple.startswith(("aarch64", "arm64"))
+
+    def constant(self, number: Any, kind: str = "int64", lanes: int = 0) -> Value:
+        return constant(self.builder, number, kind, lanes)
+
+    def lanes(self, *kinds: str) -> int:
+        """How many of the widest of these types fill a register."""
+        return 8 * self.vector_bytes // max(map(bits_of, kinds))
+
+    def read(self, record: type[Record]) -> Record:
+        """The launch's next numbers, one for each field of a named tuple."""
+        fields = [self.numbers[at] for at in range(len(record._fields))]  # type: ignore[attr-defined]
+        self.numbers += len(fields)
+        return record(*fields)
+
+    def buffer(self, number: int, kind: str) -> Pointer:
+        return Pointer.at(self.addresses[number], kind)
+
+    def scratch(self, kind: str, count: Value) -> Pointer:
+        """Zeroed memory for this thread, with room for the widest span behind it. Ask outside any loop."""
+        size = (count + 2 * _WIDE * self.vector_bytes) * (bits_of(kind) // 8) + _LINE_BYTES
+        block = intrinsic(self.builder, "calloc", TYPES["int8"].as_pointer(), size.code, TYPES["int64"](1))
+        address = Value(self.builder, self.builder.ptrtoint(block, TYPES["int64"]))
+        with self.when(address == 0):
+            self.leave(OUT_OF_MEMORY)
+        self._blocks.append(block)
+        return Pointer.at((address + (_LINE_BYTES - 1)) & -_LINE_BYTES, kind)
+
+    def leave(self, status: int) -> None:
+        for block in self._blocks:
+            intrinsic(self.builder, "free", ir.VoidType(), block)
+        self.builder.ret(TYPES["int64"](status))
+
+    def refuse(self, condition: Value) -> None:
+        """Stop, and have the call raise the launch's `refusal`."""
+        with self.when(condition):
+            self.leave(REFUSED)
+
+    def when(self, condition: Value) -> Any:
+        return self.builder.if_then(condition.code)
+
+    def repeat(self, condition: Callable[[], Value]) -> Iterator[None]:
+        """A while loop."""
+        head, body, end = (self.builder.append_basic_block(name) for name in ("head", "body", "end"))
+        self.builder.branch(head)
+        self.builder.position_at_end(head)
+        self.builder.cbranch(condition().code, body, end)
+        self.builder.position_at_end(body)
+        yield
+        # Kernels unroll by their vectors' length. LLVM's own unrolling only slows short loops and compiling.
+        module, back = self.builder.module, self.builder.branch(head)
+        identity = module.add_metadata([f"{self.builder.function.name}.{head.name}"])
+        identity.operands = (identity, module.add_metadata(["llvm.loop.disable_nonforced"]))
+        back.set_metadata("llvm.loop", identity)
+        self.builder.position_at_end(end)
+
+    def loop(self, start: Any, stop: Value, step: Any = 1) -> Iterator[Value]:
+        counter = Cell(stop.paired(start)[1])
+        for _ in self.repeat(lambda: counter.get()[0] < stop):
+            (now,) = counter.get()
+            yield now
+            counter.set(now + step)
+
+    def spans(self, count: Value, lanes: int, *, wide: bool = True) -> Iterator[Span]:
+        """Cover `count` elements: with several registers at a time, then with one, then with part of one."""
+        start = self.constant(0)
+        for length in (_WIDE * lanes, lanes) if wide else (lanes,):
+            for at in self.loop(start, count & -length, length):
+                yield Span(at, length)
+            start = count & -length
+        with self.when(start < count):
+            yield Span(start, lanes, count - start)
+
+    def wide_lanes(self, lanes: int) -> int:
+        return _WIDE * lanes
+
+
+def emit(module: Any, features: str, spec: str) -> Any:
+    """The LLVM function of a kernel. `spec` is the repr of its "module:function" and its traits."""
+    name, *traits = ast.literal_eval(spec)
+    traits = [float(each[0]) if isinstance(each, list) else each for each in traits]
+    function = ir.Function(module, ir.FunctionType(TYPES["int64"], [TYPES["int64"]] * 8), "tilewright_kernel")
+    function.linkage = "internal"
+    kernel = Kernel(ir.IRBuilder(function.append_basic_block()), features, function.args)
+    pkgutil.resolve_name(name)(kernel, *traits)
+    kernel.leave(DONE)
+    return function
+
+
+@numba_intrinsic(prefer_literal=True)
+def _run(context: Any, spec: Any, arguments: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        function = emit(builder.module, context.codegen().magic_tuple()[2], spec.literal_value)
+        return builder.call(function, cgutils.unpack_tuple(builder, values[1]))
+
+    return types.int64(spec, arguments), generate
+
+
+def as_function(name: str, traits: Sequence[str | float]) -> Callable[..., int]:
+    """What Numba compiles and caches. It returns a status."""
+    spec = repr((name, *([str(each)] if isinstance(each, float) else each for each in traits)))
+
+    def kernel(first: int, last: int, numbers: int, a: int, b: int, c: int, d: int, e: int) -> int:
+        return _run(spec, (first, last, numbers, a, b, c, d, e))
+
+    return kernel

@@ -1,0 +1,61 @@
+"""What a window computes on the CPU. A partial window is (value,), or with indices (value, code)."""
+
+from __future__ import annotations
+
+import math
+
+from tilewright.backends.cpu.elements import Ranking, decode, encode, mean, raised, storage
+from tilewright.backends.cpu.kernel import Kernel, Part
+from tilewright.backends.cpu.vectors import Value, bits_of
+from tilewright.core.dtypes import FP32, UINT8, DType
+
+
+class Rule:
+    """Without indices, max and min compare integer keys as narrow as the elements: one instruction a tap."""
+
+    def __init__(self, k: Kernel, op: str, dtype: DType, work: str, skips_nan: bool, code: str, power: float):
+        self.k, self.op, self.dtype, self.power, self.skips_nan = k, op, dtype, power, skips_nan
+        self.adds, self.ranking = op in ("avg", "lp"), Ranking(op == "max", "skip" if skips_nan else "last")
+        self.keyed = not (self.adds or code)
+        self._keyed_type = dtype if dtype.has_negative_zero else FP32
+        self.work = work
+        self.kinds = (
+            (f"int{8 * self._keyed_type.itemsize}",) if self.keyed else (work, code)[: 1 + bool(code)]
+        )
+        self.identity = 0 if self.adds else dtype.lowest if op == "max" else dtype.highest
+
+    def _stored(self, number: float, lanes: int) -> Value:
+        bits = self.dtype.bits(number) if self.dtype.is_float else number
+        return self.k.constant(bits, f"int{8 * self.dtype.itemsize}", lanes).view(storage(self.dtype))
+
+    def lift(self, raw: Value) -> Value:
+        if not self.keyed:
+            value = decode(self.k, raw, self.dtype, self.work)
+            return raised(abs(value), self.power) if self.power else value
+        if not self.dtype.is_float:
+            return raw ^ -128 if self.dtype is UINT8 else decode(self.k, raw, self.dtype, raw.kind)
+        raw = raw if self._keyed_type is self.dtype else decode(self.k, raw, self.dtype, "fp32")
+        return self.ranking.key(raw.view(self.kinds[0]), self._keyed_type)
+
+    def empty(self, lanes: int) -> Part:
+        """It loses to every real tap. Its code is past all others, and leaves room to add one."""
+        value = self.lift(self._stored(math.nan if self.skips_nan else self.identity, lanes))
+        return value, *(self.k.constant(1 << bits_of(kind) - 2, kind, lanes) for kind in self.kinds[1:])
+
+    def merge(self, a: Part, b: Part, *, ordered: bool) -> Part:
+        return (a[0] + b[0],) if self.adds else self.ranking.best(a, b, ordered=ordered)
+
+    def finish(self, value: Value, count: Value, divisor: Value) -> Value:
+        """What to store."""
+        if self.power:
+            value = raised(value, 1 / self.power)
+        elif self.adds:
+            value = mean(
+                value, (divisor != 0).where(divisor.to(value.kind), count.at_least(1).to(value.kind))
+            )
+        if self.keyed and self.dtype.is_float:
+            value = self.ranking.bits(value, self._keyed_type).view(storage(self._keyed_type))
+            raw = value if self._keyed_type is self.dtype else encode(self.k, value, self.dtype)
+        else:
+            raw = value ^ -128 if self.keyed and self.dtype is UINT8 else encode(self.k, value, self.dtype)
+        return (count == 0).where(self._stored(self.identity, raw.lanes), raw) if self.skips_nan else raw

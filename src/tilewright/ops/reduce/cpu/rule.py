@@ -1,0 +1,69 @@
+"""What a reduction computes on the CPU.
+
+A partial result is (value,), (value, position), or for logsumexp (shift, the sum of exp(x - shift)).
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from tilewright.backends.cpu.elements import Ranking, decay, decode, mean
+from tilewright.backends.cpu.kernel import Kernel, Part
+from tilewright.backends.cpu.vectors import Value
+from tilewright.core.dtypes import DTYPES, DType
+
+
+@dataclass(frozen=True)
+class Rule:
+    k: Kernel
+    op: str
+    prepare: str
+    combine: str
+    neutral: float
+    dtype: DType
+    kinds: list[str]
+
+    def empty(self, lanes: int) -> Part:
+        """Its position is 0: it can tie only with elements that are all neutral, and the first of those wins."""
+        is_shift = self.op == "logsumexp"
+        value = float(np.finfo(DTYPES[self.kinds[0]].numpy).min) if is_shift else self.neutral
+        return tuple(self.k.constant(*pair, lanes) for pair in zip((value, 0), self.kinds, strict=False))
+
+    def lift(self, raw: Value, position: Value) -> Part:
+        value = decode(self.k, raw, self.dtype, self.kinds[0])
+        value = abs(value) if self.prepare == "abs" else value * value if self.prepare == "square" else value
+        if self.op == "logsumexp":
+            finite = abs(value) < math.inf
+            return finite.where(value, self.empty(value.lanes)[0]), finite.where(
+                1, (value < 0).where(0, value)
+            )
+        return value, *(position.to(kind).spread(value.lanes) for kind in self.kinds[1:])
+
+    def merge(self, a: Part, b: Part, *, ordered: bool) -> Part:
+        if self.combine in ("add", "mul"):
+            return (a[0] + b[0] if self.combine == "add" else a[0] * b[0],)
+        if self.op != "logsumexp":
+            nan = "skip" if math.isnan(self.neutral) else "first"
+            return Ranking(self.combine == "max", nan).best(a, b, ordered=ordered)
+        leads = a[0] >= b[0]
+        ahead, behind = leads.where(a[1], b[1]), leads.where(b[1], a[1])
+        scaled = (behind == math.inf).where(behind, behind * decay(abs(a[0] - b[0])))
+        return leads.where(a[0], b[0]), ahead + scaled
+
+    def folded(self, part: Part, lanes: int) -> Part:
+        """Halves merged until so many lanes are left."""
+        while (half := part[0].lanes // 2) >= lanes:
+            low, high = (tuple(each.pick(range(at, at + half)) for each in part) for at in (0, half))
+            part = self.merge(low, high, ordered=False)
+        return part
+
+    def finish(self, part: Part, count: Value, scaled: str) -> Value:
+        total = part[0].to(scaled)
+        if self.op == "avg":
+            return mean(total, count)
+        if self.op == "logsumexp":
+            return total + part[1].apply("log")
+        return total.apply("sqrt") if self.op == "norm2" else total
