@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from tilewright.backends.cpu import recycling
 from tilewright.backends.cpu.host import host
 from tilewright.core.device import Device
 from tilewright.core.dtypes import from_library
@@ -119,6 +120,8 @@ class NumpyArrays(ArrayKind):
         shape, strides = view.shape, tuple(stride * dtype.itemsize for stride in view.strides)
         if view.size == 0:
             return lambda: np.empty(shape, dtype)
+        if recycling.LEAST_BYTES <= (nbytes := view.nbytes) <= recycling.MOST_BYTES:
+            return lambda: np.ndarray(shape, dtype, recycling.lease(nbytes), strides=strides)
         return lambda: np.ndarray(shape, dtype, strides=strides)
 
     def copy(self, target: np.ndarray, source: np.ndarray) -> None:

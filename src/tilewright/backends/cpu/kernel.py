@@ -64,7 +64,7 @@ class Kernel:
         """The launch's next numbers, one for each field of a named tuple."""
         fields = [self.numbers[at] for at in range(len(record._fields))]  # type: ignore[attr-defined]
         self.numbers += len(fields)
-        return record(*fields)
+        return record(*fields)  # type: ignore[arg-type]
 
     def buffer(self, number: int, kind: str) -> Pointer:
         return Pointer.at(self.addresses[number], kind)

@@ -71,7 +71,7 @@ class Pointer:
         return self.builder.bitcast((self + span.at).code, llvm_type(self.kind, span.lanes).as_pointer())
 
     def _each(self, offsets: Value) -> Any:
-        addresses = offsets * self.itemsize + offsets.like(self.builder.ptrtoint(self.code, TYPES["int64"]))
+        addresses = offsets * self.itemsize + self.address
         return self.builder.inttoptr(addresses.code, ir.VectorType(self.code.type, offsets.lanes))
 
     def _masked(self, verb: str, lanes: int, result: Any, *arguments: Any) -> Any:
@@ -107,9 +107,18 @@ class Pointer:
         arguments = (code, target, TYPES["int32"](1), span.mask.code)
         self._masked("store" if step is None else "scatter", span.lanes, ir.VoidType(), *arguments)
 
-    def prefetch(self, span: Span, *, written: bool = False) -> None:
+    def stream(self, span: Span, value: Value) -> None:
+        """Store a whole, aligned vector past the caches, which spares reading its line first."""
+        store = self.builder.store(value.code, self._vector(span), align=span.lanes * self.itemsize)
+        store.set_metadata("nontemporal", self.builder.module.add_metadata([TYPES["int32"](1)]))
+
+    @property
+    def address(self) -> Value:
+        return Value(self.builder, self.builder.ptrtoint(self.code, TYPES["int64"]))
+
+    def prefetch(self, span: Span) -> None:
         """Start to bring these elements into the L2 cache. Any address is safe."""
         for lane in range(0, span.lanes, _LINE_BYTES // self.itemsize):
             address = self.builder.bitcast((self + span.at + lane).code, TYPES["int8"].as_pointer())
-            hints = map(TYPES["int32"], (int(written), 2, 1))
+            hints = map(TYPES["int32"], (0, 2, 1))
             intrinsic(self.builder, "llvm.prefetch.p0", ir.VoidType(), address, *hints)

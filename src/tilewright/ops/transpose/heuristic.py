@@ -59,7 +59,7 @@ def _tile(moves: Moves) -> Instance:
 
 def choose(problem: TransposeProblem, device: Device) -> Instance:
     if device.backend == "cpu":
-        return Blocks()
+        return Blocks(128)
     if problem.input.size == 0:
         return Direct()
     moves = problem.moves

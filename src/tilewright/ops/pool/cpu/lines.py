@@ -17,6 +17,7 @@ from tilewright.ops.pool.gpu.by_reduce import ByReduce
 from tilewright.ops.pool.problem import PoolProblem
 
 _MOST_PADDED_SPAN = 1 << 12
+_MOST_SHEET_COLUMNS = 256
 _SPILL = 64  # elements that a partial vector may write past the end of a line
 _MOST_INT32_CODE = 1 << 28
 
@@ -34,6 +35,11 @@ def _walk(problem: PoolProblem, width: Axis) -> str:
     if width.stride <= 2 and width.span <= _MOST_PADDED_SPAN and not problem.adaptive:
         return f"stride {width.stride}"
     return "table" if width.out >= 4 else "pixels"
+
+
+def _suits_sheets(height: Axis, width: Axis) -> bool:
+    overlaps = height.stride < height.window <= 64 and height.stride <= 2 and height.dilation == 1
+    return overlaps and width.covered <= _MOST_SHEET_COLUMNS
 
 
 @dataclass(frozen=True)
@@ -65,8 +71,12 @@ class Lines(Instance):
         tile = ceil_div(width.out, ceil_div(width.out, tile))
         columns = (tile - 1) * step + width.span
         pitch = (columns if walk.startswith("stride") else min(columns, width.size)) * inner
-        pitch = ceil_div(pitch, _SPILL) * _SPILL
-        strip = max(1, min(height.out, self.line // pitch))
+        gathers = x_steps.c != 1 if inner > 1 else x_steps.w != 1 and width.size > 1
+        sheets = (
+            walk.startswith("stride") and not (gathers or problem.indexed) and _suits_sheets(height, width)
+        )
+        pitch = ceil_div(pitch, 2) * 2 if sheets else ceil_div(pitch, _SPILL) * _SPILL
+        strip = max(1, min(height.out, self.line // (pitch * (1 + sheets))))
         counts = (ceil_div(problem.channels, inner), ceil_div(width.out, tile), ceil_div(height.out, strip))
         numbers_taps = problem.index_mode == "window"
         numbers = (
@@ -78,20 +88,21 @@ class Lines(Instance):
         )
         dtype, reach = problem.input.dtype, math.prod(a.size + a.left + a.covered for a in problem.axes)
         code = "int32" if max(reach, problem.taps) < _MOST_INT32_CODE else "int64"
-        traits = (
-            *(
-                problem.op,
-                dtype.name,
-                _work_type(problem),
-                dtype.is_float and not (problem.propagate_nan or problem.adds),
-            ),
+        skips_nan = dtype.is_float and not (problem.propagate_nan or problem.adds)
+        traits: tuple[str | float, ...] = (
+            problem.op,
+            dtype.name,
+            _work_type(problem),
+            skips_nan,
             problem.power,
-            *((problem.outputs[1].dtype.name, code) if problem.indexed else ("", "")),
-            *(numbers_taps, walk, x_steps.c != 1 if inner > 1 else x_steps.w != 1 and width.size > 1),
         )
+        if sheets:
+            kernel, traits = "sheets_kernel:pool_sheets", (*traits, width.stride)
+        else:
+            indices = (problem.outputs[1].dtype.name, code) if problem.indexed else ("", "")
+            kernel, traits = "lines_kernel:pool_lines", (*traits, *indices, numbers_taps, walk, gathers)
         work = problem.outputs[0].size * (depth.window * height.window * step + width.window)
-        kernel, items = (
-            "tilewright.ops.pool.cpu.lines_kernel:pool_lines",
-            problem.batch * math.prod(counts) * depth.out,
+        buffers, items = (0, 1, len(problem.outputs)), problem.batch * math.prod(counts) * depth.out
+        return Program(
+            (CpuLaunch(f"tilewright.ops.pool.cpu.{kernel}", traits, buffers, numbers, items, work),)
         )
-        return Program((CpuLaunch(kernel, traits, (0, 1, len(problem.outputs)), numbers, items, work),))

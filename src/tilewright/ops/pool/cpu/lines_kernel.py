@@ -6,6 +6,8 @@ is its position in the plane or its number, so of two equal taps the one with th
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from tilewright.backends.cpu.elements import storage
 from tilewright.backends.cpu.kernel import Cell, Kernel, Part
 from tilewright.backends.cpu.memory import Pointer, Span
@@ -15,8 +17,25 @@ from tilewright.ops.pool.cpu.numbers import Line, Steps, Tasks
 from tilewright.ops.pool.cpu.rule import Rule
 from tilewright.ops.pool.cpu.windows import Window, window_at
 
+_LEAST_AHEAD_BYTES = 2048
 
-class _Pooling:
+
+class Task(NamedTuple):
+    """`x` is at the depth's tap 0, row 0 and column `w`, the first of the `columns` that are read."""
+
+    x: Pointer
+    depth: Window
+    oh: Value
+    rows: Value
+    inner: Value
+    w: Value
+    columns: Value
+    outputs: Value
+    target: Value
+    plane: Value
+
+
+class Pooling:
     def __init__(
         self, k: Kernel, rule: Rule, index: str, numbers_taps: bool, walk: str, gathers: bool
     ) -> None:
@@ -31,6 +50,8 @@ class _Pooling:
         self.columns = [k.scratch(kind, self.tasks.tile) for kind in ("int64", "int64", "int64", "int32")]
         self.row_counts = k.scratch("int32", self.tasks.strip)
         self.padded = walk in ("stride 1", "stride 2")
+        # What the next row needs, or for short rows what one a little further on does.
+        self.ahead = (self.x_steps.h * self.height.stride).at_least(_LEAST_AHEAD_BYTES // self.x.itemsize)
 
     def survey(self, ow: Value, outputs: Value) -> None:
         """Once for each tile: its windows, and the padding of its lines."""
@@ -77,7 +98,7 @@ class _Pooling:
         column = kw if self.numbers_taps else start + kw * self.width.dilation
         return part[0], part[1] + column.to(part[1].kind)
 
-    def _store(self, at: Value, span: Span, part: Part, count: Value, plane: Value) -> None:
+    def store(self, at: Value, span: Span, part: Part, count: Value, plane: Value) -> None:
         """`plane` is the flat index at which each lane's plane starts."""
         (self.y + at).store(span, self.rule.finish(part[0], count, self.tasks.divisor))
         if self.indices is not None:
@@ -85,12 +106,10 @@ class _Pooling:
             index = part[1].to(kind) * self.index_steps.w.to(kind) + plane.to(kind)
             (self.indices + at).store(span, (count == 0).where(-1, index))
 
-    def along_pixels(
-        self, origin: Value, target: Value, outputs: Value, inner: Value, count: Value, plane: Value
-    ) -> None:
+    def along_pixels(self, task: Task, origin: Value, target: Value, count: Value) -> None:
         """Vectors hold channels. `origin` is where column 0 would be in the lines."""
-        k, rule = self.k, self.rule
-        for o in k.loop(0, outputs):
+        k, rule, inner = self.k, self.rule, task.inner
+        for o in k.loop(0, task.outputs):
             start, first, end, counted = (table[o] for table in self.columns)
             for span in k.spans(inner, self.lanes):
                 total = Cell(*rule.empty(span.lanes))
@@ -98,13 +117,13 @@ class _Pooling:
                     at = origin + (start + kw * self.width.dilation) * inner
                     part = tuple((line + at).load(span.whole) for line in self.lines)
                     total.set(*rule.merge(total.get(), self._with_column(part, start, kw), ordered=False))
-                planes = plane + (span.numbers() + span.at) * self.index_steps.c
-                self._store(target + o * self.y_steps.w, span, total.get(), count * counted, planes)
+                planes = task.plane + (span.numbers() + span.at) * self.index_steps.c
+                self.store(target + o * self.y_steps.w, span, total.get(), count * counted, planes)
 
-    def along_row(self, origin: Value, target: Value, outputs: Value, count: Value, plane: Value) -> None:
+    def along_row(self, task: Task, origin: Value, target: Value, count: Value) -> None:
         """Vectors hold neighbouring outputs."""
         k, rule = self.k, self.rule
-        for span in k.spans(outputs, self.lanes, wide=self.padded):
+        for span in k.spans(task.outputs, self.lanes, wide=self.padded):
             start, first, end, counted = (table.load(span.whole) for table in self.columns)
             total = Cell(*rule.empty(span.lanes))
             for kw in k.loop(0, self.width.window):
@@ -118,15 +137,13 @@ class _Pooling:
                     pairs = zip(self.lines, rule.empty(span.lanes), strict=True)
                     part = tuple(real.where(line.gather(start + at, real), empty) for line, empty in pairs)
                 total.set(*rule.merge(total.get(), self._with_column(part, start, kw), ordered=False))
-            self._store(target, span, total.get(), count * counted, plane)
+            self.store(target, span, total.get(), count.to("int32") * counted, task.plane)
 
     def run(self) -> None:
-        k, tasks, x_steps, y_steps, width = self.k, self.tasks, self.x_steps, self.y_steps, self.width
+        k, tasks, width = self.k, self.tasks, self.width
         sizes = ((width.out, tasks.tile), (self.height.out, tasks.strip), (tasks.channels, tasks.inner))
         tiles, strips, chunks = ((total + part - 1) // part for total, part in sizes)
         surveyed = Cell(k.constant(-1))
-        # What the next row needs, or for short rows what one a little further on does.
-        self.ahead = (x_steps.h * self.height.stride).at_least(2048 // self.x.itemsize)
         for item in k.loop(k.first, k.last):
             rest, strip = divmod(item, strips)
             rest, od = divmod(rest, self.depth.out)
@@ -138,35 +155,39 @@ class _Pooling:
             with k.when(surveyed.get()[0] != tile):
                 self.survey(ow, outputs)
                 surveyed.set(tile)
-            start = self.columns[0][0]
-            w = start.at_least(0)
+            w = self.columns[0][0].at_least(0)
             end = self.columns[0][outputs - 1] + (width.window - 1) * width.dilation + 1
-            columns, origin = (
-                (end.at_most(width.size) - w).at_least(0),
-                0 - (start if self.padded else w) * inner,
-            )
-            joined = (tasks.inner == 1) | (x_steps.w == inner * x_steps.c)
-            for r in k.loop(0, rows):
-                height = window_at(k, oh + r, self.height)
-                self.row_counts[r] = depth.counted * height.counted
-                place = zip((n, c, depth.start, height.start, w), x_steps, strict=True)
-                corner, at = self.x + sum(index * step for index, step in place), r * tasks.pitch + origin
-                for piece in k.loop(0, joined.where(1, columns)) if self.walk == "pixels" else (0,):
-                    length = joined.where(columns * inner, inner)
-                    self.reduce_rows(
-                        corner + piece * x_steps.w, depth, height, at + (w + piece) * inner, length
-                    )
-            plane = n * self.index_steps.n + c * self.index_steps.c
-            for r in k.loop(0, rows):
-                target = sum(
-                    index * step for index, step in zip((n, c, od, oh + r, ow), y_steps, strict=True)
+            x = self.x + self.x_steps.offset(n, c, depth.start, 0, w)
+            target, plane = self.y_steps.offset(n, c, od, oh, ow), self.index_steps.offset(n, c)
+            self.pool(
+                Task(
+                    x,
+                    depth,
+                    oh,
+                    rows,
+                    inner,
+                    w,
+                    (end.at_most(width.size) - w).at_least(0),
+                    outputs,
+                    target,
+                    plane,
                 )
-                if self.walk == "pixels":
-                    self.along_pixels(
-                        r * tasks.pitch + origin, target, outputs, inner, self.row_counts[r], plane
-                    )
-                else:
-                    self.along_row(r * tasks.pitch + origin, target, outputs, self.row_counts[r], plane)
+            )
+
+    def pool(self, task: Task) -> None:
+        k, tasks, steps, inner = self.k, self.tasks, self.x_steps, task.inner
+        origin = 0 - (self.columns[0][0] if self.padded else task.w) * inner
+        joined = (tasks.inner == 1) | (steps.w == inner * steps.c)
+        for r in k.loop(0, task.rows):
+            height = window_at(k, task.oh + r, self.height)
+            self.row_counts[r] = task.depth.counted * height.counted
+            for piece in k.loop(0, joined.where(1, task.columns)) if self.walk == "pixels" else (0,):
+                corner, at = task.x + height.start * steps.h + piece * steps.w, (task.w + piece) * inner
+                length = joined.where(task.columns * inner, inner)
+                self.reduce_rows(corner, task.depth, height, r * tasks.pitch + origin + at, length)
+        for r in k.loop(0, task.rows):
+            along = self.along_pixels if self.walk == "pixels" else self.along_row
+            along(task, r * tasks.pitch + origin, task.target + r * self.y_steps.h, self.row_counts[r])
 
 
 def pool_lines(
@@ -184,4 +205,4 @@ def pool_lines(
 ) -> None:
     """`walk` is how lines are read: by "pixels", at "stride 1" or "stride 2", or by a "table"."""
     rule = Rule(k, op, DTYPES[dtype], work, skips_nan, code, power)
-    _Pooling(k, rule, index, numbers_taps, walk, gathers).run()
+    Pooling(k, rule, index, numbers_taps, walk, gathers).run()

@@ -18,6 +18,9 @@ class Steps(NamedTuple):
     h: Any
     w: Any
 
+    def offset(self, *place: Any) -> Any:
+        return sum(index * step for index, step in zip(place, self, strict=False))
+
 
 class Line(NamedTuple):
     """An axis. A stride of 0 marks adaptive windows. Taps from `low` up to `high` count."""

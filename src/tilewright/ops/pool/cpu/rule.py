@@ -13,7 +13,9 @@ from tilewright.core.dtypes import FP32, UINT8, DType
 class Rule:
     """Without indices, max and min compare integer keys as narrow as the elements: one instruction a tap."""
 
-    def __init__(self, k: Kernel, op: str, dtype: DType, work: str, skips_nan: bool, code: str, power: float):
+    def __init__(
+        self, k: Kernel, op: str, dtype: DType, work: str, skips_nan: bool, code: str, power: float
+    ) -> None:
         self.k, self.op, self.dtype, self.power, self.skips_nan = k, op, dtype, power, skips_nan
         self.adds, self.ranking = op in ("avg", "lp"), Ranking(op == "max", "skip" if skips_nan else "last")
         self.keyed = not (self.adds or code)

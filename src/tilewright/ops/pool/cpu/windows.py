@@ -10,7 +10,7 @@ from tilewright.ops.pool.cpu.numbers import Line
 
 
 class Window(NamedTuple):
-    """Tap 0 is at `start`. Those from `first` up to `end` are in the image, and `counted` are in a divisor."""
+    """Tap 0 is at `start`. Those from `first` up to `end` are in the image; a divisor has `counted`."""
 
     start: Value
     first: Value

@@ -27,7 +27,7 @@ class Rule:
     kinds: list[str]
 
     def empty(self, lanes: int) -> Part:
-        """Its position is 0: it can tie only with elements that are all neutral, and the first of those wins."""
+        """Its position is 0: it ties only if all elements are neutral, and then the first wins."""
         is_shift = self.op == "logsumexp"
         value = float(np.finfo(DTYPES[self.kinds[0]].numpy).min) if is_shift else self.neutral
         return tuple(self.k.constant(*pair, lanes) for pair in zip((value, 0), self.kinds, strict=False))

@@ -1,11 +1,13 @@
-"""The kernel of the `blocks` variant. A row runs along the input's fastest axis, and a column along the result's."""
+"""The kernel of the `blocks` variant. Rows run along the input's fastest axis, columns along the result's."""
 
 from __future__ import annotations
+
+from typing import NamedTuple
 
 from tilewright.backends.cpu.kernel import Kernel
 from tilewright.backends.cpu.memory import Pointer, Span
 from tilewright.backends.cpu.runs import Runs
-from tilewright.backends.cpu.vectors import Value, joined
+from tilewright.backends.cpu.vectors import Value, bits_of, joined
 from tilewright.core.integers import next_power_of_two
 from tilewright.ops.transpose.cpu.blocks import Tiles
 
@@ -25,83 +27,130 @@ def _transposed(rows: list[Value]) -> list[Value]:
     return rows
 
 
+class _Tile(NamedTuple):
+    """`x` and `y` are at the start of its matrix."""
+
+    x: Pointer
+    y: Pointer
+    m0: Value
+    n0: Value
+    height: Value
+    width: Value
+
+
 class _Mover:
-    def __init__(self, k: Kernel, word: str, gathers: bool) -> None:
-        self.k, self.word, self.lanes, self.tiles = k, word, k.lanes(word), k.read(Tiles)
+    def __init__(self, k: Kernel, word: str, gathers: bool, streams: bool) -> None:
+        self.k, self.word, self.lanes, self.streams, self.tiles = (
+            k,
+            word,
+            k.lanes(word),
+            streams,
+            k.read(Tiles),
+        )
         self.down, self.across, self.batch = Runs(k), Runs(k), Runs(k)
         self.step = self.across.source if gathers else None
 
-    def make_stage(self) -> None:
-        """Its rows are an odd number of cache lines apart, so that a column meets every set of the cache."""
-        k, tiles, line = self.k, self.tiles, 512 // int(self.word[3:])
-        self.pitch = ((tiles.tile_n + line - 1) // line | 1) * line
-        self.stage = k.scratch(self.word, (tiles.tile_m + self.lanes) * self.pitch)
-        self.columns = k.scratch("int64", tiles.tile_n)
+    def tile(self, item: Value) -> _Tile:
+        k, tiles = self.k, self.tiles
+        rest, m = divmod(item, (tiles.height + tiles.tile_m - 1) // tiles.tile_m)
+        rest, n = divmod(rest, (tiles.width + tiles.tile_n - 1) // tiles.tile_n)
+        x, y = (
+            k.buffer(number, self.word) + offset for number, offset in enumerate(self.batch.offsets(rest))
+        )
+        m0, n0 = m * tiles.tile_m, n * tiles.tile_n
+        return _Tile(
+            x, y, m0, n0, tiles.tile_m.at_most(tiles.height - m0), tiles.tile_n.at_most(tiles.width - n0)
+        )
 
-    def rows(self, x: Pointer, y: Pointer, m0: Value, n0: Value, height: Value, width: Value) -> None:
-        k = self.k
-        for m in k.loop(m0, m0 + height):
-            row = x + m * self.down.source + n0 * self.across.source
-            for span in k.spans(width, self.lanes):
+    def _write(self, target: Pointer, source: Pointer, count: Value) -> None:
+        """Copy a stretch of the result, past the caches if it is large."""
+        k, lanes, zero = self.k, self.lanes, self.k.constant(0)
+        head = ((0 - target.address) // target.itemsize & lanes - 1).at_most(count) if self.streams else zero
+        with k.when(head > 0):
+            target.store(Span(zero, lanes, head), source.load(Span(zero, lanes, head)))
+        for span in k.spans(count - head, lanes, wide=False):
+            whole = self.streams and span.count is None
+            (Pointer.stream if whole else Pointer.store)(target + head, span, (source + head).load(span))
+
+    def rows(self, tile: _Tile) -> None:
+        for m in self.k.loop(tile.m0, tile.m0 + tile.height):
+            row = tile.x + m * self.down.source + tile.n0 * self.across.source
+            target = tile.y + m * self.down.target + tile.n0
+            if self.streams:
+                self._write(target, row, tile.width)
+                continue
+            for span in self.k.spans(tile.width, self.lanes):
                 (row + _ROWS_AHEAD * self.down.source).prefetch(span)
-                (y + m * self.down.target + n0).store(span, row.load(span, self.step))
+                target.store(span, row.load(span, self.step))
 
-    def squares(self, x: Pointer, y: Pointer, m0: Value, n0: Value, height: Value, width: Value) -> None:
-        k, side, zero = self.k, _PIECE_BYTES // x.itemsize, self.k.constant(0)
-        for first, count, source, _ in self.down.stretches(m0, m0 + height):
-            for m in k.loop(0, count):
-                row = x + source + m * self.down.source + n0 * self.across.source
-                for span in k.spans(width, self.lanes):
-                    (row + _ROWS_AHEAD * self.down.source).prefetch(span)
-                    (self.stage + (first - m0 + m) * self.pitch).store(span.whole, row.load(span, self.step))
-        for first, count, _, target in self.across.stretches(n0, n0 + width):
-            for n in k.loop(0, count):
-                self.columns[first - n0 + n] = target + n * self.across.target + m0
-        for n in k.loop(0, width, side):
-            # Columns past the end fall on the last one, which is written last.
-            targets = [y + self.columns[(n + c).at_most(width - 1)] for c in range(side)]
-            later = [y + self.columns[(n + side + c).at_most(width - 1)] for c in range(side)]
-            for span in k.spans(height, self.lanes, wide=False):
-                corner = self.stage + span.at * self.pitch + n
-                pieces = [(corner + r * self.pitch).load(Span(zero, side)) for r in range(span.lanes)]
-                columns = _transposed([joined(pieces[r::side]) for r in range(side)])
-                for c in reversed(range(side)):
-                    later[c].prefetch(span)
-                    targets[c].store(span, columns[c])
+    def squares(self) -> None:
+        """One tile is read into a stage while the one before is written, so that both directions are busy."""
+        k, tiles, lanes, zero = self.k, self.tiles, self.lanes, self.k.constant(0)
+        side, line = (8 * size // bits_of(self.word) for size in (_PIECE_BYTES, 64))
+        # Rows an odd number of cache lines apart spread a column over every set of the cache.
+        pitch, turned_pitch = (
+            ((size + line - 1) // line | 1) * line for size in (tiles.tile_n, tiles.tile_m)
+        )
+        stage_size = (tiles.tile_m + lanes) * pitch
+        stages, turned = k.scratch(self.word, 2 * stage_size), k.scratch(self.word, turned_pitch * side)
+        share = (
+            tiles.tile_m * side + tiles.tile_n - 1
+        ) // tiles.tile_n  # rows read for `side` columns written
+        for item in k.loop(k.first, k.last + 1):
+            read, written = self.tile(item.at_most(k.last - 1)), self.tile((item - 1).at_least(k.first))
+            filled, emptied = (stages + ((item + turn) & 1) * stage_size for turn in (0, 1))
+            height, width = (item < k.last).where(read.height, 0), (item > k.first).where(written.width, 0)
+            for n in k.loop(0, tiles.tile_n, side):
+                m = read.m0 + n // side * share
+                for first, count, source, _ in self.down.stretches(m, (m + share).at_most(read.m0 + height)):
+                    for r in k.loop(0, count):
+                        row = read.x + source + r * self.down.source + read.n0 * self.across.source
+                        for span in k.spans(read.width, lanes, wide=False):
+                            (row + share.at_least(_ROWS_AHEAD).at_most(16) * self.down.source).prefetch(span)
+                            (filled + (first - read.m0 + r) * pitch).store(
+                                span.whole, row.load(span, self.step)
+                            )
+                for at in k.loop(0, (n < width).where(written.height, 0), lanes):
+                    pieces = [(emptied + (at + r) * pitch + n).load(Span(zero, side)) for r in range(lanes)]
+                    for number, column in enumerate(
+                        _transposed([joined(pieces[r::side]) for r in range(side)])
+                    ):
+                        (turned + number * turned_pitch).store(Span(at, lanes), column)
+                n0 = written.n0 + n
+                for first, count, _, target in self.across.stretches(
+                    n0, written.n0 + width.at_most(n + side)
+                ):
+                    for c in k.loop(0, count):
+                        y = written.y + target + c * self.across.target + written.m0
+                        self._write(y, turned + (first - n0 + c) * turned_pitch, written.height)
 
-    def interleave(self, x: Pointer, y: Pointer, n0: Value, width: Value, ways: int) -> None:
-        for span in self.k.spans(width, self.lanes, wide=False):
-            planes = [x + n0 + way * self.down.source for way in range(ways)]
+    def interleave(self, tile: _Tile, ways: int) -> None:
+        planes = [tile.x + tile.n0 + way * self.down.source for way in range(ways)]
+        for span in self.k.spans(tile.width, self.lanes, wide=False):
             for plane in planes:
-                (plane + _AHEAD_BYTES // x.itemsize).prefetch(span)
+                (plane + _AHEAD_BYTES // plane.itemsize).prefetch(span)
             loaded = [plane.load(span) for plane in planes]
             order = [at % ways * span.lanes + at // ways for at in range(ways * span.lanes)]
             padded = loaded + loaded[:1] * (next_power_of_two(ways) - ways)
-            (y + n0 * ways).store(span.times(ways), joined(padded).pick(order))
+            (tile.y + tile.n0 * ways).store(span.times(ways), joined(padded).pick(order))
 
-    def separate(self, x: Pointer, y: Pointer, m0: Value, height: Value, ways: int) -> None:
-        for span in self.k.spans(height, self.lanes, wide=False):
-            (x + m0 * ways + _AHEAD_BYTES // x.itemsize).prefetch(span.times(ways))
-            pixels = (x + m0 * ways).load(span.times(ways))
+    def separate(self, tile: _Tile, ways: int) -> None:
+        x = tile.x + tile.m0 * ways
+        for span in self.k.spans(tile.height, self.lanes, wide=False):
+            (x + _AHEAD_BYTES // x.itemsize).prefetch(span.times(ways))
+            pixels = x.load(span.times(ways))
             for way in range(ways):
-                (y + m0 + way * self.across.target).store(span, pixels.pick(range(way, pixels.lanes, ways)))
+                plane = pixels.pick(range(way, pixels.lanes, ways))
+                (tile.y + tile.m0 + way * self.across.target).store(span, plane)
 
 
-def transpose_blocks(k: Kernel, word: str, walk: str, gathers: bool) -> None:
+def transpose_blocks(k: Kernel, word: str, walk: str, gathers: bool, streams: bool) -> None:
     """`walk` is "rows", "squares", "interleave N" or "separate N"."""
-    mover, (name, _, ways) = _Mover(k, word, gathers), walk.partition(" ")
-    tiles = mover.tiles
+    mover, (name, *ways) = _Mover(k, word, gathers, streams), walk.split()
     if name == "squares":
-        mover.make_stage()
-    for item in k.loop(k.first, k.last):
-        rest, m = divmod(item, (tiles.height + tiles.tile_m - 1) // tiles.tile_m)
-        rest, n = divmod(rest, (tiles.width + tiles.tile_n - 1) // tiles.tile_n)
-        x, y = (k.buffer(number, word) + offset for number, offset in enumerate(mover.batch.offsets(rest)))
-        m0, n0 = m * tiles.tile_m, n * tiles.tile_n
-        height, width = tiles.tile_m.at_most(tiles.height - m0), tiles.tile_n.at_most(tiles.width - n0)
-        if name == "interleave":
-            mover.interleave(x, y, n0, width, int(ways))
-        elif name == "separate":
-            mover.separate(x, y, m0, height, int(ways))
-        else:
-            getattr(mover, name)(x, y, m0, n0, height, width)
+        mover.squares()
+    else:
+        for item in k.loop(k.first, k.last):
+            getattr(mover, name)(mover.tile(item), *map(int, ways))
+    if streams:
+        k.builder.fence("seq_cst")

@@ -1,4 +1,4 @@
-"""The CPU variant: a task owns part of some rows of dx, and gathers from the rows of windows that hold them."""
+"""The CPU variant: a task owns part of some rows of dx, and gathers from the windows that hold them."""
 
 from __future__ import annotations
 

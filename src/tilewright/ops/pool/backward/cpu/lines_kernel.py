@@ -14,10 +14,6 @@ from tilewright.ops.pool.cpu.numbers import Line, Steps, Tasks
 from tilewright.ops.pool.cpu.windows import window_at, windows_over
 
 
-def _offset(steps: Steps, *place: Value) -> Any:
-    return sum(index * step for index, step in zip(place, steps, strict=False))
-
-
 class _Gradient:
     def __init__(
         self, k: Kernel, dtype: str, work: str, index: str, numbers_taps: bool, gathers: bool
@@ -71,7 +67,7 @@ class _Gradient:
                     for kh in self._taps(h, self.height, height.start):
                         (at,) = self.row_count.get()
                         self.rows[0][at], self.rows[1][at] = (
-                            _offset(s, n, c, od, oh) for s in (self.dy_steps, self.key_steps)
+                            s.offset(n, c, od, oh) for s in (self.dy_steps, self.key_steps)
                         )
                         self.rows[2][at] = (kd * self.height.window + kh) * self.width.window
                         self.rows[3][at] = self._weight(depth.counted * height.counted, self.tasks.divisor)
@@ -177,8 +173,8 @@ def pool_backward_lines(
             surveyed.set(tile)
         for h in k.loop(h0, height.size.at_most(h0 + tasks.strip)):
             gradient.list_rows(n, c, d, h)
-            dx = k.buffer(2, storage(gradient.dtype)) + _offset(gradient.dx_steps, n, c, d, h, w0)
-            position = _offset(gradient.index_steps, n, c, d, h, w0)
+            dx = k.buffer(2, storage(gradient.dtype)) + gradient.dx_steps.offset(n, c, d, h, w0)
+            position = gradient.index_steps.offset(n, c, d, h, w0)
             if walk == "pixels":
                 gradient.by_pixels(dx, w0, columns, tasks.inner.at_most(tasks.channels - c), position)
             elif walk == "windows":

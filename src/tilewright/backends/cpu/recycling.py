@@ -1,0 +1,46 @@
+"""Memory for large NumPy results.
+
+The C library hands large blocks back to the system, and faulting them in again costs more than a copy.
+So a few blocks whose arrays have died are kept for the next results of their size.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from typing import Any
+
+import numpy as np
+
+LEAST_BYTES = 4 << 20
+MOST_BYTES = 128 << 20
+_LINE_BYTES = 64
+_spare: deque[np.ndarray] = deque(maxlen=2)
+
+
+class _Lease:
+    """The base of a result and of all its views. When the last of them dies, the block is free."""
+
+    def __init__(self, block: np.ndarray) -> None:
+        self._block, self._spare, start = block, _spare, block.ctypes.data
+        self.__array_interface__: dict[str, Any] = {
+            "data": (start + -start % _LINE_BYTES, False),
+            "shape": (block.size - _LINE_BYTES,),
+            "typestr": "|u1",
+            "version": 3,
+        }
+
+    def __del__(self) -> None:
+        self._spare.append(self._block)
+
+
+def lease(nbytes: int) -> np.ndarray:
+    """Bytes that start on a cache line. A deque's steps are atomic, so this needs no lock."""
+    for _ in range(len(_spare)):
+        try:
+            block = _spare.popleft()
+        except IndexError:
+            break
+        if block.size == nbytes + _LINE_BYTES:
+            return np.asarray(_Lease(block))
+        _spare.append(block)
+    return np.asarray(_Lease(np.empty(nbytes + _LINE_BYTES, np.uint8)))
