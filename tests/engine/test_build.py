@@ -136,7 +136,7 @@ def test_closing_the_compilers_releases_a_waiting_thread(tmp_path, monkeypatch):
         return Failure("error", "")
 
     monkeypatch.setattr(Worker, "call", slow_call)
-    kernel = "tilewright.ops.transpose.cpu.blocks_kernel:build"
+    kernel = "tilewright.ops.transpose.cpu.blocks_kernel:transpose_blocks"
     launches = [CpuLaunch(kernel, (number,), (), (), 1, 1) for number in range(30)]
     with Compilers(kernel_folder(tmp_path, host()), 1) as compilers:
         waiting = threading.Thread(

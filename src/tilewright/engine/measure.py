@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.backends.cpu.threads import run_split
+from tilewright.backends.cpu.threads import get_num_threads, run_split
 from tilewright.backends.devices import duplicate, place
 from tilewright.core.device import Device
 from tilewright.core.integers import ceil_div
@@ -140,7 +140,7 @@ def measure_copy(bytes_moved: int, device: Device, method: Method) -> Timing:
         timings = [measure(copy, sources, 4 * size, device, method) for copy in (torch.clone, torch.neg)]
         return min(timings, key=lambda timing: timing.seconds)
     pairs = [(np.ones(size, np.float32), np.ones(size, np.float32)) for _ in range(count)]
-    parts = max(1, min(device.cores, size >> 18))
+    parts = max(1, min(get_num_threads(), size >> 18))
 
     def copy_pair(pair: tuple[np.ndarray, np.ndarray]) -> None:
         run_split(lambda first, last: np.copyto(pair[1][first:last], pair[0][first:last]), size, parts)

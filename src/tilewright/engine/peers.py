@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from tilewright.backends.cpu.threads import get_num_threads
 from tilewright.backends.devices import to_numpy
 from tilewright.core.device import Device
 from tilewright.core.op import NoFormula, Problem
@@ -29,7 +30,7 @@ def _eager(function: Function, problem: Problem, device: Device) -> Function:
     import torch
 
     if device.kind == "cpu":
-        torch.set_num_threads(device.cores)
+        torch.set_num_threads(get_num_threads())
     return function
 
 
@@ -82,7 +83,7 @@ def _onnx_session(node: Any, problem: Problem, device: Device) -> Function:
     )
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)], ir_version=10)
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = device.cores, 4
+    options.intra_op_num_threads, options.log_severity_level = get_num_threads(), 4
     # Spinning threads would take cores from whatever is timed next.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     session = onnxruntime.InferenceSession(

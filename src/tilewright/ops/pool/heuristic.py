@@ -182,7 +182,7 @@ def _adaptive(problem: PoolProblem) -> Instance:
 
 def choose(problem: PoolProblem, device: Device) -> Instance:
     if device.backend == "cpu":
-        return Lines()
+        return Lines(line=16384 if problem.channels_last else 4096)
     if problem.adaptive:
         return _adaptive(problem)
     width = problem.axes[-1]

@@ -84,7 +84,8 @@ class Pooling:
                 slab = corner + kd * self.depth.dilation * steps.d
                 for kh in k.loop(height.first, height.end):
                     row = slab + kh * self.height.dilation * steps.h
-                    (row + self.ahead).prefetch(span)
+                    with k.when(kh + self.height.stride >= self.height.window):  # the others were just read
+                        (row + self.ahead).prefetch(span)
                     codes = [self._row_code(depth, height, kd, kh).to(kind) for kind in rule.kinds[1:]]
                     total.set(
                         *rule.merge(total.get(), (rule.lift(row.load(span, step)), *codes), ordered=True)
@@ -100,6 +101,8 @@ class Pooling:
 
     def store(self, at: Value, span: Span, part: Part, count: Value, plane: Value) -> None:
         """`plane` is the flat index at which each lane's plane starts."""
+        for output in filter(None, (self.y, self.indices)):
+            (output + at + _LEAST_AHEAD_BYTES // output.itemsize).prefetch(span)
         (self.y + at).store(span, self.rule.finish(part[0], count, self.tasks.divisor))
         if self.indices is not None:
             kind = max(part[1].kind, self.indices.kind, key=lambda name: name == "int64")
@@ -159,20 +162,8 @@ class Pooling:
             end = self.columns[0][outputs - 1] + (width.window - 1) * width.dilation + 1
             x = self.x + self.x_steps.offset(n, c, depth.start, 0, w)
             target, plane = self.y_steps.offset(n, c, od, oh, ow), self.index_steps.offset(n, c)
-            self.pool(
-                Task(
-                    x,
-                    depth,
-                    oh,
-                    rows,
-                    inner,
-                    w,
-                    (end.at_most(width.size) - w).at_least(0),
-                    outputs,
-                    target,
-                    plane,
-                )
-            )
+            columns = (end.at_most(width.size) - w).at_least(0)
+            self.pool(Task(x, depth, oh, rows, inner, w, columns, outputs, target, plane))
 
     def pool(self, task: Task) -> None:
         k, tasks, steps, inner = self.k, self.tasks, self.x_steps, task.inner
