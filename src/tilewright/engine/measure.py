@@ -12,11 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.backends.cpu.threads import get_num_threads, run_split
+from tilewright.backends.cpu.threads import thread_map
 from tilewright.backends.devices import duplicate, place
+from tilewright.backends.launch import prepare
 from tilewright.core.device import Device
 from tilewright.core.integers import ceil_div
 from tilewright.core.op import Problem
+from tilewright.core.program import CpuLaunch, Program
 
 METRICS = ("latency", "tflops", "bandwidth")  # in the order of `Timing.figures`
 _CACHE_MULTIPLE = 5  # data is cold once this many caches' worth of other data has passed through
@@ -80,7 +82,7 @@ def cache_flusher(device: Device) -> Callable[[], object]:
     buffer = place(np.ones(_cold_bytes(device) // 4, np.int32), device)
     if device.kind == "gpu":
         return buffer.max
-    return lambda: run_split(lambda first, last: buffer[first:last].max(), buffer.size, device.cores)
+    return lambda: thread_map(np.max, np.array_split(buffer, 4 * device.cores))
 
 
 def _waiter(device: Device) -> Callable[[], object]:
@@ -140,9 +142,6 @@ def measure_copy(bytes_moved: int, device: Device, method: Method) -> Timing:
         timings = [measure(copy, sources, 4 * size, device, method) for copy in (torch.clone, torch.neg)]
         return min(timings, key=lambda timing: timing.seconds)
     pairs = [(np.ones(size, np.float32), np.ones(size, np.float32)) for _ in range(count)]
-    parts = max(1, min(get_num_threads(), size >> 18))
-
-    def copy_pair(pair: tuple[np.ndarray, np.ndarray]) -> None:
-        run_split(lambda first, last: np.copyto(pair[1][first:last], pair[0][first:last]), size, parts)
-
-    return measure(copy_pair, pairs, 4 * size, device, method)
+    launch = CpuLaunch("tilewright.backends.cpu.copy_kernel:copy_bytes", (), (0, 1), (), 4 * size, 2 * size)
+    copy = prepare(Program((launch,)), device, lambda: 0)
+    return measure(copy, [[each.ctypes.data for each in pair] for pair in pairs], 4 * size, device, method)

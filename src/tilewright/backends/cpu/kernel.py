@@ -1,4 +1,4 @@
-"""Control flow for CPU kernels, and the Numba function around one.
+"""Control flow for CPU kernels.
 
 A kernel is a Python function that runs once, at compile time, and writes instructions. The body of
 `for i in k.loop(...)` is therefore entered once, and what changes from step to step lives in a `Cell`.
@@ -6,23 +6,19 @@ A kernel is a Python function that runs once, at compile time, and writes instru
 
 from __future__ import annotations
 
-import ast
-import pkgutil
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from llvmlite import ir
-from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic as numba_intrinsic
 
 from tilewright.backends.cpu.memory import Pointer, Span
+from tilewright.backends.cpu.threads import OUT_OF_MEMORY, REFUSED
 from tilewright.backends.cpu.vectors import TYPES, Value, bits_of, constant, intrinsic
 
 Part = tuple[Value, ...]
 Record = TypeVar("Record", bound=tuple[Any, ...])
 
-DONE, OUT_OF_MEMORY, REFUSED = range(3)
 _WIDE = 4  # registers in one step of a main loop: enough to hide an addition's latency
 _LINE_BYTES = 64
 
@@ -126,34 +122,3 @@ class Kernel:
 
     def wide_lanes(self, lanes: int) -> int:
         return _WIDE * lanes
-
-
-def emit(module: Any, features: str, spec: str) -> Any:
-    """The LLVM function of a kernel. `spec` is the repr of its "module:function" and its traits."""
-    name, *traits = ast.literal_eval(spec)
-    traits = [float(each[0]) if isinstance(each, list) else each for each in traits]
-    function = ir.Function(module, ir.FunctionType(TYPES["int64"], [TYPES["int64"]] * 8), "tilewright_kernel")
-    function.linkage = "internal"
-    kernel = Kernel(ir.IRBuilder(function.append_basic_block()), features, function.args)
-    pkgutil.resolve_name(name)(kernel, *traits)
-    kernel.leave(DONE)
-    return function
-
-
-@numba_intrinsic(prefer_literal=True)
-def _run(context: Any, spec: Any, arguments: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        function = emit(builder.module, context.codegen().magic_tuple()[2], spec.literal_value)
-        return builder.call(function, cgutils.unpack_tuple(builder, values[1]))
-
-    return types.int64(spec, arguments), generate
-
-
-def as_function(name: str, traits: Sequence[str | float]) -> Callable[..., int]:
-    """What Numba compiles and caches. It returns a status."""
-    spec = repr((name, *([str(each)] if isinstance(each, float) else each for each in traits)))
-
-    def kernel(first: int, last: int, numbers: int, a: int, b: int, c: int, d: int, e: int) -> int:
-        return _run(spec, (first, last, numbers, a, b, c, d, e))
-
-    return kernel

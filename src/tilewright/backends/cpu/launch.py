@@ -10,27 +10,27 @@ from typing import Any
 import numba
 import numpy as np
 
-from tilewright.backends.cpu import threads
-from tilewright.backends.cpu.kernel import OUT_OF_MEMORY, as_function
+from tilewright.backends.cpu.entry import as_function, spec_of
+from tilewright.backends.cpu.threads import OUT_OF_MEMORY, get_num_threads, run_shared
 from tilewright.backends.sources import source_digest
 from tilewright.core.device import Device
 from tilewright.core.errors import ArgumentError
 from tilewright.core.program import CpuLaunch, Launcher, in_order
 
-_WORK_PER_THREAD = 1 << 19  # waking a thread costs about as much as this many element operations
+_WORK_PER_THREAD = 1 << 18  # waking a thread costs about as much as this many element operations
 _BUFFERS = 5
 
 
 @cache
 def _compile(kernel: str, traits: tuple[str | float, ...]) -> Any:
-    function = as_function(kernel, traits)
+    function = as_function(spec_of(kernel, traits))
     # Numba names its cache files after the function. Kernels that shared a name would share an index
     # file, and two processes that compile at once could then swap their entries. Its cache does not
     # notice changes to our sources, hence their digest.
     identity = hashlib.sha256(repr((kernel, traits, source_digest(kernel, "cpu"))).encode())
     function.__qualname__ = f"{kernel.partition(':')[2]}_{identity.hexdigest()[:20]}"
     signature, options = (
-        numba.int64(*[numba.int64] * (3 + _BUFFERS)),
+        numba.int64(*[numba.int64] * (4 + _BUFFERS)),
         {"nogil": True, "no_cfunc_wrapper": True},
     )
     try:
@@ -46,11 +46,10 @@ def _bind(launch: CpuLaunch) -> Launcher:
 
     def run(addresses: Sequence[int], numbers: np.ndarray = numbers) -> None:
         used = [addresses[buffer] for buffer in buffers]
-        if most_threads > 1:
-            parts = min(most_threads, threads.get_num_threads())
-            status = max(threads.run_split(lambda first, last: kernel(first, last, at, *used), items, parts))
+        if most_threads > 1 and (threads := min(most_threads, get_num_threads())) > 1:
+            status = run_shared(kernel, (items, at, *used), threads)
         else:
-            status = kernel(0, items, at, *used)
+            status = kernel(0, 0, items, at, *used)
         if status == OUT_OF_MEMORY:
             raise MemoryError("a CPU kernel could not get its scratch memory")
         if status:

@@ -1,14 +1,18 @@
-"""One thread pool for every CPU kernel.
+"""The threads that help with CPU kernels.
 
 Numba's own `parallel=True` is not safe after a fork or from two Python threads, so kernels release
 the GIL and run here instead.
 """
 
+import ctypes
+import itertools
 import os
+import threading
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from typing import TypeVar
+from queue import SimpleQueue
+from typing import Any, TypeVar
 
 from tilewright.backends.cpu.host import host
 from tilewright.core.arguments import as_int
@@ -16,8 +20,9 @@ from tilewright.core.arguments import as_int
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+DONE, OUT_OF_MEMORY, REFUSED = range(3)  # what a kernel returns
 _MOST_THREADS = 1024
-_PIECES_PER_THREAD = 4  # a thread that starts late or is interrupted leaves its share to the others
+_Board = ctypes.c_int64 * 6
 _chosen: int | None = None
 
 
@@ -31,44 +36,53 @@ def get_num_threads() -> int:
     return _chosen or host().cores
 
 
-@cache
-def _pool(size: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(size, thread_name_prefix="tilewright")
+class _Helpers:
+    def __init__(self) -> None:
+        self._jobs, self._lock, self._count = SimpleQueue[Any](), threading.Lock(), 0
+        self.bell, self.tickets = ctypes.c_int64(), itertools.count(1)  # the bell holds the latest ticket
+
+    def _serve(self) -> None:
+        while True:
+            kernel, board, arguments = self._jobs.get()
+            kernel(ctypes.addressof(board), 0, *arguments)
+
+    def _grow(self, count: int) -> None:
+        with self._lock:
+            while self._count < count:
+                try:
+                    threading.Thread(target=self._serve, name="tilewright", daemon=True).start()
+                except RuntimeError:  # no more threads, or Python is shutting down; the caller does the rest
+                    return
+                self._count += 1
+
+    def ask(self, count: int, job: Any) -> None:
+        if self._count < count:
+            self._grow(count)
+        for _ in range(min(count, self._count)):
+            self._jobs.put(job)
 
 
-if hasattr(os, "register_at_fork"):  # a child inherits the pool but none of its threads
-    os.register_at_fork(after_in_child=_pool.cache_clear)
+_helpers = cache(_Helpers)
+if hasattr(os, "register_at_fork"):  # a child inherits none of the threads
+    os.register_at_fork(after_in_child=_helpers.cache_clear)
 
 
-def run_split(task: Callable[[int, int], Result], items: int, parts: int) -> list[Result]:
-    """Call task(first, last) on pieces of range(items), in `parts` threads of which this is one."""
-    count = min(items, parts * _PIECES_PER_THREAD) if parts > 1 else 1
-    pieces, results = iter(range(count)), list[Result]()
-
-    def work() -> None:
-        results.extend([task(items * at // count, items * (at + 1) // count) for at in pieces])
-
-    others = []
+def run_shared(kernel: Callable[..., int], arguments: tuple[int, ...], threads: int) -> int:
+    """Run a kernel in so many threads, of which this is one. A late helper touches only the board."""
+    helpers = _helpers()
+    board = _Board(threads, ctypes.addressof(helpers.bell), next(helpers.tickets))
+    own = (ctypes.addressof(board), 1, *arguments)
     try:
-        for _ in range(parts - 1):
-            try:
-                others.append(_pool(get_num_threads()).submit(work))
-            except RuntimeError:  # Python is shutting down, so this thread does it all
-                break
-        work()
-    finally:
-        # Tasks hold bare addresses, so not even Ctrl-C may free the arrays under them.
-        others = [other for other in others if not other.cancel()]
-        try:
-            wait(others)
-        except KeyboardInterrupt:
-            wait(others)
-            raise
-    for other in others:
-        other.result()
-    return results
+        helpers.ask(threads - 1, (kernel, board, arguments))
+    finally:  # helpers hold bare addresses, so not even Ctrl-C may free the arrays before they end
+        status = kernel(*own)
+    return status
 
 
 def thread_map(task: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    """`map` on the pool, for NumPy work on large arrays."""
-    return list(_pool(get_num_threads()).map(task, items))
+    """`map` in threads, for NumPy work on large arrays."""
+    items = list(items)
+    if len(items) < 2:
+        return list(map(task, items))
+    with ThreadPoolExecutor(get_num_threads()) as pool:
+        return list(pool.map(task, items))

@@ -1,0 +1,12 @@
+"""The floor that CPU kernels are measured against: the C library's copy, on the same threads."""
+
+from llvmlite import ir
+
+from tilewright.backends.cpu.kernel import Kernel
+from tilewright.backends.cpu.vectors import intrinsic
+
+
+def copy_bytes(k: Kernel) -> None:
+    source, target = ((k.buffer(number, "int8") + k.first).code for number in (0, 1))
+    size, volatile = (k.last - k.first).code, k.constant(0, "bool").code
+    intrinsic(k.builder, "llvm.memcpy.p0.p0.i64", ir.VoidType(), target, source, size, volatile)

@@ -1,0 +1,109 @@
+"""The Numba function around a kernel, in which threads share out its items.
+
+Threads meet at a board of counters. One that starts late or is interrupted leaves its share to the others,
+and none takes the GIL between pieces.
+"""
+
+from __future__ import annotations
+
+import ast
+import pkgutil
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic as numba_intrinsic
+
+from tilewright.backends.cpu.kernel import Kernel
+from tilewright.backends.cpu.memory import Pointer
+from tilewright.backends.cpu.threads import DONE
+from tilewright.backends.cpu.vectors import TYPES, Value, intrinsic
+
+_THREADS, _BELL, _TICKET, _CLAIMED, _FINISHED, _STATUS = range(6)  # the board
+_SMALLEST_PIECES_PER_THREAD = 32
+# A helper stays awake this long, under a millisecond, for the next call. On a virtual machine, waking it
+# can take longer than that.
+_LINGERING_YIELDS = 1000
+
+
+def _new_kernel(module: Any, features: str, name: str, count: int) -> tuple[Any, Kernel]:
+    function = ir.Function(module, ir.FunctionType(TYPES["int64"], [TYPES["int64"]] * count), name)
+    function.linkage = "internal"
+    return function, Kernel(ir.IRBuilder(function.append_basic_block()), features, function.args[-8:])
+
+
+def _share_out(k: Kernel, piece: Any, board: Pointer) -> None:
+    """Here `k.first` is 1 for the calling thread and 0 for a helper, and `k.last` is the number of items."""
+
+    def run(first: Value, last: Value) -> Value:
+        return last.like(k.builder.call(piece, [first.code, last.code, *k.builder.function.args[-6:]]))
+
+    def read(counter: Pointer) -> Value:
+        return k.last.like(k.builder.load_atomic(counter.code, "acquire", 8))
+
+    def change(counter: Pointer, how: str, value: Value) -> Value:
+        return value.like(k.builder.atomic_rmw(how, counter.code, value.code, "acq_rel"))
+
+    def give_way() -> None:
+        name = "SwitchToThread" if "windows" in k.builder.module.triple else "sched_yield"
+        intrinsic(k.builder, name, TYPES["int32"])
+
+    with k.when(board.address == 0):
+        k.builder.ret(run(k.constant(0), k.last).code)
+    claimed, finished, status = board + _CLAIMED, board + _FINISHED, board + _STATUS
+    bell, ticket = Pointer.at(board[_BELL], "int64"), board[_TICKET]
+    change(bell, "max", ticket)  # only now is the GIL free for a helper that hears it
+    smallest = k.last // (board[_THREADS] * _SMALLEST_PIECES_PER_THREAD) + 1
+    for _ in k.repeat(lambda: read(claimed) < k.last):
+        # Pieces shrink, so that the threads end together.
+        size = ((k.last - read(claimed)).at_least(0) // (board[_THREADS] * 2)).at_least(smallest)
+        first = change(claimed, "add", size)
+        last = k.last.at_most(first + size)
+        with k.when(first < last):
+            change(status, "max", run(first, last))
+            change(finished, "add", last - first)
+    for _ in k.repeat(lambda: read(finished) < k.last):
+        give_way()
+    for _ in k.loop(0, (k.first == 0).where(k.constant(_LINGERING_YIELDS), 0)):
+        with k.when(read(bell) > ticket):
+            k.leave(DONE)
+        give_way()
+    k.builder.ret(read(status).code)
+
+
+def emit(module: Any, features: str, spec: str) -> Any:
+    """The LLVM function of a kernel. `spec` is the repr of its "module:function" and its traits."""
+    name, *traits = ast.literal_eval(spec)
+    piece, k = _new_kernel(module, features, "tilewright_piece", 8)
+    piece.attributes.add("noinline")
+    pkgutil.resolve_name(name)(k, *(float(each[0]) if isinstance(each, list) else each for each in traits))
+    k.leave(DONE)
+    entry, k = _new_kernel(module, features, "tilewright_entry", 9)
+    _share_out(k, piece, Pointer.at(Value(k.builder, entry.args[0]), "int64"))
+    return entry
+
+
+@numba_intrinsic(prefer_literal=True)
+def _run(context: Any, spec: Any, arguments: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        function = emit(builder.module, context.codegen().magic_tuple()[2], spec.literal_value)
+        return builder.call(function, cgutils.unpack_tuple(builder, values[1]))
+
+    return types.int64(spec, arguments), generate
+
+
+def spec_of(name: str, traits: Sequence[str | float]) -> str:
+    return repr((name, *([str(each)] if isinstance(each, float) else each for each in traits)))
+
+
+def as_function(spec: str) -> Callable[..., int]:
+    """What Numba compiles and caches. It returns a status. With a `board` of 0 it does all items alone."""
+
+    def kernel(
+        board: int, leads: int, items: int, numbers: int, a: int, b: int, c: int, d: int, e: int
+    ) -> int:
+        return _run(spec, (board, leads, items, numbers, a, b, c, d, e))
+
+    return kernel
