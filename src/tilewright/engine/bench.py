@@ -10,6 +10,7 @@ import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from tilewright._version import __version__
@@ -30,8 +31,11 @@ FORMAT = "tilewright-bench"
 FORMAT_VERSION = 1
 _SLOW_CALL_SECONDS = 0.05  # a peer this slow gets few samples, so that a suite ends in minutes
 _FEW_SAMPLES = 3
+_CPU_ROUNDS = 5  # a CPU shares its memory with whatever else the machine runs
+_FAR_BEHIND = 4  # a peer this many times slower runs one round
 
 Record = dict[str, Any]
+Timer = Callable[[], Timing]
 
 
 def new_document(device: Device, method: Method, peers: Sequence[Peer], lacking: Mapping[str, str]) -> Record:
@@ -105,29 +109,61 @@ def _forward_and_backward(workload: Workload, device: Device) -> _Contest:
     return _Contest(workload, *names, step, pair, expected, mismatch)
 
 
-def _run_peer(peer: Peer, contest: _Contest, inputs: Sequence[Any], device: Device, method: Method) -> Record:
+def _enter_peer(
+    peer: Peer, contest: _Contest, inputs: Sequence[Any], device: Device, method: Method
+) -> Timer:
+    """Raises NoFormula if the peer lacks the op or gets it wrong."""
     workload = contest.workload
     problem = workload.op.describe(workload.problem.input, *workload.arguments)
     formulas = pkgutil.resolve_name(workload.op.peers) if workload.op.peers else {}
     build = peer.build_step if workload.steps else peer.build
-    try:
-        if build is None or peer.formula not in formulas:
-            raise NoFormula("the benchmark has no formula for it")
-        function = build(formulas[peer.formula](problem), problem, device)
-        adopted = [tuple(map(peer.adopt, x)) if workload.steps else peer.adopt(x) for x in inputs]
-        result = function(adopted[0])
-        results = [peer.export(part) for part in (result if isinstance(result, tuple) else (result,))]
-        if mismatch := first_mismatch(results, [lenient(each, problem) for each in contest.expected]):
-            return {"skipped": f"wrong result: {mismatch}"}
-        start = time.perf_counter()
-        function(adopted[-1])
-        if time.perf_counter() - start > _SLOW_CALL_SECONDS and device.kind == "cpu":
-            method = dataclasses.replace(method, warmup=0, repeat=min(method.repeat, _FEW_SAMPLES))
-        return _figures(measure(function, adopted, problem.input.nbytes, device, method))
-    except NoFormula as reason:
-        return {"skipped": str(reason)}
-    except Exception as error:  # another library's failure must not end the suite
-        return {"skipped": f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:200]}"}
+    if build is None or peer.formula not in formulas:
+        raise NoFormula("the benchmark has no formula for it")
+    function = build(formulas[peer.formula](problem), problem, device)
+    adopted = [tuple(map(peer.adopt, x)) if workload.steps else peer.adopt(x) for x in inputs]
+    result = function(adopted[0])
+    results = [peer.export(part) for part in (result if isinstance(result, tuple) else (result,))]
+    if mismatch := first_mismatch(results, [lenient(each, problem) for each in contest.expected]):
+        raise NoFormula(f"wrong result: {mismatch}")
+    start = time.perf_counter()
+    function(adopted[-1])
+    if time.perf_counter() - start > _SLOW_CALL_SECONDS and device.kind == "cpu":
+        method = dataclasses.replace(method, warmup=0, repeat=min(method.repeat, _FEW_SAMPLES))
+    return partial(measure, function, adopted, problem.input.nbytes, device, method)
+
+
+def _race(
+    ours: Timer,
+    copy: Timer,
+    peers: Mapping[str, Callable[[], Timer]],
+    rounds: int,
+    announce: Callable[[str], None],
+) -> tuple[Timing, Timing, Record]:
+    """Each one's median round. They take turns, so that a machine's slow spell does not hit one alone."""
+    announce("tilewright")
+    own_times, copy_times, others = [ours()], [copy()], dict[str, Record]()
+    close: dict[str, tuple[Timer, list[Timing]]] = {}
+    for name, enter in peers.items():
+        announce(name)
+        try:
+            first = (timer := enter())()
+            others[name] = _figures(first)
+            if rounds > 1 and first.seconds < _FAR_BEHIND * own_times[0].seconds:
+                close[name] = (timer, [first])
+        except NoFormula as reason:
+            others[name] = {"skipped": str(reason)}
+        except Exception as error:  # another library's failure must not end the suite
+            message = str(error).strip().partition("\n")[0][:200]
+            others[name] = {"skipped": f"{type(error).__name__}: {message}"}
+    for _ in range(rounds - 1):
+        for timer, times in ((ours, own_times), (copy, copy_times), *close.values()):
+            times.append(timer())
+
+    def median(times: list[Timing]) -> Timing:
+        return sorted(times, key=lambda timing: timing.seconds)[len(times) // 2]
+
+    others |= {name: _figures(median(times)) for name, (_, times) in close.items()}
+    return median(own_times), median(copy_times), others
 
 
 def run_workload(
@@ -150,14 +186,14 @@ def run_workload(
     if contest.mismatch:
         return {**record, "mismatch": str(contest.mismatch)}
 
-    announce("tilewright")
     inputs = rotation(contest.first_input, max(2, method.copies(input_bytes, device)))
-    ours = measure(contest.ours, inputs, input_bytes, device, method)
-    announce("copy")
-    copy, others = measure_copy(moved, device, method), {}
-    for peer in peers:
-        announce(peer.name)
-        others[peer.name] = _run_peer(peer, contest, inputs, device, method)
+    ours, copy, others = _race(
+        partial(measure, contest.ours, inputs, input_bytes, device, method),
+        partial(measure_copy, moved, device, method),
+        {peer.name: partial(_enter_peer, peer, contest, inputs, device, method) for peer in peers},
+        _CPU_ROUNDS if device.kind == "cpu" else 1,
+        announce,
+    )
     times = {name: figures["time_us"] for name, figures in others.items() if "time_us" in figures}
     fastest = min(times, key=times.__getitem__, default=None)
     return {

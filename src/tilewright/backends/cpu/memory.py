@@ -9,8 +9,6 @@ from llvmlite import ir
 
 from tilewright.backends.cpu.vectors import TYPES, Value, bits_of, constant, intrinsic, llvm_type, mangled
 
-_LINE_BYTES = 64
-
 
 @dataclass(frozen=True, eq=False)
 class Span:
@@ -115,10 +113,3 @@ class Pointer:
     @property
     def address(self) -> Value:
         return Value(self.builder, self.builder.ptrtoint(self.code, TYPES["int64"]))
-
-    def prefetch(self, span: Span) -> None:
-        """Start to bring these elements into the L2 cache. Any address is safe."""
-        for lane in range(0, span.lanes, _LINE_BYTES // self.itemsize):
-            address = self.builder.bitcast((self + span.at + lane).code, TYPES["int8"].as_pointer())
-            hints = map(TYPES["int32"], (0, 2, 1))
-            intrinsic(self.builder, "llvm.prefetch.p0", ir.VoidType(), address, *hints)

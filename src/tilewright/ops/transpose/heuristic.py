@@ -59,7 +59,7 @@ def _tile(moves: Moves) -> Instance:
 
 def choose(problem: TransposeProblem, device: Device) -> Instance:
     if device.backend == "cpu":
-        return Blocks(128)
+        return Blocks(256 if problem.input.dtype.itemsize >= 4 else 128)
     if problem.input.size == 0:
         return Direct()
     moves = problem.moves

@@ -85,7 +85,7 @@ class Pooling:
                 for kh in k.loop(height.first, height.end):
                     row = slab + kh * self.height.dilation * steps.h
                     with k.when(kh + self.height.stride >= self.height.window):  # the others were just read
-                        (row + self.ahead).prefetch(span)
+                        self.k.prefetch(row + self.ahead, span)
                     codes = [self._row_code(depth, height, kd, kh).to(kind) for kind in rule.kinds[1:]]
                     total.set(
                         *rule.merge(total.get(), (rule.lift(row.load(span, step)), *codes), ordered=True)
@@ -102,7 +102,7 @@ class Pooling:
     def store(self, at: Value, span: Span, part: Part, count: Value, plane: Value) -> None:
         """`plane` is the flat index at which each lane's plane starts."""
         for output in filter(None, (self.y, self.indices)):
-            (output + at + _LEAST_AHEAD_BYTES // output.itemsize).prefetch(span)
+            self.k.prefetch(output + at + _LEAST_AHEAD_BYTES // output.itemsize, span)
         (self.y + at).store(span, self.rule.finish(part[0], count, self.tasks.divisor))
         if self.indices is not None:
             kind = max(part[1].kind, self.indices.kind, key=lambda name: name == "int64")

@@ -46,7 +46,7 @@ class _Sheets(Pooling):
                 total = Cell(*rule.empty(span.lanes))
                 for kd in k.loop(depth.first, end):
                     row = task.x + kd * self.depth.dilation * self.x_steps.d + h * self.x_steps.h
-                    (row + self.ahead).prefetch(span)
+                    self.k.prefetch(row + self.ahead, span)
                     total.set(*rule.merge(total.get(), (rule.lift(row.load(span)),), ordered=True))
                 value = span.mask.where(*total.get(), *rule.empty(span.lanes))
                 (self._row(number) + (task.w - self.columns[0][0])).store(span.whole, value)

@@ -13,7 +13,7 @@ from tilewright.core.dtypes import DTYPES
 from tilewright.ops.reduce.cpu.rule import Rule
 from tilewright.ops.reduce.cpu.slots import FROM_PARTS, TO_PARTS, Tasks
 
-_AHEAD_BYTES = 2048
+_AHEAD_BYTES = 4096
 _ROWS_AT_ONCE = 4
 
 
@@ -61,7 +61,7 @@ class _Reduction:
                     total = Cell(*_load(self.blocks, span.whole))
                     for r in k.loop(0, rows):
                         row = x + source + r * reduced.source
-                        (row + ahead).prefetch(span)
+                        self.k.prefetch(row + ahead, span)
                         total.set(
                             *rule.merge(
                                 total.get(), rule.lift(row.load(span, step), position + r), ordered=True
@@ -83,7 +83,7 @@ class _Reduction:
                 ):
                     row = x + slot * self.kept.source + source
                     for span in k.spans(terms, lanes):
-                        (row + self.ahead).prefetch(span)
+                        self.k.prefetch(row + self.ahead, span)
                         kind = rule.kinds[-1] if rule.kinds[-1].startswith("int") else "int64"
                         part = rule.lift(
                             row.load(span, step), span.numbers(kind) + (position + span.at).to(kind)
@@ -100,7 +100,7 @@ class _Reduction:
         rule = self.rule
         for span in self.k.spans(used, self.lanes, wide=False):
             terms = span.times(length)
-            (x + self.ahead).prefetch(terms)
+            self.k.prefetch(x + self.ahead, terms)
             positions = self.k.constant([at % length for at in range(terms.lanes)], "int64", terms.lanes)
             part = rule.lift(x.load(terms), positions)
             while (left := part[0].lanes // span.lanes) > 1:

@@ -69,6 +69,8 @@ class _Mover:
         with k.when(head > 0):
             target.store(Span(zero, lanes, head), source.load(Span(zero, lanes, head)))
         for span in k.spans(count - head, lanes, wide=False):
+            if not self.streams:
+                k.prefetch(target + _AHEAD_BYTES // target.itemsize, span)
             whole = self.streams and span.count is None
             (Pointer.stream if whole else Pointer.store)(target + head, span, (source + head).load(span))
 
@@ -80,7 +82,7 @@ class _Mover:
                 self._write(target, row, tile.width)
                 continue
             for span in self.k.spans(tile.width, self.lanes):
-                (row + _ROWS_AHEAD * self.down.source).prefetch(span)
+                self.k.prefetch(row + _ROWS_AHEAD * self.down.source, span)
                 target.store(span, row.load(span, self.step))
 
     def squares(self) -> None:
@@ -106,7 +108,9 @@ class _Mover:
                     for r in k.loop(0, count):
                         row = read.x + source + r * self.down.source + read.n0 * self.across.source
                         for span in k.spans(read.width, lanes, wide=False):
-                            (row + share.at_least(_ROWS_AHEAD).at_most(16) * self.down.source).prefetch(span)
+                            self.k.prefetch(
+                                row + share.at_least(_ROWS_AHEAD).at_most(16) * self.down.source, span
+                            )
                             (filled + (first - read.m0 + r) * pitch).store(
                                 span.whole, row.load(span, self.step)
                             )
@@ -128,7 +132,7 @@ class _Mover:
         planes = [tile.x + tile.n0 + way * self.down.source for way in range(ways)]
         for span in self.k.spans(tile.width, self.lanes, wide=False):
             for plane in planes:
-                (plane + _AHEAD_BYTES // plane.itemsize).prefetch(span)
+                self.k.prefetch(plane + _AHEAD_BYTES // plane.itemsize, span)
             loaded = [plane.load(span) for plane in planes]
             order = [at % ways * span.lanes + at // ways for at in range(ways * span.lanes)]
             padded = loaded + loaded[:1] * (next_power_of_two(ways) - ways)
@@ -137,7 +141,7 @@ class _Mover:
     def separate(self, tile: _Tile, ways: int) -> None:
         x = tile.x + tile.m0 * ways
         for span in self.k.spans(tile.height, self.lanes, wide=False):
-            (x + _AHEAD_BYTES // x.itemsize).prefetch(span.times(ways))
+            self.k.prefetch(x + _AHEAD_BYTES // x.itemsize, span.times(ways))
             pixels = x.load(span.times(ways))
             for way in range(ways):
                 plane = pixels.pick(range(way, pixels.lanes, ways))
