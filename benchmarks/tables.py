@@ -55,6 +55,26 @@ def summary(name: str) -> str:
     return table(titles, rows)
 
 
+def cpu_summary(name: str) -> str:
+    """A workload whose own type is fp32 counts in both rows."""
+    rows = []
+    for family in record(name)["summary"]:
+        results = results_of(name, family)
+        groups = {
+            "fp32": [each for each in results if each["workload"]["dtype"] == "fp32"],
+            "own types": [each for each in results if not each["name"].endswith("/fp32")],
+        }
+        for label, group in groups.items():
+            shares, speedups = ([each[key] for each in group] for key in ("share_of_copy", "speedup"))
+            means = (
+                f"**{geometric_mean(shares):.2f}**",
+                f"{min(shares):.2f}",
+                f"{geometric_mean(speedups):.2f}x",
+            )
+            rows.append([f"{FAMILIES[family]}, {label}", len(group), *means, f"{min(speedups):.2f}x"])
+    return table(["", "workloads", "share of copy", "lowest", "vs fastest peer", "lowest"], rows)
+
+
 def workloads(name: str, family: str) -> str:
     results = results_of(name, family)
     peers = [peer for peer in PEERS if any("time_us" in result["peers"].get(peer, {}) for result in results)]
@@ -103,6 +123,18 @@ def overheads(name: str) -> str:
     return table(titles, (row(*item) for item in record(name)["calls"].items()))
 
 
+def cpu_overheads(name: str) -> str:
+    def row(label: str, call: Any) -> list[str]:
+        empty, cached, small, large = (call[key] for key in ("empty_cache", "cached", "small", "large"))
+        starts = (f"{seconds:.2f}" for seconds in (cached["import_s"], empty["first_s"], cached["first_s"]))
+        growth = f"{large['seconds'] / small['seconds']:.1f}x", f"{large['extra_bytes'] / 2**20:.1f}"
+        return [label, *starts, f"{cached['warm_us']:.1f}", *growth]
+
+    titles = ["call", "import, s", "first call, s", "from the disk cache, s", "warm, µs"]
+    titles += ["time at 10x the size", "extra MiB there"]
+    return table(titles, (row(*item) for item in record(name)["calls"].items()))
+
+
 def cache(name: str) -> str:
     times = record(name)["cache"]
     rows = [
@@ -131,7 +163,8 @@ def tuning(name: str) -> str:
 
 
 TABLES: dict[str, Callable[..., str]] = {
-    each.__name__: each for each in (summary, workloads, models, overheads, cache, build, tuning)
+    each.__name__: each
+    for each in (summary, workloads, cpu_summary, models, overheads, cpu_overheads, cache, build, tuning)
 }
 
 

@@ -1,8 +1,6 @@
-"""Kinds of array, `out`, `explain`, threads and forks."""
+"""Kinds of array, `out` and `explain`."""
 
-import multiprocessing
 import weakref
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -18,7 +16,7 @@ POOLED = X.reshape(2, 3, 4, 2, 4, 2).max((3, 5))
 
 
 def test_import_loads_no_compiler():
-    code = "import sys, tilewright; print({'torch', 'triton', 'numba'} & set(sys.modules))"
+    code = "import sys, tilewright; print({'torch', 'triton', 'numba', 'ml_dtypes'} & set(sys.modules))"
     assert run_python("-c", code) == "set()\n"
 
 
@@ -151,22 +149,3 @@ def test_a_plan_keeps_no_array_alive():
     watched = [weakref.ref(x), weakref.ref(out)]
     del x, out
     assert [watch() for watch in watched] == [None, None]
-
-
-def pool_large(seed):
-    x = np.random.default_rng(seed).random((4, 8, 128, 128), np.float32)
-    assert_same(tw.max_pool(x, 2), x.reshape(4, 8, 64, 2, 64, 2).max((3, 5)))
-
-
-def test_several_threads():
-    with ThreadPoolExecutor(4) as pool:
-        list(pool.map(pool_large, range(16)))
-
-
-@pytest.mark.filterwarnings("ignore:.*fork")
-def test_forked_child():
-    pool_large(0)
-    child = multiprocessing.get_context("fork").Process(target=pool_large, args=(1,), daemon=True)
-    child.start()
-    child.join(120)
-    assert child.exitcode == 0

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
@@ -15,6 +16,8 @@ from tilewright.core.device import Device
 from tilewright.core.dtypes import from_library
 from tilewright.core.errors import ArgumentError, ArgumentTypeError
 from tilewright.core.views import View, alignment_of
+
+_pointer_at, _HEADER_BYTES = ctypes.c_size_t.from_address, object.__basicsize__
 
 
 class ArrayKind(ABC):
@@ -78,7 +81,8 @@ def why_misaligned(array: Any, starts_aligned: bool) -> str | None:
 
 
 def _numpy_address(array: np.ndarray) -> int:
-    return array.ctypes.data
+    """The first field of NumPy's C structure. `array.ctypes.data` takes a microsecond."""
+    return _pointer_at(id(array) + _HEADER_BYTES).value
 
 
 class NumpyArrays(ArrayKind):
@@ -86,7 +90,7 @@ class NumpyArrays(ArrayKind):
     address = staticmethod(_numpy_address)
 
     def fingerprint(self, array: np.ndarray) -> Hashable:
-        return array.shape, array.strides, array.dtype, array.ctypes.data & 15, array.flags.writeable
+        return array.shape, array.strides, array.dtype, _numpy_address(array) & 15, array.flags.writeable
 
     def check(self, name: str, array: np.ndarray, *, written: bool) -> None:
         if isinstance(array, np.ma.MaskedArray):

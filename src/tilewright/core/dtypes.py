@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import importlib
 import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
-import ml_dtypes
 import numpy as np
 
 from tilewright.core.errors import ArgumentError, ArgumentTypeError, show, suggest
@@ -33,10 +33,15 @@ class DType:
     def __reduce__(self) -> tuple[Any, ...]:
         return from_library, (self.library_name, self.itemsize)  # types are compared by identity
 
+    @property
+    def _library(self) -> Any:
+        """Importing ml_dtypes can take most of a second, so only its own types do."""
+        return np if hasattr(np, self.library_name) else importlib.import_module("ml_dtypes")
+
     @cached_property
     def numpy(self) -> np.dtype[Any]:
         try:
-            return np.dtype(getattr(ml_dtypes, self.library_name, self.library_name))
+            return np.dtype(getattr(self._library, self.library_name, self.library_name))
         except TypeError:  # an opaque type that NumPy has no name for
             return np.dtype(f"V{self.itemsize}")
 
@@ -52,23 +57,23 @@ class DType:
     def highest(self) -> float:
         """The identity of min: +inf, or the largest value where there is no infinity."""
         if self.is_float:
-            return math.inf if self.has_infinity else float(ml_dtypes.finfo(self.numpy).max)
-        return 1 if self.kind == "bool" else int(ml_dtypes.iinfo(self.numpy).max)
+            return math.inf if self.has_infinity else float(self._library.finfo(self.numpy).max)
+        return 1 if self.kind == "bool" else int(self._library.iinfo(self.numpy).max)
 
     @cached_property
     def lowest(self) -> float:
         """The identity of max."""
         if self.is_float:
             return -self.highest
-        return 0 if self.kind == "bool" else int(ml_dtypes.iinfo(self.numpy).min)
+        return 0 if self.kind == "bool" else int(self._library.iinfo(self.numpy).min)
 
     @cached_property
     def mantissa_bits(self) -> int:
-        return int(ml_dtypes.finfo(self.numpy).nmant)
+        return int(self._library.finfo(self.numpy).nmant)
 
     @cached_property
     def bias(self) -> int:
-        return 1 - int(ml_dtypes.finfo(self.numpy).minexp)
+        return 1 - int(self._library.finfo(self.numpy).minexp)
 
     @property
     def has_negative_zero(self) -> bool:

@@ -1,0 +1,195 @@
+"""What only the CPU has: threads, forks, vector widths, large results and the disk cache."""
+
+import multiprocessing
+import os
+import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import llvmlite.binding as llvm
+import numpy as np
+import pytest
+import torch
+from llvmlite import ir
+from support import ROOT, assert_same, run_python, sample
+
+import tilewright as tw
+from tilewright.backends.cpu import entry, recycling, threads
+from tilewright.ops.transpose.cpu import blocks
+from tilewright.runtime.dispatch import forget_plans, plan_for, request_of
+
+IMAGES = np.random.default_rng(0).standard_normal((4, 16, 150, 150), np.float32)
+CALLS = {
+    "sum of all": lambda: tw.reduce(IMAGES, "sum"),
+    "sum of columns": lambda: tw.reduce(IMAGES, "sum", (0, 1, 2)),
+    "average": lambda: tw.avg_pool(IMAGES, 3, 1, 1),
+    "gradient": lambda: tw.pool_backward(IMAGES, "avg", (150, 150), 3, 1, 1),
+    "transpose": lambda: tw.transpose(IMAGES),
+}
+
+
+@pytest.fixture(autouse=True)
+def default_threads():
+    yield
+    tw.set_num_threads(None)
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_results_do_not_depend_on_the_thread_count(name):
+    results = set()
+    for count in (1, 2, 3, 7):
+        tw.set_num_threads(count)
+        results.add(CALLS[name]().tobytes())
+    assert len(results) == 1
+    assert sum(thread.name == "tilewright" for thread in threading.enumerate()) >= 2
+
+
+def test_small_inputs_and_one_thread_ask_no_helper(monkeypatch):
+    monkeypatch.setattr(threads._Helpers, "ask", lambda *_: pytest.fail("it asked"))
+    tw.set_num_threads(8)
+    tw.avg_pool(IMAGES[:1, :2], 3, 1, 1)
+    tw.set_num_threads(1)
+    CALLS["average"]()
+
+
+def test_ctrl_c_waits_for_the_helpers(monkeypatch):
+    ask, wanted, out = threads._Helpers.ask, CALLS["average"](), np.zeros_like(IMAGES)
+
+    def interrupted(*arguments):
+        ask(*arguments)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(threads._Helpers, "ask", interrupted)
+    tw.set_num_threads(2)
+    with pytest.raises(KeyboardInterrupt):
+        tw.avg_pool(IMAGES, 3, 1, 1, out=out)
+    assert np.array_equal(out, wanted)
+
+
+def test_a_helpers_refusal_reaches_the_caller():
+    tw.set_num_threads(4)
+    indices = np.zeros(IMAGES.shape, np.int64)
+    indices[-1, -1, -1, -1] = 150 * 150
+    for _ in range(10):
+        with pytest.raises(tw.ArgumentError, match="out of range"):
+            tw.max_unpool(IMAGES, indices, (150, 150))
+
+
+@pytest.mark.parametrize("count", [0, -1, 2.0, "2", 10**6])
+def test_bad_thread_counts(count):
+    with pytest.raises(tw.TilewrightError, match="count"):
+        tw.set_num_threads(count)
+
+
+@pytest.mark.parametrize(("asked", "cpus"), [("1", 2), ("1,4", 2), ("64", 1), ("many", 1)])
+def test_the_default_respects_affinity_and_omp_num_threads(asked, cpus):
+    code = (
+        f"import os; os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:{cpus}]);"
+        "import tilewright as tw; print(tw.get_num_threads())"
+    )
+    assert run_python("-c", code, OMP_NUM_THREADS=asked) == "1\n"
+
+
+def pool_large(seed):
+    x = np.random.default_rng(seed).random((4, 8, 128, 128), np.float32)
+    assert_same(tw.max_pool(x, 2), x.reshape(4, 8, 64, 2, 64, 2).max((3, 5)))
+    return seed
+
+
+def test_several_threads_beside_pytorchs():
+    def both(seed):
+        torch.ones(1 << 20).sum()
+        return pool_large(seed)
+
+    tw.set_num_threads(3)
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(both, range(32))) == list(range(32))
+
+
+@pytest.mark.filterwarnings("ignore:.*fork", "ignore:This DataLoader")
+def test_forked_data_loader_workers():
+    tw.set_num_threads(2)
+    pool_large(0)
+    context = multiprocessing.get_context("fork")
+    options = {"num_workers": 2, "multiprocessing_context": context, "timeout": 120}
+    loader = torch.utils.data.DataLoader(range(6), None, collate_fn=pool_large, **options)
+    assert list(loader) == list(range(6))
+
+
+def test_a_results_memory_is_reused_only_after_its_last_view_dies():
+    x = np.arange(recycling.LEAST_BYTES // 4 + 1024, dtype=np.int32).reshape(-1, 1024)
+    view = tw.transpose(x)[:3]
+    address = view.ctypes.data
+    other = tw.transpose(x + 1)
+    assert np.array_equal(view, x.T[:3])
+    assert other.flags.writeable
+    del view
+    assert tw.transpose(x).ctypes.data == address
+
+
+@pytest.mark.parametrize("dtype", ["int8", "fp32"])
+@pytest.mark.parametrize("perm", [(0, 2, 1), (1, 0, 2)])
+def test_results_written_past_the_caches(cpu, dtype, perm, monkeypatch):
+    monkeypatch.setattr(blocks, "_LEAST_STREAMED_BYTES", 0)
+    forget_plans()
+    x = sample((2, 601, 531), dtype)
+    assert plan_for(request_of(tw.transpose, x, perm)).program.launches[0].traits[-1]
+    cpu.check(tw.transpose, x, perm)
+    forget_plans()
+
+
+SAMPLES = [
+    (tw.max_pool, "bf16", (3, 2, 1), {"return_indices": True}),
+    (tw.avg_pool, "fp16", (3, 1, 1), {}),
+    (tw.min_pool, "fp8_e4m3", (2,), {"layout": "NHWC"}),
+    (tw.pool_backward, "fp16", ("avg", (21, 37), 3, 1, 1), {}),
+    (tw.transpose, "int16", ((0, 1, 3, 2),), {}),
+    (tw.transpose, "uint8", ((0, 2, 3, 1),), {}),
+    (tw.reduce, "fp16", ("avg", (0, 2)), {}),
+    (tw.argmax, "bf16", (3,), {}),
+]
+
+
+@pytest.mark.skipif("x86" not in llvm.get_process_triple(), reason="names x86 processors")
+@pytest.mark.parametrize(("name", "features"), [("haswell", "+avx,+avx2,+f16c,+fma"), ("x86-64", "+sse2")])
+def test_narrower_vectors(name, features):
+    """SSE2's are as wide as NEON's, and it has no instructions for halves."""
+    code = (
+        "import sys; sys.path[:0] = ['tests']; import support, test_cpu, tilewright.backends.cpu.host as h\n"
+        "for fn, dtype, args, kwargs in test_cpu.SAMPLES:\n"
+        "    x = support.sample((2, 3, 21, 37), dtype, special=0.01)\n"
+        "    print(len(support.Machine(h.host()).check(fn, x, *args, **kwargs)))"
+    )
+    assert len(run_python("-c", code, NUMBA_CPU_NAME=name, NUMBA_CPU_FEATURES=features).split()) == len(
+        SAMPLES
+    )
+
+
+@pytest.mark.parametrize(("fn", "dtype", "args", "kwargs"), SAMPLES)
+def test_kernels_compile_to_neon(fn, dtype, args, kwargs):
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    launch = plan_for(request_of(fn, sample((2, 3, 21, 37), dtype), *args, **kwargs)).program.launches[0]
+    module = ir.Module()
+    module.triple = "aarch64-unknown-linux-gnu"
+    entry.emit(module, "+neon", entry.spec_of(launch.kernel, launch.traits)).linkage = ""
+    machine = llvm.Target.from_triple(module.triple).create_target_machine(features="+neon", opt=1)
+    assembly = machine.emit_assembly(llvm.parse_assembly(str(module)))
+    assert any(lanes in assembly for lanes in (".4s", ".8h", ".16b"))
+
+
+def test_a_read_only_install_caches_its_kernels_elsewhere(tmp_path, monkeypatch):
+    package = shutil.copytree(
+        ROOT / "src/tilewright", tmp_path / "tilewright", ignore=shutil.ignore_patterns("__pycache__")
+    )
+    for folder, _, _ in os.walk(package):  # permissions would not stop root
+        Path(folder, "__pycache__").touch()
+    monkeypatch.delenv("NUMBA_CACHE_DIR", raising=False)
+    code = "import numpy as np, tilewright as tw; print(tw.__file__, tw.reduce(np.ones(5), 'sum'))"
+    where = {"PYTHONPATH": str(tmp_path), "XDG_CACHE_HOME": str(tmp_path / "cache"), "NUMBA_DEBUG_CACHE": "1"}
+    first, second = (run_python("-c", code, **where) for _ in range(2))
+    assert f"{package}/__init__.py 5.0" in second
+    assert ("data saved" in first, "data loaded" in second, "data saved" in second) == (True, True, False)
+    nowhere = where | {"XDG_CACHE_HOME": str(package / "__pycache__")}
+    assert " 5.0" in run_python("-c", code, **nowhere)
