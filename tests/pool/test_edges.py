@@ -155,3 +155,9 @@ def test_result_keeps_the_memory_order(machine):
     x = sample((2, 4, 6, 8)).transpose(0, 3, 1, 2)
     assert machine.run(tw.avg_pool, x, 2).transpose(0, 2, 3, 1).flags.c_contiguous
     assert machine.run(tw.avg_pool, x.copy(), 2).flags.c_contiguous
+
+
+@pytest.mark.parametrize("width", [1, 2, 3, 5])
+def test_narrow_rows_at_stride_two(cpu, width):
+    """A row's last vector is wider than the row, and must not spoil those of the stride's other phase."""
+    cpu.check(tw.max_pool, sample((1, 2, 5, width), special=0), (3, 1), (2, 1))

@@ -160,7 +160,8 @@ def _race(
             times.append(timer())
 
     def median(times: list[Timing]) -> Timing:
-        return sorted(times, key=lambda timing: timing.seconds)[len(times) // 2]
+        middle = sorted(times, key=lambda timing: timing.seconds)[len(times) // 2]
+        return dataclasses.replace(middle, noise=max(middle.noise, Timing.of([t.seconds for t in times]).noise))
 
     others |= {name: _figures(median(times)) for name, (_, times) in close.items()}
     return median(own_times), median(copy_times), others

@@ -19,7 +19,8 @@ class _Sheets(Pooling):
     def __init__(self, k: Kernel, rule: Rule, stride: int) -> None:
         super().__init__(k, rule, "", False, f"stride {stride}", False)
         self.stride, self.shift = stride, self.height.stride - 1
-        self.phase_size = (self.tasks.strip + self.height.window) * self.tasks.pitch
+        # A row's last vector spills into the rows behind it, so it must not reach the next phase.
+        self.phase_size = (self.tasks.strip + self.height.window) * self.tasks.pitch + self.lanes
         self.sheet = k.scratch(rule.kinds[0], self.height.stride * self.phase_size)
         self.results = k.scratch(
             rule.kinds[0], self.tasks.strip * self.tasks.pitch + self.width.window * self.width.dilation
