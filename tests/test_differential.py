@@ -1,0 +1,11 @@
+"""A quick slice of differential.py."""
+
+import pytest
+from differential import KINDS, check_seed
+
+
+@pytest.mark.parametrize("kind", range(len(KINDS)))
+def test_slice(machine, kind):
+    rounds, most = (2, 300) if machine.device.kind == "interpret" else (8, 60_000)
+    for turn in range(rounds):
+        check_seed(machine, turn * len(KINDS) + kind, ["fp32"], most)
