@@ -22,6 +22,7 @@ from tilewright.runtime.dispatch import plan_for, request_of
 
 ROOT = Path(__file__).parent.parent
 H100 = Device("gpu", "sm_90", "H100", cores=132, cache_bytes=50 << 20)
+AWKWARD = '"""\nimport os; $(touch hacked) ${x} ]] */ ??/ <script>document.title=1</script> é \\'
 _GUARD = 64  # elements on each side of an output
 
 

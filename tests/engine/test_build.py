@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 import pytest
+from support import AWKWARD
 
 from tilewright.backends.cpu.host import host
 from tilewright.core.device import target as gpu_target
@@ -17,7 +18,6 @@ from tilewright.engine.build import kernel_folder
 from tilewright.engine.kernels import Compilers
 from tilewright.engine.worker import Failure, Worker
 
-AWKWARD = '"""\nimport os; $(touch hacked) \\'
 NAME = "pool2d_fp16_avg_False_{}_{}x1_1x1_2x1".format
 
 

@@ -18,7 +18,7 @@ from tilewright.engine.journal import Journal
 from tilewright.engine.kernels import Compilers, KernelFolder
 from tilewright.engine.measure import Method
 from tilewright.engine.rig import Rig
-from tilewright.engine.sweep import Rules, Run, sweep
+from tilewright.engine.sweep import Ledger, Rules, Run, compile_tasks, measure_here
 from tilewright.engine.workloads import make_workload
 from tilewright.ops import OPS
 from tilewright.ops.transpose.cpu.blocks import Blocks
@@ -79,7 +79,8 @@ def statuses(tmp_path, device, instances, seconds):
     rules = Rules(device, True, Method(0, 1, flush_cache=False, rotating_count=1), seconds)
     compilers = Compilers(KernelFolder(tmp_path, device))
     with Journal(tmp_path / "j.jsonl", {}, resume=False) as journal:
-        sweep([Run(workload, each) for each in instances], rules, compilers, journal, print, print)
+        tasks = compile_tasks([Run(workload, each) for each in instances], rules, compilers, journal, print)
+        measure_here(tasks, Ledger(journal, len(tasks), print))
     return [record["status"] for record in journal.records.values()]
 
 

@@ -13,3 +13,9 @@ def source_digest(kernel: str, backend: str) -> str:
     family = _PACKAGE.joinpath(*kernel.partition(":")[0].split(".")[1:3])
     sources = [*sorted(family.rglob(f"{backend}/*.py")), *sorted(_PACKAGE.glob(f"backends/{backend}/*.py"))]
     return hashlib.sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()[:16]
+
+
+@cache
+def package_digest() -> str:
+    """Of all of Tilewright's code."""
+    return hashlib.sha256(b"".join(map(Path.read_bytes, sorted(_PACKAGE.rglob("*.py"))))).hexdigest()[:16]

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import json
+import os
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
+from tilewright.cli.cluster import add_cluster_flags, chosen_cluster, compilers_for
 from tilewright.cli.flags import Parser
 from tilewright.cli.progress import progress
 from tilewright.cli.selection import (
@@ -22,7 +24,8 @@ from tilewright.cli.selection import (
 from tilewright.core.device import TARGETS, Device
 from tilewright.core.errors import ArgumentError
 from tilewright.core.files import replacing
-from tilewright.engine.build import MANIFEST, build, read_manifest
+from tilewright.engine.build import MANIFEST, build, kernel_folder, read_manifest
+from tilewright.engine.cmake import make_targets
 from tilewright.engine.schema import config_schema
 from tilewright.engine.space import Candidate, Space, expand
 from tilewright.ops import OPS
@@ -34,6 +37,7 @@ def _parser(command: str) -> Parser:
     parser = Parser(command, summary)
     parser.add_argument("family", choices=OPS, metavar="OP", help=", ".join(OPS))
     add_selection_flags(parser)
+    add_cluster_flags(parser)
     targets = f"{', '.join(TARGETS)} or cpu (default: the folder's, else this machine's)"
     parser.flag("--gpu_target", "--target", help=targets)
     parser.flag("--working_path", type=Path, metavar="DIR", help="the build folder (default: build/OP)")
@@ -43,6 +47,9 @@ def _parser(command: str) -> Parser:
     parser.flag("--gen_single", action="store_true", help="build --kernel_name alone")
     parser.flag("--gen_all_individual", "--gen_individual", action="store_true", help="build every instance")
     parser.flag("--rejected", action="store_true", help="print the rejected instances, each with its rule")
+    parser.flag("--list_make_targets", action="store_true", help="print the targets of the CMake workflow")
+    parser.flag("--make_target", metavar="NAME", help="only the instances of one of those")
+    parser.flag("--flags_from", metavar="FILE", help="as the first flag: more arguments, one to a line")
     parser.flag("--schema", action="store_true", help="print the JSON Schema of this op's configs")
     return parser
 
@@ -66,21 +73,27 @@ def _write_lists(root: Path, family: str, candidates: Sequence[Candidate]) -> No
 def _build(
     root: Path, space: Space, candidates: Sequence[Candidate], device: Device, flags: Namespace
 ) -> int:
-    with progress() as advance:
-        manifest, failures, compiled = build(
-            root, space, candidates, device, flags.num_workers, partial(advance, "compiling")
-        )
+    with (
+        chosen_cluster(flags) as cluster,
+        progress() as advance,
+        compilers_for(cluster, kernel_folder(root, device), flags) as compilers,
+    ):
+        manifest, failures = build(root, space, candidates, compilers, partial(advance, "compiling"))
     for name, failure in failures.items():
         print(f"tilewright: {name} did not compile ({failure.kind}): {failure.message}", file=sys.stderr)
     built = [manifest["instances"][each.name] for each in candidates if each.name not in failures]
     twins = sum(bool(entry["same_binary_as"]) for entry in built)
-    counts = f"{compiled} kernel(s) compiled, {twins} instance(s) share another's binary"
+    counts = f"{compilers.compiled} kernel(s) compiled, {twins} instance(s) share another's binary"
     print(f"{len(built)} instance(s) for {device.arch} in {root}: {counts}")
     return 1 if failures else 0
 
 
 def main(words: Sequence[str], command: str = "build") -> int:
+    if len(words) > 1 and words[0] == "--flags_from":
+        words = [*map(os.fsdecode, Path(words[1]).read_bytes().splitlines()), *words[2:]]
     flags = _parser(command).read(words)
+    if flags.flags_from:
+        raise ArgumentError("--flags_from FILE must come first, as two words")
     op, root = OPS[flags.family], flags.working_path or Path("build", flags.family)
     if flags.schema:
         print(json.dumps(config_schema(op), indent=1))
@@ -98,6 +111,16 @@ def main(words: Sequence[str], command: str = "build") -> int:
         print("".join(f"{each.name}: {each.rejection}\n" for each in candidates if each.rejection), end="")
         return 0
     candidates = valid(candidates, device)
+    if flags.list_make_targets:
+        print("\n".join(make_targets(op.name, candidates)))
+        return 0
+    if flags.make_target:
+        targets = make_targets(op.name, candidates)
+        if flags.make_target not in targets:
+            raise ArgumentError(
+                f"this config has no target {flags.make_target}; run cmake again, or see --list_make_targets"
+            )
+        candidates = [each for each in candidates if each.name in targets[flags.make_target]]
     if builds:
         return _build(root, space, candidates, device, flags)
     if flags.list_kernels:

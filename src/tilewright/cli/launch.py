@@ -22,10 +22,14 @@ _OWN_FLAGS = ("pool", "transpose", "reduce")  # the ops with a command that take
 _FLAGLESS_KEYS = {"output_size", "p", "divisor"}  # what those flags cannot say
 
 
+def runs_builds_for(device: Device, target: str) -> bool:
+    return device.arch == target or (device.kind == "interpret" and target != "cpu")
+
+
 def device_for(target: str, asked: str) -> Device:
     """The device that runs a build for this target."""
     device = find_device("cpu" if target == "cpu" and asked == "auto" else asked)
-    if device.arch != target and not (device.kind == "interpret" and target != "cpu"):
+    if not runs_builds_for(device, target):
         remedy = (
             "" if target == "cpu" else "; --device interpret checks its kernels here, without timing them"
         )

@@ -2,54 +2,41 @@
 
 from __future__ import annotations
 
-import csv
 import dataclasses
-import io
 import itertools
-import json
 import sys
 import tempfile
 from argparse import Namespace
+from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from tilewright.backends.devices import find_device
+from tilewright.cli.cluster import add_cluster_flags, chosen_cluster, compilers_for
 from tilewright.cli.flags import Parser, boolean, integer, integers
-from tilewright.cli.launch import device_for
+from tilewright.cli.launch import device_for, runs_builds_for
 from tilewright.cli.progress import progress
 from tilewright.cli.selection import add_selection_flags, chosen_space, chosen_types, select, valid
 from tilewright.cli.single import add_timing_flags, method_of
+from tilewright.cli.sweep_files import line, report
 from tilewright.core.arguments import as_choice
 from tilewright.core.device import Device
 from tilewright.core.dtypes import as_dtype
-from tilewright.core.errors import ArgumentError
-from tilewright.core.files import check_writable, replacing, write_json
+from tilewright.core.errors import ArgumentError, DeviceError
+from tilewright.core.files import check_writable
 from tilewright.core.op import Op
-from tilewright.engine.build import kernel_folder, read_manifest
+from tilewright.engine.build import Manifest, kernel_folder, read_manifest
+from tilewright.engine.cluster.client import Cluster, model_of, models
+from tilewright.engine.cluster.work import measure_on
 from tilewright.engine.journal import Journal, Record
-from tilewright.engine.kernels import Compilers
-from tilewright.engine.measure import METRICS
-from tilewright.engine.space import Candidate, Entry, Matcher, expand
-from tilewright.engine.sweep import FIGURES, Rules, Run, best_by_problem, document, failed, sweep
+from tilewright.engine.results.read import JOURNAL
+from tilewright.engine.space import Candidate, Entry, Matcher, Space, expand
+from tilewright.engine.sweep import Ledger, Rules, Run, compile_tasks, measure_here
 from tilewright.engine.workloads import make_workload, read_workloads
 from tilewright.ops import OPS
 from tilewright.runtime.registry import resolve
 
-_COLUMNS = (
-    "name",
-    "problem",
-    "op",
-    "dtype",
-    "status",
-    "verified",
-    *FIGURES,
-    "noise",
-    "same_as",
-    "message",
-    "workload",
-)
 _CK_PROBLEM = (2, 30, 30, 30, 32)
 
 
@@ -71,6 +58,7 @@ def _parser() -> Parser:
         "source", metavar="BUILD_DIR|OP", help="a build folder, or an op to sweep a config of"
     )
     add_selection_flags(parser)
+    add_cluster_flags(parser)
     sizes = {"nargs": "+", "type": integers(1)}
     parser.flag(
         "--problem-sizes", **sizes, metavar="N,D,H,W,C", help="for pooling (default: the config's problems)"
@@ -101,18 +89,13 @@ def _parser() -> Parser:
     return parser
 
 
-def _from_config(flags: Namespace) -> _Source:
-    op = OPS[flags.source]
-    space, device = chosen_space(flags, op), find_device(flags.device)
+def _from_config(space: Space, flags: Namespace, device: Device) -> _Source:
     candidates = valid(select(expand(space, device), flags), device)
-    return _Source(op, device, candidates, space.problems, space.dtypes, space.ops)
+    return _Source(space.op, device, candidates, space.problems, space.dtypes, space.ops)
 
 
-def _from_build(flags: Namespace) -> _Source:
-    if flags.config_json:
-        raise ArgumentError(f"--config needs an op in place of a folder; use one of: {', '.join(OPS)}")
-    manifest = read_manifest(Path(flags.source))
-    op, device = OPS[as_choice("op", manifest["op"], OPS)], device_for(manifest["target"], flags.device)
+def _from_build(manifest: Manifest, flags: Namespace, device: Device) -> _Source:
+    op = OPS[as_choice("op", manifest["op"], OPS)]
     candidates = [
         Candidate(
             name, resolve(op, entry["config"]), tuple(make_workload(op, each) for each in entry["problems"])
@@ -173,66 +156,24 @@ def _runs(flags: Namespace, source: _Source) -> list[Run]:
     return list(itertools.chain(*by_problem.values()))
 
 
-def _cell(value: Any) -> Any:
-    """A spreadsheet would run text that starts like a formula."""
-    if isinstance(value, dict | bool):
-        return json.dumps(value)
-    return (
-        f"'{value}"
-        if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
-        else value
-    )
+def _devices(flags: Namespace, target: str | None, cluster: Cluster | None) -> dict[str, Device]:
+    """One of each model that the sweep runs on. `target` is a build's."""
+    if cluster is None:
+        device = device_for(target, flags.device) if target else find_device(flags.device)
+        return {device.name: device}
+
+    def fitting() -> dict[str, Device]:
+        seats = [seat for seat in cluster.seats() if not target or runs_builds_for(seat.device, target)]
+        return models([seat for seat in seats if seat.device.kind == "gpu"] or seats)
+
+    found = cluster.wait_for(fitting, f"a worker with a {target or flags.device} device")
+    counts = Counter(model_of(seat.device) for seat in cluster.seats())
+    print("Measuring on", "; ".join(f"{counts[found[name]]} x {name}" for name in found), file=sys.stderr)
+    return found
 
 
-def _write_csv(path: Path, records: Sequence[Record]) -> None:
-    text = io.StringIO()
-    rows = ([_cell((record["workload"] | record).get(column)) for column in _COLUMNS] for record in records)
-    csv.writer(text).writerows([("format_version", *_COLUMNS), *([1, *row] for row in rows)])
-    with replacing(path) as file:
-        file.write(text.getvalue().encode(errors="backslashreplace"))
-
-
-def _line(record: Record) -> str:
-    if record["status"] != "ok":
-        outcome = f"{record['status']}: {record['message']}"
-    elif record.get("latency_ms") is None:
-        outcome = "verified, not timed"
-    else:
-        outcome = f"{record['latency_ms']:.6g} ms, {record['bandwidth_gb_s']:.1f} GB/s"
-    return f"{record['problem']}: {record['name']}: {outcome}"
-
-
-def _report(flags: Namespace, records: Sequence[Record], settings: Record) -> int:
-    best, faults = best_by_problem(records, flags.metric), failed(records)
-    winners = "".join(f"{_line(record)}\n" for record in best.values())
-    if flags.csv:
-        _write_csv(flags.csv, records)
-    if flags.json:
-        write_json(flags.json, document(records, flags.metric, settings))
-    if flags.best:
-        with replacing(flags.best) as file:
-            file.write(
-                f"# Best by {METRICS[flags.metric]}; format_version 1\n{winners}".encode(
-                    errors="backslashreplace"
-                )
-            )
-    for record in faults:
-        print(f"tilewright: {_line(record)}", file=sys.stderr)
-    counts = [sum(record["status"] == status for record in records) for status in ("ok", "unsupported")]
-    print(f"{winners}{counts[0]} passed, {len(faults)} failed, {counts[1]} unsupported")
-    return 1 if faults else 0
-
-
-def main(words: Sequence[str]) -> int:
-    flags = _parser().read(words)
-    root = (
-        None
-        if flags.source in OPS and not Path(flags.source, "manifest.json").exists()
-        else Path(flags.source)
-    )
-    results = flags.results or (root or Path()) / "sweep.jsonl"
+def _check_paths(flags: Namespace, root: Path | None, results: Path) -> None:
     outputs = [path for path in (results, flags.csv, flags.json, flags.best) if path]
-    source = _from_build(flags) if root else _from_config(flags)
     inputs = [
         Path(path) for path in (flags.workloads, flags.config_json, root and root / "manifest.json") if path
     ]
@@ -240,27 +181,65 @@ def main(words: Sequence[str]) -> int:
         check_writable(path)
         if [each.resolve() for each in outputs + inputs].count(path.resolve()) > 1:
             raise ArgumentError(f"{path} is named twice, so one file would overwrite another; use a new name")
-    device, runs = source.device, _runs(flags, source)
-    method = None if device.kind == "interpret" else method_of(flags)
-    rules = Rules(device, flags.verify, method, flags.timeout)
-    settings = {"op": source.op.name, "device": device.name, "verify": flags.verify}
-    settings["method"] = method and dataclasses.asdict(method)
 
-    with (
-        Journal(results, settings, resume=flags.resume) as journal,
-        tempfile.TemporaryDirectory() as scratch,
-        progress() as advance,
-    ):
+
+def _sweep(
+    flags: Namespace,
+    root: Path | None,
+    plans: Sequence[tuple[Rules, list[Run]]],
+    cluster: Cluster | None,
+    journal: Journal,
+) -> None:
+    with tempfile.TemporaryDirectory() as scratch, progress() as advance:
 
         def running(done: int, total: int, record: Record) -> None:
             advance("sweeping", done, total)
             if flags.verbose:
-                print(_line(record), file=sys.stderr)
+                print(line(record["problem"], record), file=sys.stderr)
 
-        compilers = Compilers(kernel_folder(root or Path(scratch), device), flags.num_workers)
         try:
-            sweep(runs, rules, compilers, journal, partial(advance, "compiling"), running)
-        except KeyboardInterrupt:
-            print(f"{len(journal.records)} result(s) are in {results}; --resume goes on", file=sys.stderr)
+            tasks = []
+            for rules, runs in plans:
+                compilers = compilers_for(cluster, kernel_folder(root or Path(scratch), rules.device), flags)
+                tasks += compile_tasks(runs, rules, compilers, journal, partial(advance, "compiling"))
+            measure = measure_here if cluster is None else partial(measure_on, cluster)
+            measure(tasks, Ledger(journal, len(tasks), running))
+        except (KeyboardInterrupt, DeviceError, OSError):
+            print(
+                f"{len(journal.records)} result(s) are in {journal.path}; --resume goes on", file=sys.stderr
+            )
             raise
-    return _report(flags, [journal.records[run.key] for run in runs], settings)
+
+
+def main(words: Sequence[str]) -> int:
+    flags = _parser().read(words)
+    is_op = flags.source in OPS and not Path(flags.source, "manifest.json").exists()
+    root = None if is_op else Path(flags.source)
+    if root and flags.config_json:
+        raise ArgumentError(f"--config needs an op in place of a folder; use one of: {', '.join(OPS)}")
+    manifest = read_manifest(root) if root else None
+    read = (
+        partial(_from_build, manifest)
+        if manifest
+        else partial(_from_config, chosen_space(flags, OPS[flags.source]))
+    )
+    results = flags.results or (root or Path()) / JOURNAL
+    _check_paths(flags, root, results)
+    if flags.scheduler is not None:
+        as_choice("--device", flags.device, ("auto", "cpu", "cuda", "gpu", "interpret"))
+    method = None if flags.device == "interpret" else method_of(flags)
+
+    with chosen_cluster(flags, flags.device) as cluster:
+        devices = _devices(flags, manifest["target"] if manifest else None, cluster)
+        sources = {name: read(flags, device) for name, device in devices.items()}
+        runs, first = {name: _runs(flags, source) for name, source in sources.items()}, next(iter(devices))
+        settings = {"op": sources[first].op.name, "device": first, "verify": flags.verify}
+        settings["method"] = method and dataclasses.asdict(method)
+        with Journal(results, settings, resume=flags.resume, any_device=cluster is not None) as journal:
+            for name in runs.keys() - {journal.settings["device"]}:
+                runs[name] = [dataclasses.replace(run, elsewhere=name) for run in runs[name]]
+            plans = [(Rules(devices[name], flags.verify, method, flags.timeout), runs[name]) for name in runs]
+            _sweep(flags, root, plans, cluster, journal)
+    records = [journal.records[run.key] for name in runs for run in runs[name]]
+    absent = [record for record in journal.records.values() if record["device"] not in devices]
+    return report(flags, records + absent, journal.settings)

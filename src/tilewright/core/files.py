@@ -91,6 +91,15 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
         temporary.unlink(missing_ok=True)
 
 
+def write_if_changed(path: Path, text: str, mode: int = 0o644) -> None:
+    """An unchanged file keeps its time, so that make does not rebuild from it."""
+    if not (path.is_file() and path.read_bytes() == text.encode()):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(path) as file:
+            file.write(text.encode())
+    path.chmod(mode)
+
+
 def write_json(path: Path, document: object) -> None:
     with replacing(path) as file:
         file.write(json.dumps(document, indent=1).encode() + b"\n")

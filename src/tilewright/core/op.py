@@ -11,6 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from tilewright.core.c_interface import CInterface
 from tilewright.core.device import Device
 from tilewright.core.instance import Instance
 from tilewright.core.views import View
@@ -118,6 +119,7 @@ class Op:
     peers: str | None = None  # "module:name" of {library: problem -> function}; each may raise NoFormula
     gradient: Op | None = None  # the op that is this one's gradient; it reads the same workload entries
     for_training: Callable[..., tuple[Any, ...]] | None = None  # (view, arguments): those that it then takes
+    in_c: CInterface | None = None
 
 
 def arguments_for(describe: Callable[..., Problem], **given: Any) -> tuple[Any, ...]:

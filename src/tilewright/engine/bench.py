@@ -161,7 +161,9 @@ def _race(
 
     def median(times: list[Timing]) -> Timing:
         middle = sorted(times, key=lambda timing: timing.seconds)[len(times) // 2]
-        return dataclasses.replace(middle, noise=max(middle.noise, Timing.of([t.seconds for t in times]).noise))
+        return dataclasses.replace(
+            middle, noise=max(middle.noise, Timing.of([t.seconds for t in times]).noise)
+        )
 
     others |= {name: _figures(median(times)) for name, (_, times) in close.items()}
     return median(own_times), median(copy_times), others

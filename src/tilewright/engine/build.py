@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fcntl
 import pprint
 import shlex
 import sys
@@ -12,10 +13,11 @@ from typing import Any
 from tilewright._version import __version__
 from tilewright.backends.gpu.signature import leaves
 from tilewright.core.device import Device
-from tilewright.core.errors import ArgumentError
-from tilewright.core.files import check_format, check_keys, read_json, replacing, write_json
+from tilewright.core.errors import ArgumentError, UnsupportedError
+from tilewright.core.files import check_format, check_keys, read_json, write_if_changed, write_json
 from tilewright.core.instance import Instance
 from tilewright.core.program import CpuLaunch, Static
+from tilewright.engine import c_library
 from tilewright.engine.kernels import Compilers, Info, KernelFolder, Launch, source_file
 from tilewright.engine.space import Candidate, Space, expand, read_space
 from tilewright.engine.worker import Failure
@@ -60,14 +62,6 @@ def read_manifest(root: Path) -> Manifest:
     except ArgumentError as error:
         raise ArgumentError(f"{path} is damaged: {error}; delete it and build again") from None
     return manifest
-
-
-def _write_if_changed(path: Path, text: str, mode: int = 0o644) -> None:
-    if not (path.is_file() and path.read_bytes() == text.encode()):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(path) as file:
-            file.write(text.encode())
-    path.chmod(mode)
 
 
 def _compile_time_arguments(launch: Launch) -> Any:
@@ -144,50 +138,85 @@ def _described(name: str, info: Info) -> Info:
     )
 
 
+def _write_files(
+    root: Path, space: Space, candidate: Candidate, launches: Mapping[str, Launch], folder: KernelFolder
+) -> dict[str, str]:
+    """Returns what the manifest says of them."""
+    assert candidate.instance is not None
+    name = candidate.name
+    files = {"source": f"source/{name}.py", "launcher": f"bin/benchmark_{name}"}
+    write_if_changed(root / files["source"], _source(candidate.instance, space, launches))
+    write_if_changed(root / files["launcher"], _launcher(name), 0o755)
+    if not (folder.device.sm and space.op.in_c):
+        return files
+    try:
+        for file, text in c_library.instance_files(space, candidate, folder).items():
+            write_if_changed(root / c_library.FOLDER / file, text)
+    except UnsupportedError as reason:
+        return files | {"no_c_library": str(reason)}
+    return files | {"c_header": f"{c_library.FOLDER}/{name}.h", "c_library": f"tilewright::{name}"}
+
+
+def _tidy(root: Path, earlier: Manifest, instances: Manifest) -> None:
+    """Remove the files of instances that are gone, and list the C libraries that are left."""
+    in_c = [name for name, entry in instances.items() if "c_library" in entry]
+    for name in (Path(name).name for name in earlier):
+        stale = [] if name in instances else [f"source/{name}.py", f"bin/benchmark_{name}"]
+        stale += (
+            [] if "c_library" in instances.get(name, ()) else [f"{c_library.FOLDER}/{name}.{e}" for e in "ch"]
+        )
+        for file in stale:
+            (root / file).unlink(missing_ok=True)
+    if in_c or (root / c_library.FOLDER / "tilewright.h").exists():
+        write_if_changed(root / c_library.FOLDER / "CMakeLists.txt", c_library.project(in_c))
+
+
+def _earlier(root: Path, space: Space) -> Manifest | None:
+    earlier = read_manifest(root) if (root / MANIFEST).exists() else None
+    if earlier and earlier["op"] != space.op.name:
+        raise ArgumentError(f"{root} holds a build of {earlier['op']}; name another --working_path")
+    return earlier
+
+
 def build(
     root: Path,
     space: Space,
     candidates: Sequence[Candidate],
-    device: Device,
-    workers: int | None,
+    compilers: Compilers,
     progress: Callable[[int, int], None],
-) -> tuple[Manifest, dict[str, Failure], int]:
-    """Add the candidates to the folder. Gives its manifest, the failures, and the count of compilations."""
-    earlier = read_manifest(root) if (root / MANIFEST).exists() else None
-    if earlier and earlier["op"] != space.op.name:
-        raise ArgumentError(f"{root} holds a build of {earlier['op']}; name another --working_path")
+) -> tuple[Manifest, dict[str, Failure]]:
+    """Add the candidates to the folder. Gives its manifest and the failures."""
+    _earlier(root, space)
     root.mkdir(parents=True, exist_ok=True)
-    folder, launches = kernel_folder(root, device), {}
+    folder, launches = compilers.folder, {}
     for candidate in candidates:
         assert candidate.instance is not None
-        programs = (candidate.instance.lower(workload.problem, device) for workload in candidate.workloads)
+        programs = (candidate.instance.lower(each.problem, folder.device) for each in candidate.workloads)
         launches[candidate.name] = {
             folder.name_of(each): each for program in programs for each in program.launches
         }
-    with Compilers(folder, workers) as compilers:
-        infos = compilers.ensure((launch for each in launches.values() for launch in each.values()), progress)
+    infos = compilers.ensure((launch for each in launches.values() for launch in each.values()), progress)
+    with (root / ".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # `make -j` builds into one folder from many processes
+        built, failures = {}, {}
+        for candidate in candidates:
+            name, results = candidate.name, {key: infos[key] for key in launches[candidate.name]}
+            if failure := next((each for each in results.values() if isinstance(each, Failure)), None):
+                failures[name] = failure
+                continue
+            files = _write_files(root, space, candidate, launches[name], folder)
+            kernels = [_described(key, info) for key, info in results.items() if isinstance(info, dict)]
+            built[name] = {**_definition(candidate), **files, "kernels": kernels}
+        return _update_manifest(root, space, folder.device, built, failures), failures
 
-    if (root / MANIFEST).exists():  # another build may have ended meanwhile
-        earlier = read_manifest(root)
-    instances, failures = dict(_still_wanted(earlier, space, device)) if earlier else {}, {}
-    for candidate in candidates:
-        name, results = candidate.name, {key: infos[key] for key in launches[candidate.name]}
-        if failure := next((each for each in results.values() if isinstance(each, Failure)), None):
-            failures[name] = failure
-            instances.pop(name, None)
-            continue
-        assert candidate.instance is not None
-        files = {"source": f"source/{name}.py", "launcher": f"bin/benchmark_{name}"}
-        _write_if_changed(root / files["source"], _source(candidate.instance, space, launches[name]))
-        _write_if_changed(root / files["launcher"], _launcher(name), 0o755)
-        kernels = [_described(key, info) for key, info in results.items() if isinstance(info, dict)]
-        instances[name] = {**_definition(candidate), **files, "kernels": kernels}
-    for name in set(earlier["instances"] if earlier else ()) - set(instances):
-        for path in (
-            root / "source" / f"{Path(name).name}.py",
-            root / "bin" / f"benchmark_{Path(name).name}",
-        ):
-            path.unlink(missing_ok=True)
+
+def _update_manifest(
+    root: Path, space: Space, device: Device, built: Manifest, failures: Mapping[str, Failure]
+) -> Manifest:
+    earlier = _earlier(root, space)
+    kept = _still_wanted(earlier, space, device) if earlier else {}
+    instances = {name: entry for name, entry in kept.items() if name not in failures} | built
+    _tidy(root, earlier["instances"] if earlier else {}, instances)
     _mark_twins(instances)
     selection = [list(space.dtypes), list(space.ops)]
     manifest = {
@@ -206,4 +235,4 @@ def build(
         "instances": instances,
     }
     write_json(root / MANIFEST, manifest)
-    return manifest, failures, compilers.compiled
+    return manifest

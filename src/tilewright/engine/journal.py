@@ -28,15 +28,21 @@ def _parse(line: bytes) -> Any:
 
 
 class Journal:
-    """The first line holds `settings`. Without `resume`, an earlier journal is renamed and kept."""
+    """The first line holds `settings`. Without `resume`, an earlier journal is renamed and kept.
 
-    def __init__(self, path: Path, settings: Mapping[str, Any], *, resume: bool) -> None:
+    With `any_device`, a resumed journal keeps the device that it names.
+    """
+
+    def __init__(
+        self, path: Path, settings: Mapping[str, Any], *, resume: bool, any_device: bool = False
+    ) -> None:
         check_writable(path)
+        self.settings, self._any_device = dict(settings), any_device
         self.path, self.records = path, dict[str, Record]()
         self._open()
         try:
             if lines := path.read_bytes().splitlines(keepends=True):
-                self._take_over(lines, settings, resume)
+                self._take_over(lines, resume)
         except ArgumentError:
             self._file.close()
             raise
@@ -51,7 +57,7 @@ class Journal:
             self._file.close()
             raise ArgumentError(f"another sweep is writing {self.path}; name another --results") from None
 
-    def _take_over(self, lines: list[bytes], settings: Mapping[str, Any], resume: bool) -> None:
+    def _take_over(self, lines: list[bytes], resume: bool) -> None:
         header = check_format(self.path, _parse(lines[0]), FORMAT, FORMAT_VERSION)
         if not resume:
             names = (self.path.with_suffix(f".{number}{self.path.suffix}") for number in itertools.count(1))
@@ -60,13 +66,16 @@ class Journal:
             self._file.close()
             self._open()
             return
-        if header.get("settings") != settings:
+        if self._any_device and isinstance(header.get("settings"), dict):
+            self.settings["device"] = header["settings"].get("device")
+        if header.get("settings") != self.settings:
             raise ArgumentError(
                 f"{self.path} was measured with {header.get('settings')}; resume with the same"
             )
         for number, record in enumerate(map(_parse, lines[1:]), 2):
             if isinstance(record, dict) and {"key", "name", "status", "work", "problem"} <= record.keys():
-                self.records[record["key"]] = record
+                self.records[str(record["key"])] = record
+                record.setdefault("device", self.settings.get("device"))
             else:
                 print(f"{self.path}, line {number} is damaged; that run is repeated", file=sys.stderr)
         if not lines[-1].endswith(b"\n"):

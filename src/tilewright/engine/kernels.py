@@ -40,7 +40,7 @@ def source_file(launch: Launch) -> Path:
 
 
 @cache
-def _recipe(kernel: str, backend: str) -> str:
+def recipe_of(kernel: str, backend: str) -> str:
     """What, beside a launch's own arguments, decides its binary: the compiler and the kernels' sources."""
     compiler = "numba" if backend == "cpu" else "triton"
     try:
@@ -91,7 +91,7 @@ class KernelFolder:
                 self.load(launch, self.device)
         except (ArgumentError, OSError, TypeError):
             return None
-        return info if info.get("recipe") == _recipe(launch.kernel, self.device.backend) else None
+        return info if info.get("recipe") == recipe_of(launch.kernel, self.device.backend) else None
 
     def load(self, launch: GpuLaunch, device: Device) -> StoredKernel:
         name = self.name_of(launch)
@@ -139,7 +139,7 @@ class Compilers(ExitStack):
     def _run(self, launch: Launch, seconds: float) -> Info | Failure:
         device, worker = self.folder.device, self._idle.get()
         try:
-            recipe = _recipe(launch.kernel, device.backend)
+            recipe = recipe_of(launch.kernel, device.backend)
             return worker.call(
                 seconds, _compile, launch, device, self.folder.path / self.folder.name_of(launch), recipe
             )

@@ -6,10 +6,9 @@ import datetime
 import hashlib
 import json
 import statistics
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from tilewright.core.device import Device
 from tilewright.core.instance import Instance
@@ -29,13 +28,18 @@ Progress = Callable[[int, int], None]
 
 @dataclass(frozen=True)
 class Run:
+    """`elsewhere` names the device model, if that is not the one in the journal's settings."""
+
     workload: Workload
     instance: Instance
+    elsewhere: str = ""
 
     @property
     def key(self) -> str:
         spelled = json.dumps([self.workload.name, self.workload.entry, self.instance.config], sort_keys=True)
-        return hashlib.sha256(spelled.encode()).hexdigest()[:20]
+        return hashlib.sha256(spelled.encode()).hexdigest()[:20] + f" on {self.elsewhere}" * bool(
+            self.elsewhere
+        )
 
 
 @dataclass(frozen=True)
@@ -72,15 +76,32 @@ def examine_in(
     return failure or worker.call(seconds, examine, setting, instance, verify, method)
 
 
-def sweep(
-    runs: Sequence[Run],
-    rules: Rules,
-    compilers: Compilers,
-    journal: Journal,
-    compiling: Progress,
-    running: Callable[[int, int, Record], None],
-) -> None:
-    """Add the runs that the journal lacks. They should be grouped by problem."""
+@dataclass(frozen=True)
+class Task:
+    """A run whose `kernels` are compiled. Equal `work` means the same launches. `failure` is foreseen."""
+
+    run: Run
+    rules: Rules
+    folder: KernelFolder
+    kernels: tuple[str, ...]
+    work: str | None
+    failure: Failure | None
+
+    @property
+    def identity(self) -> tuple[str, str | None]:
+        return self.run.elsewhere, self.work
+
+    def examine(self, worker: Worker) -> Timing | Failure | None:
+        workload, rules = self.run.workload, self.rules
+        kernels = self.folder if rules.device.kind == "gpu" else None
+        setting = Setting(workload.op, workload.problem, rules.device, kernels)
+        return examine_in(worker, setting, self.run.instance, rules.verify, rules.method, rules.seconds)
+
+
+def compile_tasks(
+    runs: Sequence[Run], rules: Rules, compilers: Compilers, journal: Journal, compiling: Progress
+) -> list[Task]:
+    """For the runs that the journal lacks."""
     device, folder = rules.device, compilers.folder
     pending = [run for run in runs if run.key not in journal.records]
     reasons = {run.key: run.instance.why_not(run.workload.problem, device) for run in pending}
@@ -90,49 +111,81 @@ def sweep(
     launches = [launch for program in programs.values() for launch in program.launches]
     with compilers:
         infos = compilers.ensure(launches, compiling) if device.kind == "gpu" else {}
-    measured = {record["work"]: record for record in journal.records.values() if not record.get("same_as")}
 
-    with measuring_worker(device, folder) as worker:
-        for done, run in enumerate(pending, 1):
-            workload, program = run.workload, programs.get(run.key)
-            record: Record = {
-                "key": run.key,
-                "name": run.instance.name,
-                "problem": workload.name,
-                "work": None,
-            }
-            record |= {"workload": dict(workload.entry), "config": run.instance.config, "same_as": None}
-            result: Any = Failure("unsupported", str(reasons[run.key]))
-            if program:
-                record["work"] = f"{workload.name}:{folder.work_of(program, infos)}"
-            if program and (twin := measured.get(record["work"])):
-                record = {**twin, **record, "same_as": twin["name"]}
-            else:
-                if program:
-                    setting = Setting(
-                        workload.op, workload.problem, device, folder if device.kind == "gpu" else None
-                    )
-                    result = folder.failure_in(program.launches, infos) or examine_in(
-                        worker, setting, run.instance, rules.verify, rules.method, rules.seconds
-                    )
-                record |= _outcome(run, result, rules.verify)
-                measured[record["work"]] = record
-            journal.add(record)
-            running(done, len(pending), record)
+    def task(run: Run) -> Task:
+        if (program := programs.get(run.key)) is None:
+            return Task(run, rules, folder, (), None, Failure("unsupported", str(reasons[run.key])))
+        kernels, work = tuple(map(folder.name_of, program.launches)), folder.work_of(program, infos)
+        failure = folder.failure_in(program.launches, infos)
+        return Task(run, rules, folder, kernels, f"{run.workload.name}:{work}", failure)
+
+    return list(map(task, pending))
+
+
+class Ledger:
+    """Writes each task's record. `running(done, total, record)` follows each."""
+
+    def __init__(self, journal: Journal, total: int, running: Callable[[int, int, Record], None]) -> None:
+        self._journal, self._total, self._running, self._done = journal, total, running, 0
+        self._measured = {
+            (key.partition(" on ")[2], record["work"]): record
+            for key, record in journal.records.items()
+            if not record.get("same_as")
+        }
+
+    def _write(self, task: Task, outcome: Record, same_as: str | None) -> Record:
+        run = task.run
+        device = run.elsewhere or self._journal.settings.get("device")
+        own = {"key": run.key, "name": run.instance.name, "problem": run.workload.name, "work": task.work}
+        own |= {"device": device, "same_as": same_as}
+        record: Record = {**own, "workload": dict(run.workload.entry), "config": run.instance.config}
+        record |= {key: value for key, value in outcome.items() if key not in record}
+        self._journal.add(record)
+        self._done += 1
+        self._running(self._done, self._total, record)
+        return record
+
+    def add(self, task: Task, result: Timing | Failure | None) -> None:
+        self._measured[task.identity] = self._write(task, _outcome(task.run, result, task.rules.verify), None)
+
+    def settle(self, task: Task) -> bool:
+        """Record a task that need not run: it cannot, or its twin has."""
+        if twin := task.work and self._measured.get(task.identity):
+            self._write(task, twin, twin["name"])
+        elif task.failure:
+            self.add(task, task.failure)
+        return bool(twin or task.failure)
+
+
+def measure_here(tasks: Sequence[Task], ledger: Ledger) -> None:
+    """The tasks are of one device, and should be grouped by problem."""
+    if tasks:
+        with measuring_worker(tasks[0].rules.device, tasks[0].folder) as worker:
+            for task in tasks:
+                if not ledger.settle(task):
+                    ledger.add(task, task.examine(worker))
 
 
 def failed(records: Sequence[Record]) -> list[Record]:
     return [record for record in records if record["status"] not in _NO_FAULT]
 
 
+def labels(records: Sequence[Record]) -> list[str]:
+    """Each record's problem, and its device if they have several."""
+    several = len({record["device"] for record in records}) > 1
+    return [record["problem"] + f" on {record['device']}" * several for record in records]
+
+
 def best_by_problem(records: Sequence[Record], metric: int) -> dict[str, Record]:
-    """A problem includes its op and its type, so no winner spans two of them."""
+    """A problem includes its op and its type, so no winner spans two of them, or two device models."""
     figure, sign = FIGURES[metric], 1 if metric == 0 else -1
-    timed = [record for record in records if record.get(figure) is not None and not record["same_as"]]
-    ranked = sorted(timed, key=lambda record: (sign * record[figure], record["latency_ms"]))
+    rivals = defaultdict(list)
+    for label, record in zip(labels(records), records, strict=True):
+        if record.get(figure) is not None and not record["same_as"]:
+            rivals[label].append(record)
     return {
-        name: next(each for each in ranked if each["problem"] == name)
-        for name in dict.fromkeys(r["problem"] for r in timed)
+        label: min(group, key=lambda record: (sign * record[figure], record["latency_ms"]))
+        for label, group in rivals.items()
     }
 
 

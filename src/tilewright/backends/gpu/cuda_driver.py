@@ -119,18 +119,29 @@ def _leading_buffers(launch: GpuLaunch) -> list[int]:
     return [buffer for _, buffer in found] if found[-1][0] == len(found) - 1 else []
 
 
+def packed_parameters(launch: GpuLaunch) -> tuple[bytes, list[tuple[int, int]]]:
+    """The parameters' bytes, and for each pointer among them its offset and its buffer."""
+    packed, offsets = b"", []
+    for value in map(bytes, _parameters(launch)):
+        packed += bytes(-len(packed) % len(value)) + value  # each is aligned to its size
+        offsets.append(len(packed) - len(value))
+    passed = zip(offsets, (leaf for _, leaf in leaves(launch) if not isinstance(leaf, Static)), strict=False)
+    return packed, [(offset, leaf.buffer) for offset, leaf in passed if isinstance(leaf, Pointer)]
+
+
+def takes_packed_parameters(launch: GpuLaunch, compiled: Any) -> bool:
+    scratch = (getattr(compiled.metadata, f"{use}_scratch_size", 0) for use in ("global", "profile"))
+    return not any(scratch) and _parameter_sizes(compiled) == list(map(ctypes.sizeof, _parameters(launch)))
+
+
 def matches(launch: GpuLaunch, compiled: Any) -> bool:
     """Whether the driver is new enough, and the binary takes just the parameters that we would pass."""
-    scratch = (getattr(compiled.metadata, f"{use}_scratch_size", 0) for use in ("global", "profile"))
-    if _driver() is None or any(scratch) or len(_leading_buffers(launch)) < 2:
-        return False
-    return _parameter_sizes(compiled) == list(map(ctypes.sizeof, _parameters(launch)))
+    usable = _driver() is not None and len(_leading_buffers(launch)) >= 2
+    return usable and takes_packed_parameters(launch, compiled)
 
 
 def _bind(launch: GpuLaunch, compiled: Any, index: int, current_stream: Callable[[], int]) -> Launcher:
-    packed, head = b"", ctypes.sizeof(_LaunchConfig)
-    for value in map(bytes, _parameters(launch)):
-        packed += bytes(-len(packed) % len(value)) + value  # each is aligned to its size
+    packed, head = packed_parameters(launch)[0], ctypes.sizeof(_LaunchConfig)
     # The parameters follow the configuration, so that one write updates the stream and every pointer.
     block, buffers = bytearray(head) + packed, _leading_buffers(launch)
     write, pick = struct.Struct(f"Q16x{len(buffers)}Q").pack_into, operator.itemgetter(*buffers)

@@ -3,6 +3,7 @@
 from tilewright.core.op import Op
 from tilewright.ops.pool.backward import POOL_BACKWARD
 from tilewright.ops.pool.backward.problem import training_arguments
+from tilewright.ops.pool.c import POOL_IN_C
 from tilewright.ops.pool.ck_config import DIALECT
 from tilewright.ops.pool.cpu.lines import Lines
 from tilewright.ops.pool.gpu.by_reduce import ByReduce
@@ -24,6 +25,7 @@ POOL = Op(
     variants=(Pixels, Rows, Doubling, Whole, ByReduce, CkTile, Lines),
     heuristic=choose,
     read_workload=read_workload,
+    in_c=POOL_IN_C,
     peers="tilewright.ops.pool.peers:FORMULAS",
     gradient=POOL_BACKWARD,
     for_training=training_arguments,

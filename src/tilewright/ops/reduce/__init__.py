@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from tilewright.core.op import Dialect, Op
+from tilewright.ops.reduce.c import REDUCE_IN_C
 from tilewright.ops.reduce.cpu.slots import Slots
 from tilewright.ops.reduce.gpu.spans import Spans
 from tilewright.ops.reduce.gpu.strategies import Blockwise, Split, Threadwise
@@ -20,5 +21,6 @@ REDUCE = Op(
     variants=(Threadwise, Blockwise, Split, Spans, Slots),
     heuristic=choose,
     read_workload=read_workload,
+    in_c=REDUCE_IN_C,
     peers="tilewright.ops.reduce.peers:FORMULAS",
 )

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from tilewright.core.op import Dialect, Op
+from tilewright.ops.transpose.c import TRANSPOSE_IN_C
 from tilewright.ops.transpose.cpu.blocks import Blocks
 from tilewright.ops.transpose.gpu.direct import Direct
 from tilewright.ops.transpose.gpu.packed import Packed
@@ -21,5 +22,6 @@ TRANSPOSE = Op(
     variants=(Tile, Direct, Thin, Packed, Blocks),
     heuristic=choose,
     read_workload=read_workload,
+    in_c=TRANSPOSE_IN_C,
     peers="tilewright.ops.transpose.peers:FORMULAS",
 )

@@ -11,6 +11,7 @@ from tilewright.ops.pool.backward.gpu.whole import Whole
 from tilewright.ops.pool.backward.heuristic import choose
 from tilewright.ops.pool.backward.problem import BackwardProblem, describe, read_workload
 from tilewright.ops.pool.backward.reference import reference
+from tilewright.ops.pool.c import GRADIENT_IN_C
 from tilewright.ops.pool.problem import OPS
 
 POOL_BACKWARD = Op(
@@ -22,4 +23,5 @@ POOL_BACKWARD = Op(
     variants=(Pixels, Rows, Whole, ByForward, Direct, Lines),
     heuristic=choose,
     read_workload=read_workload,
+    in_c=GRADIENT_IN_C,
 )

@@ -5,6 +5,7 @@ from pathlib import Path
 from tilewright.core.device import Device
 from tilewright.core.instance import Instance
 from tilewright.core.op import Dialect, Op
+from tilewright.ops.pool.c import UNPOOL_IN_C
 from tilewright.ops.pool.unpool.cpu.scatter import Scatter
 from tilewright.ops.pool.unpool.gpu.owners import Owners
 from tilewright.ops.pool.unpool.problem import UnpoolProblem, describe, read_workload
@@ -24,4 +25,5 @@ UNPOOL = Op(
     variants=(Owners, Scatter),
     heuristic=_choose,
     read_workload=read_workload,
+    in_c=UNPOOL_IN_C,
 )

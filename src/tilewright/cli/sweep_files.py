@@ -1,0 +1,83 @@
+"""What a finished sweep prints and saves."""
+
+from __future__ import annotations
+
+import csv
+import io
+import json
+import sys
+from argparse import Namespace
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from tilewright.core.files import replacing, write_json
+from tilewright.engine.journal import Record
+from tilewright.engine.measure import METRICS
+from tilewright.engine.sweep import FIGURES, best_by_problem, document, failed, labels
+
+_COLUMNS = (
+    "name",
+    "problem",
+    "op",
+    "dtype",
+    "status",
+    "verified",
+    *FIGURES,
+    "noise",
+    "same_as",
+    "message",
+    "workload",
+    "device",
+)
+
+
+def _cell(value: Any) -> Any:
+    """A spreadsheet would run text that starts like a formula."""
+    if isinstance(value, dict | bool):
+        return json.dumps(value)
+    return (
+        f"'{value}"
+        if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
+        else value
+    )
+
+
+def _write_csv(path: Path, records: Sequence[Record]) -> None:
+    text = io.StringIO()
+    rows = ([_cell((record["workload"] | record).get(column)) for column in _COLUMNS] for record in records)
+    csv.writer(text).writerows([("format_version", *_COLUMNS), *([1, *row] for row in rows)])
+    with replacing(path) as file:
+        file.write(text.getvalue().encode(errors="backslashreplace"))
+
+
+def line(label: str, record: Record) -> str:
+    if record["status"] != "ok":
+        outcome = f"{record['status']}: {record['message']}"
+    elif record.get("latency_ms") is None:
+        outcome = "verified, not timed"
+    else:
+        outcome = f"{record['latency_ms']:.6g} ms, {record['bandwidth_gb_s']:.1f} GB/s"
+    return f"{label}: {record['name']}: {outcome}"
+
+
+def report(flags: Namespace, records: Sequence[Record], settings: Record) -> int:
+    best, faults = best_by_problem(records, flags.metric), failed(records)
+    winners = "".join(f"{line(*winner)}\n" for winner in best.items())
+    if flags.csv:
+        _write_csv(flags.csv, records)
+    if flags.json:
+        write_json(flags.json, document(records, flags.metric, settings))
+    if flags.best:
+        with replacing(flags.best) as file:
+            file.write(
+                f"# Best by {METRICS[flags.metric]}; format_version 1\n{winners}".encode(
+                    errors="backslashreplace"
+                )
+            )
+    for label, record in zip(labels(records), records, strict=True):
+        if failed([record]):
+            print(f"tilewright: {line(label, record)}", file=sys.stderr)
+    counts = [sum(record["status"] == status for record in records) for status in ("ok", "unsupported")]
+    print(f"{winners}{counts[0]} passed, {len(faults)} failed, {counts[1]} unsupported")
+    return 1 if faults else 0

@@ -1,0 +1,1 @@
+"""Builds and sweeps on Dask distributed."""

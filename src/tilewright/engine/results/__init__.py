@@ -1,0 +1,1 @@
+"""Read saved results, compare them and turn them into a page."""

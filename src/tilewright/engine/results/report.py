@@ -1,0 +1,122 @@
+"""Results as one HTML page that loads nothing else."""
+
+from __future__ import annotations
+
+import statistics
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from tilewright._version import __version__
+from tilewright.engine.results.cases import Case
+from tilewright.engine.results.read import Results
+
+
+@dataclass(frozen=True)
+class Effect:
+    """The instances with one value of a knob, as shares of the best speed among those with any."""
+
+    value: Any
+    runs: int
+    best: float
+    median: float
+
+
+def _grouped(cases: Iterable[Case], key: Callable[[Case], Any]) -> dict[Any, list[Case]]:
+    groups = defaultdict(list)
+    for case in cases:
+        groups[key(case)].append(case)
+    return dict(groups)
+
+
+def _times(cases: Iterable[Case]) -> list[float]:
+    return [case.seconds for case in cases if case.seconds]
+
+
+def _effects(cases: Sequence[Case], knob: str) -> list[Effect]:
+    """Geometric means over the problems on which the knob has several values."""
+    shares: dict[Any, list[list[float]]] = defaultdict(list)
+    for rivals in _grouped(
+        (case for case in cases if knob in case.knobs), lambda case: case.problem
+    ).values():
+        by_value, best = _grouped(rivals, lambda case: case.knobs[knob]), min(_times(rivals))
+        for value, group in by_value.items() if len(by_value) > 1 else ():
+            shares[value].append([best / seconds for seconds in _times(group)])
+    return [
+        Effect(
+            value,
+            sum(map(len, shares[value])),
+            *(statistics.geometric_mean(map(pick, shares[value])) for pick in (max, statistics.median)),
+        )
+        for value in sorted(shares, key=lambda value: (isinstance(value, str), value))
+    ]
+
+
+def knob_effects(cases: Sequence[Case]) -> dict[str, list[Effect]]:
+    """The choice of a variant, and then each variant's own knobs, for timed cases."""
+    found = {"variant": _effects(cases, "variant")}
+    for variant, group in _grouped(cases, lambda case: case.knobs.get("variant")).items():
+        for knob in dict.fromkeys(knob for case in group for knob in case.knobs):
+            found[f"{variant}: {knob}"] = _effects(group, knob)
+    return {title: effects for title, effects in found.items() if effects}
+
+
+def _family(case: Case) -> str:
+    return str(case.workload.get("family", "")) + ", forward and backward" * bool(
+        case.workload.get("gradient")
+    )
+
+
+def _section(results: Results, device: str, cases: Sequence[Case]) -> dict[str, Any]:
+    timed = [case for case in cases if case.seconds]
+    by_problem = _grouped(timed, lambda case: case.problem)
+    skips = [(peer, why, case) for case in cases for peer, why in case.skipped_peers.items()]
+    skips += [(case.instance, case.message, case) for case in cases if case.status == "unsupported"]
+    left_out = defaultdict(list)
+    for who, why, case in skips:
+        left_out[who, why].append(case.problem)
+    return {
+        "results": results,
+        "device": device,
+        "cases": cases,
+        "timed": timed,
+        "families": _grouped(timed, _family),
+        "rankings": [sorted(group, key=lambda case: case.seconds or 0) for group in by_problem.values()],
+        "effects": knob_effects(timed),
+        "failures": [case for case in cases if case.failed],
+        "left_out": left_out,
+    }
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds * 1e6:,.1f} µs" if seconds < 0.01 else f"{seconds * 1e3:,.1f} ms"
+
+
+def _share(cases: Sequence[Case]) -> float:
+    return statistics.geometric_mean((case.copy_seconds or 0) / (case.seconds or 0) for case in cases)
+
+
+def _lead(cases: Sequence[Case]) -> float | None:
+    leads = [min(case.peers.values()) / case.seconds for case in cases if case.peers and case.seconds]
+    return statistics.geometric_mean(leads) if leads else None
+
+
+def page(files: Sequence[Results], title: str) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"duration": duration, "share": _share, "lead": _lead}
+    sections = [
+        _section(results, device, cases)
+        for results in files
+        for device, cases in _grouped(results.cases, lambda case: case.device).items()
+    ]
+    return environment.get_template("report.html").render(title=title, sections=sections, version=__version__)

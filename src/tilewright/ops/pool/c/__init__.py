@@ -1,0 +1,85 @@
+"""The fields of the structs in tilewright_pool.h."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from tilewright.core.c_interface import CInterface, Either, Planner, constant, defaulting
+from tilewright.core.instance import Instance
+from tilewright.ops.pool.gpu.ck_tile import CkTile
+from tilewright.ops.pool.layout import spatial_axes
+from tilewright.ops.pool.problem import PoolProblem
+
+_HEADER = Path(__file__).with_name("tilewright_pool.h")
+
+
+def _layout(channel_axis: int) -> str:
+    return constant("channels_first" if channel_axis == 1 else "channels_last")
+
+
+def _pool_fields(entry: Mapping[str, Any], problem: PoolProblem) -> dict[str, Any]:
+    axes, dtype, ignored = problem.axes, problem.input.dtype, Either(0, 1)
+    fields: dict[str, Any] = {
+        "dtype": constant(dtype),
+        "op": constant(problem.op),
+        "layout": _layout(problem.channel_axis),
+        "batch": problem.batch,
+        "channels": problem.channels,
+        "spatial": [axis.size for axis in axes],
+    }
+    if entry.get("output_size") is not None:
+        fields["output_size"] = [axis.out for axis in axes]
+    else:
+        fields |= {
+            "window": [axis.window for axis in axes],
+            "stride": [defaulting(axis.stride, axis.window) for axis in axes],
+            "dilation": [defaulting(axis.dilation, 1) for axis in axes],
+            "pad_left": [axis.left for axis in axes],
+            "pad_right": [axis.right for axis in axes],
+            "ceil_mode": int(problem.ceil_mode),
+        }
+    index_type = constant(problem.outputs[1].dtype if problem.indexed else "int32")
+    return fields | {
+        "exclude_pad": int(not problem.count_include_pad) if problem.op == "avg" else ignored,
+        "divisor": problem.divisor or 0,
+        "skip_nan": int(not problem.propagate_nan) if dtype.is_float and not problem.adds else ignored,
+        "indices": constant(f"{problem.index_mode or 'no'}_indices"),
+        "index_dtype": defaulting(index_type, constant("int32")),
+        "p": problem.power,
+    }
+
+
+def _gradient_fields(entry: Mapping[str, Any], problem: Any) -> dict[str, Any]:
+    return _pool_fields(entry, problem.forward) | {"skip_nan": Either(0, 1)}
+
+
+def _unpool_fields(entry: Mapping[str, Any], problem: Any) -> dict[str, Any]:
+    x, y = problem.input.shape, problem.outputs[0].shape
+    spatial, size = ([s[at] for at in spatial_axes(len(s), problem.channel_axis % len(s))] for s in (x, y))
+    return {
+        "dtype": constant(problem.input.dtype),
+        "layout": _layout(problem.channel_axis),
+        "batch": x[0],
+        "channels": x[problem.channel_axis],
+        "spatial": spatial,
+        "output_size": size,
+        "indices": constant("flat_indices" if problem.flat else "plane_indices"),
+    }
+
+
+def _planner(instance: Instance, problem: PoolProblem) -> Planner | None:
+    if not (isinstance(instance, CkTile) and instance.sample_problem):
+        return None
+    numbers = (instance.block_m, instance.thread_tile_m, problem.input.dtype.itemsize)
+    supports = (
+        "any sizes, windows and layout with this dtype, op, number of axes and skip_nan, "
+        f"and with {'plane or flat' if problem.indexed else 'no'} indices"
+    )
+    return Planner(_HEADER.with_name("tilewright_pool_tile.h"), numbers, supports)
+
+
+POOL_IN_C = CInterface(_HEADER, "tw_pool_problem", _pool_fields, _planner)
+GRADIENT_IN_C = CInterface(_HEADER, "tw_pool_problem", _gradient_fields)
+UNPOOL_IN_C = CInterface(_HEADER, "tw_unpool_problem", _unpool_fields)

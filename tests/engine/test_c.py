@@ -1,0 +1,281 @@
+"""The C libraries of NVIDIA builds. A mock driver shows that they launch just what Python would."""
+
+import importlib.util
+import json
+import os
+import random
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from support import AWKWARD, ROOT, run_python
+
+from tilewright.backends.gpu.cuda_driver import packed_parameters
+from tilewright.core.device import target
+from tilewright.core.errors import ArgumentError
+from tilewright.engine.build import kernel_folder
+from tilewright.engine.c_library import _initializer
+from tilewright.engine.workloads import make_workload
+from tilewright.ops import OPS
+from tilewright.runtime.registry import resolve
+
+pytestmark = pytest.mark.skipif(
+    not all(map(shutil.which, ("cc", "c++", "cmake"))), reason="needs cc and cmake"
+)
+
+DEVICE = target("sm_90")
+SLOTS = [number << 56 for number in (1, 2, 3, 4)]  # the buffers' addresses
+STRICT = "-Wall -Wextra -Wpedantic -Werror -fsanitize=undefined -fno-sanitize-recover"
+IMAGES = {"dtype": "fp16", "layout": "channels_last", "batch": 2, "channels": 8, "spatial": [9, 12]}
+CALLER = """
+#include <stdio.h>
+#include "{name}.h"
+static const {struct} problems[] = {{{problems}}};
+int main(void) {{
+  const tw_buffers buffers = {{{pointers}}};
+  for (size_t at = 0; at < sizeof problems / sizeof *problems; at++) {{
+    tw_sizes s = {{0}};
+    int known = tw_{name}_sizes(problems + at, &s), status = tw_{name}(problems + at, &buffers, (void *)0x57);
+    printf("status %d %d %zu %zu %zu %zu\\n", known, status, s.input, s.output, s.indices, s.workspace);
+  }}
+}}
+"""
+
+
+def shell(*words, **variables):
+    return subprocess.run(list(map(str, words)), capture_output=True, text=True, env=os.environ | variables)
+
+
+def checked(*words, **variables):
+    done = shell(*words, **variables)
+    assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-3000:]
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def mock(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("driver")
+    headers = Path(importlib.util.find_spec("triton").origin).parent / "backends/nvidia/include"
+    source, library = Path(__file__).with_name("mock_cuda.c"), folder / "libcuda.so.1"
+    checked("cc", "-shared", "-fPIC", f"-I{headers}", "-Wl,-soname,libcuda.so.1", source, "-o", library)
+    return {"LD_LIBRARY_PATH": str(folder)}
+
+
+def build(tilewright, op, config):
+    """The name and the instance of a config that has one."""
+    Path("c.json").write_text(json.dumps(config))
+    assert tilewright(f"build {op} --config c.json --working_path b --gpu_target sm_90").code == 0
+    ((name, entry),) = json.loads(Path("b/manifest.json").read_text())["instances"].items()
+    assert Path("b", entry["c_header"]).is_file()
+    return name, resolve(OPS[op], entry["config"])
+
+
+def call_from_c(name, op, structs, variables, pointers=SLOTS):
+    listed = ", ".join(f"(void *){address}" for address in pointers)
+    text = CALLER.format(name=name, struct=OPS[op].in_c.struct, problems=",\n".join(structs), pointers=listed)
+    Path("main.c").write_text(text)
+    checked("cc", *STRICT.split(), "-Ib/c", "main.c", f"b/c/{name}.c", "b/c/tilewright.c", "-ldl", "-pthread")
+    return checked("./a.out", **variables).splitlines()
+
+
+def struct_of(op, entry, other=False):
+    return _initializer(OPS[op].in_c.fields(entry, make_workload(OPS[op], entry).problem), other)
+
+
+def as_python_would(op, instance, entry):
+    problem = make_workload(OPS[op], entry).problem
+    program, folder = instance.lower(problem, DEVICE), kernel_folder(Path("b"), DEVICE)
+    addresses, end = SLOTS[: len(problem.buffers)], 0
+    for view in program.workspaces:
+        addresses.append(SLOTS[3] + end)
+        end += -(-view.nbytes // 256) * 256
+    for launch in program.launches:
+        compiled, (packed, pointers) = folder.load(launch, DEVICE), packed_parameters(launch)
+        packed, facts = bytearray(packed), compiled.metadata
+        for offset, buffer in pointers:
+            packed[offset : offset + 8] = addresses[buffer].to_bytes(8, "little")
+        geometry = f"{launch.programs} {32 * launch.warps} {facts.shared}"
+        yield f"launch {facts.name} {sum(compiled.asm['cubin'][:2048])} {geometry} 0x57 {packed.hex()}"
+    sizes = [view.nbytes for view in problem.buffers]
+    yield "status 0 0 {} {} {} {}".format(*[*sizes, 0][:3], end)
+
+
+REFUSED = "status 1 1 0 0 0 0"
+LARGE_TILE = {"block_m": {"values": [128]}, "block_n": {"values": [128]}, "warp_m": {"values": [8]}}
+
+
+@pytest.mark.parametrize(
+    ("op", "config", "entry", "change"),
+    [
+        ("pool", {"variant": "pixels"}, IMAGES | {"op": "avg", "window": 2}, {"divisor": 3}),
+        ("pool_backward", {"variant": "direct"}, IMAGES | {"op": "max", "window": 3}, {"indices": True}),
+        ("unpool", {"variant": "owners"}, IMAGES | {"output_size": [18, 24]}, {"index_mode": "flat"}),
+        (
+            "transpose",
+            {"variant": "tile", "tile_config": LARGE_TILE},
+            {"dtype": "fp32", "shape": [512, 512, 512], "perm": [0, 2, 1]},
+            {"perm": [2, 1, 0]},
+        ),
+        (
+            "reduce",
+            {"variant": "split"},
+            {"op": "argmax", "dtype": "bf16", "shape": [2, 1 << 20], "dims": [1]},
+            {"op": "argmin"},
+        ),
+    ],
+)
+def test_listed_problems(tilewright, mock, op, config, entry, change):
+    name, instance = build(tilewright, op, config | {"problems": [entry]})
+    structs = [struct_of(op, entry), struct_of(op, entry, other=True), struct_of(op, entry | change), "{0}"]
+    assert call_from_c(name, op, structs, mock) == [*as_python_would(op, instance, entry)] * 2 + [REFUSED] * 2
+
+
+def tile_config(rank, op, indexed, vector):
+    knobs = {"pool_dim": rank, "reduce_op": op, "output_index": indexed, "propagate_nan": True}
+    knobs |= {"block_m": 128, "thread_tile_m": vector}
+    return {
+        "description": AWKWARD,
+        "block_config": {key: {"values": [value]} for key, value in knobs.items()},
+    }
+
+
+def draw_geometry(pick, rank):
+    def numbers(*usual):
+        return [pick([*usual] * 12 + [2**15, 2**26 + 1, 2**31 - 1]) for _ in range(rank)]
+
+    return {
+        "layout": pick(["channels_first", "channels_last"]),
+        "batch": pick([1, 2, 5, 2**20]),
+        "channels": pick([1, 3, 4, 64]),
+        "spatial": numbers(1, 2, 7, 30),
+        "window": numbers(1, 2, 3),
+        "stride": numbers(1, 2, 3),
+        "dilation": numbers(1, 1, 2),
+        "padding": pick([0, list(zip(numbers(0, 1, 4), numbers(0, 2), strict=True))]),
+        "ceil_mode": pick([False, True]),
+    }
+
+
+def raw_struct(entry):
+    """It says what a user would, even of a problem that Python refuses."""
+    pads = entry["padding"] or [(0, 0)]
+    fields = {key: entry[key] for key in ("batch", "channels", "spatial", "window", "stride", "dilation")}
+    fields |= {key: f"TW_{entry[key].upper()}" for key in ("dtype", "op", "layout")}
+    fields |= {"pad_left": [each[0] for each in pads], "pad_right": [each[1] for each in pads]}
+    fields |= {"ceil_mode": int(entry["ceil_mode"]), "divisor": entry.get("divisor") or 0}
+    fields["exclude_pad"] = int(not entry.get("count_include_pad", True))
+    fields["indices"] = f"TW_{entry['index_mode'].upper()}_INDICES" if entry["indices"] else 0
+    return _initializer(fields)
+
+
+@pytest.mark.parametrize(
+    ("rank", "op", "indexed", "vector"), [(3, "max", True, 4), (2, "avg", False, 2), (1, "min", True, 1)]
+)
+def test_a_ck_tile_takes_any_geometry(tilewright, mock, rank, op, indexed, vector):
+    name, instance = build(tilewright, "pool", tile_config(rank, op, indexed, vector))
+    pick, structs, wanted = random.Random(rank).choice, [], []
+    for _ in range(600):
+        entry = draw_geometry(pick, rank) | {"op": op, "dtype": "fp16", "indices": indexed}
+        entry["index_mode"] = pick(["plane", "flat"])
+        if op == "avg":
+            entry |= {"count_include_pad": pick([True, False]), "divisor": pick([None, None, -7])}
+        structs.append(raw_struct(entry))
+        try:
+            problem = make_workload(OPS["pool"], entry).problem
+            launchable = problem.outputs[0].size <= 128 * (2**31 - 1) and problem.input.size <= 2**48
+            fits = launchable and max(axis.out for axis in problem.axes) < 2**31
+            wanted += as_python_would("pool", instance, entry) if fits else [REFUSED]
+        except ArgumentError:
+            wanted.append(REFUSED)
+    assert 50 < wanted.count(REFUSED) < 450
+    good = IMAGES | {"spatial": [8] * rank, "window": 2, "op": op, "indices": indexed}
+    changes = [
+        ".dtype = TW_FP32",
+        ".op = TW_SUM",
+        ".batch = -1",
+        ".layout = 2",
+        ".indices = TW_WINDOW_INDICES",
+    ]
+    changes += [".channels = INT64_MAX", ".p = 2", ".output_size = {2}", ".ceil_mode = -1", ".spatial = {0}"]
+    changes += [
+        ".spatial = {8, 8}" if rank != 2 else ".spatial = {8, 8, 8}",
+        *[".skip_nan = 1"] * (op != "avg"),
+    ]
+    fields = OPS["pool"].in_c.fields(good, make_workload(OPS["pool"], good).problem)
+    for key, value in (change[1:].split(" = ") for change in changes):
+        structs.append(_initializer(fields | {key: value}))
+    assert call_from_c(name, "pool", structs, mock) == wanted + [REFUSED] * len(changes)
+
+
+def test_error_codes(tilewright, mock):
+    name, _ = build(tilewright, "pool", tile_config(2, "avg", False, 2))
+    structs = [struct_of("pool", IMAGES | {"op": "avg", "window": 2})]
+
+    def status(variables, pointers=SLOTS):
+        return int(call_from_c(name, "pool", structs, variables, pointers)[-1].split()[2])
+
+    buffers = [(4096, 8192), (0, 8192), (4096, 8200), (4096, 4112)]
+    assert [status(mock, (*pair, 0, 0)) for pair in buffers] == [0, 2, 2, 2]
+    assert [status(mock | {"MOCK_CUDA_ERROR": code}) for code in ("209", "201")] == [4, 5]
+    Path("empty.c").write_text("int no_driver_here;")
+    checked("cc", "-shared", "empty.c", "-o", "libcuda.so.1")
+    assert status({"LD_LIBRARY_PATH": os.getcwd()}) == 3
+
+
+def test_cpp_links_two_builds_and_users_words_stay_text(tilewright):
+    entry = {"name": f"*/ {AWKWARD}", "dtype": "fp32", "shape": [64, 64], "perm": [1, 0]}
+    name, _ = build(tilewright, "transpose", {"variant": "tile", "problems": [entry]})
+    Path("b").rename("other build")
+    tile, _ = build(tilewright, "pool", tile_config(2, "avg", False, 2))
+    Path("main.cpp").write_text(
+        f'#include <cstdio>\n#include "{name}.h"\n#include "{tile}.h"\n'
+        f"int main() {{ std::fputs(tw_{tile}_description, stdout); tw_transpose_problem p{{}};"
+        f"return tw_{name}(&p, nullptr, nullptr) != TW_UNSUPPORTED; }}"
+    )
+    Path("CMakeLists.txt").write_text(
+        "cmake_minimum_required(VERSION 3.16)\nproject(app CXX)\n"
+        'add_subdirectory(b/c)\nadd_subdirectory("other build/c")\n'
+        f"add_executable(app main.cpp)\ntarget_link_libraries(app tilewright::{name} tilewright::{tile})"
+    )
+    checked("cmake", "-B", "out")
+    checked("cmake", "--build", "out")
+    assert checked("out/app") == AWKWARD
+
+
+def test_pythons_own_launcher_passes_the_same(tilewright, mock):
+    entry = {"op": "sum", "dtype": "fp32", "shape": [2, 1 << 20], "dims": [1]}
+    name, instance = build(tilewright, "reduce", {"variant": "split", "problems": [entry]})
+    code = f"""
+import pathlib, tilewright as tw
+from tilewright.backends.launch import prepare
+from tilewright.core.device import target
+from tilewright.engine import build, workloads
+from tilewright.ops import OPS
+device, problem = target("sm_90"), workloads.make_workload(OPS["reduce"], {entry}).problem
+program = tw.instance("reduce", "{name}").lower(problem, device)
+with build.kernel_folder(pathlib.Path({os.getcwd()!r}, "b"), device).in_use():
+    prepare(program, device, lambda: 0x57)({[*SLOTS[:2], SLOTS[3]]})
+"""
+    assert run_python("-c", code, **mock).splitlines() == [*as_python_would("reduce", instance, entry)][:-1]
+
+
+def build_example(tilewright, arch, variables):
+    example = ROOT / "examples/c"
+    assert (
+        tilewright(f"build pool --config '{example}/config.json' --target {arch} --working_path k").code == 0
+    )
+    checked("cmake", "-S", example, "-B", "out", f"-DKERNELS={Path('k').resolve()}", **variables)
+    checked("cmake", "--build", "out")
+    return shell("out/max_pool", **variables)
+
+
+def test_the_example_builds_and_notices_a_kernel_that_did_not_run(tilewright, mock):
+    done = build_example(tilewright, "sm_90", mock)
+    assert (done.returncode, done.stdout[:7], done.stderr) == (1, "launch ", "max_pool: a wrong result\n")
+
+
+@pytest.mark.gpu
+def test_the_example_on_a_gpu(tilewright, gpu):
+    done = build_example(tilewright, gpu.device.arch, {})
+    assert (done.returncode, "outputs are right" in done.stdout) == (0, True), done.stderr

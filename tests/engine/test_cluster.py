@@ -1,0 +1,192 @@
+"""Builds and sweeps on a real Dask scheduler with two workers, all on 127.0.0.1."""
+
+import contextlib
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+pytest.importorskip("distributed")
+
+SIDES, ROWS = [2, 4, 8, 256, 512], range(40, 70)
+QUICK = "--device cpu --warmup 1 --repeat 2 --flush-cache=false"
+LOCAL = (
+    "--host",
+    "127.0.0.1",
+    "--no-dashboard",
+    "--dashboard-address",
+    "127.0.0.1:0",
+    "--scheduler-file",
+    "s.json",
+)
+
+
+def wait_until(holds):
+    deadline = time.monotonic() + 120
+    while not holds():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+class Dask(contextlib.ExitStack):
+    def start(self, *words, **variables):
+        log = Path(f"dask-{time.monotonic_ns()}.log")
+        environment = {
+            key: value for key, value in os.environ.items() if key != "TRITON_INTERPRET"
+        } | variables
+        command = [sys.executable, "-m", "dask", *words, *LOCAL]
+        process = self.enter_context(
+            subprocess.Popen(command, stderr=self.enter_context(log.open("w")), env=environment)
+        )
+        self.callback(process.kill)
+        wait_until(lambda: "Registered to" in log.read_text() or "Scheduler at" in log.read_text())
+        return process
+
+    def worker(self, **variables):
+        return self.start(
+            "worker", "--nthreads", "1", "--no-nanny", "--local-directory", "space", **variables
+        )
+
+
+@pytest.fixture
+def dask(tilewright):
+    with Dask() as cluster:
+        cluster.scheduler = cluster.start("scheduler", "--port", "0")
+        wait_until(lambda: Path("s.json").exists() and Path("s.json").read_text().endswith("}"))
+        cluster.address = json.loads(Path("s.json").read_text())["address"]
+        yield cluster
+
+
+def write_config(rows=ROWS):
+    problems = [{"shape": [each, 90], "perm": [1, 0]} for each in rows]
+    Path("c.json").write_text(json.dumps({"tile_config": {"side": {"values": SIDES}}, "problems": problems}))
+
+
+def sweep_line(dask, more=""):
+    return f"sweep transpose --config c.json {QUICK} --scheduler {dask.address} --json r.json {more}"
+
+
+def journal():
+    return Path("sweep.jsonl").read_text().splitlines()[1:] if Path("sweep.jsonl").exists() else []
+
+
+def start_sweep(dask, more=""):
+    words = [sys.executable, "-m", "tilewright", *sweep_line(dask, more).split()]
+    process = dask.enter_context(subprocess.Popen(words, stderr=subprocess.PIPE, text=True))
+    dask.callback(process.kill)
+    wait_until(lambda: len(journal()) > 5 or process.poll() is not None)
+    return process
+
+
+def children(process):
+    return [
+        pid
+        for task in Path(f"/proc/{process.pid}/task").glob("*/children")
+        for pid in task.read_text().split()
+    ]
+
+
+def assert_each_once(models=1, rows=ROWS):
+    records = json.loads(Path("r.json").read_text())["kernel_results"]
+    for found in (records, list(map(json.loads, journal()))):
+        counts = Counter((each["device"], each["problem"], each["name"]) for each in found)
+        assert (len(counts), set(counts.values())) == (models * len(SIDES) * len(rows), {1})
+    assert {(each["status"], each["verified"]) for each in records} == {("ok", True)}
+    assert sum(bool(each["same_as"]) for each in records) == models * len(rows)
+    return records
+
+
+def test_a_worker_killed_mid_sweep(dask):
+    write_config()
+    workers = [dask.worker(), dask.worker()]
+    sweep = start_sweep(dask)
+    (measuring,) = filter(children, workers)  # one device, so one of them measures
+    measuring.kill()
+    assert len(journal()) < len(SIDES) * len(ROWS)
+    assert sweep.wait() == 0, sweep.stderr.read()
+    assert_each_once()
+
+
+@pytest.mark.parametrize("loss", ["Ctrl-C", "every worker", "the scheduler"])
+def test_resume(tilewright, dask, loss):
+    write_config()
+    worker = dask.worker()
+    sweep = start_sweep(dask, "--wait 1")
+    if loss == "Ctrl-C":
+        sweep.send_signal(signal.SIGINT)
+    else:
+        (worker if loss == "every worker" else dask.scheduler).kill()
+    message = sweep.communicate(timeout=60)[1]
+    assert (sweep.returncode, "--resume goes on" in message, "Traceback" in message) == (
+        130 if loss == "Ctrl-C" else 2,
+        True,
+        False,
+    ), message
+    before, line = journal(), sweep_line(dask, "--resume")
+    assert tilewright(line if loss == "Ctrl-C" else line.replace(f"--scheduler {dask.address}", "")).code == 0
+    assert journal()[: len(before)] == before
+    assert_each_once()
+
+
+def test_device_models_are_kept_apart(tilewright, dask):
+    """One worker poses as another machine, with another processor."""
+    Path("pose").mkdir()
+    Path("pose/sitecustomize.py").write_text(
+        "import tilewright.backends.cpu.host as host, tilewright.engine.cluster.remote as remote\n"
+        "remote._machine, host._name = lambda: 'another', lambda: 'Another CPU'"
+    )
+    write_config([40, 50])
+    dask.worker()
+    dask.worker(PYTHONPATH=os.pathsep.join([os.path.abspath("pose"), *sys.path]))
+    assert "1 x Another CPU" in tilewright(sweep_line(dask)).err
+    records = assert_each_once(2, [40, 50])
+    winners = json.loads(Path("r.json").read_text())["best_kernels_by_problem"]
+    assert set(winners) == {f"{each['problem']} on {each['device']}" for each in records}
+    assert tilewright(sweep_line(dask, "--resume")).code == 0
+    assert assert_each_once(2, [40, 50]) == records
+
+
+def test_a_build_equals_a_local_one_and_both_workers_sweep_it(tilewright, dask):
+    workers = [dask.worker(), dask.worker()]
+    problems = [{"shape": [rows, 16], "perm": [1, 0]} for rows in (16, 32)]
+    config = {"variant": "tile", "tile_config": {"block_m": {"values": [16, 32, 64]}}, "problems": problems}
+    Path("c.json").write_text(json.dumps(config))
+    build = "build transpose --config c.json --gpu_target sm_90 --working_path"
+    assert tilewright(f"{build} far --scheduler s.json").code == tilewright(f"{build} near").code == 0
+    assert Path("far/manifest.json").read_text() == Path("near/manifest.json").read_text()
+    assert "0 kernel(s) compiled" in tilewright(f"{build} far").out
+    idle = [len(children(each)) for each in workers]
+    assert "6 passed" in tilewright("sweep far --device interpret --scheduler s.json").out
+    assert [len(children(each)) - count for each, count in zip(workers, idle, strict=True)] == [1, 1]
+
+
+def test_no_worker(tilewright, dask):
+    finished = tilewright(f"build transpose --gpu_target sm_90 --scheduler {dask.address} --wait 0")
+    assert (finished.code, "lacks a worker" in finished.err) == (2, True)
+
+
+@pytest.mark.parametrize("listens", [False, True])
+def test_an_unreachable_scheduler(tilewright, monkeypatch, listens):
+    """The port is this test's own, and either refuses or stays silent."""
+    monkeypatch.setattr("tilewright.engine.cluster.client._CONNECT_SECONDS", 1)
+    with socket.socket() as port:
+        port.bind(("127.0.0.1", 0))
+        if listens:
+            port.listen()
+        address = f"127.0.0.1:{port.getsockname()[1]}"
+        tilewright(f"sweep transpose --scheduler {address}").assert_refused(
+            "no Dask scheduler answers", address
+        )
+    assert not os.listdir()
+
+
+@pytest.mark.parametrize("address", ["''", "nonsense", "absent.json"])
+def test_bad_addresses(tilewright, address):
+    tilewright(f"build transpose --target sm_90 --scheduler {address}").assert_refused(address)
