@@ -183,7 +183,7 @@ def test_a_ck_tile_takes_any_geometry(tilewright, mock, rank, op, indexed, vecto
         structs.append(raw_struct(entry))
         try:
             problem = make_workload(OPS["pool"], entry).problem
-            launchable = problem.outputs[0].size <= 128 * (2**31 - 1) and problem.input.size <= 2**48
+            launchable = problem.outputs[0].size <= 128 * (2**31 - 1)
             fits = launchable and max(axis.out for axis in problem.axes) < 2**31
             wanted += as_python_would("pool", instance, entry) if fits else [REFUSED]
         except ArgumentError:

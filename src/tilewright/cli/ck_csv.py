@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from tilewright.core.errors import ArgumentError
-from tilewright.core.files import check_writable
+from tilewright.core.files import append_whole, check_writable
 
 
 def csv_path(name: str) -> Path:
@@ -18,9 +18,9 @@ def csv_path(name: str) -> Path:
 
 
 def append_row(path: Path, row: Mapping[str, object]) -> None:
-    with path.open("a+b") as file:
+    with path.open("a+b", buffering=0) as file:
         file.seek(0)
-        header = file.readline().decode("utf-8-sig", errors="replace").strip()
+        header = file.readline(1 << 16).decode("utf-8-sig", errors="replace").strip()
         if header and next(csv.reader(header.splitlines())) != list(row):
             raise ArgumentError(f"{path} has other columns than this command writes; name a new file")
         text = io.StringIO()
@@ -31,4 +31,4 @@ def append_row(path: Path, row: Mapping[str, object]) -> None:
         if not header:
             writer.writerow(row)
         writer.writerow(str(value).lower() if isinstance(value, bool) else value for value in row.values())
-        file.write(text.getvalue().encode())
+        append_whole(file, text.getvalue().encode())

@@ -17,6 +17,7 @@ from tilewright.backends.devices import toolchain
 from tilewright.cli.arrays import save_array
 from tilewright.cli.ck_csv import append_row, csv_path
 from tilewright.cli.flags import Parser, boolean, integer
+from tilewright.core.arguments import check_input_shape
 from tilewright.core.device import Device
 from tilewright.core.errors import ArgumentError
 from tilewright.core.files import check_writable
@@ -183,6 +184,7 @@ def run_job(job: Job, flags: Namespace, device: Device) -> Outcome:
     table = csv_path(flags.csv_filename) if flags.csv_filename else None
     x = job.source
     if isinstance(x, View):
+        check_input_shape(x.shape)
         require_memory(bytes_needed(job.op.describe(x, *job.arguments), verify=flags.verify))
         x = make_input(x, job.fill, secrets.randbits(31) if flags.seed < 0 else flags.seed)
     method = method_of(flags)

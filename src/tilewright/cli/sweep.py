@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
+import math
 import sys
 import tempfile
 from argparse import Namespace
@@ -31,7 +32,7 @@ from tilewright.engine.cluster.client import Cluster, model_of, models
 from tilewright.engine.cluster.work import measure_on
 from tilewright.engine.journal import Journal, Record
 from tilewright.engine.results.read import JOURNAL
-from tilewright.engine.space import Candidate, Entry, Matcher, Space, expand
+from tilewright.engine.space import MOST_PAIRS, Candidate, Entry, Matcher, Space, expand
 from tilewright.engine.sweep import Ledger, Rules, Run, compile_tasks, measure_here
 from tilewright.engine.workloads import make_workload, read_workloads
 from tilewright.ops import OPS
@@ -114,6 +115,10 @@ def _ck_problems(flags: Namespace, source: _Source) -> list[Entry]:
     ranks = {getattr(candidate.instance, "pool_dim", None) or 3 for candidate in source.candidates}
     problems: list[Entry] = []
     lists = (flags.problem_sizes or [_CK_PROBLEM], flags.window_sizes or [(2,)], flags.stride_sizes or [(2,)])
+    if (pairs := math.prod(map(len, lists)) * len(source.candidates)) > MOST_PAIRS:
+        raise ArgumentError(
+            f"the sizes give {pairs:,} pairs of instance and problem; the limit is {MOST_PAIRS:,}"
+        )
     for size, window, stride in itertools.product(*lists):
         if len(size) not in (4, 5) or max(len(window), len(stride)) > 3:
             raise ArgumentError(

@@ -1,7 +1,8 @@
 """Checks for scalar arguments. Each error names the argument, its value and the remedy."""
 
+import math
 import operator
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,14 @@ from tilewright.core.errors import ArgumentError, ArgumentTypeError, show, sugge
 
 INT32_MAX = 2**31 - 1
 INT64_MAX = 2**63 - 1
+MOST_AXES = 64  # NumPy's limit
+_MOST_ELEMENTS = 2**42  # past any memory, and a broadcast input of this size takes minutes
 
 
 def is_sequence(value: object) -> bool:
-    return isinstance(value, tuple | list | range) or (isinstance(value, np.ndarray) and value.ndim > 0)
+    if isinstance(value, range):
+        return not value[INT64_MAX:]  # a longer one has no len()
+    return isinstance(value, tuple | list) or (isinstance(value, np.ndarray) and value.ndim > 0)
 
 
 def as_int(name: str, value: Any, lowest: int, highest: int = INT32_MAX) -> int:
@@ -36,7 +41,16 @@ def as_extent(name: str, value: Any, lowest: int) -> int:
 def as_shape(name: str, value: Any) -> tuple[int, ...]:
     if not is_sequence(value):
         raise ArgumentTypeError(f"{name}={show(value)} is not a list; pass a list of extents")
+    if len(value) > MOST_AXES:
+        raise ArgumentError(f"{name} has {len(value)} axes, and the limit is {MOST_AXES}")
     return tuple(as_int(name, extent, 1, INT64_MAX) for extent in value)
+
+
+def check_input_shape(shape: Sequence[int]) -> None:
+    if len(shape) > MOST_AXES:
+        raise ArgumentError(f"the input has {len(shape)} axes, and the limit is {MOST_AXES}")
+    if math.prod(shape) > _MOST_ELEMENTS:
+        raise ArgumentError(f"the input has shape {show(tuple(shape))}; the limit is 2^42 elements")
 
 
 def as_flag(name: str, value: object) -> bool:

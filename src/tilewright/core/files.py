@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import os
 import threading
@@ -11,6 +12,8 @@ from pathlib import Path
 from typing import IO, Any
 
 from tilewright.core.errors import ArgumentError, show, suggest
+
+_MOST_BYTES = 512 << 20
 
 
 def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -22,12 +25,23 @@ def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return mapping
 
 
-def read_json(path: Path) -> Any:
-    """UTF-8, UTF-16 and UTF-32 all read the same, with or without a byte-order mark."""
+def read_bytes(path: Path) -> bytes:
     try:
-        return json.loads(path.read_bytes(), object_pairs_hook=_unique_keys)
+        with path.open("rb") as file:
+            pieces = iter(lambda: file.read(1 << 20), b"")  # one large read would reserve its whole size
+            content = b"".join(itertools.islice(pieces, (_MOST_BYTES >> 20) + 1))
     except OSError as error:
         raise ArgumentError(f"cannot read {path}: {error.strerror}") from None
+    if len(content) > _MOST_BYTES:
+        raise ArgumentError(f"{path} is too large; the limit is {_MOST_BYTES >> 20} MiB")
+    return content
+
+
+def read_json(path: Path) -> Any:
+    """UTF-8, UTF-16 and UTF-32 all read the same, with or without a byte-order mark."""
+    content = read_bytes(path)
+    try:
+        return json.loads(content, object_pairs_hook=_unique_keys)
     except json.JSONDecodeError as error:
         where = f"line {error.lineno}, column {error.colno}"
         raise ArgumentError(
@@ -87,8 +101,21 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
         with temporary.open("wb") as file:
             yield file
         temporary.replace(path)
+    except OSError as error:  # a failed write names no file
+        raise OSError(error.errno, error.strerror, str(path)) from None
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def append_whole(file: IO[bytes], content: bytes) -> None:
+    """To an unbuffered file. If the disk fills, the file is left as it was."""
+    end = file.seek(0, os.SEEK_END)
+    try:
+        while content:
+            content = content[file.write(content) :]
+    except OSError as error:
+        file.truncate(end)
+        raise OSError(error.errno, error.strerror, file.name) from None
 
 
 def write_if_changed(path: Path, text: str, mode: int = 0o644) -> None:

@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from tilewright.core.arguments import INT32_MAX
+from tilewright.core.errors import UnsupportedError
 from tilewright.core.views import View
 
 
@@ -62,6 +64,12 @@ class GpuLaunch:
     wide: bool = False
     max_registers: int | None = None
     resident: int = 1  # programs that must fit a multiprocessor at once
+
+    def __post_init__(self) -> None:
+        if self.programs > INT32_MAX:
+            raise UnsupportedError(
+                f"the instance needs {self.programs:,} programs; the limit is 2^31 - 1, so use a larger tile"
+            )
 
 
 @dataclass(frozen=True)

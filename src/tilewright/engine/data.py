@@ -9,12 +9,12 @@ from collections.abc import Callable
 import numpy as np
 
 from tilewright.backends.cpu.threads import thread_map
+from tilewright.core.arguments import check_input_shape
 from tilewright.core.dtypes import BOOL, INT4, DType, from_library
 from tilewright.core.errors import ArgumentError
 from tilewright.core.views import View
 
 _BLOCK = 1 << 20
-_MOST_AXES = 64  # NumPy's limit
 
 Fill = Callable[[np.random.Generator, range, DType], np.ndarray]
 
@@ -80,8 +80,7 @@ def require_memory(nbytes: int) -> None:
 
 def make_input(view: View, fill: str = "uniform", seed: int = 0) -> np.ndarray:
     """A C-contiguous array. The same seed gives the same data for any number of threads."""
-    if len(view.shape) > _MOST_AXES:
-        raise ArgumentError(f"the input has {len(view.shape)} axes, and the limit is {_MOST_AXES}")
+    check_input_shape(view.shape)
     require_memory(view.nbytes)
     flat = np.empty(view.size, view.dtype.numpy)
 

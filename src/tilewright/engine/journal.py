@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from tilewright.core.errors import ArgumentError
-from tilewright.core.files import check_format, check_writable
+from tilewright.core.files import append_whole, check_format, check_writable, read_bytes
 
 FORMAT = "tilewright-sweep"
 FORMAT_VERSION = 1
@@ -41,7 +41,7 @@ class Journal:
         self.path, self.records = path, dict[str, Record]()
         self._open()
         try:
-            if lines := path.read_bytes().splitlines(keepends=True):
+            if lines := read_bytes(path).splitlines(keepends=True):
                 self._take_over(lines, resume)
         except ArgumentError:
             self._file.close()
@@ -82,7 +82,7 @@ class Journal:
             self._file.write(b"\n")
 
     def _write(self, record: Mapping[str, Any]) -> None:
-        self._file.write(json.dumps(record).encode() + b"\n")
+        append_whole(self._file, json.dumps(record).encode() + b"\n")
         os.fsync(self._file.fileno())
 
     def add(self, record: Record) -> None:

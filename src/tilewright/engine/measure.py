@@ -22,6 +22,7 @@ from tilewright.core.program import CpuLaunch, Program
 
 METRICS = ("latency", "tflops", "bandwidth")  # in the order of `Timing.figures`
 _CACHE_MULTIPLE = 5  # data is cold once this many caches' worth of other data has passed through
+_MOST_COPIES = 10_000
 _MOST_ROTATED_BYTES = 1 << 30
 
 
@@ -39,7 +40,7 @@ class Method:
     rotating_count: int = 1000
 
     def copies(self, nbytes: int, device: Device) -> int:
-        return max(1, min(self.rotating_count, ceil_div(_cold_bytes(device), max(nbytes, 1))))
+        return max(1, min(self.rotating_count, _MOST_COPIES, ceil_div(_cold_bytes(device), max(nbytes, 1))))
 
     def flushes(self, nbytes: int, device: Device) -> bool:
         return self.flush_cache and self.copies(nbytes, device) * nbytes < _cold_bytes(device)

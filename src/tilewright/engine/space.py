@@ -138,6 +138,7 @@ def _read(op: Op, path: Path, document: Any, dtypes: Sequence[str], ops: Sequenc
         as_dtype("datatype", dtype)
     for name in ops:
         as_choice("reduce_op", name, op.dialect.ops)
+    dtypes, ops = list(dict.fromkeys(dtypes)), list(dict.fromkeys(ops))
     document = op.dialect.translate(document, [dtype.lower() for dtype in dtypes], ops)
     own = {key: document[key] for key in SECTION_KEYS[:3] if key in document}
     sections = [

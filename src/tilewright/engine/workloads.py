@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tilewright.core.arguments import as_choice, as_flag
+from tilewright.core.arguments import as_choice, as_flag, check_input_shape
 from tilewright.core.errors import ArgumentError, TilewrightError, show
 from tilewright.core.files import check_keys, check_version, read_json
 from tilewright.core.op import Op, Problem
@@ -44,6 +44,7 @@ def make_workload(op: Op, entry: Mapping[str, Any]) -> Workload:
     name = f"{entry['name']} ({_label(facts)})" if "name" in entry else _label(facts)
     with_gradient = as_flag("gradient", facts.pop("gradient", False))
     view, arguments = op.read_workload(facts)
+    check_input_shape(view.shape)
     if not with_gradient:
         return Workload(name, op, arguments, op.describe(view, *arguments), entry)
     if not (op.gradient and op.for_training):

@@ -8,6 +8,7 @@ from typing import Any
 
 from tilewright.backends.arrays import ArrayKind, kind_of
 from tilewright.backends.launch import prepare
+from tilewright.core.arguments import check_input_shape
 from tilewright.core.device import INTERPRETER, Device
 from tilewright.core.errors import UnsupportedError
 from tilewright.core.instance import Instance
@@ -70,6 +71,7 @@ def _read(kind: ArrayKind, name: str, array: Any) -> tuple[View, str | None]:
     """The view that a kernel gets of an input, and the reason if it is a copy's."""
     kind.check(name, array, written=False)
     view, reason = kind.view(array), kind.why_copy(array)
+    check_input_shape(view.shape)
     return (View.dense(view.shape, view.dtype, view.order) if reason else view), reason
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import pickle
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
@@ -35,7 +36,12 @@ def _compile(kernel: str, traits: tuple[str | float, ...]) -> Any:
     )
     try:
         return numba.njit(signature, cache=True, **options)(function)
-    except RuntimeError:  # no writable cache folder
+    except (
+        RuntimeError,
+        OSError,
+        EOFError,
+        pickle.UnpicklingError,
+    ):  # no cache folder, or a full or damaged one
         return numba.njit(signature, **options)(function)
 
 

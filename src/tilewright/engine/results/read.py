@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from tilewright.core.errors import ArgumentError
-from tilewright.core.files import check_version
+from tilewright.core.files import check_version, read_bytes
 from tilewright.engine.results.cases import Case, read_case
 
 FORMAT_VERSION = 1
@@ -79,10 +79,7 @@ def _facts(header: dict[str, Any]) -> dict[str, str]:
 def read_results(path: Path) -> Results:
     """`path` is a bench's or a sweep's JSON, a sweep's journal, or a folder that holds one."""
     path = path / JOURNAL if path.is_dir() else path
-    try:
-        content = path.read_bytes()
-    except OSError as error:
-        raise ArgumentError(f"cannot read {path}: {error.strerror}") from None
+    content = read_bytes(path)
     text = content.decode(json.detect_encoding(content), "replace")
     document = _whole(text)
     header = document if isinstance(document, dict) else _salvaged_header(text)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -29,6 +29,10 @@ def _adaptive_lengths(problem: PoolProblem, axis: Axis) -> np.ndarray:
     return -(np.arange(1, axis.out + 1) * -axis.size // max(axis.out, 1)) - _starts(problem, axis)
 
 
+def _taps_before(edge: int, starts: np.ndarray, axis: Axis) -> np.ndarray:
+    return np.clip(-((starts - edge) // axis.dilation), 0, axis.window)
+
+
 def _taps_along(problem: PoolProblem, axis: Axis) -> Iterator[tuple[int, slice, slice]]:
     starts = _starts(problem, axis)
     if problem.adaptive:  # the pattern of windows repeats
@@ -38,7 +42,11 @@ def _taps_along(problem: PoolProblem, axis: Axis) -> Iterator[tuple[int, slice, 
             for tap in range(lengths[first]):
                 yield tap, outputs, slice(starts[first] + tap, None, axis.size // repeats)
         return
-    for tap in range(axis.window):
+    taps: Iterable[int] = range(axis.window)
+    if axis.window > 2 * axis.size:  # most of them are padding, and there may be billions
+        ends = (_taps_before(edge, starts, axis).tolist() for edge in (0, axis.size))
+        taps = sorted({tap for first, end in set(zip(*ends, strict=True)) for tap in range(first, end)})
+    for tap in taps:
         at = starts + tap * axis.dilation
         (inside,) = np.nonzero((at >= 0) & (at < axis.size))
         if inside.size:
@@ -60,9 +68,8 @@ def divisors_of(problem: PoolProblem) -> np.ndarray:
     for axis in problem.axes:
         low, high = (-axis.left, axis.size + axis.right) if problem.count_include_pad else (0, axis.size)
         starts = _starts(problem, axis)
-        taps = (starts + tap * axis.dilation for tap in range(axis.window))
-        counted = (((at >= low) & (at < high)).astype(np.int64) for at in taps)
-        counts.append(_adaptive_lengths(problem, axis) if problem.adaptive else sum(counted))
+        counted = _taps_before(high, starts, axis) - _taps_before(low, starts, axis)
+        counts.append(_adaptive_lengths(problem, axis) if problem.adaptive else counted)
     product = np.maximum(math.prod(np.ix_(*counts)), 1)
     return (product if problem.divisor is None else np.full_like(product, problem.divisor))[..., None]
 

@@ -141,7 +141,7 @@ def _read_scale(name: str, value: Any, result: DType) -> float:
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise ArgumentTypeError(f"{name}={show(value)} is not a real number; pass an int or a float")
     number: Any = value
-    if isinstance(value, numbers.Integral) and abs(int(number)) > INT64_MAX:
+    if isinstance(value, numbers.Rational) and not -INT64_MAX <= number <= INT64_MAX:
         raise ArgumentError(f"{name}={show(value)} does not fit in 64 bits; pass a float")
     if result.is_float:
         return float(number)

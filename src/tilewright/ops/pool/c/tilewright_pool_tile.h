@@ -85,7 +85,7 @@ static const tw_plan *tw_plan_at_run_time(const tw_pool_problem *p, const tw_poo
   }
   const int64_t inputs = tile_dense(sizes, last, x), outputs = tile_dense(outs, last, y);
   const int64_t programs = (outputs + block_m - 1) / block_m;
-  if (!inputs || !tile_within(programs, 1)) return NULL;
+  if (!inputs || inputs > (int64_t)1 << 42 || !tile_within(programs, 1)) return NULL;
   if (p->indices == TW_FLAT_INDICES) {
     if (inputs - 1 > INT32_MAX) return NULL;
     for (int at = 0; at < TILE_AXES; at++) index[at] = at < TILE_D || at >= TILE_D + absent ? x[at] : 0;
