@@ -9,7 +9,7 @@ import math
 import random
 from typing import Any
 
-from tilewright import ArgumentError
+from tilewright import TilewrightError
 from tilewright.core.dtypes import DTYPES
 from tilewright.engine.workloads import make_workload
 from tilewright.ops import OPS
@@ -76,7 +76,7 @@ def suite(seed: int, count: int, least_bytes: float, most_bytes: float, dtypes: 
         entry |= getattr(draw, family)()
         try:
             nbytes = make_workload(OPS[family], entry).problem.input.nbytes
-        except ArgumentError:  # such as the norm of integers
+        except TilewrightError:  # such as the norm of integers
             continue
         entries += [entry] * (least_bytes <= nbytes <= most_bytes)
         if len(entries) == count:
@@ -88,7 +88,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("seed", type=int)
     parser.add_argument("--count", type=int, default=100)
-    parser.add_argument("--mib", type=float, nargs=2, default=[1, 256], help="the least and the largest input")
+    parser.add_argument(
+        "--mib", type=float, nargs=2, default=[1, 256], help="the least and the largest input"
+    )
     parser.add_argument("--dtypes", nargs="+", default=["fp16", "bf16", "fp32"] * 6 + list(DTYPES))
     flags = parser.parse_args()
     drawn = suite(flags.seed, flags.count, *(mib * 2**20 for mib in flags.mib), flags.dtypes)

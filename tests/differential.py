@@ -71,11 +71,11 @@ class Draw(random.Random):
     def windows(self, sizes):
         if self.random() < 0.05:
             return {"window": sizes}
-        windows = [(1, 2, 3, 5, 9, 33), (1, 2, 2, 3, 3, 5, 9), (1, 2, 3)][len(sizes) - 1]
+        windows = [(1, 2, 3, 5, 9, 33), (1, 2, 2, 3, 3, 5, 9, 17), (1, 2, 3)][len(sizes) - 1]
         pads = [(self.one(0, 1, 4), self.one(0, 1, 4)) for _ in sizes]
         return {
             "window": [self.choice(windows) for _ in sizes],
-            "stride": [self.one(1, 1, 2, 2, 3, 7) for _ in sizes],
+            "stride": [self.one(1, 1, 1, 2, 2, 2, 3, 4, 7, 17) for _ in sizes],
             "padding": self.one(0, 1, "same", "same_lower", pads),
             "dilation": [self.one(1, 1, 1, 1, 2, 3) for _ in sizes],
             "ceil_mode": self.one(False, True),

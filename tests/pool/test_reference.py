@@ -74,3 +74,9 @@ def test_index_modes_by_hand(layout, mode, wanted):
         reference(tw.max_pool, x, 2, layout=layout, return_indices=True, index_mode=mode)[1].tolist()
         == wanted
     )
+
+
+def test_indices_of_one_large_plane():
+    x = sample((1, 1, 200, 200), special=0)
+    wanted = torch.nn.functional.max_pool2d(torch.from_numpy(x), 2, return_indices=True)[1]
+    assert np.array_equal(reference(tw.max_pool, x, 2, return_indices=True)[1], wanted.numpy())

@@ -11,6 +11,7 @@ from torch.autograd import forward_ad
 
 from tilewright.backends.arrays import ArrayKind
 from tilewright.backends.cpu.host import host
+from tilewright.backends.cpu.recycling import LEAST_BYTES, ask_for_huge_pages
 from tilewright.core.device import Device
 from tilewright.core.dtypes import DType, from_library
 from tilewright.core.errors import ArgumentError, ArgumentTypeError
@@ -86,6 +87,12 @@ def _new_guard(tensor: torch.Tensor) -> Callable[[torch.Tensor], bool]:
     return guard
 
 
+def _on_huge_pages(allocate: Callable[[], torch.Tensor]) -> torch.Tensor:
+    tensor = allocate()
+    ask_for_huge_pages(tensor.data_ptr(), tensor.nbytes)
+    return tensor
+
+
 class TorchTensors(ArrayKind):
     label = "torch tensor"
     address = staticmethod(torch.Tensor.data_ptr)
@@ -148,7 +155,8 @@ class TorchTensors(ArrayKind):
         quick = getattr(torch._C._dynamo.guards, "_empty_strided_cuda", None)
         if quick and like.is_cuda and torch.cuda.device_count() == 1:
             return partial(quick, view.shape, view.strides, dtype)
-        return partial(torch.empty_strided, view.shape, view.strides, dtype=dtype, device=like.device)
+        allocate = partial(torch.empty_strided, view.shape, view.strides, dtype=dtype, device=like.device)
+        return partial(_on_huge_pages, allocate) if like.is_cpu and view.nbytes >= LEAST_BYTES else allocate
 
     def copy(self, target: torch.Tensor, source: torch.Tensor) -> None:
         if self.why_copy(source) or self.why_copy(target):

@@ -102,6 +102,19 @@ def decay(x: Value) -> Value:
     return (x < limit).where((series + 1) * (shifted.view(bits) + bias << digits).view(x.kind), 0)
 
 
+def logarithm(x: Value) -> Value:
+    """For x that is neither negative nor subnormal."""
+    bits, digits, terms = ("int64", 52, 11) if x.kind == "fp64" else ("int32", 23, 5)
+    exponent = x.view(bits) - x.paired(math.sqrt(0.5))[1].view(bits) >> digits
+    near_one = (x.view(bits) - (exponent << digits)).view(x.kind)
+    ratio = (near_one - 1) / (near_one + 1)
+    series = ratio * ratio * (2 / (2 * terms + 1))  # of 2 atanh(ratio)
+    for order in range(terms - 1, 0, -1):
+        series = (series + 2 / (2 * order + 1)) * (ratio * ratio)
+    result = exponent.to(x.kind) * math.log(2) + (series + 2) * ratio
+    return (x == 0).where(-math.inf, (x < math.inf).where(result, x))
+
+
 @dataclass(frozen=True)
 class Ranking:
     """What makes one element beat another. `nan` is "first" or "last" (that NaN wins) or "skip"."""

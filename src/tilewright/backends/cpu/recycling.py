@@ -1,12 +1,16 @@
-"""Memory for large NumPy results.
+"""Memory for large results.
 
 The C library hands large blocks back to the system, and faulting them in again costs more than a copy.
-So a few blocks whose arrays have died are kept for the next results of their size.
+So a few blocks whose NumPy arrays have died are kept for the next results of their size. Tensors must own
+their memory, and get huge pages instead.
 """
 
 from __future__ import annotations
 
+import ctypes
+import mmap
 from collections import deque
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -44,3 +48,17 @@ def lease(nbytes: int) -> np.ndarray:
             return np.asarray(_Lease(block))
         _spare.append(block)
     return np.asarray(_Lease(np.empty(nbytes + _LINE_BYTES, np.uint8)))
+
+
+@cache
+def _madvise() -> Any:
+    return ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_size_t, ctypes.c_size_t, ctypes.c_int)(
+        ("madvise", ctypes.CDLL(None))
+    )
+
+
+def ask_for_huge_pages(address: int, nbytes: int) -> None:
+    """NumPy does so for its large arrays, and PyTorch does not. A refusal does no harm."""
+    if hasattr(mmap, "MADV_HUGEPAGE"):
+        skipped = -address % mmap.PAGESIZE
+        _madvise()(address + skipped, (nbytes - skipped) & -mmap.PAGESIZE, mmap.MADV_HUGEPAGE)

@@ -125,7 +125,9 @@ def positions(problem: PoolProblem, winner: np.ndarray, image: np.ndarray, chann
     """Taps' numbers as indices in the problem's mode. The planes lie along the last axis."""
     if problem.index_mode == "window":
         return winner
-    tap_at = np.unravel_index(np.maximum(winner, 0), [axis.window for axis in problem.axes])
+    # NumPy 2.4's unravel_index is wrong past 8,192 elements if the last axis has one.
+    windows = [axis.window for axis in problem.axes]
+    tap_at = [winner // math.prod(windows[at + 1 :]) % window for at, window in enumerate(windows)]
     output_at: tuple[np.ndarray, ...] = np.indices(winner.shape, sparse=True)
     at = [
         _starts(problem, axis)[output] + tap * axis.dilation

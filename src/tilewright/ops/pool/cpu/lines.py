@@ -11,13 +11,14 @@ from tilewright.core.device import Device
 from tilewright.core.instance import Instance, knob
 from tilewright.core.integers import ceil_div, powers_of_two
 from tilewright.core.program import CpuLaunch, Program
-from tilewright.ops.pool.axes import Axis
 from tilewright.ops.pool.cpu.numbers import FP32_SUM_TAPS, Steps, Tasks, line_numbers
 from tilewright.ops.pool.gpu.by_reduce import ByReduce
 from tilewright.ops.pool.problem import PoolProblem
 
 _MOST_PADDED_SPAN = 1 << 12
 _MOST_SHEET_COLUMNS = 256
+_NARROW_PIXEL_BYTES = 32
+_WIDE_WINDOW = 16
 _SPILL = 64  # elements that a partial vector may write past the end of a line
 _MOST_INT32_CODE = 1 << 28
 
@@ -29,17 +30,32 @@ def _work_type(problem: PoolProblem) -> str:
     return "int64" if adds or dtype.itemsize == 8 else "int32"
 
 
-def _walk(problem: PoolProblem, width: Axis) -> str:
-    if (problem.channels_last and problem.channels > 1) or width.window > 4 * width.size:
-        return "pixels"
-    if width.stride <= 2 and width.span <= _MOST_PADDED_SPAN and not problem.adaptive:
-        return f"stride {width.stride}"
-    return "table" if width.out >= 4 else "pixels"
-
-
-def _suits_sheets(height: Axis, width: Axis) -> bool:
-    overlaps = height.stride < height.window <= 64 and height.stride <= 2 and height.dilation == 1
-    return overlaps and width.covered <= _MOST_SHEET_COLUMNS
+def _walk(problem: PoolProblem, steps: Steps, inner: int) -> str:
+    _, height, width = problem.axes3
+    pads = width.span <= _MOST_PADDED_SPAN and width.window <= 4 * width.size and not problem.adaptive
+    wide = width.window >= _WIDE_WINDOW and (problem.adaptive or 2 * width.stride >= width.span)
+    if problem.channels_last and problem.channels > 1:
+        narrow = problem.channels * min(problem.input.dtype.itemsize, 4) <= _NARROW_PIXEL_BYTES
+        if (
+            narrow
+            and pads
+            and width.stride <= 4
+            and (steps.c, steps.w) == (1, inner)
+            and inner == problem.channels
+        ):
+            return "narrow pixels"
+        alone = (
+            problem.taps == width.window >= 4 and width.stride >= width.span
+        )  # a line would be a mere copy
+        return "wide pixels" if (wide or alone) and steps.c == 1 else "pixels"
+    if wide and steps.w == width.dilation == 1:
+        return "wide rows"
+    if not (pads and width.stride <= 4):
+        return "table" if width.out >= 4 and width.window <= 4 * width.size else "pixels"
+    overlaps = height.stride < height.window <= 64 and height.dilation == 1
+    short = max(height.stride, width.stride) <= 2 and width.covered <= _MOST_SHEET_COLUMNS
+    plain = not problem.indexed and (steps.w == 1 or width.size == 1)
+    return f"{'sheets' if overlaps and short and plain else 'stride'} {width.stride}"
 
 
 @dataclass(frozen=True)
@@ -61,22 +77,22 @@ class Lines(Instance):
         if not any(ByReduce().objections(problem, device)):
             return ByReduce().lower(problem, device)
         (depth, height, width), x_steps = problem.axes3, Steps(*problem.ncdhw(problem.input.strides))
-        walk, most = (
-            _walk(problem, width),
-            max(1, min(self.channels, 4 * self.line // min(width.span, width.size))),
-        )
-        inner = min(problem.channels, most) if problem.channels_last else 1
+        inner = min(problem.channels, self.channels) if problem.channels_last else 1
+        walk = _walk(problem, x_steps, inner)
+        if walk == "pixels":
+            inner = max(1, min(inner, 4 * self.line // min(width.span, width.size)))
         step = ceil_div(width.size, width.out) if problem.adaptive else width.stride
         tile = min(width.out, max(1, (self.line // inner - width.span) // step + 1, width.span // step))
+        if walk.startswith("wide"):  # it has no line to keep in the cache
+            tile = min(width.out, max(1, 16 * self.line // (step * inner)))
         tile = ceil_div(width.out, ceil_div(width.out, tile))
-        columns = (tile - 1) * step + width.span
-        pitch = (columns if walk.startswith("stride") else min(columns, width.size)) * inner
+        columns, sheets = (tile - 1) * step + width.span, walk.startswith("sheets")
+        pitch = (min(columns, width.size) if walk in ("pixels", "table") else columns) * inner
         gathers = x_steps.c != 1 if inner > 1 else x_steps.w != 1 and width.size > 1
-        sheets = (
-            walk.startswith("stride") and not (gathers or problem.indexed) and _suits_sheets(height, width)
-        )
         pitch = ceil_div(pitch, 2) * 2 if sheets else ceil_div(pitch, _SPILL) * _SPILL
         strip = max(1, min(height.out, self.line // (pitch * (1 + sheets))))
+        if walk.startswith("wide"):
+            strip, pitch = 1, 0
         counts = (ceil_div(problem.channels, inner), ceil_div(width.out, tile), ceil_div(height.out, strip))
         numbers_taps = problem.index_mode == "window"
         numbers = (
@@ -85,24 +101,17 @@ class Lines(Instance):
             *(Steps(0, 0, 0, 0, 1) if numbers_taps else problem.index_steps),
             *line_numbers(problem),
             *Tasks(problem.channels, inner, strip, tile, pitch, problem.divisor or 0),
+            problem.batch,
         )
         dtype, reach = problem.input.dtype, math.prod(a.size + a.left + a.covered for a in problem.axes)
         code = "int32" if max(reach, problem.taps) < _MOST_INT32_CODE else "int64"
         skips_nan = dtype.is_float and not (problem.propagate_nan or problem.adds)
-        traits: tuple[str | float, ...] = (
-            problem.op,
-            dtype.name,
-            _work_type(problem),
-            skips_nan,
-            problem.power,
+        indices = (problem.outputs[1].dtype.name, code) if problem.indexed else ("", "")
+        rule = (problem.op, dtype.name, _work_type(problem), skips_nan, problem.power)
+        kernel, traits = (
+            "tilewright.ops.pool.cpu.kernels:pool_lines",
+            (*rule, *indices, numbers_taps, walk, gathers),
         )
-        if sheets:
-            kernel, traits = "sheets_kernel:pool_sheets", (*traits, width.stride)
-        else:
-            indices = (problem.outputs[1].dtype.name, code) if problem.indexed else ("", "")
-            kernel, traits = "lines_kernel:pool_lines", (*traits, *indices, numbers_taps, walk, gathers)
         work = problem.outputs[0].size * (depth.window * height.window * step + width.window)
         buffers, items = (0, 1, len(problem.outputs)), problem.batch * math.prod(counts) * depth.out
-        return Program(
-            (CpuLaunch(f"tilewright.ops.pool.cpu.{kernel}", traits, buffers, numbers, items, work),)
-        )
+        return Program((CpuLaunch(kernel, traits, buffers, numbers, items, work),))

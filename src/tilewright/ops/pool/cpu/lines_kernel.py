@@ -12,12 +12,11 @@ from tilewright.backends.cpu.elements import storage
 from tilewright.backends.cpu.kernel import Cell, Kernel, Part
 from tilewright.backends.cpu.memory import Pointer, Span
 from tilewright.backends.cpu.vectors import Value
-from tilewright.core.dtypes import DTYPES
 from tilewright.ops.pool.cpu.numbers import Line, Steps, Tasks
 from tilewright.ops.pool.cpu.rule import Rule
 from tilewright.ops.pool.cpu.windows import Window, window_at
 
-_LEAST_AHEAD_BYTES = 2048
+LEAST_AHEAD_BYTES = 2048
 
 
 class Task(NamedTuple):
@@ -43,29 +42,33 @@ class Pooling:
         self.x_steps, self.y_steps, self.index_steps = (k.read(Steps) for _ in range(3))
         self.depth, self.height, self.width = (k.read(Line) for _ in range(3))
         self.tasks, self.lanes = k.read(Tasks), k.lanes(*rule.kinds)
+        self.batch = k.numbers[0]
         self.x, self.y = (k.buffer(number, storage(rule.dtype)) for number in (0, 1))
         self.indices = k.buffer(2, index) if index else None
         self.lines = [k.scratch(kind, self.tasks.strip * self.tasks.pitch) for kind in rule.kinds]
         # The windows of the tile's columns, and for each of the strip's rows the taps that count.
         self.columns = [k.scratch(kind, self.tasks.tile) for kind in ("int64", "int64", "int64", "int32")]
         self.row_counts = k.scratch("int32", self.tasks.strip)
-        self.padded = walk in ("stride 1", "stride 2")
+        self.padded = walk.startswith("stride")
         # What the next row needs, or for short rows what one a little further on does.
-        self.ahead = (self.x_steps.h * self.height.stride).at_least(_LEAST_AHEAD_BYTES // self.x.itemsize)
+        self.ahead = (self.x_steps.h * self.height.stride).at_least(LEAST_AHEAD_BYTES // self.x.itemsize)
 
     def survey(self, ow: Value, outputs: Value) -> None:
         """Once for each tile: its windows, and the padding of its lines."""
         k = self.k
-        for o in k.loop(0, outputs):
-            for table, number in zip(self.columns, window_at(k, ow + o, self.width), strict=True):
-                table[o] = number
+        for o in k.loop(0, outputs, k.lanes("int64")):
+            span = Span(o, k.lanes("int64"))
+            for table, numbers in zip(
+                self.columns, window_at(k, span.numbers() + ow + o, self.width), strict=True
+            ):
+                table.store(span, numbers)
         for span in (
             k.spans(self.tasks.strip * self.tasks.pitch, self.lanes, wide=False) if self.padded else ()
         ):
             for line, value in zip(self.lines, self.rule.empty(span.lanes), strict=True):
                 line.store(span.whole, value)
 
-    def _row_code(self, depth: Window, height: Window, kd: Value, kh: Value) -> Value:
+    def row_code(self, depth: Window, height: Window, kd: Value, kh: Value) -> Value:
         if self.numbers_taps:
             return (kd * self.height.window + kh) * self.width.window
         d, h = depth.start + kd * self.depth.dilation, height.start + kh * self.height.dilation
@@ -77,7 +80,7 @@ class Pooling:
         step = (self.tasks.inner == 1).where(steps.w, steps.c) if self.gathers else None
         for span in k.spans(length, self.lanes):
             codes = [
-                self._row_code(depth, height, depth.first, height.first).to(kind) for kind in rule.kinds[1:]
+                self.row_code(depth, height, depth.first, height.first).to(kind) for kind in rule.kinds[1:]
             ]
             total = Cell(rule.empty(span.lanes)[0], *(code.spread(span.lanes) for code in codes))
             for kd in k.loop(depth.first, depth.end):
@@ -86,14 +89,14 @@ class Pooling:
                     row = slab + kh * self.height.dilation * steps.h
                     with k.when(kh + self.height.stride >= self.height.window):  # the others were just read
                         self.k.prefetch(row + self.ahead, span)
-                    codes = [self._row_code(depth, height, kd, kh).to(kind) for kind in rule.kinds[1:]]
+                    codes = [self.row_code(depth, height, kd, kh).to(kind) for kind in rule.kinds[1:]]
                     total.set(
                         *rule.merge(total.get(), (rule.lift(row.load(span, step)), *codes), ordered=True)
                     )
             for line, value, empty in zip(self.lines, total.get(), rule.empty(span.lanes), strict=True):
                 (line + at).store(span.whole, value if span.count is None else span.mask.where(value, empty))
 
-    def _with_column(self, part: Part, start: Value, kw: Value) -> Part:
+    def with_column(self, part: Part, start: Value, kw: Value) -> Part:
         if len(part) == 1:
             return part
         column = kw if self.numbers_taps else start + kw * self.width.dilation
@@ -102,7 +105,7 @@ class Pooling:
     def store(self, at: Value, span: Span, part: Part, count: Value, plane: Value) -> None:
         """`plane` is the flat index at which each lane's plane starts."""
         for output in filter(None, (self.y, self.indices)):
-            self.k.prefetch(output + at + _LEAST_AHEAD_BYTES // output.itemsize, span)
+            self.k.prefetch(output + at + LEAST_AHEAD_BYTES // output.itemsize, span)
         (self.y + at).store(span, self.rule.finish(part[0], count, self.tasks.divisor))
         if self.indices is not None:
             kind = max(part[1].kind, self.indices.kind, key=lambda name: name == "int64")
@@ -119,7 +122,7 @@ class Pooling:
                 for kw in k.loop(first, end):
                     at = origin + (start + kw * self.width.dilation) * inner
                     part = tuple((line + at).load(span.whole) for line in self.lines)
-                    total.set(*rule.merge(total.get(), self._with_column(part, start, kw), ordered=False))
+                    total.set(*rule.merge(total.get(), self.with_column(part, start, kw), ordered=False))
                 planes = task.plane + (span.numbers() + span.at) * self.index_steps.c
                 self.store(target + o * self.y_steps.w, span, total.get(), count * counted, planes)
 
@@ -139,19 +142,19 @@ class Pooling:
                     real = (first <= kw) & (end > kw) & span.mask
                     pairs = zip(self.lines, rule.empty(span.lanes), strict=True)
                     part = tuple(real.where(line.gather(start + at, real), empty) for line, empty in pairs)
-                total.set(*rule.merge(total.get(), self._with_column(part, start, kw), ordered=False))
+                total.set(*rule.merge(total.get(), self.with_column(part, start, kw), ordered=False))
             self.store(target, span, total.get(), count.to("int32") * counted, task.plane)
 
     def run(self) -> None:
         k, tasks, width = self.k, self.tasks, self.width
-        sizes = ((width.out, tasks.tile), (self.height.out, tasks.strip), (tasks.channels, tasks.inner))
-        tiles, strips, chunks = ((total + part - 1) // part for total, part in sizes)
+        sizes = ((self.height.out, tasks.strip), (tasks.channels, tasks.inner))
+        strips, chunks = ((total + part - 1) // part for total, part in sizes)
         surveyed = Cell(k.constant(-1))
         for item in k.loop(k.first, k.last):
             rest, strip = divmod(item, strips)
             rest, od = divmod(rest, self.depth.out)
-            rest, tile = divmod(rest, tiles)
-            n, chunk = divmod(rest, chunks)
+            rest, chunk = divmod(rest, chunks)
+            tile, n = divmod(rest, self.batch)  # the slowest, since each tile needs a survey
             c, oh, ow = chunk * tasks.inner, strip * tasks.strip, tile * tasks.tile
             inner, rows = tasks.inner.at_most(tasks.channels - c), tasks.strip.at_most(self.height.out - oh)
             outputs, depth = tasks.tile.at_most(width.out - ow), window_at(k, od, self.depth)
@@ -179,21 +182,3 @@ class Pooling:
         for r in k.loop(0, task.rows):
             along = self.along_pixels if self.walk == "pixels" else self.along_row
             along(task, r * tasks.pitch + origin, task.target + r * self.y_steps.h, self.row_counts[r])
-
-
-def pool_lines(
-    k: Kernel,
-    op: str,
-    dtype: str,
-    work: str,
-    skips_nan: bool,
-    power: float,
-    index: str,
-    code: str,
-    numbers_taps: bool,
-    walk: str,
-    gathers: bool,
-) -> None:
-    """`walk` is how lines are read: by "pixels", at "stride 1" or "stride 2", or by a "table"."""
-    rule = Rule(k, op, DTYPES[dtype], work, skips_nan, code, power)
-    Pooling(k, rule, index, numbers_taps, walk, gathers).run()

@@ -9,13 +9,12 @@ from __future__ import annotations
 from tilewright.backends.cpu.kernel import Cell, Kernel
 from tilewright.backends.cpu.memory import Pointer, Span
 from tilewright.backends.cpu.vectors import Value
-from tilewright.core.dtypes import DTYPES
 from tilewright.ops.pool.cpu.lines_kernel import Pooling, Task
 from tilewright.ops.pool.cpu.rule import Rule
 from tilewright.ops.pool.cpu.windows import window_at
 
 
-class _Sheets(Pooling):
+class Sheets(Pooling):
     def __init__(self, k: Kernel, rule: Rule, stride: int) -> None:
         super().__init__(k, rule, "", False, f"stride {stride}", False)
         self.stride, self.shift = stride, self.height.stride - 1
@@ -73,9 +72,3 @@ class _Sheets(Pooling):
                 part = ((self.results + r * pitch // self.stride).load(span.whole),)
                 counts = self.columns[3].load(span.whole) * count.to("int32")
                 self.store(task.target + r * self.y_steps.h, span, part, counts, task.plane)
-
-
-def pool_sheets(
-    k: Kernel, op: str, dtype: str, work: str, skips_nan: bool, power: float, stride: int
-) -> None:
-    _Sheets(k, Rule(k, op, DTYPES[dtype], work, skips_nan, "", power), stride).run()

@@ -19,7 +19,7 @@ class Window(NamedTuple):
 
 
 def window_at(k: Kernel, output: Value, line: Line) -> Window:
-    extent = Cell(output * line.stride - line.left, line.window)
+    extent = Cell(output * line.stride - line.left, line.window.spread(output.lanes))
     with k.when(line.stride == 0):
         start = output * line.size // line.out
         extent.set(start, ((output + 1) * line.size + line.out - 1) // line.out - start)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tilewright.backends.cpu.elements import Ranking, decay, decode, mean
+from tilewright.backends.cpu.elements import Ranking, decay, decode, logarithm, mean
 from tilewright.backends.cpu.kernel import Kernel, Part
 from tilewright.backends.cpu.vectors import Value
 from tilewright.core.dtypes import DTYPES, DType
@@ -60,10 +60,19 @@ class Rule:
             part = self.merge(low, high, ordered=False)
         return part
 
+    def of_neighbours(self, part: Part, lanes: int, *, ordered: bool) -> Part:
+        """So many rows that lie end to end, each merged into one lane."""
+        while (left := part[0].lanes // lanes) > 1:
+            ways = left if left % 2 else 2
+            part, *others = (tuple(v.pick(range(at, v.lanes, ways)) for v in part) for at in range(ways))
+            for other in others:
+                part = self.merge(part, other, ordered=ordered)
+        return part
+
     def finish(self, part: Part, count: Value, scaled: str) -> Value:
         total = part[0].to(scaled)
         if self.op == "avg":
             return mean(total, count)
         if self.op == "logsumexp":
-            return total + part[1].apply("log")
+            return total + logarithm(part[1])
         return total.apply("sqrt") if self.op == "norm2" else total

@@ -15,6 +15,7 @@ from tilewright.ops.reduce.cpu.slots import FROM_PARTS, TO_PARTS, Tasks
 
 _AHEAD_BYTES = 4096
 _ROWS_AT_ONCE = 4
+_FEW_ROWS = 32
 
 
 def _load(slots: Sequence[Pointer], span: Span) -> Part:
@@ -33,6 +34,7 @@ class _Reduction:
         self.totals, self.blocks = (
             [k.scratch(kind, self.tasks.width) for kind in rule.kinds] for _ in range(2)
         )
+        self.unfolded = [k.scratch(kind, k.constant(self.lanes**2)) for kind in rule.kinds]
         self.ahead = _AHEAD_BYTES // rule.dtype.itemsize
 
     def clear(self, slots: Sequence[Pointer], used: Value) -> None:
@@ -51,7 +53,8 @@ class _Reduction:
             self.kept.source if self.gathers else None,
             (k.constant(1024) // used).at_least(_ROWS_AT_ONCE),
         )
-        ahead = at_once * reduced.source
+        # With few rows, the next task's come sooner than further ones.
+        ahead = (self.tasks.terms <= _FEW_ROWS).where(used * self.kept.source, at_once * reduced.source)
         for first in k.loop(begin, end, self.tasks.block):
             self.clear(self.blocks, used)
             for position, rows, source, _ in reduced.stretches(
@@ -71,7 +74,7 @@ class _Reduction:
             self.add_to_totals(self.blocks, used)
 
     def rows(self, x: Pointer, used: Value, begin: Value, end: Value) -> None:
-        """Vectors hold neighbouring terms of one output."""
+        """Vectors hold neighbouring terms of one output. Several outputs' are folded together."""
         k, rule, lanes = self.k, self.rule, self.lanes
         step = self.reduced.source if self.gathers else None
         for slot in k.loop(0, used):
@@ -91,9 +94,15 @@ class _Reduction:
                         if span.count is not None:
                             part = tuple(map(span.mask.where, part, rule.empty(lanes)))
                         block[span.lanes].set(*rule.merge(block[span.lanes].get(), part, ordered=True))
-                for cell in block.values():
-                    total.set(*rule.merge(total.get(), rule.folded(cell.get(), lanes), ordered=False))
-            _store(self.totals, Span(slot, 1), rule.folded(total.get(), 1))
+                for length, cell in block.items():
+                    with k.when((self.reduced.extent >= length) | (length == lanes)):
+                        total.set(*rule.merge(total.get(), rule.folded(cell.get(), lanes), ordered=False))
+            _store(self.unfolded, Span(slot % lanes * lanes, lanes), total.get())
+            with k.when((slot % lanes == lanes - 1) | (slot == used - 1)):
+                part = _load(self.unfolded, Span(k.constant(0), lanes * lanes))
+                _store(
+                    self.totals, Span(slot & -lanes, lanes), rule.of_neighbours(part, lanes, ordered=False)
+                )
 
     def short_rows(self, x: Pointer, used: Value, length: int) -> None:
         """Whole rows are loaded end to end, and neighbouring terms are merged until one is left of each."""
@@ -103,12 +112,7 @@ class _Reduction:
             self.k.prefetch(x + self.ahead, terms)
             positions = self.k.constant([at % length for at in range(terms.lanes)], "int64", terms.lanes)
             part = rule.lift(x.load(terms), positions)
-            while (left := part[0].lanes // span.lanes) > 1:
-                ways = left if left % 2 else 2
-                part, *others = (tuple(v.pick(range(at, v.lanes, ways)) for v in part) for at in range(ways))
-                for other in others:
-                    part = rule.merge(part, other, ordered=True)
-            _store(self.totals, span.whole, part)
+            _store(self.totals, span.whole, rule.of_neighbours(part, span.lanes, ordered=True))
 
     def finish(
         self, target: Value, used: Value, scaled: str, result: str, index: str, scatters: bool
@@ -119,6 +123,9 @@ class _Reduction:
         )
         for span in k.spans(used, self.lanes, wide=False):
             part = _load(self.totals, span.whole)
+            for number, kind in ((2, index), (1, result and storage(DTYPES[result]))):
+                if kind and not scatters:
+                    k.prefetch(k.buffer(number, kind) + target + used, span)
             if index:
                 (k.buffer(2, index) + target).store(span, part[1], step)
             if result:

@@ -93,11 +93,19 @@ class _Mover:
         pitch, turned_pitch = (
             ((size + line - 1) // line | 1) * line for size in (tiles.tile_n, tiles.tile_m)
         )
+        # Short rows that lie end to end are staged as one.
+        abutting = (
+            (self.down.source == tiles.tile_n) & (self.across.source == 1) & (tiles.tile_n == tiles.width)
+        )
+        abutting &= tiles.width < 4 * line
+        pitch = abutting.where(tiles.width, pitch)
         stage_size = (tiles.tile_m + lanes) * pitch
         stages, turned = k.scratch(self.word, 2 * stage_size), k.scratch(self.word, turned_pitch * side)
         share = (
             tiles.tile_m * side + tiles.tile_n - 1
         ) // tiles.tile_n  # rows read for `side` columns written
+        ahead = share.at_least(_ROWS_AHEAD).at_most(16) * self.down.source
+        ahead = abutting.where(share * tiles.width, ahead)
         for item in k.loop(k.first, k.last + 1):
             read, written = self.tile(item.at_most(k.last - 1)), self.tile((item - 1).at_least(k.first))
             filled, emptied = (stages + ((item + turn) & 1) * stage_size for turn in (0, 1))
@@ -105,15 +113,12 @@ class _Mover:
             for n in k.loop(0, tiles.tile_n, side):
                 m = read.m0 + n // side * share
                 for first, count, source, _ in self.down.stretches(m, (m + share).at_most(read.m0 + height)):
-                    for r in k.loop(0, count):
+                    for r in k.loop(0, abutting.where(1, count)):
                         row = read.x + source + r * self.down.source + read.n0 * self.across.source
-                        for span in k.spans(read.width, lanes, wide=False):
-                            self.k.prefetch(
-                                row + share.at_least(_ROWS_AHEAD).at_most(16) * self.down.source, span
-                            )
-                            (filled + (first - read.m0 + r) * pitch).store(
-                                span.whole, row.load(span, self.step)
-                            )
+                        staged = filled + (first - read.m0 + r) * pitch
+                        for span in k.spans(abutting.where(count, 1) * read.width, lanes, wide=False):
+                            k.prefetch(row + ahead, span)
+                            staged.store(span.whole, row.load(span, self.step))
                 for at in k.loop(0, (n < width).where(written.height, 0), lanes):
                     pieces = [(emptied + (at + r) * pitch + n).load(Span(zero, side)) for r in range(lanes)]
                     for number, column in enumerate(

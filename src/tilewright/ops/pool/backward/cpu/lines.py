@@ -67,6 +67,7 @@ class Lines(Instance):
             *line_numbers(forward),
             *Tasks(forward.channels, inner, strip, tile, reach[2], forward.divisor or 0),
             reach[0] * reach[1],
+            forward.batch,
         )
         long_sums = max(forward.taps, problem.input.size // dx.size) > FP32_SUM_TAPS
         work = "fp64" if forward.needs_fp64 or long_sums else "fp32"

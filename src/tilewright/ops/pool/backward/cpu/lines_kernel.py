@@ -10,6 +10,7 @@ from tilewright.backends.cpu.kernel import Cell, Kernel
 from tilewright.backends.cpu.memory import Pointer, Span
 from tilewright.backends.cpu.vectors import Value, joined
 from tilewright.core.dtypes import DTYPES
+from tilewright.ops.pool.cpu.lines_kernel import LEAST_AHEAD_BYTES
 from tilewright.ops.pool.cpu.numbers import Line, Steps, Tasks
 from tilewright.ops.pool.cpu.windows import window_at, windows_over
 
@@ -82,6 +83,10 @@ class _Gradient:
         keys = load(self.indices + self.rows[1][row], self.key_steps).to(self.key)
         return (keys == wanted.to(self.key)).where(value, 0)
 
+    def _store(self, dx: Pointer, span: Span, value: Value) -> None:
+        self.k.prefetch(dx + LEAST_AHEAD_BYTES // dx.itemsize, span)
+        dx.store(span, encode(self.k, value, self.dtype))
+
     def by_pixels(self, dx: Pointer, w0: Value, columns: Value, inner: Value, position: Value) -> None:
         """Vectors hold channels."""
         k, first = self.k, self.ranges[0][0]
@@ -102,7 +107,7 @@ class _Gradient:
                                 total.get()[0]
                                 + self._share(row, load, self.weights[ow - first], tap, positions)
                             )
-                (dx + w * self.dx_steps.w).store(span, encode(k, total.get()[0], self.dtype))
+                self._store(dx + w * self.dx_steps.w, span, total.get()[0])
 
     def by_phases(self, dx: Pointer, w0: Value, columns: Value, position: Value, stride: int) -> None:
         """Columns a stride apart meet the same tap of neighbouring windows, so a vector holds those."""
@@ -129,7 +134,7 @@ class _Gradient:
                             total.set(total.get()[0] + self._share(row, load, weights, tap, positions))
                 phases.append(total.get()[0])
             order = [at % stride * lanes + at // stride for at in range(span.lanes)]
-            dx.store(span, encode(k, joined(phases).pick(order), self.dtype))
+            self._store(dx, span, joined(phases).pick(order))
 
     def by_windows(self, dx: Pointer, w0: Value, columns: Value, position: Value) -> None:
         """For wide strides and adaptive windows: a vector holds neighbouring taps of one window."""
@@ -152,7 +157,7 @@ class _Gradient:
                     total.set(total.get()[0] + self._share(row, load, self.weights[ow - first], *places))
                 (self.line + low).store(span, total.get()[0])
         for span in k.spans(columns, self.lanes, wide=False):
-            dx.store(span, encode(k, self.line.load(span.whole), self.dtype))
+            self._store(dx, span, self.line.load(span.whole))
 
 
 def pool_backward_lines(
@@ -161,11 +166,12 @@ def pool_backward_lines(
     """`walk` is "pixels", "stride 1", "stride 2" or "windows"."""
     gradient = _Gradient(k, dtype, work, index, numbers_taps, gathers)
     tasks, height, width, surveyed = gradient.tasks, gradient.height, gradient.width, Cell(k.constant(-1))
+    batch = k.numbers[1]
     for item in k.loop(k.first, k.last):
         rest, strip = divmod(item, (height.size + tasks.strip - 1) // tasks.strip)
         rest, d = divmod(rest, gradient.depth.size)
-        rest, tile = divmod(rest, (width.size + tasks.tile - 1) // tasks.tile)
-        n, chunk = divmod(rest, (tasks.channels + tasks.inner - 1) // tasks.inner)
+        rest, chunk = divmod(rest, (tasks.channels + tasks.inner - 1) // tasks.inner)
+        tile, n = divmod(rest, batch)  # the slowest, since each tile needs a survey
         c, h0, w0 = chunk * tasks.inner, strip * tasks.strip, tile * tasks.tile
         columns = tasks.tile.at_most(width.size - w0)
         with k.when(surveyed.get()[0] != tile):
