@@ -1,4 +1,4 @@
-"""Write the tables of the README and the docs from the records beside this file.
+"""Write the chart and the tables of the README and the docs from the records beside this file.
 
 Each table stands between `<!-- table NAME -->` and `<!-- end -->`. With --check, only compare.
 """
@@ -11,8 +11,10 @@ from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
 
+from chart import chart
+
 ROOT = Path(__file__).parent.parent
-PAGES = (ROOT / "README.md", ROOT / "docs" / "performance.md")
+PAGES = (ROOT / "README.md", *sorted(ROOT.glob("docs/performance*.md")))
 PEERS = {
     "pytorch": "PyTorch",
     "torch.compile": "torch.compile",
@@ -64,7 +66,7 @@ def cpu_summary(name: str) -> str:
             "fp32": [each for each in results if each["workload"]["dtype"] == "fp32"],
             "own types": [each for each in results if not each["name"].endswith("/fp32")],
         }
-        for label, group in groups.items():
+        for label, group in filter(lambda item: item[1], groups.items()):
             shares, speedups = ([each[key] for each in group] for key in ("share_of_copy", "speedup"))
             means = (
                 f"**{geometric_mean(shares):.2f}**",
@@ -73,6 +75,17 @@ def cpu_summary(name: str) -> str:
             )
             rows.append([f"{FAMILIES[family]}, {label}", len(group), *means, f"{min(speedups):.2f}x"])
     return table(["", "workloads", "share of copy", "lowest", "vs fastest peer", "lowest"], rows)
+
+
+def drawn(name: str) -> str:
+    def row(family: str, means: Any) -> list[object]:
+        behind = sum(1 / result["speedup"] > 1.1 for result in results_of(name, family) if result["speedup"])
+        shares = (f"{means[key]:.2f}" for key in ("share_of_copy", "lowest_share"))
+        speedups = (f"{means[key]:.2f}x" for key in ("speedup", "lowest_speedup"))
+        return [FAMILIES[family], means["workloads"], *shares, *speedups, behind]
+
+    titles = ["", "problems", "share of copy", "lowest", "vs fastest peer", "lowest", "more than 10% behind"]
+    return table(titles, (row(*item) for item in record(name)["summary"].items()))
 
 
 def workloads(name: str, family: str) -> str:
@@ -164,7 +177,18 @@ def tuning(name: str) -> str:
 
 TABLES: dict[str, Callable[..., str]] = {
     each.__name__: each
-    for each in (summary, workloads, cpu_summary, models, overheads, cpu_overheads, cache, build, tuning)
+    for each in (
+        summary,
+        workloads,
+        cpu_summary,
+        drawn,
+        models,
+        overheads,
+        cpu_overheads,
+        cache,
+        build,
+        tuning,
+    )
 }
 
 
@@ -177,8 +201,11 @@ def filled(text: str) -> str:
 
 
 if __name__ == "__main__":
-    stale = [page for page in PAGES if filled(page.read_text()) != page.read_text()]
+    texts = {page: filled(page.read_text()) for page in PAGES} | {
+        ROOT / "docs/h100.svg": chart(record("h100"))
+    }
+    stale = [page for page in texts if not page.exists() or texts[page] != page.read_text()]
     if "--check" in sys.argv and stale:
         sys.exit(f"{stale[0]} differs from the records; run python benchmarks/tables.py")
     for page in stale:
-        page.write_text(filled(page.read_text()))
+        page.write_text(texts[page])
