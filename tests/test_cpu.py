@@ -16,6 +16,7 @@ from support import ROOT, assert_same, run_python, sample
 
 import tilewright as tw
 from tilewright.backends.cpu import entry, recycling, threads
+from tilewright.ops.pool.cpu import lines
 from tilewright.ops.transpose.cpu import blocks
 from tilewright.runtime.dispatch import forget_plans, plan_for, request_of
 
@@ -136,6 +137,19 @@ def test_results_written_past_the_caches(cpu, dtype, perm, monkeypatch):
     x = sample((2, 601, 531), dtype)
     assert plan_for(request_of(tw.transpose, x, perm)).program.launches[0].traits[-1]
     cpu.check(tw.transpose, x, perm)
+    forget_plans()
+
+
+@pytest.mark.parametrize(("fn", "dtype"), [(tw.max_pool, "fp32"), (tw.avg_pool, "fp16")])
+@pytest.mark.parametrize("offset", [0, 16])
+def test_pooling_written_past_the_caches(cpu, fn, dtype, offset, monkeypatch):
+    """Only a result that starts on a cache line can be."""
+    x, arguments = sample((2, 7, 9, 96), dtype, special=0.01), {"window": 3, "stride": 1, "layout": "NHWC"}
+    (wanted,) = cpu.check(fn, x, **arguments)
+    monkeypatch.setattr(lines, "_LEAST_STREAMED_BYTES", 0)
+    forget_plans()
+    out = recycling.lease(wanted.nbytes + offset)[offset:].view(wanted.dtype).reshape(wanted.shape)
+    assert_same(fn(x, **arguments, out=out), wanted)
     forget_plans()
 
 

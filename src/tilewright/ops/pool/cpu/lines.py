@@ -11,7 +11,7 @@ from tilewright.core.device import Device
 from tilewright.core.instance import Instance, knob
 from tilewright.core.integers import ceil_div, powers_of_two
 from tilewright.core.program import CpuLaunch, Program
-from tilewright.ops.pool.cpu.numbers import FP32_SUM_TAPS, Steps, Tasks, line_numbers
+from tilewright.ops.pool.cpu.numbers import FP32_SUM_TAPS, Habits, Steps, Tasks, line_numbers
 from tilewright.ops.pool.gpu.by_reduce import ByReduce
 from tilewright.ops.pool.problem import PoolProblem
 
@@ -19,6 +19,7 @@ _MOST_PADDED_SPAN = 1 << 12
 _MOST_SHEET_COLUMNS = 256
 _NARROW_PIXEL_BYTES = 32
 _WIDE_WINDOW = 16
+_LEAST_STREAMED_BYTES = 8 << 20  # a smaller result is likely to be read from the cache
 _SPILL = 64  # elements that a partial vector may write past the end of a line
 _MOST_INT32_CODE = 1 << 28
 
@@ -52,10 +53,19 @@ def _walk(problem: PoolProblem, steps: Steps, inner: int) -> str:
         return "wide rows"
     if not (pads and width.stride <= 4):
         return "table" if width.out >= 4 and width.window <= 4 * width.size else "pixels"
-    overlaps = height.stride < height.window <= 64 and height.dilation == 1
+    overlaps = height.stride < height.window <= min(64, 2 * height.size) and height.dilation == 1
     short = max(height.stride, width.stride) <= 2 and width.covered <= _MOST_SHEET_COLUMNS
     plain = not problem.indexed and (steps.w == 1 or width.size == 1)
     return f"{'sheets' if overlaps and short and plain else 'stride'} {width.stride}"
+
+
+def _habits(problem: PoolProblem, inner: int) -> Habits:
+    height, result = problem.axes3[1], problem.outputs[0]
+    whole_lines = math.gcd(inner, problem.channels) * result.dtype.itemsize % 64 == 0
+    return Habits(
+        height.stride == height.dilation == 1 < height.window and not (problem.adaptive or problem.indexed),
+        problem.channels_last and whole_lines and result.nbytes >= _LEAST_STREAMED_BYTES,
+    )
 
 
 @dataclass(frozen=True)
@@ -91,6 +101,9 @@ class Lines(Instance):
         gathers = x_steps.c != 1 if inner > 1 else x_steps.w != 1 and width.size > 1
         pitch = ceil_div(pitch, 2) * 2 if sheets else ceil_div(pitch, _SPILL) * _SPILL
         strip = max(1, min(height.out, self.line // (pitch * (1 + sheets))))
+        habits = _habits(problem, inner) if walk == "pixels" else Habits(False, False)
+        if habits.pairs:
+            strip = max(2, strip // 2 * 2)
         if walk.startswith("wide"):
             strip, pitch = 1, 0
         counts = (ceil_div(problem.channels, inner), ceil_div(width.out, tile), ceil_div(height.out, strip))
@@ -101,6 +114,7 @@ class Lines(Instance):
             *(Steps(0, 0, 0, 0, 1) if numbers_taps else problem.index_steps),
             *line_numbers(problem),
             *Tasks(problem.channels, inner, strip, tile, pitch, problem.divisor or 0),
+            *habits,
             problem.batch,
         )
         dtype, reach = problem.input.dtype, math.prod(a.size + a.left + a.covered for a in problem.axes)

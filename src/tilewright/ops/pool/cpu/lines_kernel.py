@@ -12,7 +12,7 @@ from tilewright.backends.cpu.elements import storage
 from tilewright.backends.cpu.kernel import Cell, Kernel, Part
 from tilewright.backends.cpu.memory import Pointer, Span
 from tilewright.backends.cpu.vectors import Value
-from tilewright.ops.pool.cpu.numbers import Line, Steps, Tasks
+from tilewright.ops.pool.cpu.numbers import Habits, Line, Steps, Tasks
 from tilewright.ops.pool.cpu.rule import Rule
 from tilewright.ops.pool.cpu.windows import Window, window_at
 
@@ -42,7 +42,8 @@ class Pooling:
         self.x_steps, self.y_steps, self.index_steps = (k.read(Steps) for _ in range(3))
         self.depth, self.height, self.width = (k.read(Line) for _ in range(3))
         self.tasks, self.lanes = k.read(Tasks), k.lanes(*rule.kinds)
-        self.batch = k.numbers[0]
+        self.habits, self.batch = k.read(Habits), k.numbers[0]
+        self.plain_pixels = walk == "pixels" and not (index or gathers)  # only these have habits
         self.x, self.y = (k.buffer(number, storage(rule.dtype)) for number in (0, 1))
         self.indices = k.buffer(2, index) if index else None
         self.lines = [k.scratch(kind, self.tasks.strip * self.tasks.pitch) for kind in rule.kinds]
@@ -96,6 +97,23 @@ class Pooling:
             for line, value, empty in zip(self.lines, total.get(), rule.empty(span.lanes), strict=True):
                 (line + at).store(span.whole, value if span.count is None else span.mask.where(value, empty))
 
+    def reduce_pair(self, task: Task, start: Value, at: Value) -> None:
+        """For two windows a row apart, the first from row `start` on. Shared rows are read once."""
+        k, rule, steps, window = self.k, self.rule, self.x_steps, self.height.window
+        edges = [(start + rows).at_least(0).at_most(self.height.size) for rows in (0, 1, window, window + 1)]
+        for span in k.spans(task.columns * task.inner, self.lanes):
+            upper, shared, lower = totals = [Cell(*rule.empty(span.lanes)) for _ in range(3)]
+            for kd in k.loop(task.depth.first, task.depth.end):
+                for total, first, end in zip(totals, edges, edges[1:], strict=False):
+                    for h in k.loop(first, end):
+                        row = task.x + kd * self.depth.dilation * steps.d + h * steps.h
+                        for rows in (1, 2) if total is lower else ():
+                            k.prefetch(row + rows * self.ahead, span)
+                        total.set(*rule.merge(total.get(), (rule.lift(row.load(span)),), ordered=True))
+            for number, own in enumerate((upper, lower)):
+                (value,) = rule.merge(own.get(), shared.get(), ordered=True)
+                (self.lines[0] + at + number * self.tasks.pitch).store(span, value)
+
     def with_column(self, part: Part, start: Value, kw: Value) -> Part:
         if len(part) == 1:
             return part
@@ -104,9 +122,19 @@ class Pooling:
 
     def store(self, at: Value, span: Span, part: Part, count: Value, plane: Value) -> None:
         """`plane` is the flat index at which each lane's plane starts."""
-        for output in filter(None, (self.y, self.indices)):
-            self.k.prefetch(output + at + LEAST_AHEAD_BYTES // output.itemsize, span)
-        (self.y + at).store(span, self.rule.finish(part[0], count, self.tasks.divisor))
+        k, values = self.k, self.rule.finish(part[0], count, self.tasks.divisor)
+        streams = k.constant(0, "bool")
+        if self.plain_pixels and span.count is None:
+            streams = (self.habits.streams != 0) & (self.y.address & 63 == 0)
+            with k.when(streams):
+                for lane in range(0, span.lanes, self.lanes):
+                    (self.y + at).stream(
+                        Span(span.at + lane, self.lanes), values.pick(range(lane, lane + self.lanes))
+                    )
+        with k.when(~streams):
+            for output in filter(None, (self.y, self.indices)):
+                k.prefetch(output + at + LEAST_AHEAD_BYTES // output.itemsize, span)
+            (self.y + at).store(span, values)
         if self.indices is not None:
             kind = max(part[1].kind, self.indices.kind, key=lambda name: name == "int64")
             index = part[1].to(kind) * self.index_steps.w.to(kind) + plane.to(kind)
@@ -129,10 +157,14 @@ class Pooling:
     def along_row(self, task: Task, origin: Value, target: Value, count: Value) -> None:
         """Vectors hold neighbouring outputs."""
         k, rule = self.k, self.rule
+        # Other taps are padding for the whole row.
+        taps = (
+            (self.columns[1][task.outputs - 1], self.columns[2][0]) if self.padded else (0, self.width.window)
+        )
         for span in k.spans(task.outputs, self.lanes, wide=self.padded):
             start, first, end, counted = (table.load(span.whole) for table in self.columns)
             total = Cell(*rule.empty(span.lanes))
-            for kw in k.loop(0, self.width.window):
+            for kw in k.loop(*taps):
                 at = origin + kw * self.width.dilation
                 if self.padded:
                     stride, at = int(self.walk[-1]), at + self.columns[0][0]
@@ -167,14 +199,20 @@ class Pooling:
             target, plane = self.y_steps.offset(n, c, od, oh, ow), self.index_steps.offset(n, c)
             columns = (end.at_most(width.size) - w).at_least(0)
             self.pool(Task(x, depth, oh, rows, inner, w, columns, outputs, target, plane))
+        if self.plain_pixels:
+            k.builder.fence("seq_cst")
 
     def pool(self, task: Task) -> None:
         k, tasks, steps, inner = self.k, self.tasks, self.x_steps, task.inner
         origin = 0 - (self.columns[0][0] if self.padded else task.w) * inner
         joined = (tasks.inner == 1) | (steps.w == inner * steps.c)
+        paired = ((self.habits.pairs != 0) & joined).where(task.rows & -2, 0) if self.plain_pixels else 0
         for r in k.loop(0, task.rows):
+            self.row_counts[r] = task.depth.counted * window_at(k, task.oh + r, self.height).counted
+        for r in k.loop(0, paired, 2) if isinstance(paired, Value) else ():
+            self.reduce_pair(task, task.oh + r - self.height.left, r * tasks.pitch)
+        for r in k.loop(paired, task.rows):
             height = window_at(k, task.oh + r, self.height)
-            self.row_counts[r] = task.depth.counted * height.counted
             for piece in k.loop(0, joined.where(1, task.columns)) if self.walk == "pixels" else (0,):
                 corner, at = task.x + height.start * steps.h + piece * steps.w, (task.w + piece) * inner
                 length = joined.where(task.columns * inner, inner)

@@ -46,6 +46,13 @@ class Tasks(NamedTuple):
     divisor: Any
 
 
+class Habits(NamedTuple):
+    """Whether output rows are made two at a time, and whether results are written past the caches."""
+
+    pairs: Any
+    streams: Any
+
+
 def line_numbers(problem: PoolProblem) -> list[int]:
     """A `Line` for each of depth, height and width."""
     numbers: list[int] = []
