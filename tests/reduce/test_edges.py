@@ -145,3 +145,11 @@ def test_a_split_sum_gives_the_same_bits_every_time(machine):
     )
     assert machine.explain(tw.reduce, x, "sum", 0).launches == 2 or machine.device.kind == "interpret"
     assert len({machine.run(tw.reduce, x, "sum", 0).tobytes() for _ in range(5)}) == 1
+
+
+@pytest.mark.parametrize(("op", "indexed"), [("sum", False), ("max", True), ("logsumexp", False)])
+@pytest.mark.parametrize("channels", [2, 3, 31])
+def test_many_pixels_of_few_channels(cpu, op, indexed, channels):
+    x = sample((3, 9001, channels), special=0.0001)
+    cpu.check(tw.reduce, x[:, 1:], op, (0, 1), return_indices=indexed)
+    cpu.check(tw.reduce, x, op, 1, return_indices=indexed)

@@ -20,6 +20,9 @@ from tilewright.ops.reduce.problem import RANKING_OPS, ReduceProblem
 
 WHOLE, TO_PARTS, FROM_PARTS = range(3)  # what a launch does
 _SHORT_ROW = 16  # rows up to this long are reduced side by side
+_MEDIUM_ROW = 128
+_NARROW = 32
+BUNDLE = 64  # narrow rows that are read as one
 # Splits depend on the problem alone, so results do not depend on the number of threads.
 _ENOUGH_TASKS = 64
 _LEAST_TASK_ELEMENTS = 1 << 18
@@ -73,11 +76,18 @@ class Slots(Instance):
                 "rows",
                 reduced,
             )
+            walk = "medium_rows" if reduced.extent == count <= _MEDIUM_ROW else walk
+        elif (
+            kept.source == 1
+            and reduced.source == kept.extent == width < _NARROW
+            and reduced.extent >= 4 * BUNDLE
+        ):
+            walk = "narrow_columns"
         groups = problem.outputs[0].size // kept.extent * ceil_div(kept.extent, width)
         splits = max(1, min(_ENOUGH_TASKS // groups, count * width // _LEAST_TASK_ELEMENTS))
-        splits = 1 if walk.startswith("rows of") else splits
+        splits = 1 if walk.startswith(("rows of", "medium")) else splits
         share = ceil_div(count, splits)
-        block = max(64, math.isqrt(share)) * (min(64, reduced.extent) if walk == "rows" else 1)
+        block = max(64, math.isqrt(share)) * (1 if walk == "columns" else min(64, reduced.extent))
 
         part_types, last = _part_types(problem), len(problem.outputs)
         scales = np.array([problem.alpha, problem.beta], "f8" if problem.accumulator.is_float else "i8")

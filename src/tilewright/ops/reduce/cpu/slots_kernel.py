@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from tilewright.backends.cpu.elements import decode, encode, storage
 from tilewright.backends.cpu.kernel import Cell, Kernel, Part
@@ -11,7 +11,7 @@ from tilewright.backends.cpu.runs import Runs
 from tilewright.backends.cpu.vectors import Value
 from tilewright.core.dtypes import DTYPES
 from tilewright.ops.reduce.cpu.rule import Rule
-from tilewright.ops.reduce.cpu.slots import FROM_PARTS, TO_PARTS, Tasks
+from tilewright.ops.reduce.cpu.slots import BUNDLE, FROM_PARTS, TO_PARTS, Tasks
 
 _AHEAD_BYTES = 4096
 _ROWS_AT_ONCE = 4
@@ -28,12 +28,13 @@ def _store(slots: Sequence[Pointer], span: Span, part: Part) -> None:
 
 
 class _Reduction:
-    def __init__(self, k: Kernel, rule: Rule, gathers: bool) -> None:
+    def __init__(self, k: Kernel, rule: Rule, gathers: bool, bundle: int) -> None:
         self.k, self.rule, self.gathers, self.lanes = k, rule, gathers, k.lanes(*rule.kinds)
         self.tasks, self.kept, self.reduced = k.read(Tasks), Runs(k), Runs(k)
         self.totals, self.blocks = (
-            [k.scratch(kind, self.tasks.width) for kind in rule.kinds] for _ in range(2)
+            [k.scratch(kind, self.tasks.width * rows) for kind in rule.kinds] for rows in (1, bundle)
         )
+        self.row_numbers = k.scratch("int64", self.tasks.width * (bundle > 1) * bundle)
         self.unfolded = [k.scratch(kind, k.constant(self.lanes**2)) for kind in rule.kinds]
         self.ahead = _AHEAD_BYTES // rule.dtype.itemsize
 
@@ -73,36 +74,65 @@ class _Reduction:
                     _store(self.blocks, span.whole, total.get())
             self.add_to_totals(self.blocks, used)
 
-    def rows(self, x: Pointer, used: Value, begin: Value, end: Value) -> None:
-        """Vectors hold neighbouring terms of one output. Several outputs' are folded together."""
+    def narrow_columns(self, x: Pointer, used: Value, begin: Value, end: Value) -> None:
+        """A few outputs whose rows lie end to end. A bundle of rows is one wide row, which is folded last."""
+        k, rule, length = self.k, self.rule, used * BUNDLE
+        for at in k.loop(0, length if len(rule.kinds) > 1 else k.constant(0)):
+            self.row_numbers[at] = at // used
+        for first in k.loop(begin, end, self.tasks.block):
+            self.clear(self.blocks, length)
+            for position, rows, source, _ in self.reduced.stretches(
+                first, end.at_most(first + self.tasks.block), k.constant(BUNDLE)
+            ):
+                for span in k.spans(rows * used, self.lanes, wide=False):
+                    k.prefetch(x + source + self.ahead, span)
+                    part = rule.lift((x + source).load(span), self.row_numbers.load(span.whole) + position)
+                    _store(self.blocks, span, rule.merge(_load(self.blocks, span.whole), part, ordered=True))
+            for at in k.loop(0, length, used):
+                self.add_to_totals([each + at for each in self.blocks], used)
+
+    def _add_terms(self, total: Cell, row: Pointer, span: Span, position: Value) -> None:
+        rule = self.rule
+        self.k.prefetch(row + self.ahead, span)
+        kind = rule.kinds[-1] if rule.kinds[-1].startswith("int") else "int64"
+        raw = row.load(span, self.reduced.source if self.gathers else None)
+        part = rule.lift(raw, span.numbers(kind) + (position + span.at).to(kind))
+        if span.count is not None:
+            part = tuple(map(span.mask.where, part, rule.empty(span.lanes)))
+        total.set(*rule.merge(total.get(), part, ordered=True))
+
+    def _row_totals(self, used: Value) -> Iterator[tuple[Value, Cell]]:
+        """A vector for each slot. Those of several slots are folded together."""
         k, rule, lanes = self.k, self.rule, self.lanes
-        step = self.reduced.source if self.gathers else None
-        for slot in k.loop(0, used):
-            total = Cell(*rule.empty(lanes))
+        for first in k.loop(0, used, lanes):
+            for number in k.loop(0, (used - first).at_most(lanes)):
+                total = Cell(*rule.empty(lanes))
+                yield first + number, total
+                _store(self.unfolded, Span(number * lanes, lanes), total.get())
+            part = _load(self.unfolded, Span(k.constant(0), lanes * lanes))
+            _store(self.totals, Span(first, lanes), rule.of_neighbours(part, lanes, ordered=False))
+
+    def rows(self, x: Pointer, used: Value, begin: Value, end: Value) -> None:
+        """Vectors hold neighbouring terms of one output."""
+        k, rule, lanes = self.k, self.rule, self.lanes
+        for slot, total in self._row_totals(used):
             for first in k.loop(begin, end, self.tasks.block):
                 block = {length: Cell(*rule.empty(length)) for length in (lanes, k.wide_lanes(lanes))}
                 for position, terms, source, _ in self.reduced.stretches(
                     first, end.at_most(first + self.tasks.block)
                 ):
-                    row = x + slot * self.kept.source + source
                     for span in k.spans(terms, lanes):
-                        self.k.prefetch(row + self.ahead, span)
-                        kind = rule.kinds[-1] if rule.kinds[-1].startswith("int") else "int64"
-                        part = rule.lift(
-                            row.load(span, step), span.numbers(kind) + (position + span.at).to(kind)
+                        self._add_terms(
+                            block[span.lanes], x + slot * self.kept.source + source, span, position
                         )
-                        if span.count is not None:
-                            part = tuple(map(span.mask.where, part, rule.empty(lanes)))
-                        block[span.lanes].set(*rule.merge(block[span.lanes].get(), part, ordered=True))
-                for length, cell in block.items():
-                    with k.when((self.reduced.extent >= length) | (length == lanes)):
-                        total.set(*rule.merge(total.get(), rule.folded(cell.get(), lanes), ordered=False))
-            _store(self.unfolded, Span(slot % lanes * lanes, lanes), total.get())
-            with k.when((slot % lanes == lanes - 1) | (slot == used - 1)):
-                part = _load(self.unfolded, Span(k.constant(0), lanes * lanes))
-                _store(
-                    self.totals, Span(slot & -lanes, lanes), rule.of_neighbours(part, lanes, ordered=False)
-                )
+                for cell in block.values():
+                    total.set(*rule.merge(total.get(), rule.folded(cell.get(), lanes), ordered=False))
+
+    def medium_rows(self, x: Pointer, used: Value, begin: Value, end: Value) -> None:
+        """Whole rows of a few vectors, which need no blocks."""
+        for slot, total in self._row_totals(used):
+            for span in self.k.spans(end, self.lanes, wide=False):
+                self._add_terms(total, x + slot * self.kept.source, span, begin)
 
     def short_rows(self, x: Pointer, used: Value, length: int) -> None:
         """Whole rows are loaded end to end, and neighbouring terms are merged until one is left of each."""
@@ -151,9 +181,9 @@ def reduce_slots(
     gathers: bool,
     scatters: bool,
 ) -> None:
-    """`walk` is "columns", "rows" or "rows of N"."""
+    """`walk` is "columns", "narrow_columns", "rows", "medium_rows" or "rows of N"."""
     rule = Rule(k, op, prepare, combine, neutral, DTYPES[dtype], kinds.split())
-    reduction = _Reduction(k, rule, gathers)
+    reduction = _Reduction(k, rule, gathers, BUNDLE if walk == "narrow_columns" else 1)
     tasks, kept = reduction.tasks, reduction.kept
     parts = [k.buffer(3 + number, kind) for number, kind in enumerate(rule.kinds)]
     for item in k.loop(k.first, k.last):
