@@ -167,6 +167,17 @@ def test_a_build_equals_a_local_one_and_both_workers_sweep_it(tilewright, dask):
     assert [len(children(each)) - count for each, count in zip(workers, idle, strict=True)] == [1, 1]
 
 
+def test_a_cpu_build(tilewright, dask):
+    dask.worker()
+    write_config([40])
+    assert (
+        tilewright("build transpose --config c.json --target cpu --working_path b --scheduler s.json").code
+        == 0
+    )
+    assert list(Path("b/kernels/numba").rglob("*.nbc"))
+    assert "5 passed" in tilewright(f"sweep b {QUICK} --scheduler s.json").out
+
+
 def test_no_worker(tilewright, dask):
     finished = tilewright(f"build transpose --gpu_target sm_90 --scheduler {dask.address} --wait 0")
     assert (finished.code, "lacks a worker" in finished.err) == (2, True)

@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from support import AWKWARD, ROOT
+from support import AWKWARD, ROOT, run_python
 
 from tilewright.engine.results.read import read_results
 
@@ -189,6 +189,11 @@ def test_verdicts(tilewright, before, after, verdict, code):
     finished = tilewright("compare a.json b.json --json")
     assert (json.loads(finished.out)["cases"][0]["verdict"], finished.code) == (verdict, code)
     assert tilewright("compare a.json b.json").out.splitlines()[1].startswith(verdict)
+
+
+def test_an_ascii_terminal():
+    line = ("-m", "tilewright", "compare", RECORDS / "h100.json", RECORDS / "h100.json")
+    assert "51 within noise" in run_python(*line, PYTHONIOENCODING="ascii")
 
 
 def test_the_threshold_and_another_device(tilewright):

@@ -68,7 +68,9 @@ def check_keys(entry: Any, required: Collection[str], optional: Collection[str] 
 
 def check_version(path: Path, found: object, newest: int) -> None:
     if type(found) is not int or not 1 <= found <= newest:
-        raise ArgumentError(f"{path} has format_version {show(found)}; this Tilewright reads up to {newest}")
+        raise ArgumentError(
+            f"{path} has format_version {show(found)}; this Tilewright reads whole numbers up to {newest}"
+        )
 
 
 def check_format(path: Path, document: Any, name: str, newest: int) -> Mapping[str, Any]:
