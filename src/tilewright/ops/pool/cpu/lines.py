@@ -37,17 +37,10 @@ def _walk(problem: PoolProblem, steps: Steps, inner: int) -> str:
     wide = width.window >= _WIDE_WINDOW and (problem.adaptive or 2 * width.stride >= width.span)
     if problem.channels_last and problem.channels > 1:
         narrow = problem.channels * min(problem.input.dtype.itemsize, 4) <= _NARROW_PIXEL_BYTES
-        if (
-            narrow
-            and pads
-            and width.stride <= 4
-            and (steps.c, steps.w) == (1, inner)
-            and inner == problem.channels
-        ):
+        abutting = (steps.c, steps.w, inner) == (1, problem.channels, problem.channels)
+        if narrow and pads and abutting and width.stride <= 4:
             return "narrow pixels"
-        alone = (
-            problem.taps == width.window >= 4 and width.stride >= width.span
-        )  # a line would be a mere copy
+        alone = problem.taps == width.window >= 4 and width.stride >= width.span  # a line would only copy
         return "wide pixels" if (wide or alone) and steps.c == 1 else "pixels"
     if wide and steps.w == width.dilation == 1:
         return "wide rows"
@@ -122,10 +115,8 @@ class Lines(Instance):
         skips_nan = dtype.is_float and not (problem.propagate_nan or problem.adds)
         indices = (problem.outputs[1].dtype.name, code) if problem.indexed else ("", "")
         rule = (problem.op, dtype.name, _work_type(problem), skips_nan, problem.power)
-        kernel, traits = (
-            "tilewright.ops.pool.cpu.kernels:pool_lines",
-            (*rule, *indices, numbers_taps, walk, gathers),
-        )
+        kernel = "tilewright.ops.pool.cpu.kernels:pool_lines"
+        traits = (*rule, *indices, numbers_taps, walk, gathers)
         work = problem.outputs[0].size * (depth.window * height.window * step + width.window)
         buffers, items = (0, 1, len(problem.outputs)), problem.batch * math.prod(counts) * depth.out
         return Program((CpuLaunch(kernel, traits, buffers, numbers, items, work),))
