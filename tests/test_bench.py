@@ -8,6 +8,7 @@ import pytest
 from tilewright.engine.workloads import SUITES, read_workloads
 from tilewright.ops import OPS
 from tilewright.ops.pool import peers
+from tilewright.runtime.dispatch import forget_plans
 
 POOL = {"name": "tiny", "family": "pool", "op": "max", "dtype": "fp32"}
 POOL |= {"batch": 2, "channels": 4, "spatial": [8, 8], "window": 3, "stride": 2, "padding": 1}
@@ -103,9 +104,11 @@ def test_forward_and_backward(tilewright, monkeypatch):
     assert list(document["summary"]) == ["pool+gradient"]
 
     monkeypatch.setattr(
-        "tilewright.torch.pool_gradients.Pooling.backward", lambda self, dy, taps: dy.new_zeros(2, 4, 8, 8)
+        "tilewright.torch.pool_gradients.kernel_runner", lambda *_: lambda dy, *_: dy.new_zeros(2, 4, 8, 8)
     )
+    forget_plans()
     finished = tilewright(f"{BENCH} --peers none")
+    forget_plans()
     assert (finished.code, "the gradient at" in finished.err) == (1, True)
 
 

@@ -175,7 +175,8 @@ def test_an_unwritten_output_is_caught(tilewright, sabotage, flags):
         ("--input absent.npy", ["absent.npy", "No such file"]),
         ("--input text.npy", ["text.npy", "not a whole .npy file"]),
         ("--output absent/y.npy", ["does not exist"]),
-        ("-N=1000000000000", ["GiB"]),
+        ("-N=1000000000", ["GiB"]),
+        ("-N=1000000000000", ["2^42"]),
     ],
 )
 def test_bad_input_exits_2(tilewright, flags, words):
