@@ -101,7 +101,9 @@ def _forward_and_backward(workload: Workload, device: Device) -> _Contest:
     expected = (y, *backward.op.reference(backward.problem, dy, *(each.values for each in indices)))
     step = with_autograd(lambda x: call(workload.op, x, (), workload.arguments, None, None))
     pair = tuple(as_tensor(place(each, device)) for each in (x, dy))
-    mismatch = first_mismatch(list(map(to_numpy, step(pair))), expected)
+    # A second step takes the warm path, which is the one that is timed.
+    checks = (first_mismatch(list(map(to_numpy, step(pair))), expected) for _ in range(2))
+    mismatch = next(filter(None, checks), None)
     instances, sources = zip(
         *(best_instance(each.op, each.problem, device) for each in workload.steps), strict=True
     )
