@@ -139,6 +139,15 @@ def test_long_sum_is_about_as_exact_as_a_pairwise_one(machine, shape, axis):
     ).all()
 
 
+@pytest.mark.parametrize("shape", [(2**15, 512), (3 * 2**16 + 5, 64)])
+def test_the_parts_of_a_split_sum_are_added_in_pairs(cpu, shape):
+    """Added one after another, they lose four units in the last place or more."""
+    x = np.random.default_rng(0).random(shape, np.float32)
+    assert cpu.explain(tw.reduce, x, "sum", 0).launches == 2
+    found = cpu.run(tw.reduce, x, "sum", 0)
+    assert (abs(found - x.sum(0, np.float64)) / np.spacing(found)).max() < 2.5
+
+
 def test_a_split_sum_gives_the_same_bits_every_time(machine):
     x = np.random.default_rng(0).standard_normal(
         (600 if machine.device.kind == "interpret" else 10**6, 2), "f4"

@@ -47,6 +47,19 @@ class _Reduction:
             merged = self.rule.merge(_load(self.totals, span.whole), _load(slots, span), ordered=False)
             _store(self.totals, span.whole, merged)
 
+    def add_splits(self, parts: Sequence[Pointer], used: Value) -> None:
+        """Merges in pairs, which rounds least. The parts are a ring: a pair's result joins its end."""
+        k, splits = self.k, self.tasks.splits
+
+        def part(number: Value) -> list[Pointer]:
+            return [each + number % splits * self.tasks.width for each in parts]
+
+        for pair in k.loop(0, splits - 1):
+            first, second, merged = part(pair * 2), part(pair * 2 + 1), part(pair)
+            for span in k.spans(used, self.lanes, wide=False):
+                _store(merged, span, self.rule.merge(_load(first, span), _load(second, span), ordered=False))
+        self.add_to_totals(part(splits - 2), used)
+
     def columns(self, x: Pointer, used: Value, begin: Value, end: Value) -> None:
         """Vectors hold neighbouring outputs. A few rows are merged in registers, and then into the slots."""
         k, rule, reduced = self.k, self.rule, self.reduced
@@ -201,10 +214,8 @@ def reduce_slots(
                 reduction.short_rows(x, used, int(walk.split()[-1]))
             else:
                 getattr(reduction, walk)(x, used, begin, tasks.terms.at_most(begin + tasks.share))
-        for number in k.loop(0, (tasks.phase == FROM_PARTS).where(tasks.splits, 0)):
-            reduction.add_to_totals(
-                [each + (group * tasks.splits + number) * tasks.width for each in parts], used
-            )
+        with k.when(tasks.phase == FROM_PARTS):
+            reduction.add_splits([each + group * tasks.splits * tasks.width for each in parts], used)
         with k.when(tasks.phase == TO_PARTS):
             for span in k.spans(used, reduction.lanes, wide=False):
                 _store(
