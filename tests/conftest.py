@@ -1,6 +1,7 @@
 """GPU kernels run on a real GPU where there is one, and in Triton's interpreter otherwise."""
 
 import os
+import signal
 import tempfile
 
 import pytest
@@ -8,6 +9,9 @@ import torch
 
 _EMPTY_STORE = tempfile.TemporaryDirectory()
 os.environ["TILEWRIGHT_CACHE_DIR"] = _EMPTY_STORE.name
+
+# A shell's background job ignores Ctrl-C, and the commands that tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 HAS_GPU = torch.cuda.is_available()
 if not HAS_GPU:

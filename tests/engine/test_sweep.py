@@ -103,6 +103,7 @@ def test_resume_loses_nothing(tilewright, stop):
         while process.poll() is None and not (journal.exists() and journal.read_text().count("\n") > 3):
             time.sleep(0.002)
         process.send_signal(stop)
+    assert process.returncode == (130 if stop == signal.SIGINT else -stop)
     before = journal.read_text().splitlines()
     with journal.open("a") as file:
         file.write('{"key": "torn')
