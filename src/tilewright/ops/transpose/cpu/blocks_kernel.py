@@ -12,6 +12,7 @@ from tilewright.core.integers import next_power_of_two
 from tilewright.ops.transpose.cpu.blocks import Tiles
 
 _PIECE_BYTES = 16  # every processor interleaves within pieces of this size in one instruction
+_LINE_BYTES = 64
 _ROWS_AHEAD = 4
 _AHEAD_BYTES = 2048
 
@@ -62,17 +63,25 @@ class _Mover:
             x, y, m0, n0, tiles.tile_m.at_most(tiles.height - m0), tiles.tile_n.at_most(tiles.width - n0)
         )
 
+    def _copy(self, target: Pointer, source: Pointer, count: Value) -> None:
+        for span in self.k.spans(count, self.lanes, wide=False):
+            if not self.streams:
+                self.k.prefetch(target + _AHEAD_BYTES // target.itemsize, span)
+            target.store(span, source.load(span))
+
     def _write(self, target: Pointer, source: Pointer, count: Value) -> None:
         """Copy a stretch of the result, past the caches if it is large."""
-        k, lanes, zero = self.k, self.lanes, self.k.constant(0)
-        head = ((0 - target.address) // target.itemsize & lanes - 1).at_most(count) if self.streams else zero
-        with k.when(head > 0):
-            target.store(Span(zero, lanes, head), source.load(Span(zero, lanes, head)))
-        for span in k.spans(count - head, lanes, wide=False):
-            if not self.streams:
-                k.prefetch(target + _AHEAD_BYTES // target.itemsize, span)
-            whole = self.streams and span.count is None
-            (Pointer.stream if whole else Pointer.store)(target + head, span, (source + head).load(span))
+        if not self.streams:
+            self._copy(target, source, count)
+            return
+        # Only whole cache lines are streamed: one that also gets a plain store goes to memory and back.
+        line = _LINE_BYTES // target.itemsize
+        head = ((0 - target.address) // target.itemsize & line - 1).at_most(count)
+        tail = head + (count - head & -line)
+        self._copy(target, source, head)
+        for at in self.k.loop(head, tail, self.lanes):
+            target.stream(Span(at, self.lanes), source.load(Span(at, self.lanes)))
+        self._copy(target + tail, source + tail, count - tail)
 
     def rows(self, tile: _Tile) -> None:
         for m in self.k.loop(tile.m0, tile.m0 + tile.height):
@@ -88,7 +97,7 @@ class _Mover:
     def squares(self) -> None:
         """One tile is read into a stage while the one before is written, so that both directions are busy."""
         k, tiles, lanes, zero = self.k, self.tiles, self.lanes, self.k.constant(0)
-        side, line = (8 * size // bits_of(self.word) for size in (_PIECE_BYTES, 64))
+        side, line = (8 * size // bits_of(self.word) for size in (_PIECE_BYTES, _LINE_BYTES))
         # Rows an odd number of cache lines apart spread a column over every set of the cache.
         pitch, turned_pitch = (
             ((size + line - 1) // line | 1) * line for size in (tiles.tile_n, tiles.tile_m)
