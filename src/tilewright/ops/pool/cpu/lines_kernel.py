@@ -151,7 +151,8 @@ class Pooling:
                     at = origin + (start + kw * self.width.dilation) * inner
                     part = tuple((line + at).load(span.whole) for line in self.lines)
                     total.set(*rule.merge(total.get(), self.with_column(part, start, kw), ordered=False))
-                planes = task.plane + (span.numbers() + span.at) * self.index_steps.c
+                # The product of vectors, which is slow, is the same for every span.
+                planes = span.numbers() * self.index_steps.c + (task.plane + span.at * self.index_steps.c)
                 self.store(target + o * self.y_steps.w, span, total.get(), count * counted, planes)
 
     def along_row(self, task: Task, origin: Value, target: Value, count: Value) -> None:

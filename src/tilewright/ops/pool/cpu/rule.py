@@ -45,6 +45,10 @@ class Rule:
         return value, *(self.k.constant(1 << bits_of(kind) - 2, kind, lanes) for kind in self.kinds[1:])
 
     def merge(self, a: Part, b: Part, *, ordered: bool) -> Part:
+        if len(a) > 1 and not ordered and self.k.vector_bytes < 64:
+            # Without AVX-512's mask registers, swapping is cheaper than logic on comparisons.
+            swaps = b[1] < a[1]
+            a, b, ordered = tuple(map(swaps.where, b, a)), tuple(map(swaps.where, a, b)), True
         return (a[0] + b[0],) if self.adds else self.ranking.best(a, b, ordered=ordered)
 
     def finish(self, value: Value, count: Value, divisor: Value) -> Value:
