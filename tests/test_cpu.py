@@ -13,6 +13,7 @@ import pytest
 import torch
 from llvmlite import ir
 from support import ROOT, assert_same, run_python, sample
+from vector_widths import SAMPLES, SHAPE
 
 import tilewright as tw
 from tilewright.backends.cpu import entry, recycling, threads
@@ -153,38 +154,26 @@ def test_pooling_written_past_the_caches(cpu, fn, dtype, offset, monkeypatch):
     forget_plans()
 
 
-SAMPLES = [
-    (tw.max_pool, "bf16", (3, 2, 1), {"return_indices": True}),
-    (tw.avg_pool, "fp16", (3, 1, 1), {}),
-    (tw.min_pool, "fp8_e4m3", (2,), {"layout": "NHWC"}),
-    (tw.pool_backward, "fp16", ("avg", (21, 37), 3, 1, 1), {}),
-    (tw.transpose, "int16", ((0, 1, 3, 2),), {}),
-    (tw.transpose, "uint8", ((0, 2, 3, 1),), {}),
-    (tw.reduce, "fp16", ("avg", (0, 2)), {}),
-    (tw.argmax, "bf16", (3,), {}),
-]
-
-
 @pytest.mark.skipif("x86" not in llvm.get_process_triple(), reason="names x86 processors")
-@pytest.mark.parametrize(("name", "features"), [("haswell", "+avx,+avx2,+f16c,+fma"), ("x86-64", "+sse2")])
-def test_narrower_vectors(name, features):
-    """SSE2's are as wide as NEON's, and it has no instructions for halves."""
-    code = (
-        "import sys; sys.path[:0] = ['tests']; import support, test_cpu, tilewright.backends.cpu.host as h\n"
-        "for fn, dtype, args, kwargs in test_cpu.SAMPLES:\n"
-        "    x = support.sample((2, 3, 21, 37), dtype, special=0.01)\n"
-        "    print(len(support.Machine(h.host()).check(fn, x, *args, **kwargs)))"
-    )
-    assert len(run_python("-c", code, NUMBA_CPU_NAME=name, NUMBA_CPU_FEATURES=features).split()) == len(
-        SAMPLES
-    )
+@pytest.mark.parametrize(
+    ("name", "features", "more"),
+    [
+        ("haswell", "+avx,+avx2,+f16c,+fma", ",+avx512bw"),
+        ("haswell", "+avx,+avx2,+f16c,+fma", ""),
+        ("x86-64", "+sse2", ""),
+    ],
+)
+def test_every_vector_width_stays_inside_its_arrays(name, features, more, tmp_path):
+    """SSE2's vectors are as wide as NEON's, and it has no instructions for halves."""
+    where = {"NUMBA_CPU_NAME": name, "NUMBA_CPU_FEATURES": features, "NUMBA_CACHE_DIR": str(tmp_path)}
+    assert run_python("tests/vector_widths.py", features + more, **where) == "passed\n"
 
 
 @pytest.mark.parametrize(("fn", "dtype", "args", "kwargs"), SAMPLES)
 def test_kernels_compile_to_neon(fn, dtype, args, kwargs):
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    launch = plan_for(request_of(fn, sample((2, 3, 21, 37), dtype), *args, **kwargs)).program.launches[0]
+    launch = plan_for(request_of(fn, sample(SHAPE, dtype), *args, **kwargs)).program.launches[0]
     module = ir.Module()
     module.triple = "aarch64-unknown-linux-gnu"
     entry.emit(module, "+neon", entry.spec_of(launch.kernel, launch.traits)).linkage = ""

@@ -43,7 +43,7 @@ class Kernel:
     """It does the items from `first` up to `last`, with the launch's numbers and buffers."""
 
     def __init__(self, builder: Any, features: str, arguments: Sequence[Any]) -> None:
-        self.builder, self._blocks = builder, list[Any]()
+        self.builder, self._features, self._blocks = builder, features, list[Any]()
         self.first, self.last, numbers, *self.addresses = (Value(builder, each) for each in arguments)
         self.numbers = Pointer.at(numbers, "int64")
         self.vector_bytes = 64 if "+avx512bw" in features else 32 if "+avx" in features else 16
@@ -64,7 +64,7 @@ class Kernel:
         return record(*fields)  # type: ignore[arg-type]
 
     def buffer(self, number: int, kind: str) -> Pointer:
-        return Pointer.at(self.addresses[number], kind)
+        return Pointer.at(self.addresses[number], kind, self._features)
 
     def scratch(self, kind: str, count: Value) -> Pointer:
         """Zeroed memory for this thread, with room for the widest span behind it. Ask outside any loop."""
@@ -74,7 +74,7 @@ class Kernel:
         with self.when(address == 0):
             self.leave(OUT_OF_MEMORY)
         self._blocks.append(block)
-        return Pointer.at((address + (_LINE_BYTES - 1)) & -_LINE_BYTES, kind)
+        return Pointer.at((address + (_LINE_BYTES - 1)) & -_LINE_BYTES, kind, self._features)
 
     def prefetch(self, pointer: Pointer, span: Span) -> None:
         """Start to bring these elements into the cache. Any address is safe."""

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from llvmlite import ir
+from numba.core import cgutils
 
 from tilewright.backends.cpu.vectors import TYPES, Value, bits_of, constant, intrinsic, llvm_type, mangled
+
+_PAGE_BYTES = 4096
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,15 +44,20 @@ class Span:
 
 @dataclass(frozen=True, eq=False)
 class Pointer:
-    """Offsets count elements. A `step` of None means neighbours; any other gathers or scatters."""
+    """Offsets count elements. A `step` of None means neighbours; any other gathers or scatters.
+
+    `features` are the processor's, which say whether it loads and stores part of a vector quickly.
+    """
 
     builder: Any
     code: Any
     kind: str
+    features: str
 
     @classmethod
-    def at(cls, address: Value, kind: str) -> Pointer:
-        return cls(address.builder, address.builder.inttoptr(address.code, TYPES[kind].as_pointer()), kind)
+    def at(cls, address: Value, kind: str, features: str = "") -> Pointer:
+        builder = address.builder
+        return cls(builder, builder.inttoptr(address.code, TYPES[kind].as_pointer()), kind, features)
 
     @property
     def itemsize(self) -> int:
@@ -57,7 +65,7 @@ class Pointer:
 
     def __add__(self, offset: Any) -> Pointer:
         index = offset.code if isinstance(offset, Value) else TYPES["int64"](offset)
-        return Pointer(self.builder, self.builder.gep(self.code, [index]), self.kind)
+        return replace(self, code=self.builder.gep(self.code, [index]))
 
     def __getitem__(self, offset: Any) -> Value:
         return Value(self.builder, self.builder.load((self + offset).code, align=1))
@@ -87,7 +95,21 @@ class Pointer:
         return self._read("gather", self._each(offsets), mask)
 
     def load_where(self, span: Span, mask: Value) -> Value:
-        return self._read("load", self._vector(span), mask)
+        """Lanes that are masked off hold 0, and need not be mapped."""
+        if "+avx512bw" in self.features or ("+avx" in self.features and self.itemsize >= 4):
+            return self._read("load", self._vector(span), mask)
+        # LLVM would branch on each lane. A vector that lies in the page of a wanted lane can be read whole.
+        builder, start = self.builder, (self + span.at).address
+        bits = builder.bitcast(mask.code, ir.IntType(mask.lanes))
+        any_wanted = mask.like(builder.icmp_unsigned("!=", bits, bits.type(0)))
+        in_one_page = start % _PAGE_BYTES <= _PAGE_BYTES - span.lanes * self.itemsize
+        result = cgutils.alloca_once(builder, llvm_type(self.kind, span.lanes))
+        with builder.if_else((any_wanted & in_one_page).code, likely=True) as (whole, by_lanes):
+            with whole:
+                builder.store(mask.where(self.load(span.whole), 0).code, result)
+            with by_lanes:
+                builder.store(self._read("load", self._vector(span), mask).code, result)
+        return mask.like(builder.load(result))
 
     def load(self, span: Span, step: Value | None = None) -> Value:
         if step is not None:
@@ -101,9 +123,24 @@ class Pointer:
         if step is None and span.count is None:
             self.builder.store(code, self._vector(span), align=1)
             return
+        if step is None and span.count is not None and "+avx512bw" not in self.features:
+            (self + span.at)._store_in_pieces(value.like(code), span.count)
+            return
         target = self._vector(span) if step is None else self._each((span.numbers() + span.at) * step)
         arguments = (code, target, TYPES["int32"](1), span.mask.code)
         self._masked("store" if step is None else "scatter", span.lanes, ir.VoidType(), *arguments)
+
+    def _store_in_pieces(self, value: Value, count: Value) -> None:
+        """One plain store for each bit of `count`. AVX2's masked ones are slow on AMD, and NEON has none."""
+        place, count = (
+            cgutils.alloca_once_value(self.builder, value.code),
+            count.at_least(0).at_most(value.lanes),
+        )
+        staged = replace(self, code=self.builder.bitcast(place, self.code.type))
+        for bit in reversed(range(value.lanes.bit_length())):
+            with self.builder.if_then((count & 1 << bit != 0).code):
+                piece = Span(count & -(2 << bit), 1 << bit)
+                self.store(piece, staged.load(piece))
 
     def stream(self, span: Span, value: Value) -> None:
         """Store a whole, aligned vector past the caches, which spares reading its line first."""
