@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import torch
 from llvmlite import ir
-from support import ROOT, assert_same, run_python, sample
+from support import ROOT, assert_same, disguise, run_python, sample
 from vector_widths import SAMPLES, SHAPE
 
 import tilewright as tw
@@ -152,6 +152,22 @@ def test_pooling_written_past_the_caches(cpu, fn, dtype, offset, monkeypatch):
     out = recycling.lease(wanted.nbytes + offset)[offset:].view(wanted.dtype).reshape(wanted.shape)
     assert_same(fn(x, **arguments, out=out), wanted)
     forget_plans()
+
+
+@pytest.mark.parametrize(
+    ("fn", "dtype", "plane", "args", "kwargs"),
+    [
+        (tw.max_pool, "fp32", (4, 4), (3, 2, 1), {"return_indices": True}),
+        (tw.min_pool, "int8", (2, 4, 5), (2,), {}),
+        (tw.avg_pool, "bf16", (4, 4), (3, 1, 1), {}),
+        (tw.adaptive_avg_pool, "fp16", (17,), (5,), {}),
+    ],
+)
+@pytest.mark.parametrize("how", ["dense", "strided", "reversed"])
+def test_tiny_planes_are_pooled_side_by_side(cpu, fn, dtype, plane, args, kwargs, how):
+    x = disguise(sample((2, 139, *plane), dtype, special=0.05), how)
+    assert "planes" in plan_for(request_of(fn, x, *args, **kwargs)).program.launches[0].traits
+    cpu.check(fn, x, *args, **kwargs)
 
 
 @pytest.mark.skipif("x86" not in llvm.get_process_triple(), reason="names x86 processors")

@@ -58,6 +58,7 @@ if __name__ == "__main__":
     entry.emit = lambda module, _, spec: emit(module, sys.argv[1], spec)
     for fn, dtype, args, kwargs in SAMPLES:
         check(fn, sample(SHAPE, dtype, special=0.01), *args, **kwargs)
+    check(tw.max_pool, sample((2, 37, 4, 4), "fp32"), 2, return_indices=True)
     blocks._LEAST_STREAMED_BYTES = 0
     check(tw.transpose, sample((301, 131), "int16"))
     print("passed")

@@ -22,7 +22,10 @@ def pool_lines(
     walk: str,
     gathers: bool,
 ) -> None:
-    """`walk` is "pixels", "narrow pixels", "wide pixels", "wide rows", "stride N", "sheets N" or "table"."""
+    """A vector holds channels if `walk` is "pixels", "narrow pixels", "wide pixels" or "planes".
+
+    It holds part of a row if `walk` is "wide rows", "stride N", "sheets N" or "table".
+    """
     rule = Rule(k, op, DTYPES[dtype], work, skips_nan, code, power)
     if walk.startswith("sheets"):
         Sheets(k, rule, int(walk[-1])).run()

@@ -19,6 +19,8 @@ _MOST_PADDED_SPAN = 1 << 12
 _MOST_SHEET_COLUMNS = 256
 _NARROW_PIXEL_BYTES = 32
 _WIDE_WINDOW = 16
+_LEAST_PLANES, _MOST_PLANES = 32, 128
+_MOST_PLANE_MOVES = 80  # up to here, gathering and scattering cost less than starting each short row
 _LEAST_STREAMED_BYTES = 8 << 20  # a smaller result is likely to be read from the cache
 _SPILL = 64  # elements that a partial vector may write past the end of a line
 _MOST_INT32_CODE = 1 << 28
@@ -32,7 +34,7 @@ def _work_type(problem: PoolProblem) -> str:
 
 
 def _walk(problem: PoolProblem, steps: Steps, inner: int) -> str:
-    _, height, width = problem.axes3
+    depth, height, width = problem.axes3
     pads = width.span <= _MOST_PADDED_SPAN and width.window <= 4 * width.size and not problem.adaptive
     wide = width.window >= _WIDE_WINDOW and (problem.adaptive or 2 * width.stride >= width.span)
     if problem.channels_last and problem.channels > 1:
@@ -42,6 +44,9 @@ def _walk(problem: PoolProblem, steps: Steps, inner: int) -> str:
             return "narrow pixels"
         alone = problem.taps == width.window >= 4 and width.stride >= width.span  # a line would only copy
         return "wide pixels" if (wide or alone) and steps.c == 1 else "pixels"
+    moves = depth.out * height.out * (depth.window * height.window * width.size + width.out)
+    if moves <= _MOST_PLANE_MOVES and problem.channels >= _LEAST_PLANES:
+        return "planes"
     if wide and steps.w == width.dilation == 1:
         return "wide rows"
     if not (pads and width.stride <= 4):
@@ -82,6 +87,8 @@ class Lines(Instance):
         (depth, height, width), x_steps = problem.axes3, Steps(*problem.ncdhw(problem.input.strides))
         inner = min(problem.channels, self.channels) if problem.channels_last else 1
         walk = _walk(problem, x_steps, inner)
+        if walk == "planes":
+            inner = min(problem.channels, self.channels, _MOST_PLANES)
         if walk == "pixels":
             inner = max(1, min(inner, 4 * self.line // min(width.span, width.size)))
         step = ceil_div(width.size, width.out) if problem.adaptive else width.stride
@@ -90,7 +97,7 @@ class Lines(Instance):
             tile = min(width.out, max(1, 16 * self.line // (step * inner)))
         tile = ceil_div(width.out, ceil_div(width.out, tile))
         columns, sheets = (tile - 1) * step + width.span, walk.startswith("sheets")
-        pitch = (min(columns, width.size) if walk in ("pixels", "table") else columns) * inner
+        pitch = (min(columns, width.size) if walk in ("pixels", "planes", "table") else columns) * inner
         gathers = x_steps.c != 1 if inner > 1 else x_steps.w != 1 and width.size > 1
         pitch = ceil_div(pitch, 2) * 2 if sheets else ceil_div(pitch, _SPILL) * _SPILL
         strip = max(1, min(height.out, self.line // (pitch * (1 + sheets))))

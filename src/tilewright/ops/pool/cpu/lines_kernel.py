@@ -39,6 +39,7 @@ class Pooling:
         self, k: Kernel, rule: Rule, index: str, numbers_taps: bool, walk: str, gathers: bool
     ) -> None:
         self.k, self.rule, self.numbers_taps, self.walk, self.gathers = k, rule, numbers_taps, walk, gathers
+        self.by_channels = walk in ("pixels", "planes")
         self.x_steps, self.y_steps, self.index_steps = (k.read(Steps) for _ in range(3))
         self.depth, self.height, self.width = (k.read(Line) for _ in range(3))
         self.tasks, self.lanes = k.read(Tasks), k.lanes(*rule.kinds)
@@ -123,7 +124,7 @@ class Pooling:
     def store(self, at: Value, span: Span, part: Part, count: Value, plane: Value) -> None:
         """`plane` is the flat index at which each lane's plane starts."""
         k, values = self.k, self.rule.finish(part[0], count, self.tasks.divisor)
-        streams = k.constant(0, "bool")
+        streams, step = k.constant(0, "bool"), self.y_steps.c if self.walk == "planes" else None
         if self.plain_pixels and span.count is None:
             streams = (self.habits.streams != 0) & (self.y.address & 63 == 0)
             with k.when(streams):
@@ -134,11 +135,11 @@ class Pooling:
         with k.when(~streams):
             for output in filter(None, (self.y, self.indices)):
                 k.prefetch(output + at + LEAST_AHEAD_BYTES // output.itemsize, span)
-            (self.y + at).store(span, values)
+            (self.y + at).store(span, values, step)
         if self.indices is not None:
             kind = max(part[1].kind, self.indices.kind, key=lambda name: name == "int64")
             index = part[1].to(kind) * self.index_steps.w.to(kind) + plane.to(kind)
-            (self.indices + at).store(span, (count == 0).where(-1, index))
+            (self.indices + at).store(span, (count == 0).where(-1, index), step)
 
     def along_pixels(self, task: Task, origin: Value, target: Value, count: Value) -> None:
         """Vectors hold channels. `origin` is where column 0 would be in the lines."""
@@ -214,10 +215,10 @@ class Pooling:
             self.reduce_pair(task, task.oh + r - self.height.left, r * tasks.pitch)
         for r in k.loop(paired, task.rows):
             height = window_at(k, task.oh + r, self.height)
-            for piece in k.loop(0, joined.where(1, task.columns)) if self.walk == "pixels" else (0,):
+            for piece in k.loop(0, joined.where(1, task.columns)) if self.by_channels else (0,):
                 corner, at = task.x + height.start * steps.h + piece * steps.w, (task.w + piece) * inner
                 length = joined.where(task.columns * inner, inner)
                 self.reduce_rows(corner, task.depth, height, r * tasks.pitch + origin + at, length)
         for r in k.loop(0, task.rows):
-            along = self.along_pixels if self.walk == "pixels" else self.along_row
+            along = self.along_pixels if self.by_channels else self.along_row
             along(task, r * tasks.pitch + origin, task.target + r * self.y_steps.h, self.row_counts[r])
