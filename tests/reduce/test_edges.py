@@ -141,7 +141,7 @@ def test_long_sum_is_about_as_exact_as_a_pairwise_one(machine, shape, axis):
 
 @pytest.mark.parametrize("shape", [(2**15, 512), (3 * 2**16 + 5, 64)])
 def test_the_parts_of_a_split_sum_are_added_in_pairs(cpu, shape):
-    """Added one after another, they lose four units in the last place or more."""
+    """Added one after another, they lose over three units in the last place."""
     x = np.random.default_rng(0).random(shape, np.float32)
     assert cpu.explain(tw.reduce, x, "sum", 0).launches == 2
     found = cpu.run(tw.reduce, x, "sum", 0)

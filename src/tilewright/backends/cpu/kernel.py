@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from llvmlite import ir
 from numba.core import cgutils
 
+from tilewright.backends.cpu.host import LINE_BYTES
 from tilewright.backends.cpu.memory import Pointer, Span
 from tilewright.backends.cpu.threads import OUT_OF_MEMORY, REFUSED
 from tilewright.backends.cpu.vectors import TYPES, Value, bits_of, constant, intrinsic
@@ -20,7 +21,6 @@ Part = tuple[Value, ...]
 Record = TypeVar("Record", bound=tuple[Any, ...])
 
 _WIDE = 4  # registers in one step of a main loop: enough to hide an addition's latency
-_LINE_BYTES = 64
 
 
 class Cell:
@@ -43,7 +43,7 @@ class Kernel:
     """It does the items from `first` up to `last`, with the launch's numbers and buffers."""
 
     def __init__(self, builder: Any, features: str, arguments: Sequence[Any]) -> None:
-        self.builder, self._features, self._blocks = builder, features, list[Any]()
+        self.builder, self._blocks = builder, list[Any]()
         self.first, self.last, numbers, *self.addresses = (Value(builder, each) for each in arguments)
         self.numbers = Pointer.at(numbers, "int64")
         self.vector_bytes = 64 if "+avx512bw" in features else 32 if "+avx" in features else 16
@@ -64,21 +64,21 @@ class Kernel:
         return record(*fields)  # type: ignore[arg-type]
 
     def buffer(self, number: int, kind: str) -> Pointer:
-        return Pointer.at(self.addresses[number], kind, self._features)
+        return Pointer.at(self.addresses[number], kind, self.vector_bytes)
 
     def scratch(self, kind: str, count: Value) -> Pointer:
         """Zeroed memory for this thread, with room for the widest span behind it. Ask outside any loop."""
-        size = (count + 2 * _WIDE * self.vector_bytes) * (bits_of(kind) // 8) + _LINE_BYTES
+        size = (count + 2 * _WIDE * self.vector_bytes) * (bits_of(kind) // 8) + LINE_BYTES
         block = intrinsic(self.builder, "calloc", TYPES["int8"].as_pointer(), size.code, TYPES["int64"](1))
         address = Value(self.builder, self.builder.ptrtoint(block, TYPES["int64"]))
         with self.when(address == 0):
             self.leave(OUT_OF_MEMORY)
         self._blocks.append(block)
-        return Pointer.at((address + (_LINE_BYTES - 1)) & -_LINE_BYTES, kind, self._features)
+        return Pointer.at((address + (LINE_BYTES - 1)) & -LINE_BYTES, kind, self.vector_bytes)
 
     def prefetch(self, pointer: Pointer, span: Span) -> None:
         """Start to bring these elements into the cache. Any address is safe."""
-        for lane in range(0, span.lanes, _LINE_BYTES // pointer.itemsize):
+        for lane in range(0, span.lanes, LINE_BYTES // pointer.itemsize):
             address = self.builder.bitcast((pointer + span.at + lane).code, TYPES["int8"].as_pointer())
             hints = map(TYPES["int32"], (0, self._locality, 1))
             intrinsic(self.builder, "llvm.prefetch.p0", ir.VoidType(), address, *hints)

@@ -46,18 +46,18 @@ class Span:
 class Pointer:
     """Offsets count elements. A `step` of None means neighbours; any other gathers or scatters.
 
-    `features` are the processor's, which say whether it loads and stores part of a vector quickly.
+    `vector_bytes` is the processor's width. At 64 it masks any load or store quickly, and at 32 some loads.
     """
 
     builder: Any
     code: Any
     kind: str
-    features: str
+    vector_bytes: int
 
     @classmethod
-    def at(cls, address: Value, kind: str, features: str = "") -> Pointer:
+    def at(cls, address: Value, kind: str, vector_bytes: int = 16) -> Pointer:
         builder = address.builder
-        return cls(builder, builder.inttoptr(address.code, TYPES[kind].as_pointer()), kind, features)
+        return cls(builder, builder.inttoptr(address.code, TYPES[kind].as_pointer()), kind, vector_bytes)
 
     @property
     def itemsize(self) -> int:
@@ -96,7 +96,7 @@ class Pointer:
 
     def load_where(self, span: Span, mask: Value) -> Value:
         """Lanes that are masked off hold 0, and need not be mapped."""
-        if "+avx512bw" in self.features or ("+avx" in self.features and self.itemsize >= 4):
+        if self.vector_bytes == 64 or (self.vector_bytes == 32 and self.itemsize >= 4):
             return self._read("load", self._vector(span), mask)
         # LLVM would branch on each lane. A vector that lies in the page of a wanted lane can be read whole.
         builder, start = self.builder, (self + span.at).address
@@ -123,7 +123,7 @@ class Pointer:
         if step is None and span.count is None:
             self.builder.store(code, self._vector(span), align=1)
             return
-        if step is None and span.count is not None and "+avx512bw" not in self.features:
+        if step is None and span.count is not None and self.vector_bytes < 64:
             (self + span.at)._store_in_pieces(value.like(code), span.count)
             return
         target = self._vector(span) if step is None else self._each((span.numbers() + span.at) * step)

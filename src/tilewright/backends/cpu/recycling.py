@@ -15,9 +15,10 @@ from typing import Any
 
 import numpy as np
 
+from tilewright.backends.cpu.host import LINE_BYTES
+
 LEAST_BYTES = 4 << 20
 MOST_BYTES = 128 << 20
-_LINE_BYTES = 64
 _spare: deque[np.ndarray] = deque(maxlen=2)
 
 
@@ -27,8 +28,8 @@ class _Lease:
     def __init__(self, block: np.ndarray) -> None:
         self._block, self._spare, start = block, _spare, block.ctypes.data
         self.__array_interface__: dict[str, Any] = {
-            "data": (start + -start % _LINE_BYTES, False),
-            "shape": (block.size - _LINE_BYTES,),
+            "data": (start + -start % LINE_BYTES, False),
+            "shape": (block.size - LINE_BYTES,),
             "typestr": "|u1",
             "version": 3,
         }
@@ -44,10 +45,10 @@ def lease(nbytes: int) -> np.ndarray:
             block = _spare.popleft()
         except IndexError:
             break
-        if block.size == nbytes + _LINE_BYTES:
+        if block.size == nbytes + LINE_BYTES:
             return np.asarray(_Lease(block))
         _spare.append(block)
-    return np.asarray(_Lease(np.empty(nbytes + _LINE_BYTES, np.uint8)))
+    return np.asarray(_Lease(np.empty(nbytes + LINE_BYTES, np.uint8)))
 
 
 @cache

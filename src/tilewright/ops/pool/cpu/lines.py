@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
+from tilewright.backends.cpu.host import LINE_BYTES
 from tilewright.core.device import Device
 from tilewright.core.instance import Instance, knob
 from tilewright.core.integers import ceil_div, powers_of_two
@@ -59,7 +60,7 @@ def _walk(problem: PoolProblem, steps: Steps, inner: int) -> str:
 
 def _habits(problem: PoolProblem, inner: int) -> Habits:
     height, result = problem.axes3[1], problem.outputs[0]
-    whole_lines = math.gcd(inner, problem.channels) * result.dtype.itemsize % 64 == 0
+    whole_lines = math.gcd(inner, problem.channels) * result.dtype.itemsize % LINE_BYTES == 0
     return Habits(
         height.stride == height.dilation == 1 < height.window and not (problem.adaptive or problem.indexed),
         problem.channels_last and whole_lines and result.nbytes >= _LEAST_STREAMED_BYTES,

@@ -9,6 +9,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from tilewright.backends.cpu.elements import storage
+from tilewright.backends.cpu.host import LINE_BYTES
 from tilewright.backends.cpu.kernel import Cell, Kernel, Part
 from tilewright.backends.cpu.memory import Pointer, Span
 from tilewright.backends.cpu.vectors import Value
@@ -126,7 +127,7 @@ class Pooling:
         k, values = self.k, self.rule.finish(part[0], count, self.tasks.divisor)
         streams, step = k.constant(0, "bool"), self.y_steps.c if self.walk == "planes" else None
         if self.plain_pixels and span.count is None:
-            streams = (self.habits.streams != 0) & (self.y.address & 63 == 0)
+            streams = (self.habits.streams != 0) & (self.y.address & LINE_BYTES - 1 == 0)
             with k.when(streams):
                 for lane in range(0, span.lanes, self.lanes):
                     (self.y + at).stream(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from tilewright.backends.cpu.host import LINE_BYTES
 from tilewright.backends.cpu.kernel import Kernel
 from tilewright.backends.cpu.memory import Pointer, Span
 from tilewright.backends.cpu.runs import Runs
@@ -12,7 +13,6 @@ from tilewright.core.integers import next_power_of_two
 from tilewright.ops.transpose.cpu.blocks import Tiles
 
 _PIECE_BYTES = 16  # every processor interleaves within pieces of this size in one instruction
-_LINE_BYTES = 64
 _ROWS_AHEAD = 4
 _AHEAD_BYTES = 2048
 
@@ -75,7 +75,7 @@ class _Mover:
             self._copy(target, source, count)
             return
         # Only whole cache lines are streamed: one that also gets a plain store goes to memory and back.
-        line = _LINE_BYTES // target.itemsize
+        line = LINE_BYTES // target.itemsize
         head = ((0 - target.address) // target.itemsize & line - 1).at_most(count)
         tail = head + (count - head & -line)
         self._copy(target, source, head)
@@ -97,7 +97,7 @@ class _Mover:
     def squares(self) -> None:
         """One tile is read into a stage while the one before is written, so that both directions are busy."""
         k, tiles, lanes, zero = self.k, self.tiles, self.lanes, self.k.constant(0)
-        side, line = (8 * size // bits_of(self.word) for size in (_PIECE_BYTES, _LINE_BYTES))
+        side, line = (8 * size // bits_of(self.word) for size in (_PIECE_BYTES, LINE_BYTES))
         # Rows an odd number of cache lines apart spread a column over every set of the cache.
         pitch, turned_pitch = (
             ((size + line - 1) // line | 1) * line for size in (tiles.tile_n, tiles.tile_m)
