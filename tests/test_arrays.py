@@ -149,3 +149,11 @@ def test_a_plan_keeps_no_array_alive():
     watched = [weakref.ref(x), weakref.ref(out)]
     del x, out
     assert [watch() for watch in watched] == [None, None]
+
+
+def test_a_cpu_call_loads_no_gpu_variant():
+    code = (
+        "import sys, numpy, tilewright; tilewright.transpose(numpy.ones((4, 4)));"
+        "print([name for name in sys.modules if name.startswith('tilewright') and '.gpu' in name])"
+    )
+    assert run_python("-c", code) == "[]\n"

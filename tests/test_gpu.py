@@ -129,7 +129,7 @@ def test_reduce_past_2_to_the_31():
     torch.cuda.empty_cache()
 
 
-@pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
+@pytest.mark.parametrize("tool", ["memcheck", "racecheck", "initcheck"])
 def test_compute_sanitizer(tool):
     search = os.pathsep.join([os.environ["PATH"], "/usr/local/cuda/bin"])
     if not (sanitizer := shutil.which("compute-sanitizer", path=search)):

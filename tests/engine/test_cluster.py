@@ -201,3 +201,17 @@ def test_an_unreachable_scheduler(tilewright, monkeypatch, listens):
 @pytest.mark.parametrize("address", ["''", "nonsense", "absent.json"])
 def test_bad_addresses(tilewright, address):
     tilewright(f"build transpose --target sm_90 --scheduler {address}").assert_refused(address)
+
+
+@pytest.mark.gpu
+def test_two_workers_share_one_gpu(tilewright, dask, gpu):
+    problems = [{"shape": [rows, 96], "perm": [1, 0]} for rows in (64, 72)]
+    tiles = {"block_m": {"values": [32, 64]}, "block_n": {"values": [64]}}
+    Path("c.json").write_text(json.dumps({"variant": "tile", "tile_config": tiles, "problems": problems}))
+    dask.worker(), dask.worker()
+    done = tilewright(f"sweep transpose --config c.json --scheduler {dask.address} --json r.json")
+    assert done.code == 0, done.err
+    records = json.loads(Path("r.json").read_text())["kernel_results"]
+    assert len({(each["problem"], each["name"]) for each in records}) == len(records) == 4
+    assert {(each["status"], each["verified"]) for each in records} == {("ok", True)}
+    assert all(gpu.device.name in each["device"] and each["latency_ms"] > 0 for each in records)

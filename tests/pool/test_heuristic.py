@@ -8,7 +8,7 @@ from support import H100, problem_of
 import tilewright as tw
 from tilewright.backends.gpu.signature import BinaryKey
 from tilewright.core.dtypes import DTYPES
-from tilewright.ops.pool.heuristic import choose
+from tilewright.ops.pool.gpu.heuristic import choose
 
 
 @pytest.mark.parametrize("layout", ["NCHW", "NHWC"])

@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import inspect
+import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+from importlib import import_module
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from tilewright.core.c_interface import CInterface
 from tilewright.core.device import Device
 from tilewright.core.instance import Instance
 from tilewright.core.views import View
+
+if TYPE_CHECKING:
+    from tilewright.core.c_interface import CInterface
 
 
 @dataclass(frozen=True)
@@ -106,20 +111,34 @@ class Dialect:
 
 @dataclass(frozen=True, eq=False)
 class Op:
-    """A family of operations. One that reads indices takes their view, or None, as its first argument."""
+    """A family of operations. One that reads indices takes their view, or None, as its first argument.
+
+    What is given by name loads on first use, which keeps `import tilewright` quick.
+    """
 
     name: str
     problem_type: type[Problem]
     dialect: Dialect
     describe: Callable[..., Problem]  # (input view, *arguments): checks them all
     reference: Callable[..., tuple[Expected, ...]]  # (problem, input), and the old output or the indices
-    variants: tuple[type[Instance], ...]
-    heuristic: Callable[[Any, Device], Instance]
+    gpu: str  # a module with the back end's VARIANTS, and choose(problem, device) for plain calls
+    cpu: str
     read_workload: Callable[[Any], tuple[View, tuple[Any, ...]]]  # a suite's entry: (input, arguments)
     peers: str | None = None  # "module:name" of {library: problem -> function}; each may raise NoFormula
     gradient: Op | None = None  # the op that is this one's gradient; it reads the same workload entries
     for_training: Callable[..., tuple[Any, ...]] | None = None  # (view, arguments): those that it then takes
-    in_c: CInterface | None = None
+    c_interface: str | None = None  # "module:name" of a CInterface
+
+    @cached_property
+    def variants(self) -> tuple[type[Instance], ...]:
+        return tuple(each for module in (self.gpu, self.cpu) for each in import_module(module).VARIANTS)
+
+    def heuristic(self, problem: Problem, device: Device) -> Instance:
+        return import_module(getattr(self, device.backend)).choose(problem, device)
+
+    @property
+    def in_c(self) -> CInterface | None:
+        return pkgutil.resolve_name(self.c_interface) if self.c_interface else None
 
 
 def arguments_for(describe: Callable[..., Problem], **given: Any) -> tuple[Any, ...]:

@@ -128,3 +128,10 @@ class Lines(Instance):
         work = problem.outputs[0].size * (depth.window * height.window * step + width.window)
         buffers, items = (0, 1, len(problem.outputs)), problem.batch * math.prod(counts) * depth.out
         return Program((CpuLaunch(kernel, traits, buffers, numbers, items, work),))
+
+
+VARIANTS = (Lines,)
+
+
+def choose(problem: PoolProblem, device: Device) -> Instance:
+    return Lines(line=16384 if problem.channels_last else 4096)

@@ -110,3 +110,10 @@ class Slots(Instance):
             return Program((launch(WHOLE, groups, problem.input.size),))
         launches = (launch(TO_PARTS, groups * splits, problem.input.size), launch(FROM_PARTS, groups, 0))
         return Program(launches, tuple(View.dense((groups, splits, width), dtype) for dtype in part_types))
+
+
+VARIANTS = (Slots,)
+
+
+def choose(problem: ReduceProblem, device: Device) -> Instance:
+    return Slots()

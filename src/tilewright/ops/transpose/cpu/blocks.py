@@ -72,3 +72,10 @@ class Blocks(Instance):
         large = problem.input.nbytes >= _LEAST_STREAMED_BYTES and stretch * moves.word >= _LEAST_STRETCH_BYTES
         traits = (f"int{8 * moves.word}", walk, gathers, large and not gathers)
         return Program((CpuLaunch(kernel, traits, (0, 1), numbers, items, 2 * moves.count),))
+
+
+VARIANTS = (Blocks,)
+
+
+def choose(problem: TransposeProblem, device: Device) -> Instance:
+    return Blocks(256 if problem.input.dtype.itemsize >= 4 else 128)

@@ -76,3 +76,10 @@ class Lines(Instance):
         kernel = "tilewright.ops.pool.backward.cpu.lines_kernel:pool_backward_lines"
         buffers, items = (0, 2 if indices else 0, 1), forward.batch * math.prod(counts) * depth.size
         return Program((CpuLaunch(kernel, traits, buffers, numbers, items, dx.size + problem.flops),))
+
+
+VARIANTS = (Lines,)
+
+
+def choose(problem: BackwardProblem, device: Device) -> Instance:
+    return Lines()

@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from tilewright.core.device import Device
 from tilewright.core.instance import Instance
 from tilewright.core.program import Program
-from tilewright.ops.pool import heuristic
 from tilewright.ops.pool.backward.problem import BackwardProblem
+from tilewright.ops.pool.gpu import heuristic
 
 
 @dataclass(frozen=True)

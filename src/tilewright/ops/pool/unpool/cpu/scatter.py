@@ -57,3 +57,10 @@ class Scatter(Instance):
         kernel = "tilewright.ops.pool.unpool.cpu.scatter_kernel:unpool_scatter"
         refusal = f"indices holds a value out of range; output_size allows -1 to {problem.places - 1}"
         return Program((CpuLaunch(kernel, traits, (0, 1, 2), numbers, items, 4 * result.size, refusal),))
+
+
+VARIANTS = (Scatter,)
+
+
+def choose(problem: UnpoolProblem, device: Device) -> Instance:
+    return Scatter()

@@ -69,3 +69,10 @@ class Owners(Instance):
         return Program(
             (launch("clear", result.size, vector), *bids, launch("fetch", result.size, vector)), (owners,)
         )
+
+
+VARIANTS = (Owners,)
+
+
+def choose(problem: UnpoolProblem, device: Device) -> Instance:
+    return Owners()

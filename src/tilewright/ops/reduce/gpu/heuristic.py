@@ -10,11 +10,12 @@ from tilewright.core.device import Device
 from tilewright.core.instance import Instance
 from tilewright.core.integers import next_power_of_two
 from tilewright.core.views import VECTOR_BYTES
-from tilewright.ops.reduce.cpu.slots import Slots
 from tilewright.ops.reduce.gpu.arguments import vector_limit
 from tilewright.ops.reduce.gpu.spans import Spans, has_dense_rows
 from tilewright.ops.reduce.gpu.strategies import Blockwise, Split, Threadwise
 from tilewright.ops.reduce.problem import ReduceProblem
+
+VARIANTS = (Threadwise, Blockwise, Split, Spans)
 
 _SHORT_RUN = 256  # only runs this short get a class for half-width vectors
 _MOST_SPAN_LENGTH = 64
@@ -62,6 +63,4 @@ def _columns(problem: ReduceProblem, device: Device) -> Instance:
 
 
 def choose(problem: ReduceProblem, device: Device) -> Instance:
-    if device.backend == "cpu":
-        return Slots()
     return _columns(problem, device) if problem.by_columns else _rows(problem, device)

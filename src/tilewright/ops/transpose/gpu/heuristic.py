@@ -10,13 +10,14 @@ from tilewright.core.device import Device
 from tilewright.core.instance import Instance
 from tilewright.core.integers import next_power_of_two
 from tilewright.core.views import VECTOR_BYTES
-from tilewright.ops.transpose.cpu.blocks import Blocks
 from tilewright.ops.transpose.gpu.direct import Direct
 from tilewright.ops.transpose.gpu.packed import Packed
 from tilewright.ops.transpose.gpu.thin import Thin, find_planes
 from tilewright.ops.transpose.gpu.tile import Tile
 from tilewright.ops.transpose.problem import Moves, TransposeProblem
 from tilewright.ops.transpose.sides import continued_sides
+
+VARIANTS = (Tile, Direct, Thin, Packed)
 
 _LONG_ROW_BYTES = 1024  # shorter rows gain from being read in groups (0.96 against 0.93)
 _SIDE = 64
@@ -58,8 +59,6 @@ def _tile(moves: Moves) -> Instance:
 
 
 def choose(problem: TransposeProblem, device: Device) -> Instance:
-    if device.backend == "cpu":
-        return Blocks(256 if problem.input.dtype.itemsize >= 4 else 128)
     if problem.input.size == 0:
         return Direct()
     moves = problem.moves

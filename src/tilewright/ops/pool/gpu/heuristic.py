@@ -12,7 +12,6 @@ from tilewright.core.device import Device
 from tilewright.core.instance import Instance
 from tilewright.core.integers import ceil_div, next_power_of_two
 from tilewright.ops.pool.axes import Axis
-from tilewright.ops.pool.cpu.lines import Lines
 from tilewright.ops.pool.gpu import whole
 from tilewright.ops.pool.gpu.arguments import Geometry, Rule
 from tilewright.ops.pool.gpu.by_reduce import ByReduce
@@ -21,6 +20,8 @@ from tilewright.ops.pool.gpu.doubling import Doubling
 from tilewright.ops.pool.gpu.patch import Pixels, Rows, inputs_along
 from tilewright.ops.pool.gpu.sweep import plan_sweep
 from tilewright.ops.pool.problem import PoolProblem
+
+VARIANTS = (Pixels, Rows, Doubling, whole.Whole, ByReduce, CkTile)
 
 _MOST_LOADS = 64  # unrolled in one lane; Triton's compile time grows with the square of their number
 _BYTES_IN_FLIGHT = 64  # fresh input per lane that hides the memory's latency
@@ -181,8 +182,6 @@ def _adaptive(problem: PoolProblem) -> Instance:
 
 
 def choose(problem: PoolProblem, device: Device) -> Instance:
-    if device.backend == "cpu":
-        return Lines(line=16384 if problem.channels_last else 4096)
     if problem.adaptive:
         return _adaptive(problem)
     width = problem.axes[-1]

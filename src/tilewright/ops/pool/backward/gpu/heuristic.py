@@ -8,13 +8,14 @@ from tilewright.core.device import Device
 from tilewright.core.instance import Instance
 from tilewright.core.integers import next_power_of_two
 from tilewright.ops.pool.axes import Axis
-from tilewright.ops.pool.backward.cpu.lines import Lines
 from tilewright.ops.pool.backward.gpu import whole
 from tilewright.ops.pool.backward.gpu.arguments import Sides
 from tilewright.ops.pool.backward.gpu.by_forward import ByForward
 from tilewright.ops.pool.backward.gpu.direct import Direct
 from tilewright.ops.pool.backward.gpu.patch import Pixels, Rows, windows_along
 from tilewright.ops.pool.backward.problem import BackwardProblem
+
+VARIANTS = (Pixels, Rows, whole.Whole, ByForward, Direct)
 
 _MOST_WINDOWS = 64  # unrolled in one lane
 _WORTHWHILE = 0.8  # a patch doubles only if that cuts its windows per element to this fraction
@@ -59,8 +60,6 @@ def _rows(problem: BackwardProblem, small: bool, shared: bool) -> Instance:
 
 
 def choose(problem: BackwardProblem, device: Device) -> Instance:
-    if device.backend == "cpu":
-        return Lines()
     forward, small = problem.forward, problem.outputs[0].size < _SMALL_ELEMENTS_PER_CORE * device.cores
     vector = min(8, Sides.of(problem).channel_vector())
     direct = Direct(
