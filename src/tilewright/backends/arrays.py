@@ -6,6 +6,7 @@ import ctypes
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from tilewright.backends.cpu.host import host
 from tilewright.core.device import Device
 from tilewright.core.dtypes import from_library
 from tilewright.core.errors import ArgumentError, ArgumentTypeError
-from tilewright.core.views import View, alignment_of
+from tilewright.core.views import View, alignment_of, dense_strides
 
 _pointer_at, _HEADER_BYTES = ctypes.c_size_t.from_address, object.__basicsize__
 
@@ -122,11 +123,11 @@ class NumpyArrays(ArrayKind):
         same = view.dtype.library_name == like.dtype.name
         dtype = like.dtype.newbyteorder("=") if same else view.dtype.numpy
         shape, strides = view.shape, tuple(stride * dtype.itemsize for stride in view.strides)
-        if view.size == 0:
-            return lambda: np.empty(shape, dtype)
         if recycling.LEAST_BYTES <= (nbytes := view.nbytes) <= recycling.MOST_BYTES:
-            return lambda: np.ndarray(shape, dtype, recycling.lease(nbytes), strides=strides)
-        return lambda: np.ndarray(shape, dtype, strides=strides)
+            return lambda: np.ndarray(shape, dtype, recycling.lease(nbytes), 0, strides)
+        if view.size == 0 or view.strides == dense_strides(shape):
+            return partial(np.empty, shape, dtype)
+        return lambda: np.ndarray(shape, dtype, None, 0, strides)  # keywords would double the time
 
     def copy(self, target: np.ndarray, source: np.ndarray) -> None:
         np.copyto(target, source)

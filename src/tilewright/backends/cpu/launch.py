@@ -6,6 +6,7 @@ import hashlib
 import pickle
 from collections.abc import Sequence
 from functools import cache
+from operator import itemgetter
 from typing import Any
 
 import numba
@@ -46,16 +47,16 @@ def _compile(kernel: str, traits: tuple[str | float, ...]) -> Any:
 
 
 def _bind(launch: CpuLaunch) -> Launcher:
-    kernel, numbers = _compile(launch.kernel, launch.traits), np.array(launch.numbers, np.int64)
-    buffers, items = (*launch.buffers, *[0] * _BUFFERS)[:_BUFFERS], launch.items
+    (compiled,) = _compile(launch.kernel, launch.traits).overloads.values()
+    kernel, numbers = compiled.entry_point, np.array(launch.numbers, np.int64)  # past Numba's dispatcher
+    pick, items = itemgetter(*(*launch.buffers, *[0] * _BUFFERS)[:_BUFFERS]), launch.items
     most_threads, at = min(items, launch.work // _WORK_PER_THREAD), numbers.ctypes.data
 
     def run(addresses: Sequence[int], numbers: np.ndarray = numbers) -> None:
-        used = [addresses[buffer] for buffer in buffers]
         if most_threads > 1 and (threads := min(most_threads, get_num_threads())) > 1:
-            status = run_shared(kernel, (items, at, *used), threads)
+            status = run_shared(kernel, (items, at, *pick(addresses)), threads)
         else:
-            status = kernel(0, 0, items, at, *used)
+            status = kernel(0, 0, items, at, *pick(addresses))
         if status == OUT_OF_MEMORY:
             raise MemoryError("a CPU kernel could not get its scratch memory")
         if status:
