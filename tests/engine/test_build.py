@@ -104,6 +104,21 @@ def test_a_launcher_asks_for_the_kernel_that_was_built(tilewright, monkeypatch, 
         )
 
 
+def test_a_launcher_renews_another_releases_kernels(tilewright, gpu):
+    config = {"variant": "direct", "problems": [{"shape": [4, 6], "perm": [1, 0]}]}
+    Path("c.json").write_text(json.dumps(config))
+    arch = gpu.device.arch if gpu.device.sm else "sm_90"
+    tilewright(f"build transpose --config c.json --working_path 'my build' --target {arch}")
+    ((name, entry),) = manifest()["instances"].items()
+    (kernel,), path = entry["kernels"], Path("my build/manifest.json")
+    path.write_text(path.read_text().replace(kernel["recipe"], "older"))
+    Path("my build", kernel["folder"]).rename("my build/kernels/older")
+    line = f"launch 'my build' {name} {'' if gpu.device.sm else '--device interpret'}"
+    first, second = tilewright(line), tilewright(line)
+    assert [(each.code, "compiled again" in each.err) for each in (first, second)] == [(0, True), (0, False)]
+    assert Path("my build", kernel["binary"]).exists()
+
+
 def test_cpu_build_runs_its_configs_problem(tilewright):
     problems = [{"shape": [40, 6], "perm": [1, 0], "dtype": "uint8"}]
     Path("c.json").write_text(json.dumps({"variant": "blocks", "problems": problems}))

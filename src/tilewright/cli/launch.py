@@ -5,15 +5,16 @@ from __future__ import annotations
 import importlib
 import json
 import os
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from tilewright.backends.devices import find_device
 from tilewright.cli import run
 from tilewright.core.arguments import as_choice
-from tilewright.core.device import Device
+from tilewright.core.device import Device, target
 from tilewright.core.errors import ArgumentError, DeviceError
-from tilewright.engine.build import kernel_folder, read_manifest
+from tilewright.engine.build import kernel_folder, read_manifest, refresh
 from tilewright.engine.workloads import make_workload
 from tilewright.ops import OPS
 from tilewright.runtime.registry import resolve
@@ -62,6 +63,9 @@ def main(words: Sequence[str]) -> int:
     ):  # it was built for its config's problems
         words = command.flags_for(problem, flags) + words
     folder = kernel_folder(root, device)
+    built_for = target(manifest["target"]) if device.kind == "interpret" else device
+    if built_for.kind == "gpu" and (count := refresh(kernel_folder(root, built_for), op, entry)):
+        print(f"another release built {name}, so {count} kernel(s) were compiled again", file=sys.stderr)
     os.environ.update(folder.variables)
     with folder.in_use():
         return command.main([*words, f"--device={device}"], instance)

@@ -12,15 +12,19 @@ from typing import Any
 
 from tilewright._version import __version__
 from tilewright.backends.gpu.signature import leaves
+from tilewright.backends.sources import source_digest
 from tilewright.core.device import Device
-from tilewright.core.errors import ArgumentError, UnsupportedError
+from tilewright.core.errors import ArgumentError, DeviceError, UnsupportedError
 from tilewright.core.files import check_format, check_keys, read_json, write_if_changed, write_json
 from tilewright.core.instance import Instance
+from tilewright.core.op import Op
 from tilewright.core.program import CpuLaunch, Static
 from tilewright.engine import c_library
 from tilewright.engine.kernels import Compilers, Info, KernelFolder, Launch, source_file
 from tilewright.engine.space import Candidate, Space, expand, read_space
 from tilewright.engine.worker import Failure
+from tilewright.engine.workloads import make_workload
+from tilewright.runtime.registry import resolve
 
 FORMAT = "tilewright-build"
 FORMAT_VERSION = 1
@@ -59,9 +63,34 @@ def read_manifest(root: Path) -> Manifest:
             raise ArgumentError(f"{wrong[0]!r} is missing or of the wrong type")
         for entry in manifest["instances"].values():
             check_keys(entry, ("config", "problems", "kernels"), entry if isinstance(entry, dict) else ())
+            for kernel in entry["kernels"]:
+                check_keys(kernel, ("kernel", "recipe"), kernel if isinstance(kernel, dict) else ())
     except ArgumentError as error:
         raise ArgumentError(f"{path} is damaged: {error}; delete it and build again") from None
     return manifest
+
+
+def refresh(folder: KernelFolder, op: Op, entry: Manifest) -> int:
+    """Compile an instance again if another release built it, whose kernels take other arguments.
+
+    Gives the number of kernels compiled.
+    """
+    digests = (
+        (each["recipe"], source_digest(each["kernel"], folder.device.backend)) for each in entry["kernels"]
+    )
+    if all(recipe.endswith(digest) for recipe, digest in digests):
+        return 0
+    instance, problems = (
+        resolve(op, entry["config"]),
+        (make_workload(op, each).problem for each in entry["problems"]),
+    )
+    launches = [launch for problem in problems for launch in instance.lower(problem, folder.device).launches]
+    with Compilers(folder, 1) as compilers:
+        if failure := folder.failure_in(launches, compilers.ensure(launches)):
+            raise DeviceError(
+                f"another release built {instance}, and compiling it again failed: {failure.message}"
+            )
+        return compilers.compiled
 
 
 def _compile_time_arguments(launch: Launch) -> Any:
