@@ -25,6 +25,7 @@ CASES = [
     ("pool", "pool_rows_v8_t1x1x4_w4", tw.min_pool, IMAGES, "bf16", (2,), INDEXED),
     ("pool", "pool_doubling_v1_t2_c256_g1_w4", tw.max_pool, IMAGES, "fp8_e5m2fnuz", (9, 1, 4), {}),
     ("pool", "pool_global_v8_o1_t256_w4", tw.max_pool, (1, 2, 512, 512), "int16", (512,), INDEXED),
+    ("pool", "pool_boxes_v8_o16_t2x4_u4_w4", tw.adaptive_max_pool, IMAGES, "bf16", (3,), LAST | INDEXED),
     ("pool", "pool_by_reduce", tw.avg_pool, IMAGES, "fp16", (32,), {}),
     ("pool", "pool_tile_128x1_1x1_2x1", tw.avg_pool, IMAGES, "fp64", (2,), LAST),
     ("pool", "pool_pixels_v4_t1x1x1_g16_w4", tw.adaptive_max_pool, IMAGES, "bf16", (20,), LAST | INDEXED),

@@ -36,7 +36,7 @@ def test_adaptive_kernels(machine, seed):
         sizes = [pick([3, 5, 8]) for _ in range(pick([0, 1, 1, 2]))] + [pick([5, 11, 14])]
         outs = [pick([1, 2, 3, None]) for _ in sizes[1:]] + [pick([3, 17])]
         x = in_order(sample((1, pick([1, 4]), *sizes), ["fp32", "int8"][seed % 2], seed, special=0.02), pick)
-        tile = pick([None, "pool_tile_128x2_2x1_1x1"])
+        tile = pick([None, "pool_tile_128x2_2x1_1x1", "pool_boxes_v1_o64_t2x2_u2_w4"])
         config = {"variant": "lines", "line": pick([4, 8192])} if machine.device.kind == "cpu" else tile
         if seed % 4 < 2:
             machine.check(tw.adaptive_avg_pool, x, outs, config=config)

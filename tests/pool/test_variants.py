@@ -34,6 +34,9 @@ def draw_knobs(pick, variant):
     if variant == "doubling":
         lanes = {"columns": pick([64, 256]), "group": pick([1, 1, 4]), "warps": 2 * warps}
         return {"vector": pick([1, 1, 2, 8]), "tile_h": pick([1, 3, 4]), **lanes}
+    if variant == "boxes":
+        lanes = {"outputs": pick([16, 64]), "rows": pick([1, 2]), "columns": pick([1, 4]), "warps": warps}
+        return {"vector": pick([1, 2, 8]), "unroll": pick([1, 2, 4]), **lanes}
     if variant == "global":
         return {"vector": pick([1, 2, 8]), "outputs": pick([4, 16]), "taps": pick([2, 8, 64]), "warps": warps}
     if variant == "reduce":

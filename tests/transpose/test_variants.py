@@ -136,3 +136,9 @@ def test_bad_arguments(fn, arguments, words):
 def test_a_type_of_another_size():
     with pytest.raises(tw.ArgumentTypeError, match="3 bytes"):
         tw.transpose(np.zeros((2, 2), "S3"))
+
+
+@pytest.mark.parametrize("shape", [(2, 65, 5), (1, 112, 3), (1, 113, 9), (1, 164, 8), (2, 136, 3)])
+@pytest.mark.parametrize("dtype", ["float16", "float64"])
+def test_tiles_that_overlap_write_every_word(gpu, shape, dtype):
+    gpu.check(tw.transpose, random_bits(shape, dtype), (0, 2, 1), config="transpose_lds_64x16_1x1_pad")

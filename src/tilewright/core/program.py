@@ -117,6 +117,11 @@ def ample_registers(warps: int, elements: int) -> int:
     return min(128 if elements <= 64 * 32 * warps else 255, 2048 // warps)
 
 
+def can_deal(columns: int, rows: int, warps: int, itemsize: int) -> bool:
+    """Whether to reduce a block's columns through shared memory. Of few, every thread would read all."""
+    return columns >= 32 and min(rows, warps) > 1 and columns * rows * itemsize <= 32 << 10
+
+
 # Leaves room for the lanes past the end of the last tile.
 NARROW_LIMIT = 2**31 - 2**20
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from tilewright.core.dtypes import DType
 
 VECTOR_BYTES = 16  # the widest load or store of a GPU thread
+SECTOR_BYTES = 32  # the least that a GPU's memory moves
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import statistics
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -33,7 +33,7 @@ _SCREEN, _RETIME = Method(warmup=1, repeat=9), Method(warmup=1, repeat=10)
 _FINALISTS, _LEAST_ROUNDS, _ROUNDS = 4, 3, 5
 _SEEDS_PER_VARIANT = 3
 _LEAST_BATCH = 8
-_MOST_COMPILE_SECONDS = 6.0  # a slower kernel would make a plain call's first use slow, too
+MOST_COMPILE_SECONDS = 6.0  # a slower kernel would make a plain call's first use slow, too
 _LEAST_GAIN = 0.01
 
 
@@ -80,6 +80,12 @@ def neighbours(instance: Instance) -> Iterator[Instance]:
     random.Random(0).shuffle(pairs)
     for changes in [*([move] for move in moves), *pairs]:
         yield dataclasses.replace(instance, **dict(changes))
+
+
+def seeds(op: Op, admits: Callable[[Instance], bool]) -> Iterator[Instance]:
+    """A few stock instances of each variant."""
+    for _, stock in itertools.groupby(registry.stock(op), type):
+        yield from itertools.islice(filter(admits, reversed(list(stock))), _SEEDS_PER_VARIANT)
 
 
 def winner(default: Instance, rounds: dict[Instance, list[Timing]]) -> Instance:
@@ -153,16 +159,15 @@ class _Search:
         """One batch compiles while the one before it is timed."""
         self.is_new(default)
         first = list(itertools.islice(filter(self.is_new, neighbours(default)), self._batch_size))
-        for _, stock in itertools.groupby(registry.stock(self.setting.op), type):
-            first += itertools.islice(filter(self.is_new, reversed(list(stock))), _SEEDS_PER_VARIANT)
+        first += seeds(self.setting.op, self.is_new)
         ready = background.submit(self.worker.call, SET_UP_SECONDS, set_up, self.setting, True, _SCREEN)
-        compiling = background.submit(self.compile, first, _MOST_COMPILE_SECONDS)
+        compiling = background.submit(self.compile, first, MOST_COMPILE_SECONDS)
         self.compile([default], COMPILE_SECONDS)
         ready.result()
         self.measure_default(default)
         while self.time_left() > 0:
             batch = compiling.result()
-            seconds = min(self.time_left() - 1, _MOST_COMPILE_SECONDS)
+            seconds = min(self.time_left() - 1, MOST_COMPILE_SECONDS)
             following = self.next_batch() if seconds > 1 else []
             if not (batch or following):
                 return

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import pkgutil
+import warnings
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
@@ -50,7 +51,9 @@ def prepare(launches: Sequence[GpuLaunch]) -> Launcher:
                 kind = tl.dtype(leaf.element)
             return tl.tensor(TensorHandle(data, kind), kind)
 
-        with np.errstate(all="ignore"):  # lanes past the end compute with whatever they hold
+        # Lanes past the end compute with whatever they hold.
+        with np.errstate(all="ignore"), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "All-NaN slice")
             for launch in launches:
                 pkgutil.resolve_name(launch.kernel)[launch.programs,](**map_leaves(launch, value))
 

@@ -96,3 +96,20 @@ def dealt_out(blocks: tl.tuple) -> tl.tuple:
         flat = tl.ravel(blocks[i])
         dealt = dealt + (tl.reshape(tl.gather(flat, tl.arange(0, flat.shape[0]), 0), blocks[i].shape),)
     return dealt
+
+
+_PREFETCH = tl.constexpr(
+    "{ .reg .pred p; .reg .b32 t; mov.u32 t, %tid.x; setp.eq.u32 p, t, 0; setp.gt.and.s32 p, $2, 0, p;"
+    " @p cp.async.bulk.prefetch.L2.global [$1], $2; mov.u32 $0, 0; }"
+)
+
+
+@triton.jit
+def fetch_ahead(x: tl.tensor, ahead: tl.tuple) -> None:
+    """Prefetch this program's part of the plan, if there is one."""
+    if ahead is not None:
+        place = tl.program_id(0).to(tl.uint32).to(tl.uint64) * ahead.rate
+        first = (place >> 16).to(tl.uint32) + ahead.lead
+        end = tl.minimum(((place + ahead.rate) >> 16).to(tl.uint32) + ahead.lead, ahead.end)
+        start = ((x.to(tl.int64) + 15) & -16) + first.to(tl.int64) * 128
+        tl.inline_asm_elementwise(_PREFETCH, "=r,l,r", [start, (end - first) * 128], tl.int32, False, 1)

@@ -12,6 +12,7 @@ from tilewright.core.arguments import INT32_MAX
 from tilewright.core.device import Device
 from tilewright.core.integers import ceil_div
 from tilewright.core.program import Divider, Pointer, Scalar, Static, needs_wide
+from tilewright.core.views import dense_strides
 from tilewright.ops.pool.axes import Axis
 from tilewright.ops.pool.problem import PoolProblem
 
@@ -214,6 +215,14 @@ class Geometry:
             "x_strides": self.x.in_vectors(load_vector),
             "y_strides": self.y.in_vectors(store_vector),
         }
+
+    def streamed_bytes(self) -> int:
+        """The input's size if windows in the result's order read nearly all of it in turn, else 0."""
+        sizes = [self.batch, self.channels, *(axis.size for axis in self.axes)]
+        dense = dense_strides(sizes, (0, 2, 3, 4, 1) if self.problem.channels_last else None)
+        in_order = all(size == 1 or a == b for size, a, b in zip(sizes, self.x, dense, strict=True))
+        skips = any(a.stride > a.window or a.dilation > 1 or 2 * a.covered < a.size for a in self.axes)
+        return self.problem.input.nbytes if in_order and not skips else 0
 
     def lane_count(self, tile: tuple[int, ...]) -> int:
         return self.batch * math.prod(self.patches(tile))

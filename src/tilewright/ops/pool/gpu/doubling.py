@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import heapq
+import itertools
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cache
 from typing import Self
 
+from tilewright.backends.gpu.ahead import plan_fetching
 from tilewright.core.device import Device
 from tilewright.core.instance import GATHERING_WARPS, Instance, knob
 from tilewright.core.integers import ceil_div, powers_of_two
@@ -16,14 +20,23 @@ from tilewright.ops.pool.gpu.sweep import Sweep, plan_sweep
 from tilewright.ops.pool.problem import PoolProblem
 
 _MOST_LANE_ELEMENTS = 1 << 15  # a program's outputs, which all live in registers
+_MOST_READS = 4
+_STEP_COST = 2  # a write to shared memory and its barriers, in reads
+
+
+@dataclass(frozen=True, order=True)
+class Step:
+    """A lane's next run: the one it held after `own` steps, and then the latest runs `shifts` taps on."""
+
+    own: int
+    shifts: tuple[int, ...]
 
 
 @dataclass(frozen=True)
 class Strip:
     """The compile-time shape of a program's work.
 
-    Step i merges each lane's run with the run `shifts[i]` taps to its right; where `restarts[i]` is
-    set, the lane's own single tap takes the place of its run.
+    `steps` grow each lane's single tap into a whole window.
     """
 
     columns: int
@@ -32,20 +45,34 @@ class Strip:
     fresh_columns: int
     by_plane: bool
     h: Sweep
-    shifts: tuple[int, ...]
-    restarts: tuple[bool, ...]
+    steps: tuple[Step, ...]
 
 
-def doubling_steps(window: int, may_overlap: bool) -> list[tuple[int, bool]]:
-    """(shift, restart) steps that grow a run from 1 tap to `window`. Sums must not count a tap twice."""
-    steps, length = [], 1
-    for bit in bin(window)[3:]:
-        steps.append((length, False))
-        length *= 2
-        if bit == "1" and not may_overlap:
-            steps.append((1, True))
-            length += 1
-    return steps + [(window - length, False)] * (length < window)
+@cache
+def plan_steps(window: int, may_overlap: bool) -> tuple[Step, ...]:
+    """The cheapest steps that grow a run from 1 tap to `window`. Sums must not count a tap twice."""
+
+    def moves(lengths: tuple[int, ...]) -> Iterator[tuple[Step, int]]:
+        run = lengths[-1]
+        for (own, head), reads in itertools.product(enumerate(lengths), range(1, _MOST_READS + 1)):
+            length = head + reads * run
+            # Only the last step overlaps, and then by less than a run.
+            if length <= window or (may_overlap and length - run < window):
+                length = min(length, window)
+                yield Step(own, tuple(min(head + at * run, length - run) for at in range(reads))), length
+
+    # Of the ways to one length, only the cheapest goes on.
+    queue: list[tuple[int, tuple[int, ...], tuple[Step, ...]]] = [(0, (1,), ())]
+    seen = set()
+    while (way := heapq.heappop(queue))[1][-1] < window:
+        cost, lengths, steps = way
+        if lengths[-1] not in seen:
+            seen.add(lengths[-1])
+            for step, length in moves(lengths):
+                heapq.heappush(
+                    queue, (cost + _STEP_COST + len(step.shifts), (*lengths, length), (*steps, step))
+                )
+    return way[2]
 
 
 def row_pitch(width: Axis) -> int:
@@ -97,18 +124,16 @@ class Doubling(Instance):
         strips, pitch, fresh = ceil_div(height.out, tile_h), row_pitch(width), self.columns - width.span + 1
         # The last row's lanes end with its last output.
         lanes = (geometry.batch * planes * depth.out * strips - 1) * pitch + width.covered - width.span + 1
-        steps = doubling_steps(width.window, may_overlap=not problem.adds)
+        steps = plan_steps(width.window, may_overlap=not problem.adds)
         sweep = plan_sweep(height.window, height.stride, height.dilation, tile_h, long_runs=True)
-        shifts, restarts = tuple(step[0] for step in steps), tuple(step[1] for step in steps)
         arguments = {
             **geometry.buffers(self.vector, self.vector),
             "frame": geometry.frame(fixed_window=True),
             "lanes": Lanes.of(chunks, self.group, pitch, strips, depth.out, planes),
             "RULE": Static(Rule.of(problem, device, fixed_window=True)),
-            "STRIP": Static(
-                Strip(self.columns, self.group, self.vector, fresh, by_plane, sweep, shifts, restarts)
-            ),
+            "STRIP": Static(Strip(self.columns, self.group, self.vector, fresh, by_plane, sweep, steps)),
         }
         kernel = "tilewright.ops.pool.gpu.doubling_kernel:pool_doubling"
         programs = ceil_div(lanes, fresh) * chunks
+        arguments["ahead"] = plan_fetching(geometry.streamed_bytes(), programs, device)
         return Program((GpuLaunch(kernel, programs, self.warps, arguments, geometry.is_wide(lanes)),))

@@ -1,13 +1,13 @@
 """The kernel of the `doubling` variant.
 
 Each lane first reduces its own column over depth and height. Then, at each step, it merges what it
-holds with what the lane some columns to its right holds, which doubles the width that it covers.
+holds with what a few lanes to its right hold, which multiplies the width that it covers.
 """
 
 import triton
 import triton.language as tl
 
-from tilewright.backends.gpu.lanes import divide, fixed, unstack
+from tilewright.backends.gpu.lanes import divide, fetch_ahead, fixed, log2, stack, unstack
 from tilewright.ops.pool.gpu.arguments import Frame, Lanes, Strides
 from tilewright.ops.pool.gpu.windows import (
     advance,
@@ -75,27 +75,43 @@ def _reduce_slab(
     return sweep(runs, SWEEP, frame.w.window, RULE)
 
 
+@triton.constexpr_function
+def _padded(shifts: tuple[int, ...], at: int) -> int:
+    return shifts[min(at, len(shifts) - 1)]
+
+
 @triton.jit
-def _from_right(block: tl.tensor, DISTANCE: tl.constexpr) -> tl.tensor:
-    """Each lane's copy of the row that the lane DISTANCE further on holds. The last lanes wrap around."""
+def _from_right(block: tl.tensor, STEP: tl.constexpr, PITCH: tl.constexpr) -> tl.tuple:
+    """For each shift, every lane's copy of the row that is shift x PITCH lanes on. The last lanes wrap."""
     LANES: tl.constexpr = block.shape[0]
     WIDTH: tl.constexpr = block.shape[1]
-    source = (tl.arange(0, LANES)[:, None] + DISTANCE) % LANES * WIDTH + tl.arange(0, WIDTH)[None, :]
+    COUNT: tl.constexpr = 1 << log2(2 * len(STEP.shifts) - 1)
+    sources = ()
+    for i in tl.static_range(COUNT):
+        lane = (tl.arange(0, LANES)[:, None] + _padded(STEP.shifts, i) * PITCH) % LANES
+        sources = sources + (lane * WIDTH + tl.arange(0, WIDTH)[None, :],)
     # Triton gathers from a flat tensor through shared memory, and from others by far more shuffles.
-    return tl.reshape(tl.gather(tl.ravel(block), tl.ravel(source), 0), block.shape)
+    gathered = tl.gather(tl.ravel(block), tl.ravel(stack(sources)), 0)
+    return unstack(tl.reshape(gathered, (LANES, WIDTH * COUNT)), COUNT)
 
 
 @triton.jit
 def _widen(column: tl.tuple, frame: Frame, STRIP: tl.constexpr, RULE: tl.constexpr) -> tl.tuple:
-    run = column
-    for i in tl.static_range(len(STRIP.shifts)):
-        right = ()
-        for field in tl.static_range(len(run)):
-            right = right + (_from_right(run[field], STRIP.shifts[i] * frame.w.dilation * STRIP.group),)
-        if STRIP.restarts[i]:
-            run = column
-        run = merge(run, right, tl.full((), STRIP.shifts[i], tl.int32), RULE, False)
-    return run
+    runs = (column,)
+    for i in tl.static_range(len(STRIP.steps)):
+        fields = ()
+        for field in tl.static_range(len(column)):
+            fields = fields + (
+                _from_right(runs[i][field], fixed(STRIP.steps[i]), frame.w.dilation * STRIP.group),
+            )
+        run = runs[STRIP.steps[i].own]
+        for j in tl.static_range(len(STRIP.steps[i].shifts)):
+            right = ()
+            for field in tl.static_range(len(column)):
+                right = right + (fields[field][j],)
+            run = merge(run, right, tl.full((), STRIP.steps[i].shifts[j], tl.int32), RULE, False)
+        runs = runs + (run,)
+    return runs[len(STRIP.steps)]
 
 
 @triton.constexpr_function
@@ -139,7 +155,9 @@ def pool_doubling(
     lanes: Lanes,
     RULE: tl.constexpr,
     STRIP: tl.constexpr,
+    ahead: tl.tuple,
 ) -> None:
+    fetch_ahead(x, ahead)
     VECTOR: tl.constexpr = STRIP.vector
     TILE_H: tl.constexpr = len(STRIP.h.results)
     block, chunk = divide(tl.program_id(0).to(frame.batch.dtype), lanes.chunks)

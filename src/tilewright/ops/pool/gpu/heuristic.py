@@ -12,8 +12,9 @@ from tilewright.core.device import Device
 from tilewright.core.instance import Instance
 from tilewright.core.integers import ceil_div, next_power_of_two
 from tilewright.ops.pool.axes import Axis
-from tilewright.ops.pool.gpu import whole
+from tilewright.ops.pool.gpu import table, whole
 from tilewright.ops.pool.gpu.arguments import Geometry, Rule
+from tilewright.ops.pool.gpu.boxes import Boxes
 from tilewright.ops.pool.gpu.by_reduce import ByReduce
 from tilewright.ops.pool.gpu.ck_tile import CkTile
 from tilewright.ops.pool.gpu.doubling import Doubling
@@ -21,18 +22,25 @@ from tilewright.ops.pool.gpu.patch import Pixels, Rows, inputs_along
 from tilewright.ops.pool.gpu.sweep import plan_sweep
 from tilewright.ops.pool.problem import PoolProblem
 
-VARIANTS = (Pixels, Rows, Doubling, whole.Whole, ByReduce, CkTile)
+VARIANTS = (Pixels, Rows, Doubling, Boxes, whole.Whole, ByReduce, CkTile)
 
 _MOST_LOADS = 64  # unrolled in one lane; Triton's compile time grows with the square of their number
+_MOST_SMALL_TAPS = 48  # past this, several lanes may share a window
 _BYTES_IN_FLIGHT = 64  # fresh input per lane that hides the memory's latency
 _WORTHWHILE = 0.8  # a patch doubles only if that cuts its inputs per output to this fraction
 _SMALL_OUTPUTS_PER_CORE = 2048  # below this, patches would leave multiprocessors idle
+_LANES_PER_CORE = 512
 _WIDE_WINDOW = 7  # from this width on, overlapping windows are cheaper by doubling
 _MOST_DOUBLING_SPAN = 2048
 
 
 def _overlaps(axis: Axis) -> bool:
     return axis.window > axis.stride
+
+
+def _has_pixels(problem: PoolProblem) -> bool:
+    """With one channel, both memory orders are the same."""
+    return problem.channels_last and problem.channels > 1
 
 
 def _is_small(problem: PoolProblem, device: Device) -> bool:
@@ -78,10 +86,13 @@ def _pixels(problem: PoolProblem, device: Device) -> Instance:
     registers = 32 if paired or itemsize == 8 or problem.needs_fp64 else 64
     registers = 16 if problem.indexed and not paired else registers
     free = [1, 2, 0][: geometry.rank] if geometry.rank > 1 else [2]
-    tile = _grow(geometry.axes, [1, 1, 1], free, min(16, registers // vector), _MOST_LOADS, vector * itemsize)
-    # A group covers at least one 128-byte line of each pixel.
-    group = min(32, max(8 if geometry.rank == 3 else 16, 128 // (vector * itemsize)))
-    return Pixels(vector, tile[0], tile[1], tile[2], group=32 if paired and reuse >= 9 else group)
+    most = min(16 if geometry.rank > 1 or reuse > 3 else 8, registers // vector)
+    if problem.outputs[0].size // (vector * most) < _LANES_PER_CORE * device.cores:
+        most = min(most, 4)
+    tile = _grow(geometry.axes, [1, 1, 1], free, most, _MOST_LOADS, vector * itemsize)
+    # A group covers at least one 128-byte line of each pixel, and more where lines straddle pixels.
+    group = 64 if vector * itemsize < 8 else max(8 if geometry.rank == 3 else 16, 128 // (vector * itemsize))
+    return Pixels(vector, tile[0], tile[1], tile[2], group=max(group, 32) if paired and reuse >= 9 else group)
 
 
 def _row_loads(width: Axis, rows: Rows) -> int:
@@ -109,7 +120,10 @@ def _rows(problem: PoolProblem, device: Device) -> Instance | None:
         return rows
     if rows.vector == 1 and width.stride == 1 and width.window >= 3 and not problem.indexed:
         return None  # single loads that overlap: 0.49 at 5x5, where doubling has 0.74
-    most_outputs = min(8 * rows.tile_w, (16 if width.stride == 1 else 8) if problem.indexed else 32)
+    most_outputs = min(
+        (8 if width.stride == 1 else 4) * rows.tile_w,
+        (16 if width.stride == 1 else 8) if problem.indexed else 32,
+    )
     most_inputs = min(128, _MOST_LOADS // _row_loads(width, rows) * inputs_along(width, rows.tile_w))
     free = [1, 0] if geometry.rank == 3 else [1]
     tile = _grow(
@@ -125,24 +139,20 @@ def _unrolled_rows(height: Axis, tile_h: int) -> int:
 
 def _doubling(problem: PoolProblem, device: Device) -> Instance:
     span, itemsize = problem.axes[-1].span, problem.input.dtype.itemsize
-    if problem.channels_last:
-        vector = min(2 if problem.indexed else 4, Geometry.of(problem).channel_vector())
-        columns = max(64, next_power_of_two(4 * span))
-        group = max(
-            1,
-            min(
-                512 // columns,
-                max(8, 32 // (vector * itemsize)),
-                next_power_of_two(problem.channels // vector),
-            ),
-        )
-        warps = min(16, columns * group // 32)
+    narrow = not (problem.indexed or problem.adds) and itemsize <= 2  # two of these share a register
+    if _has_pixels(problem):
+        vector, columns = min(4, Geometry.of(problem).channel_vector()), max(64, next_power_of_two(4 * span))
+        wanted = max(4 if vector == 4 and not narrow else 8, 32 // (vector * itemsize))
+        group = max(1, min(512 // columns, wanted, next_power_of_two(problem.channels // vector)))
+        crowded = itemsize > 2 or (narrow and columns > 64)
+        warps = max(2, min(16, columns * group // (32 if crowded else 64)))
+        heights = (8, 8) if not narrow else (8, 10) if columns == 64 else (10, 16)
     else:
         vector, group = 1, 1
-        columns = min(4096, max(128, next_power_of_two(8 * span), 256 * (span > 8)))
+        columns = min(4096, max(128, next_power_of_two(8 * span), 256 * (span > 5)))
         warps = min(16, max(4, columns // 64))
+        heights = (4, 8) if problem.indexed else (10, 20) if narrow and span > 5 else (8, 12)
     height = Doubling(vector, 1, columns, group).geometry(problem).axes[1]
-    heights = (4, 8) if problem.indexed else (8, 12) if problem.adds or itemsize > 2 else (10, 16)
     most = 1 if height.out < 3 else max(1, 64 * 32 * warps // (columns * group * vector))
     most = min(most, 4) if _is_small(problem, device) else most
     tiles = [max(1, min(most, target // height.stride)) for target in heights]
@@ -165,38 +175,59 @@ def _whole(problem: PoolProblem) -> Instance:
     return whole.Whole(4, 1, 256) if limit >= 4 else whole.Whole(1, 1, 1024)
 
 
-def _cooperative(problem: PoolProblem) -> Instance:
-    """Several threads to a window: for large windows that share nothing, and whatever else is left."""
-    if not problem.channels_last:
-        return CkTile(1, 128, 1, 1, 1, 1)
+def _boxes(problem: PoolProblem, device: Device) -> Instance:
+    (_, height, width), pixels = problem.axes3, _has_pixels(problem)
     vector = min(8, Geometry.of(problem).channel_vector())
-    return CkTile(32 * vector, 8, 1, 8, vector, 1)
+    outputs, plane = problem.outputs[0].size // vector, height.window * width.window
+    taps_per_lane = 16 if vector > 1 or problem.input.dtype.itemsize > 2 else 32
+    lanes = min(32, next_power_of_two(max(2, problem.taps // taps_per_lane)))
+    while outputs * lanes < _LANES_PER_CORE * device.cores and 16 * lanes <= plane and lanes < 512:
+        lanes *= 2
+    columns = min(lanes, next_power_of_two(width.window))
+    if height.window > 1:
+        columns = min(columns, 8 if pixels and lanes <= 32 else 32)
+    rows = min(lanes // columns, next_power_of_two(ceil_div(height.window, 4)))
+    steps = ceil_div(height.window, rows) if height.window > 1 else ceil_div(width.window, columns)
+    # A pixel's lanes should read at least a sector.
+    least = 1 if not pixels else 8 if rows * columns <= 32 else 4 if rows * columns <= 128 else 2
+    together = max(least, 128 // (rows * columns))
+    warps = min(16, together * rows * columns // 32)
+    return Boxes(vector, together, rows, columns, 4 if steps <= 4 or 8 < steps <= 12 else 8, warps)
 
 
-def _adaptive(problem: PoolProblem) -> Instance:
-    if _MOST_LOADS < problem.taps <= 1024 and not problem.channels_last:
-        return CkTile(8, 4, 1, 1, 1, 1)  # 144 taps: 0.40, where a warp to each window has 0.12
-    if problem.taps > _MOST_LOADS:
-        return _cooperative(problem)
-    return Pixels(min(4, Geometry.of(problem).channel_vector()), group=32 if problem.channels_last else 1)
+def _shares_little(problem: PoolProblem) -> bool:
+    return problem.adaptive or problem.taps <= 2 * math.prod(axis.stride for axis in problem.axes)
 
 
-def choose(problem: PoolProblem, device: Device) -> Instance:
-    if problem.adaptive:
-        return _adaptive(problem)
-    width = problem.axes[-1]
-    for instance in (ByReduce(), _whole(problem)) if problem.is_global else ():
+def by_rules(problem: PoolProblem, device: Device) -> Instance:
+    width, pixels = problem.axes[-1], _has_pixels(problem)
+    for instance in (ByReduce(), _whole(problem)) if problem.is_global and not problem.adaptive else ():
         if instance.supports(problem, device):
             return instance
-    if not (_overlaps(width) and width.window >= _WIDE_WINDOW and width.window > 2 * width.stride):
-        if problem.channels_last and problem.taps <= _MOST_LOADS:
-            return _pixels(problem, device)
-        if not problem.channels_last and (rows := _rows(problem, device)):
-            return rows
+    if _shares_little(problem) and problem.taps > _MOST_SMALL_TAPS:
+        wide_pixels = len(problem.axes) > 1 and Geometry.of(problem).channel_vector() >= 4
+        if problem.taps > _MOST_LOADS or _is_small(problem, device) or wide_pixels:
+            return _boxes(problem, device)
+    if problem.adaptive:
+        return Pixels(min(4, Geometry.of(problem).channel_vector()), group=32 if problem.channels_last else 1)
+    slides = _overlaps(width) and width.window >= _WIDE_WINDOW and width.window > 2 * width.stride
+    if (
+        pixels
+        and problem.taps <= _MOST_LOADS
+        and (not slides or (len(problem.axes) == 1 and width.window <= 32))
+    ):
+        return _pixels(problem, device)
+    if not (pixels or slides) and (rows := _rows(problem, device)):
+        return rows
     # Doubling visits every column, so it wastes lanes where windows skip most of them.
-    shares_columns = _overlaps(width) or not problem.channels_last
+    shares_columns = _overlaps(width) or not pixels
     if shares_columns and width.span <= _MOST_DOUBLING_SPAN and width.stride <= 4 * width.window:
         instance = _doubling(problem, device)
         if instance.supports(problem, device):
             return instance
-    return _pixels(problem, device) if problem.taps <= _MOST_LOADS else _cooperative(problem)
+    return _pixels(problem, device) if problem.taps <= _MOST_LOADS else _boxes(problem, device)
+
+
+def choose(problem: PoolProblem, device: Device) -> Instance:
+    ruled = by_rules(problem, device)
+    return table.better_than(ruled, problem, device) or ruled

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
+from tilewright.backends.gpu.ahead import NO_FETCHING, plan_fetching
 from tilewright.core.device import Device
 from tilewright.core.instance import Instance, knob
 from tilewright.core.integers import ceil_div, powers_of_two
@@ -123,6 +124,11 @@ class PatchInstance(Instance):
         }
         kernel = "tilewright.ops.pool.gpu.patch_kernel:pool_patch"
         programs = ceil_div(lanes, threads) * chunks
+        # Wide loads of whole pixels keep memory busy by themselves, unless windows overlap in depth.
+        narrow = self.vector * geometry.problem.input.dtype.itemsize < 8 and geometry.rank < 3
+        fetches = along_width or narrow or (geometry.rank == 3 and geometry.axes[0].stride == 1)
+        ahead = plan_fetching(geometry.streamed_bytes(), programs, device)
+        arguments["ahead"] = ahead if fetches else NO_FETCHING
         return Program((GpuLaunch(kernel, programs, self.warps, arguments, geometry.is_wide(lanes)),))
 
 

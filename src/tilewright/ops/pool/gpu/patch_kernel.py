@@ -8,7 +8,7 @@ import triton
 import triton.language as tl
 
 from tilewright.backends.gpu.elements import load
-from tilewright.backends.gpu.lanes import divide, fixed, unstack
+from tilewright.backends.gpu.lanes import divide, fetch_ahead, fixed, unstack
 from tilewright.ops.pool.gpu.arguments import Frame, Lanes, Strides
 from tilewright.ops.pool.gpu.windows import (
     advance,
@@ -88,7 +88,9 @@ def pool_patch(
     lanes: Lanes,
     RULE: tl.constexpr,
     PATCH: tl.constexpr,
+    ahead: tl.tuple,
 ) -> None:
+    fetch_ahead(x, ahead)
     VECTOR: tl.constexpr = PATCH.vector
     TILE_D: tl.constexpr = len(PATCH.d.results)
     TILE_H: tl.constexpr = len(PATCH.h.results)

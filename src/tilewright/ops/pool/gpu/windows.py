@@ -160,11 +160,16 @@ def _taps_within(distance: tl.tensor, line: Line) -> tl.tensor:
 
 
 @triton.jit
-def counted_taps(output: tl.tensor, line: Line) -> tl.tuple:
-    """The first of a window's taps along this axis that counts, and how many do."""
+def taps_between(output: tl.tensor, low: tl.tensor, high: tl.tensor, line: Line) -> tl.tuple:
+    """The first of a window's taps along this axis that lies in a range, and how many do."""
     start = first_tap(output, line)
-    first = _taps_within(line.low - start, line)
-    return first, _taps_within(line.high - start, line) - first
+    first = _taps_within(low - start, line)
+    return first, _taps_within(high - start, line) - first
+
+
+@triton.jit
+def counted_taps(output: tl.tensor, line: Line) -> tl.tuple:
+    return taps_between(output, line.low, line.high, line)
 
 
 @triton.jit

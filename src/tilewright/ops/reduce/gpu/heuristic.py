@@ -17,49 +17,59 @@ from tilewright.ops.reduce.problem import ReduceProblem
 
 VARIANTS = (Threadwise, Blockwise, Split, Spans)
 
-_SHORT_RUN = 256  # only runs this short get a class for half-width vectors
+_SHORT_RUN = 800  # only runs this short get classes for narrow vectors
 _MOST_SPAN_LENGTH = 64
-_MOST_WARP_ROW_BYTES = 16 << 10
-_FEW_ROWS_PER_CORE = 8
-_LANES_TO_FILL_A_CORE = 512
-_SHORT_COLUMN = 32
+_MOST_ROW_VECTORS, _MOST_FEW_ROW_VECTORS = 1200, 400  # that part of a warp takes alone
+_FEW_ROWS_PER_CORE = 16
+_LANES_TO_FILL_A_CORE = 1024
+_SHORT_COLUMN = 128
+
+
+def _long_rows(problem: ReduceProblem, vector: int, device: Device) -> Instance:
+    # With about two rows for each multiprocessor, a second launch costs more than splitting gains.
+    whole = 4 * problem.outputs[0].size >= 7 * device.cores and vector > 1
+    return Split(vector, 1, 8 if vector > 1 else 16, terms=128, per_core=2 if whole else 8)
 
 
 def _rows(problem: ReduceProblem, device: Device) -> Instance:
     itemsize, count, limit = problem.input.dtype.itemsize, problem.count, vector_limit(problem)
-    full = VECTOR_BYTES // itemsize
+    full, few = VECTOR_BYTES // itemsize, problem.outputs[0].size <= _FEW_ROWS_PER_CORE * device.cores
     short_run = bool(problem.reduced) and problem.reduced[0].extent <= _SHORT_RUN
-    vector = limit if limit == full or (short_run and 2 * limit == full) else 1
-    unroll = 4 if vector > 1 else 8
-    if (
-        problem.outputs[0].size <= _FEW_ROWS_PER_CORE * device.cores
-        or count * itemsize > _MOST_WARP_ROW_BYTES
-    ):
-        return Split(vector, 1, 4 if vector * itemsize >= 8 else 16, warps=8, terms=256, per_core=4)
-    if vector < full and count <= _MOST_SPAN_LENGTH and has_dense_rows(problem):
+    narrow = limit * itemsize >= 4 and (short_run or itemsize == 1)
+    vector = limit if limit == full or narrow else 1
+    if count // vector > (_MOST_FEW_ROW_VECTORS if few else _MOST_ROW_VECTORS):
+        return _long_rows(problem, vector if limit == full or itemsize == 1 else 1, device)
+    if vector * itemsize < 8 and count <= _MOST_SPAN_LENGTH and has_dense_rows(problem) and not few:
         length = max(4, next_power_of_two(count))
         rows = min(max(128, 4096 // length), (32 << 10) // (length * itemsize))
         return Spans(rows, length, warps=min(4, rows // 32))
-    vectors = next_power_of_two(count // vector)
+    vectors, unroll = count // vector, 4 if vector * itemsize >= 8 else 8
     if vectors <= 4:
-        return Threadwise(vector, 256 if vectors == 1 else 128, vectors)
-    if vectors <= 4 * unroll:
-        return Blockwise(vector, 32, vectors // 4, terms=4)
-    lanes = 16 if vectors <= 16 * unroll and vector > 1 else 32
-    return Blockwise(vector, 128 // lanes, unroll, terms=lanes)
+        return Threadwise(vector, 256 if vectors <= 1 else 128, next_power_of_two(vectors))
+    lanes = 4 if vectors <= 17 else 32 if vectors > 80 and vector == full else 8
+    return Blockwise(vector, 128 // lanes, 2 if vectors <= 8 else unroll, terms=lanes)
 
 
 def _columns(problem: ReduceProblem, device: Device) -> Instance:
-    itemsize, outputs, limit = problem.input.dtype.itemsize, problem.outputs[0].size, vector_limit(problem)
+    itemsize, count, limit = problem.input.dtype.itemsize, problem.count, vector_limit(problem)
     half = max(2, 8 // itemsize)  # half-width vectors make twice the lanes, with fewer registers each
-    vector = half if limit >= half else 1
-    if outputs // vector >= _LANES_TO_FILL_A_CORE * device.cores or problem.count <= 8:
-        return Threadwise(vector, 128, 2 if problem.count <= 2 else 8)
-    if problem.count <= _SHORT_COLUMN:
-        return Blockwise(vector, 64, 8, warps=8, terms=4)
-    vector = min(8, limit) if limit * itemsize == VECTOR_BYTES else vector
-    lanes = min(16 if vector > 1 else 32, next_power_of_two(outputs // vector))
-    return Split(vector, lanes, 4 if vector * itemsize >= 8 else 16, warps=8, terms=256 // lanes, per_core=4)
+    vector = min(half, limit) if limit >= min(half, 4) else 1
+    per_core = problem.outputs[0].size // vector // device.cores
+    if count <= 8 or per_core >= _LANES_TO_FILL_A_CORE * (2 if vector == 1 and count > 32 else 1):
+        return Threadwise(
+            vector, 128, 2 if count <= 2 else 4 if count <= 4 or problem.op == "logsumexp" else 8
+        )
+    across = next_power_of_two(problem.kept[0].extent // vector)
+    if across <= 4 and count > 32:  # a warp then reads several neighbouring rows
+        return Split(vector, 4, 8, warps=8, terms=64, per_core=4)
+    if count <= _SHORT_COLUMN or per_core >= _LANES_TO_FILL_A_CORE // 2:
+        return Blockwise(vector, 32, 8, terms=4)
+    if limit * itemsize == VECTOR_BYTES and not (problem.indexed or problem.op == "logsumexp"):
+        vector = min(8, limit)
+        return Split(
+            vector, 16 if across > 16 else 8, 4, terms=16 if across > 16 else 32, warps=8, per_core=4
+        )
+    return Split(vector, 32, 8 if vector > 1 else 16, warps=8, terms=8, per_core=4)
 
 
 def choose(problem: ReduceProblem, device: Device) -> Instance:

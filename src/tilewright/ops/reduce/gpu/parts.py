@@ -1,30 +1,26 @@
 """Triton helpers that every reduction kernel shares: partial results, and finishing one.
 
 A partial result is a tuple: (value,); with indices (value, position); for logsumexp (shift, sum),
-where the sum is of exp(x - shift) and the shift is the largest finite element.
+where the sum is of exp(x - shift) and the shift is the largest element, made finite.
 """
 
 import triton
 import triton.language as tl
 
 from tilewright.backends.gpu.elements import decode, encode, mean, type_named
-from tilewright.backends.gpu.lanes import fixed
+from tilewright.backends.gpu.lanes import fixed, unstack
 from tilewright.backends.gpu.ranking import best_along, best_in_order, best_value, best_value_along
 from tilewright.ops.reduce.gpu.arguments import Ending
 
 
 @triton.jit
-def as_part(value: tl.tensor, real: tl.tensor, position: tl.tensor, RULE: tl.constexpr) -> tl.tuple:
-    """Elements as partial results. Where `real` is off, they hold the rule's neutral value."""
+def as_part(value: tl.tensor, position: tl.tensor, RULE: tl.constexpr) -> tl.tuple:
+    """Elements as partial results, for any op but logsumexp."""
     if RULE.prepare == "abs":
         value = tl.abs(value)
     elif RULE.prepare == "square":
         value = value * value
-    if RULE.op == "logsumexp":
-        finite = real & (tl.abs(value) < float("inf"))
-        term = tl.where(finite, 1, tl.where(real & ~(value < 0), value, 0))
-        part = (tl.where(finite, value, tl.full((), RULE.lowest_finite, value.dtype)), term.to(value.dtype))
-    elif RULE.position != "":
+    if RULE.position != "":
         part = (value, tl.broadcast_to(position.to(type_named(RULE.position)), value.shape))
     else:
         part = (value,)
@@ -34,8 +30,46 @@ def as_part(value: tl.tensor, real: tl.tensor, position: tl.tensor, RULE: tl.con
 @triton.jit
 def empty_part(like: tl.tensor, WORK: tl.constexpr, RULE: tl.constexpr) -> tl.tuple:
     """Partial results of no elements, in the shape of `like`."""
-    nowhere = tl.zeros(like.shape, tl.int32)
-    return as_part(tl.full(like.shape, RULE.neutral, type_named(WORK)), nowhere != 0, nowhere, RULE)
+    if RULE.op == "logsumexp":
+        part = (
+            tl.full(like.shape, RULE.lowest_finite, type_named(WORK)),
+            tl.zeros(like.shape, type_named(WORK)),
+        )
+    else:
+        part = as_part(
+            tl.full(like.shape, RULE.neutral, type_named(WORK)), tl.zeros(like.shape, tl.int32), RULE
+        )
+    return part
+
+
+@triton.jit
+def add_exponentials(part: tl.tuple, blocks: tl.tuple, AXIS: tl.constexpr, RULE: tl.constexpr) -> tl.tuple:
+    """Take blocks into a logsumexp, along AXIS too unless it is None. Missing elements are -inf.
+
+    All share one shift, so an element costs one exponential. A finite shift keeps inf - inf away.
+    """
+    top = blocks[0]
+    for i in tl.static_range(1, len(blocks)):
+        top = tl.maximum(top, blocks[i])
+    if AXIS is not None:
+        top = tl.max(top, AXIS, keep_dims=True)
+    shift = tl.minimum(tl.maximum(top, part[0]), -tl.full((), RULE.lowest_finite, top.dtype))
+    terms = tl.exp(blocks[0] - shift)
+    for i in tl.static_range(1, len(blocks)):
+        terms += tl.exp(blocks[i] - shift)
+    if AXIS is not None:
+        terms = tl.sum(terms, AXIS, keep_dims=True)
+    return shift, part[1] * tl.exp(part[0] - shift) + terms
+
+
+@triton.jit
+def best_of_vector(values: tl.tensor, at: tl.tensor, RULE: tl.constexpr) -> tl.tuple:
+    """The winner of each lane's vector, which is the row's vector number `at`, and its position."""
+    elements, zero = unstack(values, values.shape[1]), tl.zeros(at.shape, tl.int32)
+    best = as_part(elements[0], zero, RULE)
+    for i in tl.static_range(1, len(elements)):
+        best = merge(best, as_part(elements[i], zero + i, RULE), RULE)
+    return best[0], best[1] + at.to(best[1].dtype) * len(elements)
 
 
 @triton.jit
@@ -49,11 +83,6 @@ def widened(part: tl.tuple, RULE: tl.constexpr) -> tl.tuple:
 
 
 @triton.jit
-def _rescaled(total: tl.tensor, factor: tl.tensor) -> tl.tensor:
-    return tl.where(total == float("inf"), total, total * factor)
-
-
-@triton.jit
 def merge(a: tl.tuple, b: tl.tuple, RULE: tl.constexpr) -> tl.tuple:
     """All of b's elements come after all of a's."""
     if RULE.combine == "add":
@@ -62,7 +91,7 @@ def merge(a: tl.tuple, b: tl.tuple, RULE: tl.constexpr) -> tl.tuple:
         part = (a[0] * b[0],)
     elif RULE.op == "logsumexp":
         a_leads = a[0] >= b[0]
-        behind = _rescaled(tl.where(a_leads, b[1], a[1]), tl.exp(-tl.abs(a[0] - b[0])))
+        behind = tl.where(a_leads, b[1], a[1]) * tl.exp(-tl.abs(a[0] - b[0]))
         part = (tl.maximum(a[0], b[0]), tl.where(a_leads, a[1], b[1]) + behind)
     elif RULE.position != "":
         part = best_in_order(a, b, fixed(RULE.ranking))
@@ -87,7 +116,7 @@ def merge_along(part: tl.tuple, AXIS: tl.constexpr, RULE: tl.constexpr) -> tl.tu
         merged = (tl.reduce(part[0], AXIS, _product, keep_dims=True),)
     elif RULE.op == "logsumexp":
         shift = tl.max(part[0], AXIS, keep_dims=True)
-        merged = (shift, tl.sum(_rescaled(part[1], tl.exp(part[0] - shift)), AXIS, keep_dims=True))
+        merged = (shift, tl.sum(part[1] * tl.exp(part[0] - shift), AXIS, keep_dims=True))
     elif RULE.position != "":
         merged = best_along(part[0], part[1], AXIS, fixed(RULE.ranking))
     else:

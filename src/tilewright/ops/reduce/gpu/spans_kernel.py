@@ -6,7 +6,14 @@ import triton.language as tl
 from tilewright.backends.gpu.elements import decode
 from tilewright.backends.gpu.lanes import fixed, walk
 from tilewright.ops.reduce.gpu.arguments import Ending
-from tilewright.ops.reduce.gpu.parts import as_part, finish, merge_along, widened
+from tilewright.ops.reduce.gpu.parts import (
+    add_exponentials,
+    as_part,
+    empty_part,
+    finish,
+    merge_along,
+    widened,
+)
 
 
 @triton.jit
@@ -31,6 +38,10 @@ def reduce_spans(
     dealt = tl.gather(span, slot % ROWS * length.to(tl.int32) + slot // ROWS, 0)
     values = decode(tl.reshape(dealt, (LENGTH, ROWS)), fixed(RULE.source))
     position, output = tl.arange(0, LENGTH)[:, None], first + tl.arange(0, ROWS)[None, :]
-    values = tl.where(position < length, values, tl.full((), RULE.neutral, values.dtype))
-    total = merge_along(as_part(values, position < length, position, RULE), 0, RULE)
+    if RULE.op == "logsumexp":
+        values = tl.where(position < length, values, float("-inf"))
+        total = add_exponentials(empty_part(output, fixed(RULE.total), RULE), (values,), 0, RULE)
+    else:
+        values = tl.where(position < length, values, tl.full((), RULE.neutral, values.dtype))
+        total = merge_along(as_part(values, position, RULE), 0, RULE)
     finish(widened(total, RULE), walk(output, target), output < outputs, ending, RULE)

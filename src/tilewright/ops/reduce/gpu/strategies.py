@@ -13,17 +13,25 @@ from tilewright.core.axes import Run, digits, padded
 from tilewright.core.device import Device
 from tilewright.core.instance import Instance, knob
 from tilewright.core.integers import ceil_div, powers_of_two
-from tilewright.core.program import Divider, GpuLaunch, Pointer, Program, Static, ample_registers, needs_wide
+from tilewright.core.program import (
+    Divider,
+    GpuLaunch,
+    Pointer,
+    Program,
+    Static,
+    ample_registers,
+    can_deal,
+    needs_wide,
+)
 from tilewright.core.views import View
 from tilewright.ops.reduce.gpu.arguments import MOST_BLOCK_TERMS, Ending, Rule, is_wide, vector_limit
 from tilewright.ops.reduce.problem import ReduceProblem
 
 _KERNELS = "tilewright.ops.reduce.gpu.strategies_kernel"
 _MOST_THREAD_ELEMENTS = 256
-_MOST_SHARED_BYTES = 32 << 10
 _LEAST_BLOCK_STEPS = 16
 _MOST_LOOPLESS_TERMS = 32  # longer rows share the binary that loops, even if one step covers them
-_MOST_UNSPLIT_STEPS = 3  # a second launch takes about as long as this many
+_MOST_UNSPLIT_STEPS = 6  # a second launch takes about as long as this many
 
 
 class Walks(NamedTuple):
@@ -47,7 +55,10 @@ class Extents(NamedTuple):
 
 @dataclass(frozen=True)
 class Tile:
-    """With `by_columns`, a vector holds several outputs; otherwise it holds terms of one."""
+    """With `by_columns`, a vector holds several outputs; otherwise it holds terms of one.
+
+    With `folds`, a lane keeps one partial result and not one for each element of its vector.
+    """
 
     outputs: int
     terms: int
@@ -57,6 +68,7 @@ class Tile:
     stores_vectors: bool
     loops: bool
     deals: bool
+    folds: bool
 
 
 def _padded_runs(problem: ReduceProblem) -> list[tuple[Run, ...]]:
@@ -104,7 +116,7 @@ class Strategy(Instance):
     def tile(self, problem: ReduceProblem, vector: int, rule: Rule) -> Tile:
         by_columns, lanes = problem.by_columns, self.term_lanes
         aligned = all(view.alignment >= min(16, vector * view.dtype.itemsize) for view in problem.outputs)
-        nbytes = self.outputs * lanes * vector * max(dtype.itemsize for dtype in rule.part_types)
+        itemsize = max(dtype.itemsize for dtype in rule.part_types)
         step = lanes * self.unroll * (1 if by_columns else vector)
         return Tile(
             outputs=self.outputs,
@@ -114,7 +126,8 @@ class Strategy(Instance):
             by_columns=by_columns,
             stores_vectors=by_columns and aligned and problem.kept[0].target == 1,
             loops=problem.count > min(step, _MOST_LOOPLESS_TERMS),
-            deals=by_columns and lanes > 1 and self.warps > 1 and nbytes <= _MOST_SHARED_BYTES,
+            deals=by_columns and can_deal(self.outputs * vector, lanes, self.warps, itemsize),
+            folds=not by_columns and len(rule.part_types) > 1,
         )
 
     def lower(self, problem: ReduceProblem, device: Device) -> Program:

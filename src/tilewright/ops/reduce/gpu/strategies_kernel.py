@@ -6,7 +6,16 @@ import triton.language as tl
 from tilewright.backends.gpu.elements import load
 from tilewright.backends.gpu.lanes import dealt_out, divide, fixed, lane_grid, reshape_each, walk
 from tilewright.ops.reduce.gpu.arguments import Ending
-from tilewright.ops.reduce.gpu.parts import as_part, empty_part, finish, merge, merge_along, widened
+from tilewright.ops.reduce.gpu.parts import (
+    add_exponentials,
+    as_part,
+    best_of_vector,
+    empty_part,
+    finish,
+    merge,
+    merge_along,
+    widened,
+)
 from tilewright.ops.reduce.gpu.strategies import Extents, Walks
 
 
@@ -21,18 +30,27 @@ def _step(
     RULE: tl.constexpr,
     TILE: tl.constexpr,
 ) -> tl.tuple:
-    """Merge each lane's next terms into `part`, which may be (). Positions count vectors."""
+    """Merge each lane's next terms into `part`, which is empty unless the tile loops."""
     loaded = ()
     for i in tl.static_range(fixed(TILE.unroll)):
         at = first + i * TILE.terms
         real = ok & (at < end)
         values = load(rows + walk(at, terms) * TILE.vector, real, RULE.neutral, fixed(RULE.source))
-        loaded = loaded + (as_part(values, real, at, RULE),)
-    for i in tl.static_range(fixed(TILE.unroll)):
-        if len(part) == 0:
-            part = loaded[i]
-        else:
-            part = merge(part, loaded[i], RULE)
+        if RULE.op == "logsumexp":
+            values = tl.where(real, values, float("-inf"))
+        loaded = loaded + (values,)
+    if RULE.op == "logsumexp":
+        part = add_exponentials(part, loaded, 1 if TILE.folds else None, RULE)
+    else:
+        for i in tl.static_range(fixed(TILE.unroll)):
+            if TILE.folds:
+                term = best_of_vector(loaded[i], first + i * TILE.terms, RULE)
+            else:
+                term = as_part(loaded[i], first + i * TILE.terms, RULE)
+            if i == 0 and not TILE.loops:
+                part = term
+            else:
+                part = merge(part, term, RULE)
     return part
 
 
@@ -61,15 +79,19 @@ def reduce_tile(
     begin = split * extents.terms_per_split
     end = tl.minimum(begin + extents.terms_per_split, extents.terms)
     STEP: tl.constexpr = TILE.terms * TILE.unroll
-    total = empty_part(rows + lane, fixed(RULE.total), RULE)
+    if TILE.folds:
+        held = lane
+    else:
+        held = rows + lane
+    total = empty_part(held, fixed(RULE.total), RULE)
     if not TILE.loops:
-        total = widened(_step((), rows, ok, begin + lane, end, walks.terms, RULE, TILE), RULE)
+        total = widened(_step(total, rows, ok, begin + lane, end, walks.terms, RULE, TILE), RULE)
     elif RULE.ranks:  # nothing rounds, so blocks would only cost registers
         for first in range(begin, end, STEP):
             total = _step(total, rows, ok, first + lane, end, walks.terms, RULE, TILE)
     else:
         for start in range(begin, end, extents.terms_per_block):
-            block = empty_part(rows + lane, fixed(RULE.source.work), RULE)
+            block = empty_part(held, fixed(RULE.source.work), RULE)
             for first in range(start, tl.minimum(start + extents.terms_per_block, end), STEP):
                 block = _step(block, rows, ok, first + lane, end, walks.terms, RULE, TILE)
             total = merge(total, widened(block, RULE), RULE)
@@ -90,8 +112,6 @@ def reduce_tile(
             reshape_each(total, OUTPUTS, TERMS),
             group * OUTPUTS + tl.arange(0, OUTPUTS)[:, None, None],
         )
-        if RULE.position != "":
-            total = (total[0], total[1] * VECTOR + across)
         total = merge_along(merge_along(total, 2, RULE), 1, RULE)
         number, size, at = output, extents.outputs, walk(output, walks.target)
     ok = output < extents.outputs

@@ -20,15 +20,17 @@ from tilewright.ops.transpose.sides import continued_sides
 VARIANTS = (Tile, Direct, Thin, Packed)
 
 _LONG_ROW_BYTES = 1024  # shorter rows gain from being read in groups (0.96 against 0.93)
+_LARGE_BYTES = 32 << 20
 _SIDE = 64
 _LONG_SIDE = 512
 
 
 def _kept_last_axis(moves: Moves) -> Instance:
-    row = moves.runs[0]
-    if len(moves.runs) == 1 or row.source != 1 or row.extent * moves.word >= _LONG_ROW_BYTES:
-        return Direct(2 if moves.load_vector * moves.word >= 8 else 8)
-    return Packed(2048) if moves.word > 2 else Packed(4096, 4, 8)
+    row, large = moves.runs[0], moves.count * moves.word >= _LARGE_BYTES
+    short = len(moves.runs) > 1 and row.source == 1 and row.extent * moves.word < _LONG_ROW_BYTES
+    if short and large:
+        return Packed(2048) if moves.word > 2 else Packed(1024, 4)
+    return Direct(8 if moves.load_vector * moves.word < 8 else 4 if short else 2)
 
 
 def _packs_better(moves: Moves, packed: Packed, device: Device) -> bool:
@@ -38,22 +40,30 @@ def _packs_better(moves: Moves, packed: Packed, device: Device) -> bool:
     def is_awkward(extent: int, longest: int) -> bool:
         return extent < longest and extent % min(full, 4) != 0 and extent != 2
 
-    awkward = is_awkward(moves.read_run.extent, _SIDE) or is_awkward(moves.runs[0].extent, _SIDE // 2)
-    return awkward and packed.vectors(moves, device) == (full, full)
+    height, width, _ = map(volume, continued_sides(moves, _SIDE, _SIDE))
+    reads = is_awkward(moves.read_run.extent, _SIDE) and width < 4 * _SIDE
+    writes = is_awkward(moves.runs[0].extent, _SIDE // 4) and height < 4 * _SIDE
+    return (reads or writes) and packed.vectors(moves, device) == (full, full)
 
 
 def _tile(moves: Moves) -> Instance:
     height, width, _ = map(volume, continued_sides(moves, _SIDE, _SIDE))
     if min(height, width) <= _SIDE // 4:
         thin = max(4, next_power_of_two(min(height, width)))
-        long = (4096 if moves.word == 1 or thin > 4 else 2048) // thin
+        long = min(4096 if moves.word == 1 or thin > 4 else 2048, 8192 // moves.word) // thin
         return Tile("lds", thin, long) if height < width else Tile("lds", long, thin)
-    if moves.store_vector * moves.word < 8 and height > _SIDE:
-        # Each row of a tile then starts and ends in a sector that another program also writes.
-        return {1: Tile("lds", 128, 128, 4, 2), 2: Tile("lds", 64, 64)}.get(
-            moves.word, Tile("lds", 128, 64, 4, 2)
+    if height <= _SIDE // 2:
+        return Tile("lds", 32, 128 if moves.word == 1 else 64)
+    if width <= _SIDE // 2:
+        return Tile("lds", 128, 32)
+    if height > _SIDE and moves.word > 2:
+        return (
+            Tile("lds", 32, 64) if moves.store_vector * moves.word < 16 else Tile("lds", _SIDE, _SIDE, 4, 2)
         )
-    if moves.word == 2 and min(height, width) >= _LONG_SIDE and moves.load_vector == moves.store_vector == 8:
+    if height > _SIDE and moves.store_vector * moves.word < 8:
+        return Tile("lds", 128, 32, 4, 2)  # rows end within sectors, and a tall tile has few such ends
+    long = min(height, width) >= _LONG_SIDE and moves.count * moves.word >= _LARGE_BYTES
+    if moves.word == 2 and long and moves.load_vector == moves.store_vector == 8:
         return Tile("lds", 128, 128, 4, 2)  # rows of 256 bytes: 0.97 against 0.93
     return Tile("lds", _SIDE, _SIDE, 4, 2)
 

@@ -11,17 +11,19 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
+from tilewright.backends.gpu.ahead import plan_fetching
 from tilewright.core.axes import UNIT, Run, by_source, digits, merge_runs, padded, volume
 from tilewright.core.device import Device
 from tilewright.core.instance import GATHERING_WARPS, Instance, knob
 from tilewright.core.integers import ceil_div, powers_of_two
 from tilewright.core.program import Divider, GpuLaunch, Program, Static
+from tilewright.core.views import SECTOR_BYTES
 from tilewright.ops.transpose.problem import Moves, TransposeProblem
 from tilewright.ops.transpose.sides import interleaved
 
-_SECTOR_BYTES = 32
 _MOST_BYTES = 32 << 10
 _MOST_THREAD_WORDS = 64
+_MOST_SLAB_BYTES = 1 << 20
 
 
 class Outer(NamedTuple):
@@ -53,7 +55,7 @@ def choose_box(moves: Moves, capacity: int) -> dict[Run, int]:
                 return box
             room = capacity // (math.prod(box.values()) // box[run])
             # Cuts that fall between sectors keep both vectors and whole sectors.
-            grain = max(1, _SECTOR_BYTES // moves.word)
+            grain = max(1, SECTOR_BYTES // moves.word)
             grain //= math.gcd(grain, stretch // box[run])
             grown = min(2 * box[run], room if room < grain else room // grain * grain)
             grown = run.extent if run.extent <= min(room, 3 * box[run]) else grown
@@ -76,6 +78,14 @@ def _side(moves: Moves, box: dict[Run, int], side: str) -> tuple[list[Run], tupl
         limit(merged[0].extent, *(run.source for run in merged[1:]), *starts) if merged[0].source == 1 else 1
     )
     return order, merged, vector
+
+
+def _streamed_bytes(moves: Moves) -> int:
+    """The input's size if it is dense, and small slabs of it stay in their order; else 0."""
+    dense = merge_runs(Run(run.extent, run.source) for run in by_source(moves.runs)) == (Run(moves.count, 1),)
+    slab = moves.runs[-1]
+    stays = slab.source == slab.target and slab.source * moves.word <= _MOST_SLAB_BYTES
+    return moves.count * moves.word if dense and stays else 0
 
 
 @dataclass(frozen=True)
@@ -123,6 +133,7 @@ class Packed(Instance):
             for count in interleaved(list(counts), reads[0].extent, writes[0].extent)
             for run in [counts[count]]
         )
+        programs = ceil_div(volume(counts), self.boxes)
         arguments = {
             **moves.pointers(load, store),
             "source": digits(padded(reads, 2), "source", load, along=True),
@@ -135,8 +146,7 @@ class Packed(Instance):
             "WORDS": Static(self.words),
             "LOAD": Static(load),
             "STORE": Static(store),
+            "ahead": plan_fetching(_streamed_bytes(moves), programs, device, _MOST_SLAB_BYTES),
         }
         kernel = "tilewright.ops.transpose.gpu.packed_kernel:transpose_packed"
-        return Program(
-            (GpuLaunch(kernel, ceil_div(volume(counts), self.boxes), self.warps, arguments, moves.wide),)
-        )
+        return Program((GpuLaunch(kernel, programs, self.warps, arguments, moves.wide),))

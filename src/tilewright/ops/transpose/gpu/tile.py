@@ -8,11 +8,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
-from tilewright.core.axes import Run, digits, volume
+from tilewright.core.axes import Run, digits, merge_runs, volume
 from tilewright.core.device import Device
 from tilewright.core.instance import Instance, knob
 from tilewright.core.integers import ceil_div, powers_of_two
 from tilewright.core.program import Divider, GpuLaunch, Program, Static
+from tilewright.core.views import SECTOR_BYTES
 from tilewright.ops.transpose.problem import Moves, TransposeProblem
 from tilewright.ops.transpose.sides import Sides, filled_sides, interleaved, plain_sides
 
@@ -45,12 +46,15 @@ class Matrix(NamedTuple):
 
 @dataclass(frozen=True)
 class Block:
+    """Tiles overlap by `overlap` rows."""
+
     m: int
     n: int
     load_vector: int
     store_vector: int
     pad_m: bool
     pad_n: bool
+    overlap: int
 
 
 @dataclass(frozen=True)
@@ -135,12 +139,27 @@ class Tile(Instance):
             load, store = (load // 2, store) if load >= store else (load, store // 2)
         return load, store
 
+    def overlap(self, moves: Moves) -> int:
+        """A sector's worth of rows, if tiles would otherwise write parts of the same sectors.
+
+        The L2 cache is slow to merge parts that come from different multiprocessors.
+        """
+        height, sector = self.sides(moves).height, SECTOR_BYTES // moves.word
+        dense = [run.source for run in merge_runs(Run(run.extent, run.target) for run in height)] == [1]
+        ragged = volume(height) > self.block_m >= 4 * sector and volume(height) % sector != 0
+        pays = self.pipeline == "lds" and moves.word > 1  # single bytes are short of instructions instead
+        return sector if pays and self.pad_m and dense and ragged else 0
+
     def lower(self, problem: TransposeProblem, device: Device) -> Program:
         moves = self.moves(problem)
         height, width, batch = self.sides(moves)
         batch = interleaved(batch, volume(width), volume(height))
         load, store = self.vectors(moves, device)
-        tiles = ceil_div(volume(height), self.block_m), ceil_div(volume(width), self.block_n)
+        overlap = self.overlap(moves)
+        tiles = (
+            ceil_div(volume(height) - overlap, self.block_m - overlap),
+            ceil_div(volume(width), self.block_n),
+        )
 
         def walks(side: str, vector: int, along: list[Run]) -> Walks:
             return Walks(
@@ -152,7 +171,7 @@ class Tile(Instance):
             "source": walks("source", load, width),
             "target": walks("target", store, height),
             "matrix": Matrix(volume(height), volume(width), *map(Divider.of, tiles)),
-            "BLOCK": Static(Block(self.block_m, self.block_n, load, store, self.pad_m, self.pad_n)),
+            "BLOCK": Static(Block(self.block_m, self.block_n, load, store, self.pad_m, self.pad_n, overlap)),
         }
         kernel = f"tilewright.ops.transpose.gpu.tile_kernel:transpose_{self.pipeline}"
         programs = tiles[0] * tiles[1] * volume(batch)

@@ -38,16 +38,22 @@ def transpose_lds(
     STORE: tl.constexpr = BLOCK.store_vector
     batch, tile_m, tile_n = _locate(matrix)
     m, n = lane_grid(fixed(BLOCK.m), BLOCK.n // LOAD)
-    m, n = tile_m * BLOCK.m + m, tile_n * (BLOCK.n // LOAD) + n
+    FRESH: tl.constexpr = BLOCK.m - BLOCK.overlap
+    m, n = tile_m * FRESH + m, tile_n * (BLOCK.n // LOAD) + n
     pointers = x + _offset(m, n, batch, source) * LOAD + tl.arange(0, LOAD)[None, :]
     tile = tl.load(pointers, _within(m, n * LOAD, matrix, BLOCK))
 
     # Threads hold rows here and columns below, so Triton passes the tile through shared memory.
     tile = tl.trans(tl.reshape(tile, (fixed(BLOCK.m), fixed(BLOCK.n))))
-    n, m = lane_grid(fixed(BLOCK.n), BLOCK.m // STORE)
-    n, m = tile_n * BLOCK.n + n, tile_m * (BLOCK.m // STORE) + m
-    pointers = y + _offset(m, n, batch, target) * STORE + tl.arange(0, STORE)[None, :]
-    tl.store(pointers, tl.reshape(tile, pointers.shape), _within(m * STORE, n, matrix, BLOCK))
+    n, row = lane_grid(fixed(BLOCK.n), BLOCK.m // STORE)
+    n, m = tile_n * BLOCK.n + n, tile_m * (FRESH // STORE) + row
+    at, ok = _offset(m, n, batch, target) * STORE, _within(m * STORE, n, matrix, BLOCK)
+    if BLOCK.overlap > 0:  # a sector belongs to the tile in whose fresh rows it starts
+        start = row * STORE - (at & BLOCK.overlap - 1).to(tl.int32)
+        lowest = tl.where(tile_m == 0, -BLOCK.overlap, 0)
+        ok &= (start >= lowest) & (start < tl.where(tile_m == matrix.tiles_m.value - 1, BLOCK.m, FRESH))
+    pointers = y + at + tl.arange(0, STORE)[None, :]
+    tl.store(pointers, tl.reshape(tile, pointers.shape), ok)
 
 
 @triton.jit

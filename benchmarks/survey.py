@@ -1,0 +1,181 @@
+"""Time the tuner's candidates on each workload of a large suite, on a GPU. Prints a JSON line for each.
+
+`tilewright tune` needs seconds for a workload's reference and workers. Here all workloads share the
+compilers, and candidates are compared with the plain call's result on the GPU, which takes far less.
+"""
+
+import argparse
+import itertools
+import json
+import statistics
+import tempfile
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from tilewright.backends.devices import find_device
+from tilewright.backends.launch import prepare
+from tilewright.core.device import Device, target
+from tilewright.core.instance import Instance
+from tilewright.core.program import Program
+from tilewright.core.views import View
+from tilewright.engine.kernels import Compilers, KernelFolder
+from tilewright.engine.measure import Method
+from tilewright.engine.tune import MOST_COMPILE_SECONDS, neighbours, seeds
+from tilewright.engine.workloads import Workload, read_workloads
+from tilewright.ops import OPS
+
+_CALLS = 5
+_LEAST_GAIN = 0.01
+
+
+class Search:
+    """One workload's candidates. The first is the plain call's."""
+
+    def __init__(self, workload: Workload, device: Device) -> None:
+        self.workload, self.device = workload, device
+        self.default = workload.op.heuristic(workload.problem, device)
+        self.programs, self.times = dict[Instance, Program](), dict[Instance, float]()
+        self.wrong: list[str] = []
+        self.admit(self.default)
+
+    def admit(self, instance: Instance) -> bool:
+        if not instance.supports(self.workload.problem, self.device):
+            return False
+        program = instance.lower(self.workload.problem, self.device)
+        if is_new := program not in self.programs.values():
+            self.programs[instance] = program
+        return is_new
+
+    def near(self, instance: Instance, count: int) -> list[Instance]:
+        return list(itertools.islice(filter(self.admit, neighbours(instance)), count))
+
+    @property
+    def best(self) -> Instance:
+        best = min(self.times, key=self.times.__getitem__)
+        return best if self.times[best] < (1 - _LEAST_GAIN) * self.times[self.default] else self.default
+
+    def race(self, batch: Sequence[Instance], calls: int) -> dict[Instance, float]:
+        """Microseconds, on cold data, for the default and for those of the batch that agree with it."""
+        import torch
+
+        from tilewright.backends.gpu.timing import trace
+
+        problem = self.workload.problem
+        count = max(2, Method().copies(problem.bytes_moved, self.device))
+        blocks = [_blocks(view, count) for view in problem.buffers]
+        # With the top bit of each exponent clear, random bytes are finite in every type.
+        blocks[0].random_(0, 256).bitwise_and_(1 if problem.input.dtype.name == "bool" else 0xBF)
+        addresses = [[each.data_ptr() + turn * each.stride(0) for each in blocks] for turn in range(count)]
+        turns, launchers, wanted = itertools.cycle(addresses), dict[Instance, Callable[..., None]](), None
+        for instance in dict.fromkeys([self.default, *batch]):
+            launchers[instance], outputs = (
+                self._launcher(instance),
+                [each[0].fill_(77) for each in blocks[1:]],
+            )
+            launchers[instance](addresses[0])
+            wanted = wanted or [torch.clone(each) for each in outputs]
+            if not all(map(_agree, outputs, wanted, problem.outputs)):
+                self.wrong.append(instance.name)
+                del launchers[instance]
+        for _ in range(count):
+            launchers[self.default](next(turns))
+        order = [instance for instance in launchers for _ in range(calls + 1)]
+        counts, times = [len(self.programs[instance].launches) for instance in order], []
+        while len(times) != sum(counts):  # the tracer drops a record now and then
+            times = trace(lambda: [launchers[instance](next(turns)) for instance in order])
+        totals = [sum(times[a:b]) for a, b in itertools.pairwise(itertools.accumulate(counts, initial=0))]
+        samples = (totals[at + 1 : at + 1 + calls] for at in range(0, len(totals), calls + 1))
+        return {
+            each: round(1e6 * statistics.median(own), 2) for each, own in zip(launchers, samples, strict=True)
+        }
+
+    def _launcher(self, instance: Instance) -> Callable[[Sequence[int]], None]:
+        launch = prepare(self.programs[instance], self.device, lambda: 0)
+        workspaces = [_blocks(view, 1) for view in self.programs[instance].workspaces]
+        return lambda addresses: launch([*addresses, *(each.data_ptr() for each in workspaces)])
+
+    def record(self) -> dict[str, Any]:
+        """The winner is timed again, since the least of many times is too low."""
+        final = self.race([self.best], 4 * _CALLS) if self.best != self.default else self.times
+        return {
+            "format_version": 1,
+            "workload": self.workload.entry,
+            "default": [self.default.name, final[self.default]],
+            "best": [self.best.name, final[self.best]],
+            "times": {instance.name: time for instance, time in self.times.items()},
+            "wrong": self.wrong,
+        }
+
+
+def _blocks(view: View, count: int) -> Any:
+    import torch
+
+    return torch.empty(count, -(-view.nbytes // 512) * 512, dtype=torch.uint8, device="cuda")
+
+
+def _agree(found: Any, wanted: Any, view: View) -> bool:
+    """Sums in another order may round differently."""
+    from tilewright.backends.tensors import torch_dtype
+
+    if found.equal(wanted) or not view.dtype.is_float:
+        return found.equal(wanted)
+    ours, theirs = (each[: view.nbytes].view(torch_dtype(view.dtype)).double() for each in (found, wanted))
+    noise = 0.01 * float(theirs.nan_to_num(0, 0, 0).abs().mean())
+    return ours.allclose(theirs, max(0.01, 2.0**-view.dtype.mantissa_bits), noise, equal_nan=True)
+
+
+def compiled(compilers: Compilers, batches: dict[Search, list[Instance]], seconds: float) -> Iterable[Any]:
+    """Each search with those of its batch that compiled in time."""
+    infos = compilers.ensure(
+        (
+            launch
+            for search in batches
+            for each in batches[search]
+            for launch in search.programs[each].launches
+        ),
+        seconds=seconds,
+    )
+    for search, batch in batches.items():
+        yield (
+            search,
+            [
+                each
+                for each in batch
+                if not compilers.folder.failure_in(search.programs[each].launches, infos)
+            ],
+        )
+
+
+def main(flags: argparse.Namespace, kernels: Path) -> None:
+    device = target(flags.target) if flags.target else find_device("cuda")
+    searches = [Search(workload, device) for workload in read_workloads(flags.suite, OPS)]
+    batches = {search: search.near(search.default, flags.neighbours) for search in searches}
+    for search in searches if flags.seeds else ():
+        batches[search] += seeds(search.workload.op, search.admit)
+    with Compilers(KernelFolder(kernels, device)) as compilers, compilers.folder.in_use():
+        list(compiled(compilers, {search: [search.default] for search in searches}, 120))
+        for later in reversed(range(flags.rounds)):
+            for search, batch in compiled(compilers, batches, MOST_COMPILE_SECONDS):
+                if flags.target:
+                    return
+                if batch or not search.times:
+                    search.times |= search.race(batch, _CALLS)
+                if later:
+                    batches[search] = (
+                        search.near(search.best, flags.neighbours) if search.best != search.default else []
+                    )
+                else:
+                    print(json.dumps(search.record()), flush=True)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("suite", type=Path)
+    parser.add_argument("--neighbours", type=int, default=16, help="of the fastest instance, in each round")
+    parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--no-seeds", dest="seeds", action="store_false", help="leave out the other variants")
+    parser.add_argument("--kernels", type=Path, help="a folder that keeps the binaries")
+    parser.add_argument("--target", help="only compile the first round for this GPU, which need not be here")
+    with tempfile.TemporaryDirectory() as scratch:
+        main(flags := parser.parse_args(), flags.kernels or Path(scratch))
