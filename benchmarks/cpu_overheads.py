@@ -56,7 +56,9 @@ def costs(name: str) -> dict[str, Any]:
 
         def in_new_process(*words: object) -> Any:
             command = [sys.executable, __file__, name, *map(str, words)]
-            return json.loads(subprocess.check_output(command, env=os.environ | {"NUMBA_CACHE_DIR": cache}))
+            # The first process leaves bytecode, as an install does.
+            variables = {"NUMBA_CACHE_DIR": cache, "PYTHONDONTWRITEBYTECODE": ""}
+            return json.loads(subprocess.check_output(command, env=os.environ | variables))
 
         empty, cached = in_new_process(), in_new_process()
         small, large = in_new_process(BATCH), in_new_process(10 * BATCH)

@@ -76,6 +76,7 @@ def test_out_on_another_device():
         ((8, 128, 128, 128, 128), 3, 2, "channels_last"),
         ((9, 128, 128, 128, 128), 3, 2, "channels_first"),
         ((9, 256, 1024, 1024), 9, 4, "channels_first"),
+        ((9, 256, 1024, 1024), 100, 90, "channels_first"),
         ((9, 256, 1024, 1024), 1024, 1, "channels_first"),
     ],
 )
@@ -114,6 +115,16 @@ def test_transpose_past_2_to_the_31(shape, perm):
         tw.transpose(x, perm).movedim(perm.index(0), 0)[-1], x.permute(perm).movedim(perm.index(0), 0)[-1]
     )
     del x
+    torch.cuda.empty_cache()
+
+
+def test_unpooling_past_2_to_the_31():
+    values = torch.arange(1, 10, dtype=torch.int8, device="cuda").view(9, 1, 1)
+    last = torch.full(values.shape, 2**28 - 1, device="cuda")
+    result = tw.max_unpool(values, last, 2**28)
+    assert torch.equal(result[..., -1:], values)
+    assert not result[-1, 0, :-1].any()
+    del result
     torch.cuda.empty_cache()
 
 

@@ -7,8 +7,14 @@ from support import H100, problem_of
 
 import tilewright as tw
 from tilewright.backends.gpu.signature import BinaryKey
+from tilewright.core.device import target
 from tilewright.core.dtypes import DTYPES
-from tilewright.ops.pool.gpu.heuristic import choose
+from tilewright.core.views import View
+from tilewright.ops.pool import POOL
+from tilewright.ops.pool.gpu import table
+from tilewright.ops.pool.gpu.arguments import Geometry
+from tilewright.ops.pool.gpu.doubling import plan_steps
+from tilewright.ops.pool.gpu.heuristic import by_rules, choose
 
 
 @pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
@@ -53,3 +59,38 @@ def test_only_split_global_windows_need_a_workspace():
     assert not workspaces((128, 64, 112, 112), 3)
     assert not workspaces((128, 2048, 7, 7), 7)
     assert workspaces((1, 3, 2048, 2048), 2048)
+
+
+@pytest.mark.parametrize("may_overlap", [False, True])
+def test_doubling_steps_cover_the_window(may_overlap):
+    for window in range(1, 130):
+        runs = [[0]]
+        for step in plan_steps(window, may_overlap):
+            runs.append(runs[step.own] + [tap + shift for shift in step.shifts for tap in runs[-1]])
+        assert sorted(set(runs[-1]) if may_overlap else runs[-1]) == list(range(window))
+
+
+def test_only_an_input_that_is_read_in_order_is_prefetched():
+    def streamed(strides, *arguments):
+        view = View((4, 8, 64, 64), strides, DTYPES["fp16"])
+        return Geometry.of(POOL.describe(view, "max", "NCHW", "plane", None, *arguments)).streamed_bytes()
+
+    assert streamed((32768, 4096, 64, 1), 3, 2) == streamed((32768, 1, 512, 8), 3, 2) == 4 * 32768 * 2
+    assert streamed((32768, 4096, 64, 1), 2, 4) == 0
+    for strides in [(0, 4096, 64, 1), (32768, 4096, -64, 1), (65536, 4096, 64, 1), (4096, 16384, 64, 1)]:
+        assert streamed(strides, 3, 2) == 0
+
+
+def test_the_shipped_table_is_used_and_fits():
+    pick, used = random.Random(0).choice, 0
+    for _ in range(300):
+        shape = [pick([8, 40]), pick([3, 64, 75]), *[pick([56, 57, 58, 60])] * 2]
+        geometry, layout = pick([(2, 2, 0), (3, 2, 1), (3, 1, 1), (5, 1, 2)]), pick(["NCHW", "NHWC"])
+        shape = shape if layout == "NCHW" else [shape[0], *shape[2:], shape[1]]
+        problem = problem_of(pick([tw.max_pool, tw.avg_pool]), shape, "bf16", *geometry, layout=layout)
+        used += choose(problem, H100) != by_rules(problem, H100)
+        assert choose(problem, H100).supports(problem, H100)
+        assert choose(problem, target("gfx942")) == by_rules(problem, target("gfx942"))
+    assert used
+    for kind, name in table.entries("sm_90").items():
+        assert type(tw.instance("pool", name)) is type(tw.instance("pool", kind.split()[-1]))

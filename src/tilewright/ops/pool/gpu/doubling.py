@@ -20,7 +20,6 @@ from tilewright.ops.pool.gpu.sweep import Sweep, plan_sweep
 from tilewright.ops.pool.problem import PoolProblem
 
 _MOST_LANE_ELEMENTS = 1 << 15  # a program's outputs, which all live in registers
-_MOST_READS = 4
 _STEP_COST = 2  # a write to shared memory and its barriers, in reads
 
 
@@ -49,12 +48,12 @@ class Strip:
 
 
 @cache
-def plan_steps(window: int, may_overlap: bool) -> tuple[Step, ...]:
+def plan_steps(window: int, may_overlap: bool, most_reads: int = 4) -> tuple[Step, ...]:
     """The cheapest steps that grow a run from 1 tap to `window`. Sums must not count a tap twice."""
 
     def moves(lengths: tuple[int, ...]) -> Iterator[tuple[Step, int]]:
         run = lengths[-1]
-        for (own, head), reads in itertools.product(enumerate(lengths), range(1, _MOST_READS + 1)):
+        for (own, head), reads in itertools.product(enumerate(lengths), range(1, most_reads + 1)):
             length = head + reads * run
             # Only the last step overlaps, and then by less than a run.
             if length <= window or (may_overlap and length - run < window):
@@ -124,7 +123,8 @@ class Doubling(Instance):
         strips, pitch, fresh = ceil_div(height.out, tile_h), row_pitch(width), self.columns - width.span + 1
         # The last row's lanes end with its last output.
         lanes = (geometry.batch * planes * depth.out * strips - 1) * pitch + width.covered - width.span + 1
-        steps = plan_steps(width.window, may_overlap=not problem.adds)
+        # Merging indices takes so many registers that a step can afford only one read.
+        steps = plan_steps(width.window, not problem.adds, 1 if problem.indexed else 4)
         sweep = plan_sweep(height.window, height.stride, height.dilation, tile_h, long_runs=True)
         arguments = {
             **geometry.buffers(self.vector, self.vector),

@@ -82,7 +82,7 @@ def _pixels(problem: PoolProblem, device: Device) -> Instance:
     if problem.indexed:
         vector = min(vector, 4 if reuse < 9 or paired else 2)
     if _is_small(problem, device):
-        return Pixels(min(vector, 4), warps=8)
+        return Pixels(min(vector, 2 if problem.indexed or itemsize > 2 else 4), warps=8)
     registers = 32 if paired or itemsize == 8 or problem.needs_fp64 else 64
     registers = 16 if problem.indexed and not paired else registers
     free = [1, 2, 0][: geometry.rank] if geometry.rank > 1 else [2]
@@ -90,6 +90,9 @@ def _pixels(problem: PoolProblem, device: Device) -> Instance:
     if problem.outputs[0].size // (vector * most) < _LANES_PER_CORE * device.cores:
         most = min(most, 4)
     tile = _grow(geometry.axes, [1, 1, 1], free, most, _MOST_LOADS, vector * itemsize)
+    # With narrow loads or pixels, a wide patch spreads a warp's loads over too many lines.
+    if (vector * itemsize < 8 or problem.channels * itemsize < 32) and problem.axes[-1].window < _WIDE_WINDOW:
+        tile[2] = min(tile[2], 4 if geometry.rank == 1 and vector * itemsize < 8 else 2)
     # A group covers at least one 128-byte line of each pixel, and more where lines straddle pixels.
     group = 64 if vector * itemsize < 8 else max(8 if geometry.rank == 3 else 16, 128 // (vector * itemsize))
     return Pixels(vector, tile[0], tile[1], tile[2], group=max(group, 32) if paired and reuse >= 9 else group)
@@ -144,7 +147,7 @@ def _doubling(problem: PoolProblem, device: Device) -> Instance:
         vector, columns = min(4, Geometry.of(problem).channel_vector()), max(64, next_power_of_two(4 * span))
         wanted = max(4 if vector == 4 and not narrow else 8, 32 // (vector * itemsize))
         group = max(1, min(512 // columns, wanted, next_power_of_two(problem.channels // vector)))
-        crowded = itemsize > 2 or (narrow and columns > 64)
+        crowded = columns > 64 if narrow else vector == 4 and not problem.indexed
         warps = max(2, min(16, columns * group // (32 if crowded else 64)))
         heights = (8, 8) if not narrow else (8, 10) if columns == 64 else (10, 16)
     else:
@@ -153,7 +156,7 @@ def _doubling(problem: PoolProblem, device: Device) -> Instance:
         warps = min(16, max(4, columns // 64))
         heights = (4, 8) if problem.indexed else (10, 20) if narrow and span > 5 else (8, 12)
     height = Doubling(vector, 1, columns, group).geometry(problem).axes[1]
-    most = 1 if height.out < 3 else max(1, 64 * 32 * warps // (columns * group * vector))
+    most = 1 if height.out < 3 else max(1, 80 * 32 * warps // (columns * group * vector))
     most = min(most, 4) if _is_small(problem, device) else most
     tiles = [max(1, min(most, target // height.stride)) for target in heights]
     # Rows loaded, plus rows carried through the doubling steps, over the whole height.
@@ -179,9 +182,10 @@ def _boxes(problem: PoolProblem, device: Device) -> Instance:
     (_, height, width), pixels = problem.axes3, _has_pixels(problem)
     vector = min(8, Geometry.of(problem).channel_vector())
     outputs, plane = problem.outputs[0].size // vector, height.window * width.window
-    taps_per_lane = 16 if vector > 1 or problem.input.dtype.itemsize > 2 else 32
-    lanes = min(32, next_power_of_two(max(2, problem.taps // taps_per_lane)))
-    while outputs * lanes < _LANES_PER_CORE * device.cores and 16 * lanes <= plane and lanes < 512:
+    taps_per_lane = 12 if vector > 1 else 16 if problem.input.dtype.itemsize > 2 else 32
+    lanes = min(32, max(2, next_power_of_two(plane // taps_per_lane + 1) // 2))
+    most = min(512, plane // 2, problem.taps // 8)
+    while outputs * lanes < _LANES_PER_CORE * device.cores and 2 * lanes <= most:
         lanes *= 2
     columns = min(lanes, next_power_of_two(width.window))
     if height.window > 1:
@@ -206,7 +210,7 @@ def by_rules(problem: PoolProblem, device: Device) -> Instance:
             return instance
     if _shares_little(problem) and problem.taps > _MOST_SMALL_TAPS:
         wide_pixels = len(problem.axes) > 1 and Geometry.of(problem).channel_vector() >= 4
-        if problem.taps > _MOST_LOADS or _is_small(problem, device) or wide_pixels:
+        if problem.taps > _MOST_LOADS or (_is_small(problem, device) and not pixels) or wide_pixels:
             return _boxes(problem, device)
     if problem.adaptive:
         return Pixels(min(4, Geometry.of(problem).channel_vector()), group=32 if problem.channels_last else 1)

@@ -19,16 +19,18 @@ VARIANTS = (Threadwise, Blockwise, Split, Spans)
 
 _SHORT_RUN = 800  # only runs this short get classes for narrow vectors
 _MOST_SPAN_LENGTH = 64
-_MOST_ROW_VECTORS, _MOST_FEW_ROW_VECTORS = 1200, 400  # that part of a warp takes alone
+_MOST_WARP_ROW_BYTES = 12 << 10
+_MOST_FEW_ROW_VECTORS = 600
 _FEW_ROWS_PER_CORE = 16
 _LANES_TO_FILL_A_CORE = 1024
-_SHORT_COLUMN = 128
+_SHORT_COLUMN, _LONG_THIN_COLUMN = 128, 2048
 
 
 def _long_rows(problem: ReduceProblem, vector: int, device: Device) -> Instance:
     # With about two rows for each multiprocessor, a second launch costs more than splitting gains.
     whole = 4 * problem.outputs[0].size >= 7 * device.cores and vector > 1
-    return Split(vector, 1, 8 if vector > 1 else 16, terms=128, per_core=2 if whole else 8)
+    unroll = 4 if vector * problem.input.dtype.itemsize >= 8 else 16
+    return Split(vector, 1, unroll, warps=8, terms=256, per_core=2 if whole else 4)
 
 
 def _rows(problem: ReduceProblem, device: Device) -> Instance:
@@ -37,7 +39,7 @@ def _rows(problem: ReduceProblem, device: Device) -> Instance:
     short_run = bool(problem.reduced) and problem.reduced[0].extent <= _SHORT_RUN
     narrow = limit * itemsize >= 4 and (short_run or itemsize == 1)
     vector = limit if limit == full or narrow else 1
-    if count // vector > (_MOST_FEW_ROW_VECTORS if few else _MOST_ROW_VECTORS):
+    if count * itemsize > _MOST_WARP_ROW_BYTES or (few and count // vector > _MOST_FEW_ROW_VECTORS):
         return _long_rows(problem, vector if limit == full or itemsize == 1 else 1, device)
     if vector * itemsize < 8 and count <= _MOST_SPAN_LENGTH and has_dense_rows(problem) and not few:
         length = max(4, next_power_of_two(count))
@@ -46,7 +48,10 @@ def _rows(problem: ReduceProblem, device: Device) -> Instance:
     vectors, unroll = count // vector, 4 if vector * itemsize >= 8 else 8
     if vectors <= 4:
         return Threadwise(vector, 256 if vectors <= 1 else 128, next_power_of_two(vectors))
-    lanes = 4 if vectors <= 17 else 32 if vectors > 80 and vector == full else 8
+    if vector * itemsize < 8:
+        lanes = 4 if vectors <= 24 else 8 if vectors <= 64 else 16
+    else:
+        lanes = 4 if vectors <= 17 else 8 if vectors <= (80 if vector == full else 200) else 32
     return Blockwise(vector, 128 // lanes, 2 if vectors <= 8 else unroll, terms=lanes)
 
 
@@ -61,15 +66,14 @@ def _columns(problem: ReduceProblem, device: Device) -> Instance:
         )
     across = next_power_of_two(problem.kept[0].extent // vector)
     if across <= 4 and count > 32:  # a warp then reads several neighbouring rows
-        return Split(vector, 4, 8, warps=8, terms=64, per_core=4)
+        long = count > _LONG_THIN_COLUMN
+        return Split(vector, 4, 8, warps=8, terms=64, per_core=4) if long else Split(vector, 4, 4, terms=32)
     if count <= _SHORT_COLUMN or per_core >= _LANES_TO_FILL_A_CORE // 2:
-        return Blockwise(vector, 32, 8, terms=4)
-    if limit * itemsize == VECTOR_BYTES and not (problem.indexed or problem.op == "logsumexp"):
-        vector = min(8, limit)
-        return Split(
-            vector, 16 if across > 16 else 8, 4, terms=16 if across > 16 else 32, warps=8, per_core=4
-        )
-    return Split(vector, 32, 8 if vector > 1 else 16, warps=8, terms=8, per_core=4)
+        lanes = 8 if count > 32 and per_core < _LANES_TO_FILL_A_CORE // 8 else 4
+        return Blockwise(vector, 32, 8, warps=lanes, terms=lanes)
+    vector = min(8, limit) if limit * itemsize == VECTOR_BYTES else vector
+    lanes = 32 if vector == 1 else 16 if across > 16 else 8
+    return Split(vector, lanes, 4 if vector * itemsize >= 8 else 16, warps=8, terms=256 // lanes, per_core=4)
 
 
 def choose(problem: ReduceProblem, device: Device) -> Instance:

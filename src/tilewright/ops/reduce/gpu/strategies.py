@@ -31,7 +31,7 @@ _KERNELS = "tilewright.ops.reduce.gpu.strategies_kernel"
 _MOST_THREAD_ELEMENTS = 256
 _LEAST_BLOCK_STEPS = 16
 _MOST_LOOPLESS_TERMS = 32  # longer rows share the binary that loops, even if one step covers them
-_MOST_UNSPLIT_STEPS = 6  # a second launch takes about as long as this many
+_MOST_UNSPLIT_STEPS = 4  # a second launch takes about as long as this many
 
 
 class Walks(NamedTuple):
