@@ -1,4 +1,4 @@
-"""Write pooling's shipped table for a GPU, from the lines that survey.py printed while there was none.
+"""Write pooling's shipped table for a GPU, from the lines that survey.py printed without one.
 
 usage: fit_table.py TARGET SURVEY
 """

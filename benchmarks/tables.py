@@ -8,12 +8,13 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from statistics import geometric_mean
+from statistics import geometric_mean, mean
 from typing import Any
 
 from chart import chart
 
 ROOT = Path(__file__).parent.parent
+RECORDS = ROOT / "benchmarks" / "records"
 PAGES = (ROOT / "README.md", *sorted(ROOT.glob("docs/performance*.md")))
 PEERS = {
     "pytorch": "PyTorch",
@@ -29,7 +30,7 @@ FAMILIES["pool+gradient"] = "Pooling, forward and backward"
 
 
 def record(name: str) -> Any:
-    return json.loads((ROOT / "benchmarks" / "records" / f"{name}.json").read_text())
+    return json.loads((RECORDS / f"{name}.json").read_text())
 
 
 def table(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
@@ -86,6 +87,29 @@ def drawn(name: str) -> str:
 
     titles = ["", "problems", "share of copy", "lowest", "vs fastest peer", "lowest", "more than 10% behind"]
     return table(titles, (row(*item) for item in record(name)["summary"].items()))
+
+
+def headroom(name: str) -> str:
+    results = list(map(json.loads, (RECORDS / f"{name}.jsonl").read_text().splitlines()))
+
+    def row(family: str) -> list[object]:
+        own = [each for each in results if each["workload"]["family"] == family]
+        ratios = [each["default"][1] / each["best"][1] for each in own]
+        tried = round(mean(len(each["times"]) for each in own))
+        return [FAMILIES[family], len(own), tried, f"{geometric_mean(ratios):.2f}x", f"{max(ratios):.2f}x"]
+
+    titles = ["", "problems", "candidates each", "plain call's time over the best's", "highest"]
+    return table(titles, map(row, dict.fromkeys(each["workload"]["family"] for each in results)))
+
+
+def windows(name: str) -> str:
+    times = {each["name"]: each["time_us"] for each in record(name)["results"]}
+    pairs = {case[:-2]: (times[case], times[f"{case[:-1]}31"]) for case in times if case.endswith("/5")}
+    rows = (
+        [case, f"{small:.1f}", f"{large:.1f}", f"{large / small:.2f}x"]
+        for case, (small, large) in pairs.items()
+    )
+    return table(["", "window 5", "window 31", "ratio"], rows)
 
 
 def workloads(name: str, family: str) -> str:
@@ -182,6 +206,8 @@ TABLES: dict[str, Callable[..., str]] = {
         workloads,
         cpu_summary,
         drawn,
+        headroom,
+        windows,
         models,
         overheads,
         cpu_overheads,
