@@ -165,3 +165,12 @@ def test_the_heuristic_always_fits_and_compiles_few_kernels(layout, op):
             assert instance.why_not(problem, H100) is None
             chosen.add((window, stride, instance))
     assert len(chosen) <= 7 * 8
+
+
+@pytest.mark.parametrize("dtype", ["fp8_e4m3", "fp8_e5m2", "bf16"])
+@pytest.mark.parametrize(
+    ("window", "config"), [(8, "pool_backward_rows_v8_t1x1x2_w4"), (16, "pool_backward_global_v8_w4")]
+)
+def test_one_gradient_fills_a_whole_vector(gpu, dtype, window, config):
+    dy = sample((2, 3, 16 // window), dtype, special=0)
+    gpu.check(tw.pool_backward, dy, "avg", 16, window, config=config)

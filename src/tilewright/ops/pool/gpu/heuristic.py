@@ -145,16 +145,23 @@ def _doubling(problem: PoolProblem, device: Device) -> Instance:
     narrow = not (problem.indexed or problem.adds) and itemsize <= 2  # two of these share a register
     if _has_pixels(problem):
         vector, columns = min(4, Geometry.of(problem).channel_vector()), max(64, next_power_of_two(4 * span))
-        wanted = max(4 if vector == 4 and not narrow else 8, 32 // (vector * itemsize))
-        group = max(1, min(512 // columns, wanted, next_power_of_two(problem.channels // vector)))
+        # Wide sums load each row many times, so they read two sectors of a pixel at once.
+        reloads = problem.adds and itemsize <= 2 and columns > 64
+        wanted = max(4 if vector == 4 and not (narrow or reloads) else 8, 32 // (vector * itemsize))
+        group = max(
+            1, min((512 << reloads) // columns, wanted, next_power_of_two(problem.channels // vector))
+        )
         crowded = columns > 64 if narrow else vector == 4 and not problem.indexed
         warps = max(2, min(16, columns * group // (32 if crowded else 64)))
-        heights = (8, 8) if not narrow else (8, 10) if columns == 64 else (10, 16)
+        tall = 12 if itemsize > 2 and columns > 64 and not problem.indexed else 8
+        heights = (8, tall) if not narrow else (8, 10) if columns == 64 else (10, 16)
     else:
         vector, group = 1, 1
         columns = min(4096, max(128, next_power_of_two(8 * span), 256 * (span > 5)))
         warps = min(16, max(4, columns // 64))
-        heights = (4, 8) if problem.indexed else (10, 20) if narrow and span > 5 else (8, 12)
+        heights = (
+            (4, 8) if problem.indexed else (10, 20) if narrow and span > 5 else (8, 12 + 4 * (span > 16))
+        )
     height = Doubling(vector, 1, columns, group).geometry(problem).axes[1]
     most = 1 if height.out < 3 else max(1, 80 * 32 * warps // (columns * group * vector))
     most = min(most, 4) if _is_small(problem, device) else most

@@ -75,6 +75,8 @@ def choose(problem: TransposeProblem, device: Device) -> Instance:
     moves = problem.moves
     if moves.keeps_last_axis:
         return _kept_last_axis(moves)
+    if moves.word == 8 and volume(continued_sides(moves, _SIDE, _SIDE).height) <= _SIDE // 2:
+        return Direct(4)  # a program then uses all of each sector that it reads, so a tile gains nothing
     # Only splitting gains: a lane's stores of whole pixels would each fill half a sector.
     if (planes := find_planes(moves)) and planes.splits and planes.long.extent >= _SIDE:
         return Thin(lanes=2)

@@ -8,6 +8,7 @@ from typing import Any
 
 from tilewright.backends.gpu.codec import Codec, plain_work
 from tilewright.core.device import Device
+from tilewright.core.dtypes import FP8_E4M3
 from tilewright.core.program import Pointer, Static, needs_wide
 from tilewright.core.views import View
 from tilewright.ops.pool.backward.problem import BackwardProblem
@@ -61,7 +62,8 @@ class Sides:
     def rule(self, device: Device) -> Static:
         """The pooling's rule, in the type that gradients are added in."""
         dtype, rule = self.problem.input.dtype, Rule.of(self.problem.forward, device, fixed_window=False)
-        ranking = replace(
-            rule.ranking, op="max", nan="last", codec=Codec(dtype, plain_work(dtype), device.sm)
-        )
+        # An average's gradient repeats values. Where one E4M3 conversion fills both halves of a word,
+        # NVIDIA's assembler leaves garbage in the upper one, so this type takes the portable path.
+        codec = Codec(dtype, plain_work(dtype), 0 if dtype is FP8_E4M3 else device.sm)
+        ranking = replace(rule.ranking, op="max", nan="last", codec=codec)
         return Static(replace(rule, ranking=ranking))
