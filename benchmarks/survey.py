@@ -17,9 +17,10 @@ from tilewright.backends.devices import find_device
 from tilewright.backends.launch import prepare
 from tilewright.core.device import Device, target
 from tilewright.core.instance import Instance
+from tilewright.core.integers import ceil_div
 from tilewright.core.program import Program
 from tilewright.core.views import View
-from tilewright.engine.kernels import Compilers, KernelFolder
+from tilewright.engine.kernels import COMPILE_SECONDS, Compilers, KernelFolder
 from tilewright.engine.measure import Method
 from tilewright.engine.tune import MOST_COMPILE_SECONDS, neighbours, seeds
 from tilewright.engine.workloads import Workload, read_workloads
@@ -111,7 +112,7 @@ class Search:
 def _blocks(view: View, count: int) -> Any:
     import torch
 
-    return torch.empty(count, -(-view.nbytes // 512) * 512, dtype=torch.uint8, device="cuda")
+    return torch.empty(count, ceil_div(view.nbytes, 512) * 512, dtype=torch.uint8, device="cuda")
 
 
 def _agree(found: Any, wanted: Any, view: View) -> bool:
@@ -154,7 +155,7 @@ def main(flags: argparse.Namespace, kernels: Path) -> None:
     for search in searches if flags.seeds else ():
         batches[search] += seeds(search.workload.op, search.admit)
     with Compilers(KernelFolder(kernels, device)) as compilers, compilers.folder.in_use():
-        list(compiled(compilers, {search: [search.default] for search in searches}, 120))
+        list(compiled(compilers, {search: [search.default] for search in searches}, COMPILE_SECONDS))
         for later in reversed(range(flags.rounds)):
             for search, batch in compiled(compilers, batches, MOST_COMPILE_SECONDS):
                 if flags.target:

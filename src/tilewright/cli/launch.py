@@ -64,7 +64,7 @@ def main(words: Sequence[str]) -> int:
         words = command.flags_for(problem, flags) + words
     folder = kernel_folder(root, device)
     built_for = target(manifest["target"]) if device.kind == "interpret" else device
-    if built_for.kind == "gpu" and (count := refresh(kernel_folder(root, built_for), op, entry)):
+    if built_for.kind == "gpu" and (count := refresh(kernel_folder(root, built_for), op, instance, entry)):
         print(f"another release built {name}, so {count} kernel(s) were compiled again", file=sys.stderr)
     os.environ.update(folder.variables)
     with folder.in_use():

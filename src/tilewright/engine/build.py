@@ -24,7 +24,6 @@ from tilewright.engine.kernels import Compilers, Info, KernelFolder, Launch, sou
 from tilewright.engine.space import Candidate, Space, expand, read_space
 from tilewright.engine.worker import Failure
 from tilewright.engine.workloads import make_workload
-from tilewright.runtime.registry import resolve
 
 FORMAT = "tilewright-build"
 FORMAT_VERSION = 1
@@ -70,7 +69,7 @@ def read_manifest(root: Path) -> Manifest:
     return manifest
 
 
-def refresh(folder: KernelFolder, op: Op, entry: Manifest) -> int:
+def refresh(folder: KernelFolder, op: Op, instance: Instance, entry: Manifest) -> int:
     """Compile an instance again if another release built it, whose kernels take other arguments.
 
     Gives the number of kernels compiled.
@@ -80,10 +79,7 @@ def refresh(folder: KernelFolder, op: Op, entry: Manifest) -> int:
     )
     if all(recipe.endswith(digest) for recipe, digest in digests):
         return 0
-    instance, problems = (
-        resolve(op, entry["config"]),
-        (make_workload(op, each).problem for each in entry["problems"]),
-    )
+    problems = (make_workload(op, each).problem for each in entry["problems"])
     launches = [launch for problem in problems for launch in instance.lower(problem, folder.device).launches]
     with Compilers(folder, 1) as compilers:
         if failure := folder.failure_in(launches, compilers.ensure(launches)):
