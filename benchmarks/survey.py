@@ -60,7 +60,7 @@ class Search:
         """Microseconds, on cold data, for the default and for those of the batch that agree with it."""
         import torch
 
-        from tilewright.backends.gpu.timing import trace
+        from tilewright.backends.gpu.timing import whole_trace
 
         problem = self.workload.problem
         count = max(2, Method().copies(problem.bytes_moved, self.device))
@@ -82,9 +82,11 @@ class Search:
         for _ in range(count):
             launchers[self.default](next(turns))
         order = [instance for instance in launchers for _ in range(calls + 1)]
-        counts, times = [len(self.programs[instance].launches) for instance in order], []
-        while len(times) != sum(counts):  # the tracer drops a record now and then
-            times = trace(lambda: [launchers[instance](next(turns)) for instance in order])
+        counts = [len(self.programs[instance].launches) for instance in order]
+        times = whole_trace(
+            lambda: [launchers[instance](next(turns)) for instance in order],
+            lambda found: found == sum(counts),
+        )
         totals = [sum(times[a:b]) for a, b in itertools.pairwise(itertools.accumulate(counts, initial=0))]
         samples = (totals[at + 1 : at + 1 + calls] for at in range(0, len(totals), calls + 1))
         return {

@@ -10,7 +10,7 @@ from torch.profiler import ProfilerActivity, profile
 
 from tilewright.core.errors import DeviceError
 
-_ATTEMPTS = 3  # the tracer drops a record now and then
+_ATTEMPTS = 5  # the tracer drops a record now and then
 
 
 def trace(work: Callable[[], object]) -> list[float]:
@@ -27,13 +27,18 @@ def trace(work: Callable[[], object]) -> list[float]:
     return [event.duration_ns() * 1e-9 for event in sorted(events, key=lambda event: event.start_ns())]
 
 
+def whole_trace(work: Callable[[], object], is_whole: Callable[[int], bool]) -> list[float]:
+    """A trace whose number of records passes the test."""
+    for _ in range(_ATTEMPTS):
+        if is_whole(len(kernels := trace(work))):
+            return kernels
+    raise DeviceError(
+        f"the GPU's tracer saw {len(kernels)} kernels, not every call's; is another profiler attached?"
+    )
+
+
 def device_times(work: Callable[[], object], calls: int, leading: int) -> list[float]:
     """The kernel time of each of the `calls` that `work` makes, less each one's `leading` kernels."""
-    for _ in range(_ATTEMPTS):
-        kernels = trace(work)
-        each, extra = divmod(len(kernels), calls)
-        if each > leading and not extra:
-            return [sum(kernels[first + leading : first + each]) for first in range(0, len(kernels), each)]
-    raise DeviceError(
-        f"the GPU's tracer saw {len(kernels)} kernels in {calls} calls; is another profiler attached?"
-    )
+    kernels = whole_trace(work, lambda count: count > leading * calls and not count % calls)
+    each = len(kernels) // calls
+    return [sum(kernels[first + leading : first + each]) for first in range(0, len(kernels), each)]

@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from tilewright.backends.gpu.lanes import dealt_out, divide, fixed, lane_grid, reshape_each
+from tilewright.backends.gpu.lanes import dealt_out, fixed, lane_grid, reshape_each
 from tilewright.ops.pool.gpu.arguments import Frame, Lanes, Strides
 from tilewright.ops.pool.gpu.windows import (
     advance,
@@ -11,25 +11,14 @@ from tilewright.ops.pool.gpu.windows import (
     finish,
     first_tap,
     load_part,
-    locate,
     merge,
     merge_along,
     offset,
     own_frame,
+    place,
     store,
     taps_between,
 )
-
-
-@triton.jit
-def _place(output: tl.tensor, lanes: Lanes, RULE: tl.constexpr, BOX: tl.constexpr) -> tl.tuple:
-    if BOX.channels_last:
-        pixel, c = divide(output, lanes.group)
-        n, od, oh, ow = locate(pixel, lanes, RULE)
-    else:
-        plane, od, oh, ow = locate(output, lanes, RULE)
-        n, c = divide(plane, lanes.planes)
-    return n, c, od, oh, ow
 
 
 @triton.jit
@@ -55,7 +44,7 @@ def pool_boxes(
         lane, output = lane_grid(TAPS, OUTPUTS)
     else:
         output, lane = lane_grid(OUTPUTS, TAPS)
-    n, c, od, oh, ow = _place(first + output, lanes, RULE, BOX)
+    n, c, od, oh, ow = place(first + output, lanes, RULE, BOX.channels_last)
     own = own_frame(frame, od, oh, ow, RULE)
     # Each lane's first tap in the image, and how many of the window's follow from there.
     kd, slabs = taps_between(od, 0, own.d.size, own.d)
@@ -98,7 +87,7 @@ def pool_boxes(
     else:
         part = merge_along(reshape_each(part, OUTPUTS, TAPS), 1, RULE)
         output = tl.arange(0, OUTPUTS)[:, None, None]
-    n, c, od, oh, ow = _place(first + output, lanes, RULE, BOX)
+    n, c, od, oh, ow = place(first + output, lanes, RULE, BOX.channels_last)
     result = finish(
         part, (n, c * VECTOR + across[None], od, oh, ow), own_frame(frame, od, oh, ow, RULE), RULE
     )

@@ -17,11 +17,11 @@ from tilewright.ops.pool.gpu.windows import (
     first_tap,
     inside,
     load_part,
-    locate,
     merge,
     merge_along,
     offset,
     own_frame,
+    place,
     store,
 )
 
@@ -47,13 +47,6 @@ def _narrow(numbers: tl.tuple) -> tl.tuple:
 
 
 @triton.jit
-def _place(m: tl.tensor, lanes: Lanes, RULE: tl.constexpr) -> tl.tuple:
-    pixel, c = divide(m, lanes.group)
-    n, od, oh, ow = locate(pixel, lanes, RULE)
-    return n, c, od, oh, ow
-
-
-@triton.jit
 def _pool_block(
     buffers: tl.tuple,
     x_strides: Strides,
@@ -71,7 +64,7 @@ def _pool_block(
     first = tl.program_id(0).to(frame.batch.dtype) * ROWS
     lane, m = lane_grid(TAP_LANES, ROWS)
     across = tl.max_contiguous(tl.arange(0, UNIT), UNIT)[None, :]
-    n, c, od, oh, ow = _place(first + m, lanes, RULE)
+    n, c, od, oh, ow = place(first + m, lanes, RULE, CHANNELS_LAST=True)
     ok = n < frame.batch
     own = own_frame(frame, od, oh, ow, RULE)
     d0, h0, w0 = first_tap(od, own.d), first_tap(oh, own.h), first_tap(ow, own.w)
@@ -93,7 +86,7 @@ def _pool_block(
             part = merge(part, loaded, tap, RULE, True)
 
     part = merge_along(reshape_each(part, TAP_LANES, ROWS), 0, RULE)
-    n, c, od, oh, ow = _place(first + tl.arange(0, ROWS)[None, :, None], lanes, RULE)
+    n, c, od, oh, ow = place(first + tl.arange(0, ROWS)[None, :, None], lanes, RULE, CHANNELS_LAST=True)
     result = finish(part, (n, c * UNIT + across[None], od, oh, ow), own_frame(frame, od, oh, ow, RULE), RULE)
     target = advance((y, indices), offset(n, c, od, oh, ow, y_strides) * UNIT + across[None])
     store(target, result, n < frame.batch)

@@ -7,6 +7,8 @@ different sizes compiles few kernels. Figures in the comments are shares of copy
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
+from dataclasses import replace
 
 from tilewright.core.device import Device
 from tilewright.core.instance import Instance
@@ -140,37 +142,48 @@ def _unrolled_rows(height: Axis, tile_h: int) -> int:
     return sum(min(length, 16) for length in sweep.lengths)
 
 
-def _doubling(problem: PoolProblem, device: Device) -> Instance:
-    span, itemsize = problem.axes[-1].span, problem.input.dtype.itemsize
-    narrow = not (problem.indexed or problem.adds) and itemsize <= 2  # two of these share a register
-    if _has_pixels(problem):
-        vector, columns = min(4, Geometry.of(problem).channel_vector()), max(64, next_power_of_two(4 * span))
-        # Wide sums load each row many times, so they read two sectors of a pixel at once.
-        reloads = problem.adds and itemsize <= 2 and columns > 64
-        wanted = max(4 if vector == 4 and not (narrow or reloads) else 8, 32 // (vector * itemsize))
-        group = max(
-            1, min((512 << reloads) // columns, wanted, next_power_of_two(problem.channels // vector))
-        )
-        crowded = columns > 64 if narrow else vector == 4 and not problem.indexed
-        warps = max(2, min(16, columns * group // (32 if crowded else 64)))
-        tall = 12 if itemsize > 2 and columns > 64 and not problem.indexed else 8
-        heights = (8, tall) if not narrow else (8, 10) if columns == 64 else (10, 16)
-    else:
-        vector, group = 1, 1
-        columns = min(4096, max(128, next_power_of_two(8 * span), 256 * (span > 5)))
-        warps = min(16, max(4, columns // 64))
-        heights = (
-            (4, 8) if problem.indexed else (10, 20) if narrow and span > 5 else (8, 12 + 4 * (span > 16))
-        )
-    height = Doubling(vector, 1, columns, group).geometry(problem).axes[1]
-    most = 1 if height.out < 3 else max(1, 80 * 32 * warps // (columns * group * vector))
+def _is_narrow(problem: PoolProblem) -> bool:
+    """Whether two values share a register."""
+    return not (problem.indexed or problem.adds) and problem.input.dtype.itemsize <= 2
+
+
+def _doubling_pixels(problem: PoolProblem, device: Device) -> Instance:
+    span, itemsize, narrow = problem.axes[-1].span, problem.input.dtype.itemsize, _is_narrow(problem)
+    vector, columns = min(4, Geometry.of(problem).channel_vector()), max(64, next_power_of_two(4 * span))
+    # Wide sums load each row many times, so they read two sectors of a pixel at once.
+    reloads = problem.adds and itemsize <= 2 and columns > 64
+    wanted = max(4 if vector == 4 and not (narrow or reloads) else 8, 32 // (vector * itemsize))
+    group = max(1, min((512 << reloads) // columns, wanted, next_power_of_two(problem.channels // vector)))
+    crowded = columns > 64 if narrow else vector == 4 and not problem.indexed
+    warps = max(2, min(16, columns * group // (32 if crowded else 64)))
+    tall = 12 if itemsize > 2 and columns > 64 and not problem.indexed else 8
+    heights = (8, tall) if not narrow else (8, 10) if columns == 64 else (10, 16)
+    return _with_best_height(Doubling(vector, 1, columns, group, warps), heights, problem, device)
+
+
+def _doubling_rows(problem: PoolProblem, device: Device) -> Instance:
+    span, narrow = problem.axes[-1].span, _is_narrow(problem)
+    columns = min(4096, max(128, next_power_of_two(8 * span), 256 * (span > 5)))
+    heights = (4, 8) if problem.indexed else (10, 20) if narrow and span > 5 else (8, 12 + 4 * (span > 16))
+    strip = Doubling(1, 1, columns, 1, min(16, max(4, columns // 64)))
+    return _with_best_height(strip, heights, problem, device)
+
+
+def _with_best_height(
+    strip: Doubling, heights: Sequence[int], problem: PoolProblem, device: Device
+) -> Instance:
+    """`heights` count input rows."""
+    height = strip.geometry(problem).axes[1]
+    most = (
+        1 if height.out < 3 else max(1, 80 * 32 * strip.warps // (strip.columns * strip.group * strip.vector))
+    )
     most = min(most, 4) if _is_small(problem, device) else most
     tiles = [max(1, min(most, target // height.stride)) for target in heights]
     # Rows loaded, plus rows carried through the doubling steps, over the whole height.
     tile_h = min(tiles, key=lambda t: ceil_div(height.out, t) * (inputs_along(height, t) + 2 * t))
     while tile_h > 1 and _unrolled_rows(height, tile_h) * min(2, problem.axes3[0].window) > _MOST_LOADS:
         tile_h //= 2
-    return Doubling(vector, tile_h, columns, group, warps)
+    return replace(strip, tile_h=tile_h)
 
 
 def _whole(problem: PoolProblem) -> Instance:
@@ -233,7 +246,7 @@ def by_rules(problem: PoolProblem, device: Device) -> Instance:
     # Doubling visits every column, so it wastes lanes where windows skip most of them.
     shares_columns = _overlaps(width) or not pixels
     if shares_columns and width.span <= _MOST_DOUBLING_SPAN and width.stride <= 4 * width.window:
-        instance = _doubling(problem, device)
+        instance = (_doubling_pixels if pixels else _doubling_rows)(problem, device)
         if instance.supports(problem, device):
             return instance
     return _pixels(problem, device) if problem.taps <= _MOST_LOADS else _boxes(problem, device)

@@ -109,6 +109,18 @@ def locate(number: tl.tensor, lanes: Lanes, RULE: tl.constexpr) -> tl.tuple:
 
 
 @triton.jit
+def place(output: tl.tensor, lanes: Lanes, RULE: tl.constexpr, CHANNELS_LAST: tl.constexpr) -> tl.tuple:
+    """The (n, c, d, h, w) of an output's number in that memory order."""
+    if CHANNELS_LAST:
+        pixel, c = divide(output, lanes.group)
+        n, od, oh, ow = locate(pixel, lanes, RULE)
+    else:
+        plane, od, oh, ow = locate(output, lanes, RULE)
+        n, c = divide(plane, lanes.planes)
+    return n, c, od, oh, ow
+
+
+@triton.jit
 def adaptive_line(output: tl.tensor, line: Line) -> Line:
     output = tl.minimum(output, line.out - 1)
     start, end = output * line.size // line.out, ((output + 1) * line.size + line.out - 1) // line.out
