@@ -146,6 +146,75 @@ class Pooled(nn.Module):
         return functional.max_pool2d(x, 2)
 
 
+SCALE = 1
+
+
+class Direct(Pooled):
+    def __init__(self):
+        super().__init__()
+        self.child = Witness()
+
+    def branch(self, x, window=2, *, padding=1):
+        self.modes = torch._C._len_torch_function_stack()
+        return SCALE * functional.relu(functional.avg_pool2d(self.child(x), window, padding=padding))
+
+
+def test_direct_calls_need_no_mode_and_no_hooks(monkeypatch):
+    model = pickle.loads(pickle.dumps(twt.accelerate(Direct())))
+    monkeypatch.setitem(globals(), "SCALE", 3)
+    assert_close(model.branch(X), 3 * functional.avg_pool2d(X, 2, padding=1).relu())
+    assert (model.modes, model.child._forward_hooks) == (0, {})
+    assert (pytorch_poolings(model), pytorch_poolings(model.branch)) == (set(), set())
+    assert "aten::avg_pool2d" in pytorch_poolings(Direct().branch)
+
+
+class AlsoInherited(Pooled):
+    def forward(self, x):
+        return functional.max_pool2d(super().forward(x), 2)
+
+
+class AlsoNested(nn.Module):
+    def forward(self, x):
+        return functional.max_pool2d(x, 2) + (lambda: functional.max_pool2d(x, 2))()
+
+
+class AlsoByPath(nn.Module):
+    def forward(self, x):
+        return functional.max_pool2d(x, 2) + torch.max_pool2d(x, 2)
+
+
+class AlsoAnAttribute(nn.Module):
+    functional = 3
+
+    def forward(self, x):
+        return self.functional * functional.max_pool2d(x, 2)
+
+
+class AlsoByHelper(nn.Module):
+    def forward(self, x):
+        return functional.max_pool2d(helper(x), 2)
+
+
+class EitherOwner(nn.Module):
+    def forward(self, x):
+        return (torch if self.training else functional).max_pool2d(x, 2)
+
+
+@pytest.mark.parametrize(
+    "kind", [AlsoInherited, AlsoNested, AlsoByPath, AlsoAnAttribute, AlsoByHelper, EitherOwner]
+)
+def test_a_direct_call_hides_no_other(kind):
+    model = twt.accelerate(kind())
+    assert_close(step(model), step(kind()))
+    assert pytorch_poolings(model) == set()
+
+
+def test_direct_calls_under_the_compiler():
+    model = torch.compile(twt.accelerate(Pooled()), fullgraph=True, backend="aot_eager")
+    assert_close(step(model), step(Pooled()))
+    assert pytorch_poolings(model) == set()
+
+
 def test_under_the_compiler():
     graphs = []
 

@@ -12,9 +12,10 @@ import torch
 from torch import nn
 
 from tilewright.core.errors import ArgumentTypeError
-from tilewright.torch.intercept import SUPPORTED, intercept, own_class
+from tilewright.torch.intercept import intercept, own_class
 from tilewright.torch.modules import STAND_INS, Pooling
-from tilewright.torch.scan import pooling_methods
+from tilewright.torch.relink import SUPPORTED
+from tilewright.torch.scan import Pools, pooling_methods
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -55,11 +56,17 @@ def _why_left(module: nn.Module, method: str, function: str, checkpoints: bool) 
     return None
 
 
-def _calls(module: nn.Module) -> Iterator[tuple[str, str, str | None]]:
-    """(method, function, the reason to leave it) for each pooling call of the module's own code."""
-    if not isinstance(module, Pooling | torch.jit.ScriptModule):
-        for method, (functions, checkpoints) in pooling_methods(module, own_class(module)).items():
-            yield from ((method, each, _why_left(module, method, each, checkpoints)) for each in functions)
+def _methods(module: nn.Module) -> dict[str, Pools]:
+    has_own_code = not isinstance(module, Pooling | torch.jit.ScriptModule)
+    return pooling_methods(module, own_class(module)) if has_own_code else {}
+
+
+def _calls(module: nn.Module, methods: dict[str, Pools]) -> Iterator[tuple[str, str, str | None]]:
+    """(method, function, the reason to leave it) for each pooling call of these methods."""
+    for method, pools in methods.items():
+        yield from (
+            (method, each, _why_left(module, method, each, pools.checkpoints)) for each in pools.functions
+        )
 
 
 def _require_module(model: object) -> None:
@@ -93,8 +100,9 @@ def accelerate(model: Model) -> Model:
                     stand_ins[child].__class__ = STAND_INS[type(child)]
                 parent._modules[name] = stand_ins[child]
     for module in model.modules():
-        if methods := sorted({method for method, _, reason in _calls(module) if not reason}):
-            intercept(module, tuple(methods))
+        methods = _methods(module)
+        if chosen := sorted({method for method, _, reason in _calls(module, methods) if not reason}):
+            intercept(module, tuple(chosen), all(methods[method].direct for method in chosen))
     return model
 
 
@@ -106,7 +114,7 @@ def _findings(path: str, module: nn.Module) -> Iterator[Finding]:
         if re.search(r"aten::\w*pool|name=\"\w*pool\dd", str(getattr(module, "graph", ""))):
             yield Finding(path, module.original_name, "it is TorchScript")
     else:
-        for method, function, reason in _calls(module):
+        for method, function, reason in _calls(module, _methods(module)):
             done = own_class(module) is not kind and method in vars(kind)
             yield Finding(
                 path, f"{function} in {kind.__name__}.{method}", reason or (None if done else _NOT_YET)

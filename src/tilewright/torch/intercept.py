@@ -1,7 +1,7 @@
 """Send the pooling calls of chosen methods to our kernels.
 
-A function mode costs microseconds on every op. So it is on only while such a method runs, and is
-lifted while the module's children do.
+Methods that call them directly are relinked. The others need a function mode, which costs microseconds
+on every op. So it is on only while such a method runs, and is lifted while the module's children do.
 """
 
 from __future__ import annotations
@@ -17,9 +17,10 @@ from torch import nn
 from torch.overrides import TorchFunctionMode, _get_current_function_mode, _pop_mode, _push_mode
 
 from tilewright.torch import functional
+from tilewright.torch.relink import SUPPORTED, relinked
+from tilewright.torch.scan import pooling_methods
 
 _HOOK = "tilewright"  # PyTorch numbers its hooks anew in each process, so a number could clash after a load
-SUPPORTED = frozenset(name for name in vars(functional) if name.startswith(("max_", "avg_", "adaptive_")))
 _STAND_INS = {
     **{getattr(torch, name): getattr(functional, name) for name in SUPPORTED if hasattr(torch, name)},
     **{getattr(nn.functional, name): getattr(functional, name) for name in SUPPORTED},
@@ -54,12 +55,16 @@ def _resume(child: nn.Module, args: Any, result: Any) -> None:
         _push_mode(_MODE)
 
 
-def _intercepted(method: Callable[..., Any]) -> Callable[..., Any]:
+def _intercepted(method: Any, direct: bool) -> Callable[..., Any]:
+    ours = relinked(method) if direct else None
+
     @functools.wraps(method)
     def run(self: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_dynamo_compiling():
             with _Interception():
                 return method(self, *args, **kwargs)
+        if ours is not None:
+            return ours(self, *args, **kwargs)
         if _get_current_function_mode() is _MODE:
             return method(self, *args, **kwargs)
         depth = len(_lifted.children)
@@ -74,20 +79,23 @@ def _intercepted(method: Callable[..., Any]) -> Callable[..., Any]:
     return run
 
 
-def _revive(base: type, methods: tuple[str, ...]) -> nn.Module:
-    return object.__new__(_subclass(base, methods))
+def _revive(base: type, methods: tuple[str, ...], direct: bool = False) -> nn.Module:
+    return object.__new__(_subclass(base, methods, direct))
 
 
 @functools.cache
-def _subclass(base: Any, methods: tuple[str, ...]) -> Any:
+def _subclass(base: Any, methods: tuple[str, ...], direct: bool) -> Any:
     """It has the base's name, and pickles as the base and the methods' names."""
 
     def __reduce_ex__(self: nn.Module, protocol: int) -> Any:
         make, arguments, *rest = base.__reduce_ex__(self, 2)
         usual = make is vars(copyreg)["__newobj__"]
-        return (_revive, (base, methods), *rest) if usual else (make, arguments, *rest)
+        return (_revive, (base, methods, direct), *rest) if usual else (make, arguments, *rest)
 
-    members = {name: _intercepted(getattr(base, name)) for name in methods}
+    if direct:  # a pickle may be older than the class's code
+        found = pooling_methods(nn.Module(), base)
+        direct = all(found[name].direct for name in methods if name in found)
+    members = {name: _intercepted(getattr(base, name), direct) for name in methods}
     members |= {name: getattr(base, name) for name in ("__module__", "__qualname__", "__doc__")}
     return type(base)(
         base.__name__, (base,), {**members, "__reduce_ex__": __reduce_ex__, "_unaccelerated": base}
@@ -104,9 +112,9 @@ def _called_children(module: nn.Module) -> Iterator[nn.Module]:
         yield from _called_children(child) if isinstance(child, nn.ModuleList | nn.ModuleDict) else (child,)
 
 
-def intercept(module: nn.Module, methods: tuple[str, ...]) -> None:
-    module.__class__ = _subclass(own_class(module), methods)
-    for child in _called_children(module):
+def intercept(module: nn.Module, methods: tuple[str, ...], direct: bool) -> None:
+    module.__class__ = _subclass(own_class(module), methods, direct)
+    for child in () if direct else _called_children(module):
         if not isinstance(child, torch.jit.ScriptModule):
             child._forward_pre_hooks[_HOOK] = _lift
             child._forward_hooks[_HOOK], child._forward_hooks_always_called[_HOOK] = _resume, True

@@ -9,9 +9,11 @@ import re
 import sys
 from collections.abc import Iterable, Iterator
 from types import CodeType, FunctionType, MethodType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import nn
+
+from tilewright.torch.relink import direct_calls, renamed
 
 _POOLING = re.compile(r"(adaptive_|fractional_)?(max_pool|avg_pool|lp_pool|max_unpool)[123]d(_with_indices)?")
 _CHECKPOINTS = ("checkpoint", "checkpoint_sequential")
@@ -43,7 +45,7 @@ def _referred_to(function: FunctionType, names: set[str]) -> Iterator[Any]:
             yield from map(vars(value).get, names)
 
 
-def _reached(roots: Iterable[Any], module: nn.Module) -> set[str]:
+def _reached(roots: Iterable[Any], module: nn.Module, kind: type) -> set[str]:
     """The names that these functions use, and the helpers that they call. Other methods are left out."""
     roots, found, seen = list(roots), set[str](), dict[int, Any]()
     pending = roots.copy()
@@ -64,13 +66,20 @@ def _reached(roots: Iterable[Any], module: nn.Module) -> set[str]:
             names = set(_names(value.__code__))
             found |= names - module._modules.keys()
             pending += [*_referred_to(value, names), *map(vars(module).get, names)]
-            inherited = (vars(kind).get(name) for kind in type(module).__mro__ for name in names)
+            inherited = (vars(base).get(name) for base in kind.__mro__ for name in names)
             pending += [each for each in inherited if not isinstance(each, FunctionType)]
     return found
 
 
-def pooling_methods(module: nn.Module, kind: type) -> dict[str, tuple[list[str], bool]]:
-    """For each method of the class that pools: the functions' names, and whether it also checkpoints."""
+class Pools(NamedTuple):
+    """What a method calls. It is `direct` if relinking reaches all of its pooling."""
+
+    functions: list[str]
+    checkpoints: bool
+    direct: bool
+
+
+def pooling_methods(module: nn.Module, kind: type) -> dict[str, Pools]:
     definitions: dict[str, list[FunctionType]] = {}
     for base in kind.__mro__:
         for name, value in vars(base).items() if base not in (nn.Module, object) else ():
@@ -78,7 +87,11 @@ def pooling_methods(module: nn.Module, kind: type) -> dict[str, tuple[list[str],
                 definitions.setdefault(name, []).append(value)  # super() reaches the hidden ones
     found = {}
     for method, functions in definitions.items():
-        names = _reached(functions, module)
+        names = _reached(functions, module, kind)
         if calls := sorted(filter(_POOLING.fullmatch, names)):
-            found[method] = calls, not names.isdisjoint(_CHECKPOINTS)
+            own, *hidden = functions
+            rest = _reached([renamed(own, direct_calls(own), ""), *hidden], module, kind)
+            found[method] = Pools(
+                calls, not names.isdisjoint(_CHECKPOINTS), not any(map(_POOLING.fullmatch, rest))
+            )
     return found
