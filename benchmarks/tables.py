@@ -143,6 +143,19 @@ def models(name: str, *settings: str) -> str:
     return table(titles, (row(each) for each in record(name)["results"] if each["name"].endswith(settings)))
 
 
+def graphs(name: str) -> str:
+    def row(result: Any) -> list[str]:
+        pairs = (
+            (result["before"][key], result["after"][key]) for key in ("eager_ms", "kernels_ms", "graph_ms")
+        )
+        cells = (f"{before:.1f} / {after:.1f} = {before / after:.2f}x" for before, after in pairs)
+        return [f"{result['model']}, {result['mode']}", *cells]
+
+    return table(
+        ["before / after, ms", "eager", "kernels alone", "as a CUDA graph"], map(row, record(name)["results"])
+    )
+
+
 def overheads(name: str) -> str:
     def row(label: str, call: Any) -> list[object]:
         orders = call["channels_first"], call["channels_last"]
@@ -209,6 +222,7 @@ TABLES: dict[str, Callable[..., str]] = {
         headroom,
         windows,
         models,
+        graphs,
         overheads,
         cpu_overheads,
         cache,

@@ -303,3 +303,16 @@ def test_warm_calls_notice_every_change(device):
             (dx,) = torch.autograd.grad(y, leaf, dy, retain_graph=True, create_graph=create_graph)
             assert dx.requires_grad == create_graph
             assert_close(dx, torch.autograd.grad(wanted, leaf, dy, retain_graph=True)[0])
+
+
+@pytest.mark.parametrize("name", ["MaxPool2d", "AvgPool2d"])
+@pytest.mark.parametrize("channels_last", [False, True])
+def test_warm_gradients_in_the_other_memory_order(device, name, channels_last):
+    own, other = (torch.contiguous_format, torch.channels_last)[:: -1 if channels_last else 1]
+    x, plain = X[..., :6].to(device).contiguous(memory_format=own).requires_grad_(), X[..., :6].clone()
+    for _ in range(3):
+        dy = torch.rand(2, 3, 4, 3, dtype=x.dtype).contiguous(memory_format=other)
+        (dx,) = torch.autograd.grad(getattr(twt, name)(2)(x), x, dy.to(device))
+        (wanted,) = torch.autograd.grad(getattr(nn, name)(2)(plain.requires_grad_()), plain, dy)
+        assert_close(dx.cpu(), wanted)
+        assert dx.is_contiguous(memory_format=own)

@@ -78,7 +78,7 @@ def _errors(case: Case, device: Device) -> list[float]:
     return [float((found - exact).norm() / exact.norm()) for found in (before, after)]
 
 
-def _prepare(case: Case, accelerated: bool, device: Device) -> None:
+def make_step(case: Case, accelerated: bool, device: Device) -> Callable[[], object]:
     model, x = _make(case, device)
     model.train(case.mode == "training")
     run = accelerate(model) if accelerated else model
@@ -91,7 +91,11 @@ def _prepare(case: Case, accelerated: bool, device: Device) -> None:
         optimizer.step()
         optimizer.zero_grad()
 
-    step = _steps[case, accelerated] = train if model.training else torch.no_grad()(lambda: run(x))
+    return train if model.training else torch.no_grad()(lambda: run(x))
+
+
+def _prepare(case: Case, accelerated: bool, device: Device) -> None:
+    step = _steps[case, accelerated] = make_step(case, accelerated, device)
     step()
     step()
     torch.cuda.empty_cache()

@@ -7,6 +7,7 @@ in `torch.ops.tilewright`, because their dispatcher costs tens of microseconds.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -32,9 +33,13 @@ def _gradient(ctx: Any, dy: Tensor | None) -> Tensor | None:
     return None if dy is None else ctx.rule.backward(dy, *ctx.saved_tensors)
 
 
+# Reading and writing the options' JSON would take longer than the rest of a launch.
+_decoded = lru_cache(1024)(Call.decoded)
+
+
 def _define(op: Op) -> Any:
     def run(x: Tensor, indices: Tensor | None, options: str, symbols: list[int]) -> list[Tensor]:
-        return list(Call.decoded(op, options, symbols).launch(x, indices))
+        return list(_decoded(op, options, tuple(symbols)).launch(x, indices))
 
     def shapes(x: Tensor, indices: Tensor | None, options: str, symbols: list[int]) -> list[Tensor]:
         views = Call.decoded(op, options, symbols).problem(x, indices).outputs

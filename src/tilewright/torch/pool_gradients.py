@@ -67,6 +67,11 @@ class Pooling(Gradient, op=POOL):
             len(self.problem.input.shape), self.problem.channel_axis, self.problem.channels_last
         )
 
+    @cached_property
+    def _reordering(self) -> tuple[Call, list[int]]:
+        """The transpose into the input's memory order, and the permutation that restores the axes."""
+        return Call(TRANSPOSE, {"perm": self._order}), sorted(self._order, key=self._order.__getitem__)
+
     def keep(self, x: Tensor, indices: Tensor | None, outputs: Sequence[Tensor]) -> Sequence[Tensor]:
         if self.problem.adds:
             return (x,) if self.problem.power else ()
@@ -76,15 +81,19 @@ class Pooling(Gradient, op=POOL):
         return dy.stride(self._order[-1]) == 1 or dy.shape[self._order[-1]] <= 1
 
     def plain_backward(self, dy: Tensor, taps: Tensor | None) -> Runner | None:
-        """The gradient's kernel, if that is all there is to run."""
-        if TORCH.is_traced(dy) or TORCH.needs_gradient(dy) or not self._loads_vectors(dy):
+        """The gradient's kernels, if neither autograd nor a tracer must see them."""
+        if TORCH.is_traced(dy) or TORCH.needs_gradient(dy):
             return None
-        return kernel_runner(POOL_BACKWARD, dy, self._backward.encoded[0], taps)
+        if self._loads_vectors(dy):
+            return kernel_runner(POOL_BACKWARD, dy, self._backward.encoded[0], taps)
+        transpose, axes = self._reordering
+        reorder = kernel_runner(TRANSPOSE, dy, transpose.encoded[0], None)
+        return lambda dy, out, taps: self._backward.launch(reorder(dy, None, None).permute(axes), taps)[0]
 
     def _spread(self, dy: Tensor, taps: Tensor | None = None) -> Tensor:
         if not self._loads_vectors(dy):
-            (dense,) = apply(Call(TRANSPOSE, {"perm": self._order}), dy)
-            dy = dense.movedim(list(range(dy.dim())), self._order)
+            transpose, axes = self._reordering
+            dy = apply(transpose, dy)[0].permute(axes)
         return apply(self._backward, dy, taps)[0]
 
     def backward(self, dy: Tensor, *kept: Tensor) -> Tensor:
