@@ -59,7 +59,8 @@ def _compile(launch: GpuLaunch, device: Device) -> Any:
     if triton.knobs.runtime.interpret:
         raise DeviceError("TRITON_INTERPRET is set, so Triton cannot compile for a GPU; unset it")
     backend, arch = ("cuda", device.sm) if device.sm else ("hip", device.arch)
-    options = {"num_warps": launch.warps, "num_stages": 1}
+    # Fusing products into sums is not every Triton's default, and 3.9 warns unless it is chosen.
+    options = {"num_warps": launch.warps, "num_stages": 1, "enable_fp_fusion": True}
     if launch.resident > 1 and device.sm:  # 64K registers, handed out 8 at a time
         options["maxnreg"] = min(255, 2048 // (launch.resident * launch.warps) // 8 * 8)
     elif launch.resident > 1:  # a compute unit has four execution units
