@@ -6,7 +6,6 @@ usage: graphs.py MODEL ...
 import json
 import statistics
 import sys
-import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -15,24 +14,14 @@ import torch
 from tilewright.backends.devices import find_device, toolchain
 from tilewright.backends.gpu.timing import trace
 from tilewright.core.device import Device
-from tilewright.torch.model_bench import MODELS, Case, make_step
+from tilewright.torch.model_bench import MODELS, Case, make_step, time_step
 
 Step = Callable[[], object]
 ROUNDS, STEPS, BATCH = 9, 10, 128
 
 
-def wall_ms(step: Step) -> float:
-    step()
-    torch.cuda.synchronize()
-    start = time.perf_counter()
-    for _ in range(STEPS):
-        step()
-    torch.cuda.synchronize()
-    return (time.perf_counter() - start) / STEPS * 1e3
-
-
-def in_turns(steps: list[Step]) -> list[float]:
-    rounds = [[wall_ms(step) for step in steps] for _ in range(ROUNDS)]
+def in_turns(steps: list[Step], device: Device) -> list[float]:
+    rounds = [[time_step(step, device, STEPS)[0] * 1e3 for step in steps] for _ in range(ROUNDS)]
     return [statistics.median(times) for times in zip(*rounds, strict=True)]
 
 
@@ -46,9 +35,9 @@ def compare(models: list[str], device: Device) -> Iterator[dict[str, Any]]:
     cases = [Case(model, mode, "eager", BATCH) for model in models for mode in ("inference", "training")]
     pairs = {case: [make_step(case, after, device) for after in (False, True)] for case in cases}
     # Tracing slows later launches, so it comes after every eager step.
-    eager = {case: in_turns(steps) for case, steps in pairs.items()}
+    eager = {case: in_turns(steps, device) for case, steps in pairs.items()}
     for case, steps in pairs.items():
-        times = {"eager_ms": eager[case], "graph_ms": in_turns([*map(captured, steps)])}
+        times = {"eager_ms": eager[case], "graph_ms": in_turns([*map(captured, steps)], device)}
         times["kernels_ms"] = [sum(trace(step)) * 1e3 for step in steps]
         before, after = ({key: round(pair[side], 3) for key, pair in times.items()} for side in (0, 1))
         yield {"model": case.model, "mode": case.mode, "before": before, "after": after}

@@ -101,9 +101,9 @@ def _prepare(case: Case, accelerated: bool, device: Device) -> None:
     torch.cuda.empty_cache()
 
 
-def _time(case: Case, accelerated: bool, device: Device, steps: int) -> tuple[float, int | None]:
+def time_step(step: Callable[[], object], device: Device, steps: int) -> tuple[float, int | None]:
     """Seconds per step, and the most GPU memory that a step adds."""
-    step, on_gpu = _steps[case, accelerated], device.kind == "gpu"
+    on_gpu = device.kind == "gpu"
     wait = (lambda: torch.cuda.synchronize(device.index)) if on_gpu else (lambda: None)
     step()
     wait()
@@ -116,6 +116,10 @@ def _time(case: Case, accelerated: bool, device: Device, steps: int) -> tuple[fl
     wait()
     seconds = (time.perf_counter() - start) / steps
     return seconds, torch.cuda.max_memory_allocated(device.index) - resting if on_gpu else None
+
+
+def _time(case: Case, accelerated: bool, device: Device, steps: int) -> tuple[float, int | None]:
+    return time_step(_steps[case, accelerated], device, steps)
 
 
 def _release() -> None:
