@@ -43,6 +43,14 @@ def test_100_sizes_need_at_most_8_kernels(call, order, channels, square):
     assert len(keys) <= 8
 
 
+@pytest.mark.parametrize("dtype", ["fp8_e4m3", "fp16", "fp32", "int64"])
+@pytest.mark.parametrize(
+    ("shape", "count"), [((600, 1600), 1), ((600, 1601), 1), ((3000, 8000), 1), ((90_000, 256), 2)]
+)
+def test_only_long_columns_take_a_second_launch(dtype, shape, count):
+    assert len(launches(tw.argmax, View.dense(shape, DTYPES[dtype]), 0)) == count
+
+
 def test_the_choice_always_supports_the_problem():
     generator = random.Random(0)
     for _ in range(3000):

@@ -24,6 +24,8 @@ _MOST_FEW_ROW_VECTORS = 600
 _FEW_ROWS_PER_CORE = 16
 _LANES_TO_FILL_A_CORE = 1024
 _SHORT_COLUMN, _LONG_THIN_COLUMN = 128, 2048
+_QUICK_COLUMN, _MOST_UNSPLIT_COLUMN = 1280, 4096
+_SECTOR_BYTES, _WIDE_ROW_BYTES = 32, 160  # a program reads a sector of each row, or of wide ones a line
 
 
 def _long_rows(problem: ReduceProblem, vector: int, device: Device) -> Instance:
@@ -55,6 +57,22 @@ def _rows(problem: ReduceProblem, device: Device) -> Instance:
     return Blockwise(vector, 128 // lanes, 2 if vectors <= 8 else unroll, terms=lanes)
 
 
+def _long_columns(problem: ReduceProblem, half: int, across: int, device: Device) -> Instance:
+    """A second launch costs 1 to 4 µs, so programs take whole columns where that is quick enough."""
+    itemsize, limit, count = problem.input.dtype.itemsize, vector_limit(problem), problem.count
+    vector = min(8, limit) if limit * itemsize == VECTOR_BYTES else half
+    row_bytes = problem.outputs[0].size * itemsize / device.cores  # for each multiprocessor
+    if count <= _MOST_UNSPLIT_COLUMN and half * itemsize >= 8:
+        if row_bytes >= _WIDE_ROW_BYTES and vector * itemsize == VECTOR_BYTES:
+            return Blockwise(vector, 8, 8, warps=8, terms=32)
+        if row_bytes < _WIDE_ROW_BYTES and (row_bytes >= _SECTOR_BYTES or count <= _QUICK_COLUMN):
+            return Blockwise(half, 4, 8, warps=8, terms=64)
+    elif count <= _QUICK_COLUMN and problem.outputs[0].size // half <= 24 * device.cores:
+        return Blockwise(half, 8, 8, warps=16, terms=64)
+    lanes = 32 if vector == 1 else 16 if across > 16 else 8
+    return Split(vector, lanes, 4 if vector * itemsize >= 8 else 16, warps=8, terms=256 // lanes, per_core=4)
+
+
 def _columns(problem: ReduceProblem, device: Device) -> Instance:
     itemsize, count, limit = problem.input.dtype.itemsize, problem.count, vector_limit(problem)
     half = max(2, 8 // itemsize)  # half-width vectors make twice the lanes, with fewer registers each
@@ -71,9 +89,7 @@ def _columns(problem: ReduceProblem, device: Device) -> Instance:
     if count <= _SHORT_COLUMN or per_core >= _LANES_TO_FILL_A_CORE // 2:
         lanes = 8 if count > 32 and per_core < _LANES_TO_FILL_A_CORE // 8 else 4
         return Blockwise(vector, 32, 8, warps=lanes, terms=lanes)
-    vector = min(8, limit) if limit * itemsize == VECTOR_BYTES else vector
-    lanes = 32 if vector == 1 else 16 if across > 16 else 8
-    return Split(vector, lanes, 4 if vector * itemsize >= 8 else 16, warps=8, terms=256 // lanes, per_core=4)
+    return _long_columns(problem, vector, across, device)
 
 
 def choose(problem: ReduceProblem, device: Device) -> Instance:
