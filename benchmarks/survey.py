@@ -27,6 +27,7 @@ from tilewright.engine.workloads import Workload, read_workloads
 from tilewright.ops import OPS
 
 _CALLS = 5
+_SAMPLE_INDICES = 100
 _LEAST_GAIN = 0.01
 
 
@@ -61,18 +62,22 @@ class Search:
         import torch
 
         from tilewright.backends.gpu.timing import whole_trace
+        from tilewright.backends.tensors import torch_dtype
 
         problem = self.workload.problem
         count = max(2, Method().copies(problem.bytes_moved, self.device))
         blocks = [_blocks(view, count) for view in problem.buffers]
         # With the top bit of each exponent clear, random bytes are finite in every type.
         blocks[0].random_(0, 256).bitwise_and_(1 if problem.input.dtype.name == "bool" else 0xBF)
+        written = blocks[1 : 1 + len(problem.outputs)]
+        if problem.index_input:
+            blocks[-1].view(torch_dtype(problem.index_input.dtype)).random_(0, _SAMPLE_INDICES)
         addresses = [[each.data_ptr() + turn * each.stride(0) for each in blocks] for turn in range(count)]
         turns, launchers, wanted = itertools.cycle(addresses), dict[Instance, Callable[..., None]](), None
         for instance in dict.fromkeys([self.default, *batch]):
             launchers[instance], outputs = (
                 self._launcher(instance),
-                [each[0].fill_(77) for each in blocks[1:]],
+                [each[0].fill_(77) for each in written],
             )
             launchers[instance](addresses[0])
             wanted = wanted or [torch.clone(each) for each in outputs]

@@ -117,6 +117,8 @@ def gradient(draw):
     _, indices = reference(forward, x, **options, **geometry, return_indices=True)
     dy = np.empty_like(indices, DTYPES[draw.dtype(lambda dtype: dtype.is_float)].numpy)
     dy[...] = draw.data(dy.shape, dy.dtype, True)
+    if options["index_mode"] == "window" and indices.max(initial=0) < 128:
+        indices = indices.astype(np.int8)  # as autograd saves them
     options |= {"op": op, "input_size": sizes} | ({} if adaptive else geometry)
     options |= (
         {"indices": draw.hidden(indices)} if op == "max" else {"count_include_pad": draw.one(True, False)}

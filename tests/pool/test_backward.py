@@ -124,6 +124,18 @@ def test_reference_agrees_with_pytorch(op, geometry):
     np.testing.assert_allclose(got, torch.autograd.grad(y, x, torch.from_numpy(dy))[0], atol=1e-14)
 
 
+@pytest.mark.parametrize("dtype", ["fp16", "fp64"])
+@pytest.mark.parametrize(
+    ("config", "layout"),
+    [("pool_backward_pixels_v2_t1x3x2_g4_w4", "NHWC"), ("pool_backward_rows_v2_t1x3x4_w4", "NCHW")],
+)
+def test_overlapping_windows_add_to_the_taps_that_they_name(gpu, dtype, config, layout):
+    dy = sample([{"N": 2, "C": 4, "H": 7, "W": 12}[letter] for letter in layout], dtype, special=0.02)
+    taps = np.random.default_rng(0).integers(-1, 25, dy.shape, np.int8)
+    options = {"indices": taps, "index_mode": "window", "layout": layout, "config": config}
+    gpu.check(tw.pool_backward, dy, "max", (7, 12), 5, 1, 2, **options)
+
+
 def test_a_nan_gradient_reaches_only_its_own_tap(machine):
     dy, indices = np.array([[[np.nan, 1, 2.0]]]), np.array([[[1, -1, 1]]], np.int8)
     dx = machine.run(tw.pool_backward, dy, "max", 4, 2, 1, indices=indices, index_mode="window")

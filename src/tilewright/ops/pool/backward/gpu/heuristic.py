@@ -49,7 +49,8 @@ def _pixels(problem: BackwardProblem, small: bool, shared: bool) -> Instance:
 def _rows(problem: BackwardProblem, small: bool, shared: bool) -> Instance:
     geometry = Sides.of(problem, signals_as_rows=True).geometry
     width = geometry.axes[2]
-    vector = problem.outputs[0].vector_limit(width.size, 4 if small else 8)
+    tall = shared and problem.forward.taps > 9  # a square patch then loads the fewest windows
+    vector = problem.outputs[0].vector_limit(width.size, 4 if small or tall else 8)
     if width.stride & width.stride - 1:  # a lane would hold several vectors of each row
         vector = min(vector, 2)
     tile = [1, 1, max(vector // math.gcd(vector, width.stride), 2 // width.stride)]

@@ -30,6 +30,7 @@ class Cover:
     """
 
     label: str
+    window: int
     step: int
     elements: int
     offsets: tuple[int, ...]
@@ -37,6 +38,10 @@ class Cover:
 
     def __repr__(self) -> str:
         return self.label
+
+    def held_by(self, window: int) -> list[tuple[int, int]]:
+        """The (element, tap) pairs of one window."""
+        return [(at, tap) for at, tap in enumerate(self.taps[window :: len(self.offsets)]) if tap >= 0]
 
 
 @cache
@@ -46,13 +51,21 @@ def plan_cover(window: int, stride: int, dilation: int, left: int, step: int) ->
     taps = {(element, gap // stride): tap for (element, gap), tap in gaps.items() if gap % stride == 0}
     offsets = tuple(sorted({offset for _, offset in taps}))
     table = tuple(taps.get((element, offset), -1) for element in elements for offset in offsets)
-    return Cover(f"k{window}s{stride}d{dilation}p{left}t{step}", step, len(elements), offsets, table)
+    return Cover(f"k{window}s{stride}d{dilation}p{left}t{step}", window, step, len(elements), offsets, table)
 
 
 def windows_along(axis: Axis, step: int) -> int:
     """At most how many windows touch a patch of this many strides."""
     first, last = ceil_div(axis.left - axis.span + 1, axis.stride), axis.left + step * axis.stride - 1
     return min(last // axis.stride - first + 1, step * axis.window)
+
+
+@dataclass(frozen=True)
+class Taps:
+    """A window's taps within a patch: tap `numbers[i]` is element `elements[i]`, in row-major order."""
+
+    elements: tuple[int, ...]
+    numbers: tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -70,6 +83,17 @@ class Patch:
     @property
     def along_width(self) -> bool:
         return self.row_loads is not None
+
+    def taps_of(self, a: int, b: int, i: int) -> Taps:
+        """Those of the window with this place in each cover. The last is repeated to make an even count."""
+        d, h, w = self.d, self.h, self.w
+        found = [
+            ((z * h.elements + r) * w.elements + q, (tap_d * h.window + tap_h) * w.window + tap_w)
+            for z, tap_d in d.held_by(a)
+            for r, tap_h in h.held_by(b)
+            for q, tap_w in w.held_by(i)
+        ]
+        return Taps(*zip(*found, *found[-1:] * (len(found) % 2), strict=True))
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,11 @@ def _tap(cover: Any, element: int, window: int) -> int:
     return cover.taps[element * len(cover.offsets) + window]
 
 
+@triton.constexpr_function
+def _taps_of(patch: Any, a: int, b: int, i: int) -> Any:
+    return patch.taps_of(a, b, i)
+
+
 @triton.jit
 def _weight(output: tl.tensor, line: Line, RULE: tl.constexpr) -> tl.tensor:
     """One over a window's count along one axis."""
@@ -101,22 +106,60 @@ def _add_matches(
     keys: tl.tuple,
     first: tl.tensor,
     step: tl.tensor,
-    RULE: tl.constexpr,
     COVER: tl.constexpr,
 ) -> tl.tuple:
-    """`first` is the position of the row's first column, or the number of the row's first tap."""
+    """For indices that are positions. `first` is that of the row's first column."""
     added = ()
     for q in tl.static_range(len(sums)):
         total = sums[q]
         for i in tl.static_range(len(gradients)):
             if _tap(COVER, q, i) >= 0:
-                if RULE.index == "tap":
-                    matches = keys[i] == first + _tap(COVER, q, i)
-                else:
-                    matches = keys[i] == first + q * step
-                total = tl.where(matches, total + gradients[i], total)
+                total = tl.where(keys[i] == first + q * step, total + gradients[i], total)
         added = added + (total,)
     return added
+
+
+# Read as fp16, taps' numbers are equal only if their bits are, and one instruction compares twice.
+_ADD_TO_EITHER = tl.constexpr(
+    "{ .reg .pred p, q; .reg .b16 low; .reg .b32 key; cvt.u16.u32 low, $2; mov.b32 key, {low, low};"
+    " setp.eq.f16x2 p|q, key, $3;"
+    " mov.f32 $0, $5; mov.f32 $1, $6; @p add.f32 $0, $5, $4; @q add.f32 $1, $6, $4; }"
+)
+
+
+@triton.jit
+def _add_to_either(
+    sums: tl.tuple,
+    gradient: tl.tensor,
+    key: tl.tensor,
+    FIRST: tl.constexpr,
+    SECOND: tl.constexpr,
+    AT_ONCE: tl.constexpr,
+) -> tl.tuple:
+    """Add the gradient to the one of two sums whose tap the key names, if any."""
+    first, second = sums
+    if AT_ONCE:
+        operands = [key, tl.full((), FIRST | SECOND << 16, tl.int32), gradient, first, second]
+        first, second = tl.inline_asm_elementwise(
+            _ADD_TO_EITHER, "=&f,=&f,r,r,f,f,f", operands, (tl.float32, tl.float32), True, 1
+        )
+    else:
+        first = tl.where(key == FIRST, first + gradient, first)
+        second = tl.where(key == SECOND, second + gradient, second)
+    return first, second
+
+
+@triton.jit
+def _add_window(
+    sums: tl.tuple, gradient: tl.tensor, key: tl.tensor, TAPS: tl.constexpr, AT_ONCE: tl.constexpr
+) -> tl.tuple:
+    """For indices that number taps. The window's taps in the patch go two at a time."""
+    for t in tl.static_range(0, len(TAPS.numbers), 2):
+        pair = sums[TAPS.elements[t]], sums[TAPS.elements[t + 1]]
+        first, second = _add_to_either(pair, gradient, key, TAPS.numbers[t], TAPS.numbers[t + 1], AT_ONCE)
+        sums = sums[: TAPS.elements[t]] + (first,) + sums[TAPS.elements[t] + 1 :]
+        sums = sums[: TAPS.elements[t + 1]] + (second,) + sums[TAPS.elements[t + 1] + 1 :]
+    return sums
 
 
 @triton.jit
@@ -155,6 +198,9 @@ def pool_backward_patch(
     H: tl.constexpr = PATCH.h
     W: tl.constexpr = PATCH.w
     KEY: tl.constexpr = tl.int32 if RULE.index == "tap" else frame.batch.dtype
+    AT_ONCE: tl.constexpr = (
+        indices.dtype.element_ty.is_int8() and RULE.codec.work == "fp32" and RULE.codec.sm > 0
+    )
     program = tl.program_id(0).to(frame.batch.dtype)
     thread = tl.arange(0, PATCH.threads)[:, None]
     if PATCH.along_width:
@@ -174,12 +220,9 @@ def pool_backward_patch(
     index_corner = _corner(indices, (n, c, od, oh), ow, index_strides, LOADED, PATCH)
     steps = frame.index_steps
 
-    zeros = ()
-    for _ in tl.static_range(fixed(W.elements)):
-        zeros = zeros + (tl.zeros(channel.shape, type_named(RULE.codec.work)),)
     sums = ()
-    for _ in tl.static_range(fixed(D.elements * H.elements)):
-        sums = sums + (zeros,)
+    for _ in tl.static_range(fixed(D.elements * H.elements * W.elements)):
+        sums = sums + (tl.zeros(channel.shape, type_named(RULE.codec.work)),)
     for a in tl.static_range(len(D.offsets)):
         for b in tl.static_range(len(H.offsets)):
             row_ok = ok & within(od + D.offsets[a], frame.d.out) & within(oh + H.offsets[b], frame.h.out)
@@ -198,33 +241,35 @@ def pool_backward_patch(
                     index_corner + (index_strides.d * D.offsets[a] + index_strides.h * H.offsets[b]) * LOADED
                 )
                 keys = _load_row(keys, index_strides.w, row_ok, ow, frame.w.out, RULE, PATCH, KEY)
-            updated = ()
-            for z in tl.static_range(fixed(D.elements)):
-                for r in tl.static_range(fixed(H.elements)):
-                    line = sums[z * H.elements + r]
-                    if _tap(D, z, a) >= 0 and _tap(H, r, b) >= 0:
-                        if RULE.adds:
-                            line = _add_columns(line, columns, weight)
-                        else:
-                            if RULE.index == "tap":
-                                first = (_tap(D, z, a) * frame.h.window + _tap(H, r, b)) * frame.w.window
+            if RULE.index == "tap":
+                for i in tl.static_range(len(gradients)):
+                    sums = _add_window(sums, gradients[i], keys[i], _taps_of(PATCH, a, b, i), AT_ONCE)
+            else:
+                updated = ()
+                for z in tl.static_range(fixed(D.elements)):
+                    for r in tl.static_range(fixed(H.elements)):
+                        line = sums[len(updated) : len(updated) + W.elements]
+                        if _tap(D, z, a) >= 0 and _tap(H, r, b) >= 0:
+                            if RULE.adds:
+                                line = _add_columns(line, columns, weight)
                             else:
                                 first = offset(n, channel, d0 + z, h0 + r, w0, steps)
-                            line = _add_matches(line, gradients, keys, first, steps.w, RULE, W)
-                    updated = updated + (line,)
-            sums = updated
+                                line = _add_matches(line, gradients, keys, first, steps.w, W)
+                        updated = updated + line
+                sums = updated
 
     corner = _corner(dx, (n, c, d0, h0), w0, dx_strides, VECTOR, PATCH)
     for z in tl.static_range(fixed(D.elements)):
         for r in tl.static_range(fixed(H.elements)):
             row_ok = ok & (d0 + z < frame.d.size) & (h0 + r < frame.h.size)
             row = corner + (dx_strides.d * z + dx_strides.h * r) * VECTOR
+            line = sums[(z * H.elements + r) * W.elements :]
             for q in tl.static_range(0, fixed(W.elements), VECTOR if PATCH.along_width else 1):
                 if PATCH.along_width:
-                    total = stack(sums[z * H.elements + r][q : q + VECTOR])
+                    total = stack(line[q : q + VECTOR])
                     target = row + q + tl.arange(0, VECTOR)[None, :]
                 else:
-                    total, target = sums[z * H.elements + r][q], row + dx_strides.w * (q * VECTOR)
+                    total, target = line[q], row + dx_strides.w * (q * VECTOR)
                 if frame.divisor != 0:
                     total = mean(total, tl.full((), frame.divisor, tl.int64), fixed(RULE.codec))
                 tl.store(target, encode(total, fixed(RULE.codec)), row_ok & (w0 + q < frame.w.size))
