@@ -14,6 +14,8 @@ CALLS = [
     ("pool", "pool_pixels_v8_t1x2x2_g16_w4", tw.max_pool, (3, 9, 9, 24), (3, 2, 1), LAST),
     ("pool", "pool_rows_v8_t1x2x4_w4", tw.max_pool, (3, 5, 9, 24), (3, 2, 1), INDEXED),
     ("pool", "pool_rows_v8_t1x2x4_w4", tw.max_pool, (3, 5, 399, 408), (2,), {}),  # large enough to prefetch
+    ("pool", "pool_marching_pixels_v8_t1x2x2_s4_g16_w4", tw.max_pool, (2, 7, 5, 5, 24), (3, 1, 1), LAST),
+    ("pool", "pool_marching_rows_v4_t2x2x4_s2_w4", tw.max_pool, (2, 3, 7, 5, 12), (3, 1, 1), INDEXED),
     ("pool", "pool_doubling_v1_t4_c256_g1_w4", tw.avg_pool, (3, 5, 19, 19), (9, 1, 4), {}),
     ("pool", "pool_global_v4_o1_t32_w1", tw.max_pool, (1, 3, 70, 70), (70,), INDEXED),
     ("pool", "pool_boxes_v8_o16_t2x4_u4_w4", tw.adaptive_max_pool, (3, 19, 19, 24), (4,), LAST | INDEXED),

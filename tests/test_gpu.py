@@ -75,6 +75,7 @@ def test_out_on_another_device():
         ((8, 128, 128, 128, 128), 2, 2, "channels_last"),  # these two are CK's largest
         ((8, 128, 128, 128, 128), 3, 2, "channels_last"),
         ((9, 128, 128, 128, 128), 3, 2, "channels_first"),
+        ((9, 128, 128, 128, 128), 3, (1, 2, 2), "channels_first"),  # marches
         ((9, 256, 1024, 1024), 9, 4, "channels_first"),
         ((9, 256, 1024, 1024), 100, 90, "channels_first"),
         ((9, 256, 1024, 1024), 1024, 1, "channels_first"),

@@ -34,6 +34,26 @@ def test_100_sizes_need_at_most_8_kernels(layout, geometry, fn):
     assert len(keys) <= 8
 
 
+@pytest.mark.parametrize(
+    ("shape", "layout", "variant"),
+    [
+        ((9, 136, 19, 24, 24), "NCDHW", "marching_rows"),
+        ((9, 19, 24, 24, 136), "NDHWC", "marching_pixels"),
+        ((1, 16, 19, 24, 24), "NCDHW", "rows"),
+        ((90, 136, 3, 24, 24), "NCDHW", "rows"),
+    ],
+)
+def test_only_large_and_deep_volumes_march(shape, layout, variant):
+    assert choose(problem_of(tw.max_pool, shape, "bf16", 3, 1, 1, layout=layout), H100).variant == variant
+
+
+@pytest.mark.parametrize("channels", [50, 5000])
+@pytest.mark.parametrize(("length", "variant"), [(17, "pixels"), (101, "boxes"), (251, "boxes")])
+def test_long_adaptive_windows_of_signals_take_boxes(channels, length, variant):
+    problem = problem_of(tw.adaptive_max_pool, (8, channels, length), "fp32", 6)
+    assert choose(problem, H100).variant == variant
+
+
 def test_the_choice_always_supports_the_problem():
     pick = random.Random(0).choice
     for _ in range(3000):

@@ -2,7 +2,9 @@
 
 import math
 import random
+from dataclasses import replace
 
+import numpy as np
 import pytest
 from support import DISGUISES, disguise, sample
 
@@ -10,6 +12,7 @@ import tilewright as tw
 from tilewright.core import program
 from tilewright.core.dtypes import DTYPES
 from tilewright.ops.pool import POOL
+from tilewright.ops.pool.gpu.arguments import Rule
 from tilewright.runtime.dispatch import forget_plans
 
 GPU_VARIANTS = [variant.variant for variant in POOL.variants if variant.backend == "gpu"]
@@ -25,6 +28,8 @@ RULES = [
 
 def draw_knobs(pick, variant):
     warps = pick([1, 2, 4])
+    if variant.startswith("marching_"):
+        return {**draw_knobs(pick, variant.removeprefix("marching_")), "steps": pick([1, 2, 8])}
     if variant == "pixels":
         tile = {"tile_d": pick([1, 2]), "tile_h": pick([1, 2, 3]), "tile_w": pick([1, 2, 3])}
         return {"vector": pick([1, 2, 4, 8, 16]), **tile, "group": pick([1, 4, 16]), "warps": 4}
@@ -51,6 +56,7 @@ def draw_call(pick, variant, dtype, rule):
     op, indexed, propagate_nan = rule
     indexed = indexed and variant != "reduce"
     rank, last = pick([1, 2, 2, 3]), pick([True, False])
+    rank = 3 if "marching" in (variant or "") else rank
     sizes = [pick([1, 2, 5, 7]) for _ in range(rank - 1)] + [pick([1, 7, 8, 16, 19])]
     windows = [[1, 2, 3, 5, 9, 20], [1, 2, 3, 4, 7], [1, 2, 3]][rank - 1]
     options = {
@@ -150,6 +156,56 @@ def test_window_31(machine, rule, layout):
     x = sample([{"N": 1, "C": 2}.get(letter, 20) for letter in layout], special=0.001)
     options = {"return_indices": True, "index_dtype": "int32"} if indexed else {}
     machine.check(getattr(tw, f"{op}_pool"), x, 31, 1, 15, layout=layout, **options)
+
+
+@pytest.mark.parametrize("rule", [*RULES[:3], ("max", True, True)])
+@pytest.mark.parametrize(
+    ("config", "layout", "window", "stride"),
+    [
+        ("pool_marching_pixels_v2_t1x2x2_s3_g4_w4", "NDHWC", 3, 1),
+        ("pool_marching_pixels_v1_t2x1x1_s2_g4_w4", "NDHWC", (5, 1, 2), (2, 1, 1)),
+        ("pool_marching_rows_v4_t1x2x4_s4_w4", "NCDHW", (4, 3, 3), 1),
+    ],
+)
+def test_marching_keeps_slabs_between_steps(gpu, rule, config, layout, window, stride):
+    op, indexed, _ = rule
+    x = sample([{"N": 1, "C": 2, "D": 11, "H": 3, "W": 4}[letter] for letter in layout], "fp16", special=0.02)
+    options = {"return_indices": True} if indexed else {}
+    gpu.check(getattr(tw, f"{op}_pool"), x, window, stride, "same", layout=layout, config=config, **options)
+
+
+@pytest.fixture
+def pairs_everywhere(gpu, monkeypatch):
+    """The interpreter lacks the paired instructions, but can still check how lanes make their pairs."""
+
+    def in_pairs(rule, device):
+        return replace(rule, ranking=replace(rule.ranking, codec=replace(rule.codec, work="fp16")))
+
+    if not gpu.device.sm:
+        monkeypatch.setattr(Rule, "in_pairs", in_pairs)
+    forget_plans()
+    yield
+    forget_plans()
+
+
+@pytest.mark.usefixtures("pairs_everywhere")
+@pytest.mark.parametrize(("fn", "dtype"), [(tw.max_pool, "fp16"), (tw.min_pool, "bf16")])
+@pytest.mark.parametrize(
+    ("config", "layout", "geometry", "mode"),
+    [
+        ("pool_rows_v4_t1x2x4_w4", "NCHW", (5, 1, 2), "window"),
+        ("pool_rows_v8_t1x2x4_w4", "NCHW", (3, 2, 1), "plane"),
+        ("pool_rows_v1_t1x1x6_w4", "NCHW", (2, 3, 4, 2), "window"),
+        ("pool_pixels_v4_t1x2x2_g4_w4", "NHWC", (3, 1, 3), "window"),
+    ],
+)
+def test_paired_merges_rank_ties_zeros_and_nans(gpu, fn, dtype, config, layout, geometry, mode):
+    shape = [{"N": 2, "C": 4, "H": 7, "W": 16}[letter] for letter in layout]
+    values = [-np.inf, -np.inf, -1, -0.0, 0.0, -0.0, 0.0, np.inf, np.nan]
+    # The better a value, the rarer, so that each gets to win and to tie.
+    picks = np.random.default_rng(0).choice(values, shape, p=[0.3, 0.3, 0.2, *[0.04] * 4, 0.02, 0.02])
+    x = DTYPES[dtype].cast(picks if fn is tw.max_pool else -picks)
+    gpu.check(fn, x, *geometry, layout=layout, config=config, return_indices=True, index_mode=mode)
 
 
 @pytest.mark.parametrize("dtype", ["int8", "int16", "bf16", "fp8_e4m3", "fp8_e5m2"])

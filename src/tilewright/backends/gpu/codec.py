@@ -66,14 +66,16 @@ class Ranking:
         """NVIDIA's instructions that merge two (16-bit float, 16-bit position) pairs at once, or "".
 
         The operands are the winners, then the earlier pairs, the later ones, and a shift of their positions.
+        An earlier NaN is compared as the best number, which only a later NaN overtakes.
         """
         work, sm = self.codec.work, self.codec.sm
         if self.nan != "last" or sm < {"fp16": 80, "bf16": 90}.get(work, math.inf):
             return ""
-        compared = f"u32.{work.replace('fp', 'f')}x2"
+        pair, dtype = f"{work.replace('fp', 'f')}x2", dtypes.DTYPES[work]
+        clamp, beats, best = ("min", "gtu", math.inf) if self.op == "max" else ("max", "ltu", -math.inf)
         return (
-            f"{{ .reg .b32 wins, odd, at; set.{'gt' if self.op == 'max' else 'lt'}.{compared} wins, $4, $2; "
-            f"set.nan.{compared} odd, $4, $4; or.b32 wins, wins, odd; add.s32 at, $5, $6; "
+            f"{{ .reg .b32 bar, wins, at; mov.b32 bar, {dtype.bits(best) * 0x10001:#x}; "
+            f"{clamp}.{pair} bar, $2, bar; set.{beats}.u32.{pair} wins, $4, bar; add.s32 at, $5, $6; "
             "lop3.b32 $0, wins, $4, $2, 0xCA; lop3.b32 $1, wins, at, $3, 0xCA; }"
         )
 

@@ -101,7 +101,7 @@ class Rule:
         return bool(self.index) and self.codec.work in ("fp16", "bf16")
 
     def in_pairs(self, device: Device) -> Rule:
-        """The rule for lanes that hold several channels, and number fewer than 2^15 taps."""
+        """The rule for lanes that take outputs two at a time, and number fewer than 2^15 taps."""
         codec = replace(self.codec, work=narrow_work(self.codec.dtype, device))
         ranking = replace(self.ranking, codec=codec)
         return replace(self, ranking=ranking) if self.index and ranking.paired_merge else self

@@ -20,17 +20,19 @@ from tilewright.ops.pool.gpu.boxes import Boxes
 from tilewright.ops.pool.gpu.by_reduce import ByReduce
 from tilewright.ops.pool.gpu.ck_tile import CkTile
 from tilewright.ops.pool.gpu.doubling import Doubling
+from tilewright.ops.pool.gpu.marching import MarchingPixels, MarchingRows
 from tilewright.ops.pool.gpu.patch import Pixels, Rows, inputs_along
 from tilewright.ops.pool.gpu.sweep import plan_sweep
 from tilewright.ops.pool.problem import PoolProblem
 
-VARIANTS = (Pixels, Rows, Doubling, Boxes, whole.Whole, ByReduce, CkTile)
+VARIANTS = (Pixels, Rows, MarchingPixels, MarchingRows, Doubling, Boxes, whole.Whole, ByReduce, CkTile)
 
 _MOST_LOADS = 64  # unrolled in one lane; Triton's compile time grows with the square of their number
 _MOST_SMALL_TAPS = 48  # past this, several lanes may share a window
 _BYTES_IN_FLIGHT = 64  # fresh input per lane that hides the memory's latency
 _WORTHWHILE = 0.8  # a patch doubles only if that cuts its inputs per output to this fraction
 _SMALL_OUTPUTS_PER_CORE = 2048  # below this, patches would leave multiprocessors idle
+_MARCHING_OUTPUTS_PER_CORE = 32 << 10  # a marching lane takes several patches, so there are fewer lanes
 _LANES_PER_CORE = 512
 _WIDE_WINDOW = 7  # from this width on, overlapping windows are cheaper by doubling
 _MOST_DOUBLING_SPAN = 2048
@@ -73,6 +75,15 @@ def _grow(
     return tile
 
 
+def _marching_tile(problem: PoolProblem, vector: int, tile: list[int], device: Device) -> list[int] | None:
+    """A flat patch to move along the depth, if that beats one that is two slabs thick."""
+    depth, busy = problem.axes3[0], problem.indexed or problem.input.dtype.itemsize <= 2
+    large = depth.out >= 4 and problem.outputs[0].size >= _MARCHING_OUTPUTS_PER_CORE * device.cores
+    if not (busy and large and tile[0] == 2 and depth.stride == depth.dilation == 1 < depth.window):
+        return None
+    return [1, 4 if vector <= 2 and tile[1] == 2 else tile[1], tile[2]]
+
+
 def _pixels(problem: PoolProblem, device: Device) -> Instance:
     geometry, itemsize = Geometry.of(problem), problem.input.dtype.itemsize
     reuse = problem.taps / math.prod(axis.stride for axis in problem.axes)
@@ -81,8 +92,10 @@ def _pixels(problem: PoolProblem, device: Device) -> Instance:
     if max(axis.window for axis in problem.axes) > 3 or (problem.taps > 16 and reuse < 9):
         vector = min(vector, max(4, 8 // itemsize))
     paired = vector > 1 and Rule.of(problem, device, fixed_window=True).in_pairs(device).paired
+    # Where many windows share a tap, merges cost more than loads, and a large patch saves merges.
+    crowded = geometry.rank == 2 and reuse > 9
     if problem.indexed:
-        vector = min(vector, 4 if reuse < 9 or paired else 2)
+        vector = min(vector, 4 if reuse < 9 or (paired and not crowded) else 2)
     if _is_small(problem, device):
         return Pixels(min(vector, 2 if problem.indexed or itemsize > 2 else 4), warps=8)
     registers = 32 if paired or itemsize == 8 or problem.needs_fp64 else 64
@@ -93,10 +106,16 @@ def _pixels(problem: PoolProblem, device: Device) -> Instance:
         most = min(most, 4)
     tile = _grow(geometry.axes, [1, 1, 1], free, most, _MOST_LOADS, vector * itemsize)
     # With narrow loads or pixels, a wide patch spreads a warp's loads over too many lines.
-    if (vector * itemsize < 8 or problem.channels * itemsize < 32) and problem.axes[-1].window < _WIDE_WINDOW:
-        tile[2] = min(tile[2], 4 if geometry.rank == 1 and vector * itemsize < 8 else 2)
+    narrow = vector * itemsize < 8 and not (paired and crowded)
+    if (narrow or problem.channels * itemsize < 32) and problem.axes[-1].window < _WIDE_WINDOW:
+        tile[2] = min(tile[2], (8 if vector * itemsize == 1 else 4) if geometry.rank == 1 and narrow else 2)
+        if crowded and not problem.indexed:
+            tile = _grow(geometry.axes, tile, [1], most, 80, vector * itemsize)
     # A group covers at least one 128-byte line of each pixel, and more where lines straddle pixels.
-    group = 64 if vector * itemsize < 8 else max(8 if geometry.rank == 3 else 16, 128 // (vector * itemsize))
+    group = 64 if narrow else max(8 if geometry.rank == 3 else 16, 128 // (vector * itemsize))
+    if problem.axes[0].window > 2 and not paired and (flat := _marching_tile(problem, vector, tile, device)):
+        vector = min(vector, 4) if problem.adds else vector
+        return MarchingPixels(vector, flat[0], flat[1], flat[2], group=max(group, 16))
     return Pixels(vector, tile[0], tile[1], tile[2], group=max(group, 32) if paired and reuse >= 9 else group)
 
 
@@ -134,7 +153,8 @@ def _rows(problem: PoolProblem, device: Device) -> Instance | None:
     tile = _grow(
         geometry.axes, [1, 1, rows.tile_w], free, most_outputs, most_inputs, problem.input.dtype.itemsize
     )
-    return Rows(rows.vector, *tile)
+    flat = _marching_tile(problem, rows.vector, tile, device)
+    return MarchingRows(rows.vector, *flat) if flat else Rows(rows.vector, *tile)
 
 
 def _unrolled_rows(height: Axis, tile_h: int) -> int:
@@ -158,6 +178,8 @@ def _doubling_pixels(problem: PoolProblem, device: Device) -> Instance:
     warps = max(2, min(16, columns * group // (32 if crowded else 64)))
     tall = 12 if itemsize > 2 and columns > 64 and not problem.indexed else 8
     heights = (8, tall) if not narrow else (8, 10) if columns == 64 else (10, 16)
+    if vector == 1 and itemsize <= 2 and not problem.indexed:
+        heights = (heights[0], 16)
     return _with_best_height(Doubling(vector, 1, columns, group, warps), heights, problem, device)
 
 
@@ -203,7 +225,10 @@ def _boxes(problem: PoolProblem, device: Device) -> Instance:
     vector = min(8, Geometry.of(problem).channel_vector())
     outputs, plane = problem.outputs[0].size // vector, height.window * width.window
     taps_per_lane = 12 if vector > 1 else 16 if problem.input.dtype.itemsize > 2 else 32
-    lanes = min(32, max(2, next_power_of_two(plane // taps_per_lane + 1) // 2))
+    # A lane has a fixed cost, so small windows get few: along a signal, one for each sector.
+    sectors = min(4, plane * problem.input.dtype.itemsize // 32) if height.window == 1 else 1
+    wanted = max(2 if pixels else max(1, sectors), plane // taps_per_lane)
+    lanes = min(32, next_power_of_two(wanted + 1) // 2)
     most = min(512, plane // 2, problem.taps // 8)
     while outputs * lanes < _LANES_PER_CORE * device.cores and 2 * lanes <= most:
         lanes *= 2
@@ -233,6 +258,9 @@ def by_rules(problem: PoolProblem, device: Device) -> Instance:
         if problem.taps > _MOST_LOADS or (_is_small(problem, device) and not pixels) or wide_pixels:
             return _boxes(problem, device)
     if problem.adaptive:
+        # In planes, `boxes` is up to twice as fast from this width on, and slower below it.
+        if not pixels and len(problem.axes) < 3 and width.window >= (12 if problem.indexed else 6):
+            return _boxes(problem, device)
         return Pixels(min(4, Geometry.of(problem).channel_vector()), group=32 if problem.channels_last else 1)
     slides = _overlaps(width) and width.window >= _WIDE_WINDOW and width.window > 2 * width.stride
     if (

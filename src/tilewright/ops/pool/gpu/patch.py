@@ -7,13 +7,13 @@ import math
 from abc import abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Self
+from typing import ClassVar, Self
 
 from tilewright.backends.gpu.ahead import NO_FETCHING, plan_fetching
 from tilewright.core.device import Device
 from tilewright.core.instance import Instance, knob
 from tilewright.core.integers import ceil_div, powers_of_two
-from tilewright.core.program import GpuLaunch, Program, Static
+from tilewright.core.program import GpuLaunch, Program, Static, ample_registers
 from tilewright.ops.pool.axes import Axis
 from tilewright.ops.pool.gpu.arguments import Geometry, Lanes, Rule
 from tilewright.ops.pool.gpu.sweep import Sweep, plan_sweep
@@ -34,24 +34,28 @@ class RowLoads:
     @classmethod
     def covering(cls, columns: list[int], vector: int) -> RowLoads:
         """One load for each vector that holds a tap, no wider than its taps need."""
-        offsets, widths, loads, elements = [], [], [], []
-        for load, (_, group) in enumerate(itertools.groupby(columns, lambda column: column // vector)):
+        offsets, widths, found = [], [], {}
+        for load, (_, group) in enumerate(itertools.groupby(sorted(columns), lambda at: at // vector)):
             taps = list(group)
             width = next(w for w in powers_of_two(vector) if taps[0] // w == taps[-1] // w)
             offsets.append(taps[0] // width * width)
             widths.append(width)
-            loads += [load] * len(taps)
-            elements += [tap % width for tap in taps]
-        return cls(tuple(offsets), tuple(widths), tuple(loads), tuple(elements))
+            found |= {tap: (load, tap % width) for tap in taps}
+        loads, elements = zip(*(found[column] for column in columns), strict=True)
+        return cls(tuple(offsets), tuple(widths), loads, elements)
 
 
 @dataclass(frozen=True)
 class Patch:
-    """The compile-time shape of a lane's work. With `row_loads`, vectors run along the width."""
+    """The compile-time shape of a lane's work. With `row_loads`, vectors run along the width.
+
+    Where a rule then works in pairs, the patch is folded: `w` sweeps its two halves at once.
+    """
 
     threads: int
     vector: int
     store_vector: int
+    width: int
     d: Sweep
     h: Sweep
     w: Sweep
@@ -80,6 +84,8 @@ def row_store_vector(vector: int, width: Axis) -> int:
 
 @dataclass(frozen=True)
 class PatchInstance(Instance):
+    along_width: ClassVar[bool]
+
     vector: int = knob(1, powers_of_two(16))
     tile_d: int = knob(1, range(1, 9))
     tile_h: int = knob(1, range(1, 33))
@@ -96,40 +102,57 @@ class PatchInstance(Instance):
 
     def objections(self, problem: PoolProblem, device: Device) -> Iterable[str]:
         geometry = self.geometry(problem)
-        if problem.adaptive and (self.variant == "rows" or max(self.tile(geometry)) > 1):
+        if problem.adaptive and (self.along_width or max(self.tile(geometry)) > 1):
             yield "adaptive windows need a patch of one pixel"
         inputs = math.prod(map(inputs_along, geometry.axes, self.tile(geometry)))
         if inputs > MOST_INPUTS:
             yield f"a lane would unroll {inputs} taps, and the limit is {MOST_INPUTS}"
 
-    def program(
-        self, geometry: Geometry, device: Device, chunks: int, group: int, along_width: bool
-    ) -> Program:
-        tile, threads = self.tile(geometry), self.warps * device.warp_size
+    def rule(self, problem: PoolProblem, device: Device) -> Rule:
+        rule = Rule.of(problem, device, fixed_window=True)
+        return rule.in_pairs(device) if (self.tile_w if self.along_width else self.vector) % 2 == 0 else rule
+
+    def patch(self, geometry: Geometry, rule: Rule, device: Device) -> Patch:
+        (*others, tile_w), width = self.tile(geometry), geometry.axes[2]
+        swept = tile_w // 2 if self.along_width and rule.paired else tile_w
         d, h, w = (
-            plan_sweep(a.window, a.stride, a.dilation, t) for a, t in zip(geometry.axes, tile, strict=True)
+            plan_sweep(a.window, a.stride, a.dilation, t)
+            for a, t in zip(geometry.axes, (*others, swept), strict=True)
         )
-        left = geometry.axes[2].left if self.vector > 1 else 0
-        row_loads = RowLoads.covering([at - left for at in w.offsets], self.vector) if along_width else None
-        store_vector = row_store_vector(self.vector, geometry.axes[2]) if along_width else self.vector
-        planes = geometry.channels if along_width else 1
-        lanes = geometry.lane_count(tile) * planes * group
-        rule = Rule.of(geometry.problem, device, fixed_window=True)
+        row_loads, stored = None, self.vector
+        if self.along_width:
+            left = width.left if self.vector > 1 else 0
+            columns = [
+                at + half * width.stride - left for at in w.offsets for half in range(0, tile_w, swept)
+            ]
+            row_loads, stored = RowLoads.covering(columns, self.vector), row_store_vector(self.vector, width)
+        return Patch(self.warps * device.warp_size, self.vector, stored, tile_w, d, h, w, row_loads)
+
+    def share(self, geometry: Geometry) -> tuple[int, ...]:
+        """The outputs of one lane along each axis."""
+        return self.tile(geometry)
+
+    def launch(self, geometry: Geometry, device: Device, chunks: int, group: int) -> GpuLaunch:
+        share, rule = self.share(geometry), self.rule(geometry.problem, device)
+        patch, planes = self.patch(geometry, rule, device), geometry.channels if self.along_width else 1
+        lanes = geometry.lane_count(share) * planes * group
         arguments = {
-            **geometry.buffers(self.vector, store_vector),
+            **geometry.buffers(self.vector, patch.store_vector),
             "frame": geometry.frame(fixed_window=True),
-            "lanes": Lanes.of(chunks, group, *reversed(geometry.patches(tile)), planes),
-            "RULE": Static(rule if along_width or self.vector == 1 else rule.in_pairs(device)),
-            "PATCH": Static(Patch(threads, self.vector, store_vector, d, h, w, row_loads)),
+            "lanes": Lanes.of(chunks, group, *reversed(geometry.patches(share)), planes),
+            "RULE": Static(rule),
+            "PATCH": Static(patch),
         }
         kernel = "tilewright.ops.pool.gpu.patch_kernel:pool_patch"
-        programs = ceil_div(lanes, threads) * chunks
+        programs = ceil_div(lanes, patch.threads) * chunks
         # Wide loads of whole pixels keep memory busy by themselves, unless windows overlap in depth.
         narrow = self.vector * geometry.problem.input.dtype.itemsize < 8 and geometry.rank < 3
-        fetches = along_width or narrow or (geometry.rank == 3 and geometry.axes[0].stride == 1)
+        fetches = self.along_width or narrow or (geometry.rank == 3 and geometry.axes[0].stride == 1)
         ahead = plan_fetching(geometry.streamed_bytes(), programs, device)
         arguments["ahead"] = ahead if fetches else NO_FETCHING
-        return Program((GpuLaunch(kernel, programs, self.warps, arguments, geometry.is_wide(lanes)),))
+        # Without a cap, the assembler saves registers by pairing a row's taps again at each use.
+        registers = ample_registers(self.warps, 0) if self.along_width and rule.paired else None
+        return GpuLaunch(kernel, programs, self.warps, arguments, geometry.is_wide(lanes), registers)
 
 
 @dataclass(frozen=True)
@@ -142,6 +165,7 @@ class Pixels(PatchInstance):
 
     variant = "pixels"
     pattern = "pool_pixels_v{vector}_t{tile_d}x{tile_h}x{tile_w}_g{group}_w{warps}"
+    along_width = False
 
     group: int = knob(16, powers_of_two(256))
 
@@ -160,9 +184,7 @@ class Pixels(PatchInstance):
     def lower(self, problem: PoolProblem, device: Device) -> Program:
         vectors = problem.channels // self.vector
         group = even_group(vectors, self.group)
-        return self.program(
-            self.geometry(problem), device, ceil_div(vectors, group), group, along_width=False
-        )
+        return Program((self.launch(self.geometry(problem), device, ceil_div(vectors, group), group),))
 
 
 @dataclass(frozen=True)
@@ -171,6 +193,7 @@ class Rows(PatchInstance):
 
     variant = "rows"
     pattern = "pool_rows_v{vector}_t{tile_d}x{tile_h}x{tile_w}_w{warps}"
+    along_width = True
 
     @classmethod
     def stock(cls) -> Iterable[Self]:
@@ -195,4 +218,4 @@ class Rows(PatchInstance):
             yield f"tile_w x stride = {self.tile_w * width.stride} is no multiple of vector = {self.vector}"
 
     def lower(self, problem: PoolProblem, device: Device) -> Program:
-        return self.program(self.geometry(problem), device, 1, 1, along_width=True)
+        return Program((self.launch(self.geometry(problem), device, 1, 1),))

@@ -51,7 +51,7 @@ def merge(a: tl.tuple, b: tl.tuple, shift: tl.tensor, RULE: tl.constexpr, ORDERE
         part = (a[0] + b[0],)
     elif RULE.index == "":
         part = (best_value(a[0], b[0], fixed(RULE.ranking)),)
-    elif RULE.paired:
+    elif RULE.paired and RULE.ranking.paired_merge != "":
         part = best_in_pairs(a, b, shift, fixed(RULE.ranking))
     elif ORDERED:
         part = best_in_order(a, (b[0], b[1] + shift), fixed(RULE.ranking))
@@ -205,8 +205,10 @@ def finish(part: tl.tuple, place: tl.tuple, frame: Frame, RULE: tl.constexpr) ->
     result = (encode(value, fixed(RULE.codec)),)
     if RULE.index != "":
         # A padded tap can win only if no real one is better than padding; then the first real one does.
-        first_real = ((first_d * h.window + first_h) * w.window + first_w).to(part[1].dtype)
-        index = tl.where(is_neutral(part[0], fixed(RULE.ranking)), first_real, part[1])
+        first_real = (first_d * h.window + first_h) * w.window + first_w
+        if RULE.index == "tap":  # -1 if there is none. By axes, so that a patch's outputs share the work.
+            first_real |= ((count_d - 1) >> 31) | ((count_h - 1) >> 31) | ((count_w - 1) >> 31)
+        index = tl.where(is_neutral(part[0], fixed(RULE.ranking)), first_real.to(part[1].dtype), part[1])
         if RULE.index == "position":
             index = index.to(tl.int32)
             row = (index.to(tl.uint32) // tl.cast(w.window, tl.uint32)).to(tl.int32)
@@ -218,8 +220,8 @@ def finish(part: tl.tuple, place: tl.tuple, frame: Frame, RULE: tl.constexpr) ->
             step_d, step_h, step_w = d.dilation * steps.d, h.dilation * steps.h, w.dilation * steps.w
             corner = offset(n, c, first_tap(od, d), first_tap(oh, h), first_tap(ow, w), steps)
             index = corner + index * step_w + row * (step_h - w.window * step_w)
-            index += slab * (step_d - h.window * step_h)
-        result = result + (tl.where(count > 0, index, -1),)
+            index = tl.where(count > 0, index + slab * (step_d - h.window * step_h), -1)
+        result = result + (index,)
     return result
 
 
