@@ -3,12 +3,13 @@
 import random
 
 import pytest
-from support import H100
+from support import H100, problem_of
 
 import tilewright as tw
 from tilewright.backends.gpu.signature import BinaryKey
 from tilewright.core.dtypes import DTYPES
 from tilewright.core.views import View
+from tilewright.ops import OPS
 from tilewright.runtime.dispatch import request_of
 
 
@@ -49,6 +50,23 @@ def test_100_sizes_need_at_most_8_kernels(call, order, channels, square):
 )
 def test_only_long_columns_take_a_second_launch(dtype, shape, count):
     assert len(launches(tw.argmax, View.dense(shape, DTYPES[dtype]), 0)) == count
+
+
+@pytest.mark.parametrize(
+    ("indexed", "length", "variant"), [(True, 7, "threadwise"), (True, 31, "spans"), (False, 7, "spans")]
+)
+def test_very_short_rows_with_indices_skip_shared_memory(indexed, length, variant):
+    problem = problem_of(tw.reduce, (500_000, length), "int8", "max", 1, return_indices=indexed)
+    assert OPS["reduce"].heuristic(problem, H100).variant == variant
+
+
+@pytest.mark.parametrize(
+    ("height", "width", "block"),
+    [(250, 1024, "128x32"), (256, 1024, "64x64"), (250, 1025, "64x64"), (100, 1024, "64x64")],
+)
+def test_bytes_take_tall_tiles_where_only_their_stores_are_ragged(height, width, block):
+    problem = problem_of(tw.transpose, (40, height, width), "int8", (0, 2, 1))
+    assert block in OPS["transpose"].heuristic(problem, H100).name
 
 
 def test_the_choice_always_supports_the_problem():

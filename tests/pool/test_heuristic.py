@@ -54,6 +54,20 @@ def test_long_adaptive_windows_of_signals_take_boxes(channels, length, variant):
     assert choose(problem, H100).variant == variant
 
 
+@pytest.mark.parametrize(
+    ("dtype", "window", "least_bytes"), [("int8", 3, 128), ("fp16", 3, 128), ("fp16", 9, 32)]
+)
+def test_odd_channels_still_fill_lines_or_sectors(dtype, window, least_bytes):
+    instance = choose(problem_of(tw.max_pool, (9, 90, 90, 301), dtype, window, 1, layout="NHWC"), H100)
+    assert instance.group * instance.vector * DTYPES[dtype].itemsize >= least_bytes
+
+
+@pytest.mark.parametrize(("batch", "is_flat"), [(1, True), (16, False)])
+def test_tiny_problems_double_one_row_at_a_time(batch, is_flat):
+    instance = choose(problem_of(tw.max_pool, (batch, 32, 24, 24), "fp16", 13, 1, 6), H100)
+    assert (instance.variant, instance.tile_h == 1) == ("doubling", is_flat)
+
+
 def test_the_choice_always_supports_the_problem():
     pick = random.Random(0).choice
     for _ in range(3000):

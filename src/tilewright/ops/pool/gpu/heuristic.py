@@ -32,6 +32,7 @@ _MOST_SMALL_TAPS = 48  # past this, several lanes may share a window
 _BYTES_IN_FLIGHT = 64  # fresh input per lane that hides the memory's latency
 _WORTHWHILE = 0.8  # a patch doubles only if that cuts its inputs per output to this fraction
 _SMALL_OUTPUTS_PER_CORE = 2048  # below this, patches would leave multiprocessors idle
+_TINY_OUTPUTS_PER_CORE = 256  # below this, so would strips of several rows
 _MARCHING_OUTPUTS_PER_CORE = 32 << 10  # a marching lane takes several patches, so there are fewer lanes
 _LANES_PER_CORE = 512
 _WIDE_WINDOW = 7  # from this width on, overlapping windows are cheaper by doubling
@@ -112,7 +113,7 @@ def _pixels(problem: PoolProblem, device: Device) -> Instance:
         if crowded and not problem.indexed:
             tile = _grow(geometry.axes, tile, [1], most, 80, vector * itemsize)
     # A group covers at least one 128-byte line of each pixel, and more where lines straddle pixels.
-    group = 64 if narrow else max(8 if geometry.rank == 3 else 16, 128 // (vector * itemsize))
+    group = max(64 if narrow else 8 if geometry.rank == 3 else 16, 128 // (vector * itemsize))
     if problem.axes[0].window > 2 and not paired and (flat := _marching_tile(problem, vector, tile, device)):
         vector = min(vector, 4) if problem.adds else vector
         return MarchingPixels(vector, flat[0], flat[1], flat[2], group=max(group, 16))
@@ -173,7 +174,10 @@ def _doubling_pixels(problem: PoolProblem, device: Device) -> Instance:
     # Wide sums load each row many times, so they read two sectors of a pixel at once.
     reloads = problem.adds and itemsize <= 2 and columns > 64
     wanted = max(4 if vector == 4 and not (narrow or reloads) else 8, 32 // (vector * itemsize))
-    group = max(1, min((512 << reloads) // columns, wanted, next_power_of_two(problem.channels // vector)))
+    # Eight lanes with tiny loads would read only part of a sector, and the next pixel is far away.
+    scattered = vector * itemsize < 4 and problem.channels > 16 * vector and not problem.indexed
+    lanes = 1024 if reloads or scattered else 512
+    group = max(1, min(lanes // columns, wanted, next_power_of_two(problem.channels // vector)))
     crowded = columns > 64 if narrow else vector == 4 and not problem.indexed
     warps = max(2, min(16, columns * group // (32 if crowded else 64)))
     tall = 12 if itemsize > 2 and columns > 64 and not problem.indexed else 8
@@ -196,9 +200,8 @@ def _with_best_height(
 ) -> Instance:
     """`heights` count input rows."""
     height = strip.geometry(problem).axes[1]
-    most = (
-        1 if height.out < 3 else max(1, 80 * 32 * strip.warps // (strip.columns * strip.group * strip.vector))
-    )
+    flat = height.out < 3 or problem.outputs[0].size < _TINY_OUTPUTS_PER_CORE * device.cores
+    most = 1 if flat else max(1, 80 * 32 * strip.warps // (strip.columns * strip.group * strip.vector))
     most = min(most, 4) if _is_small(problem, device) else most
     tiles = [max(1, min(most, target // height.stride)) for target in heights]
     # Rows loaded, plus rows carried through the doubling steps, over the whole height.

@@ -44,6 +44,8 @@ def _rows(problem: ReduceProblem, device: Device) -> Instance:
     if count * itemsize > _MOST_WARP_ROW_BYTES or (few and count // vector > _MOST_FEW_ROW_VECTORS):
         return _long_rows(problem, vector if limit == full or itemsize == 1 else 1, device)
     if vector * itemsize < 8 and count <= _MOST_SPAN_LENGTH and has_dense_rows(problem) and not few:
+        if problem.indexed and itemsize <= 2 and 4 < count <= 16:
+            return Threadwise(vector, 256, 1)  # the L1 cache deals such rows out faster than shared memory
         length = max(4, next_power_of_two(count))
         rows = min(max(128, 4096 // length), (32 << 10) // (length * itemsize))
         return Spans(rows, length, warps=min(4, rows // 32))

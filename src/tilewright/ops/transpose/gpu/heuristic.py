@@ -61,7 +61,8 @@ def _tile(moves: Moves) -> Instance:
             Tile("lds", 32, 64) if moves.store_vector * moves.word < 16 else Tile("lds", _SIDE, _SIDE, 4, 2)
         )
     narrow = max(moves.load_vector, moves.store_vector) * moves.word < 8
-    if narrow and height >= _LONG_SIDE:
+    ragged_bytes = moves.word == 1 and moves.store_vector < moves.load_vector == VECTOR_BYTES
+    if (narrow and height >= _LONG_SIDE) or (ragged_bytes and 3 * _SIDE <= height < _LONG_SIDE):
         return Tile("lds", 128, 32, 4, 2)  # rows end within sectors, and a tall tile has few such ends
     long = min(height, width) >= _LONG_SIDE and moves.count * moves.word >= _LARGE_BYTES
     if moves.word == 2 and long and moves.load_vector == moves.store_vector == 8:
