@@ -136,6 +136,17 @@ def test_overlapping_windows_add_to_the_taps_that_they_name(gpu, dtype, config, 
     gpu.check(tw.pool_backward, dy, "max", (7, 12), 5, 1, 2, **options)
 
 
+@pytest.mark.parametrize("index_mode", ["window", "plane"])
+def test_an_index_that_names_no_tap_gets_no_gradient(machine, index_mode):
+    """Each is tap 1 in its low bits."""
+    indices = np.array([1, 1 + 2**8, 1 + 2**16, 1 + 2**32, 1 - 2**32, 1 - 2**63]).reshape(6, 1, 1)
+    on_gpu = [{"variant": variant, "vector": 1} for variant in GPU_VARIANTS if variant != "forward"]
+    for config in [None] if machine.device.kind == "cpu" else on_gpu:
+        options = {"indices": indices, "index_mode": index_mode, "config": config}
+        dx = machine.run(tw.pool_backward, np.ones((6, 1, 1)), "max", 2, 2, **options)
+        assert_same(dx, np.array([[[0.0, 1]]] + [[[0, 0]]] * 5))
+
+
 def test_a_nan_gradient_reaches_only_its_own_tap(machine):
     dy, indices = np.array([[[np.nan, 1, 2.0]]]), np.array([[[1, -1, 1]]], np.int8)
     dx = machine.run(tw.pool_backward, dy, "max", 4, 2, 1, indices=indices, index_mode="window")

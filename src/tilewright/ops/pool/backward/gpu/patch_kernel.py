@@ -37,7 +37,10 @@ def _load(pointers: tl.tensor, mask: tl.tensor, RULE: tl.constexpr, KEY: tl.cons
     if KEY is None:
         loaded = load(pointers, mask, 0, fixed(RULE.codec))
     else:
-        loaded = tl.load(pointers, mask, 0).to(KEY)
+        whole = tl.load(pointers, mask, 0)
+        loaded = whole.to(KEY)
+        if whole.dtype.primitive_bitwidth > loaded.dtype.primitive_bitwidth:
+            loaded = tl.where(loaded == whole, loaded, -1)  # its low bits alone might name a tap
     return loaded
 
 
