@@ -21,3 +21,13 @@ def test_neighbours_average_to_the_nearest_even(machine, dtype):
     with np.errstate(over="ignore"):
         wanted = dtype.cast((wide[:, 0] + wide[:, 1]) / 2)
     assert_same(machine.run(tw.avg_pool, x, 2).ravel(), wanted)
+
+
+@pytest.mark.parametrize("dtype", [dtype for dtype in SMALL_FLOATS if dtype.itemsize == 1], ids=str)
+@pytest.mark.parametrize("indexed", [False, True])
+def test_every_code_is_ranked_and_kept(machine, dtype, indexed):
+    """Each code meets itself and another, in both halves of a word."""
+    codes = np.arange(257, dtype=np.int64).astype(np.uint8)
+    pairs = np.stack([np.tile(codes, 2), np.concatenate([codes, codes * 37 + 11])], -1).view(dtype.numpy)
+    machine.check(tw.max_pool, pairs.reshape(1, 1, -1), 2, return_indices=indexed)
+    machine.check(tw.reduce, pairs, op="min", axis=1, return_indices=indexed)

@@ -26,6 +26,34 @@ class Codec:
         as_bits = self.dtype.is_float and not self.dtype.storage.startswith("fp")
         return self.dtype.bits(value) if as_bits else value
 
+    @property
+    def widening(self) -> str:
+        """NVIDIA's instructions that turn four FNUZ codes into bf16, as `_widen_fp8` does one into fp32."""
+        shift, scale = 7 - self.dtype.mantissa_bits, _twice(dtypes.BF16, 2.0 ** (127 - self.dtype.bias))
+        kept = hex((0x8000 | 0x7F << shift) * 0x10001)
+        pairs = (
+            f"prmt.b32 x, codes, 0, {sign_extended}; shl.b32 x, x, {shift}; and.b32 x, x, {kept}; "
+            f"mov.b32 k, {scale}; mul.rn.bf16x2 x, x, k; "
+            f"mov.b32 k, -1; add.s16x2 k, x, k; max.s16x2 {result}, x, k;"
+            for result, sign_extended in (("$0", "0x9180"), ("$1", "0xB3A2"))
+        )
+        return f"{{ .reg .b32 codes, x, k; mov.b32 codes, $2; {' '.join(pairs)} }}"
+
+    @property
+    def narrowing(self) -> str:
+        """The inverse of `widening`, which does not round. Each code is left in the high byte of its half."""
+        shift, scale = 1 + self.dtype.mantissa_bits, _twice(dtypes.BF16, 2.0 ** (self.dtype.bias - 127))
+        return (
+            f"{{ .reg .b32 x, k, nan; mov.b32 k, {scale}; mul.rn.bf16x2 x, $1, k; shl.b32 k, x, {shift}; "
+            "lop3.b32 x, 0x80008000, x, k, 0xCA; set.nan.u32.bf16x2 nan, $1, $1; "
+            "lop3.b32 $0, nan, 0x80008000, x, 0xCA; }"
+        )
+
+
+def _twice(dtype: DType, value: float) -> str:
+    """A word with this value in both halves."""
+    return hex(dtype.bits(value) * 0x10001)
+
 
 def plain_work(dtype: DType) -> str:
     """The 32-bit or 64-bit type that holds every value of `dtype`."""
@@ -36,6 +64,8 @@ def narrow_work(dtype: DType, device: Device) -> str:
     """A 16-bit type for comparisons where one holds every value: two then share a register."""
     if dtype is dtypes.BF16:
         return "bf16" if device.sm >= 80 else "fp32"
+    if not dtype.has_negative_zero and device.sm >= 90:  # see `Codec.widening`
+        return "bf16"
     if dtype.itemsize > 2 or dtype is dtypes.FP8_E5M2_FNUZ:
         return plain_work(dtype)
     return "fp16" if dtype.is_float else "int16"
@@ -74,7 +104,7 @@ class Ranking:
         pair, dtype = f"{work.replace('fp', 'f')}x2", dtypes.DTYPES[work]
         clamp, beats, best = ("min", "gtu", math.inf) if self.op == "max" else ("max", "ltu", -math.inf)
         return (
-            f"{{ .reg .b32 bar, wins, at; mov.b32 bar, {dtype.bits(best) * 0x10001:#x}; "
+            f"{{ .reg .b32 bar, wins, at; mov.b32 bar, {_twice(dtype, best)}; "
             f"{clamp}.{pair} bar, $2, bar; set.{beats}.u32.{pair} wins, $4, bar; add.s32 at, $5, $6; "
             "lop3.b32 $0, wins, $4, $2, 0xCA; lop3.b32 $1, wins, at, $3, 0xCA; }"
         )

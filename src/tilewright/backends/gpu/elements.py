@@ -1,7 +1,7 @@
 """Triton helpers that convert between stored elements and the type that a kernel computes in.
 
-The portable paths use integer arithmetic alone, so they give the same bits on every target and in
-the interpreter.
+The portable paths give the same bits on every target and in the interpreter. They rely on fp32 subnormals,
+which Triton does not flush.
 """
 
 from typing import Any
@@ -24,18 +24,17 @@ def stored(codec: Any, value: float) -> float:
 
 @triton.jit
 def _widen_fp8(raw: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
-    bits = raw.to(tl.int32)
-    magnitude = bits & 0x7F
-    normal = ((magnitude << (23 - DTYPE.mantissa_bits)) + ((127 - DTYPE.bias) << 23)).to(
-        tl.float32, bitcast=True
-    )
-    subnormal = magnitude.to(tl.float32) * (1.0 / (1 << (DTYPE.bias + DTYPE.mantissa_bits - 1)))
-    value = tl.where(magnitude < (1 << DTYPE.mantissa_bits), subnormal, normal).to(tl.int32, bitcast=True)
+    """The sign and the digits move into place, and a product corrects the exponent, of subnormals too."""
+    SHIFT: tl.constexpr = 23 - DTYPE.mantissa_bits
+    code = raw.to(tl.int8, bitcast=True).to(tl.int32)
+    placed = ((code << SHIFT) & ((0x7F << SHIFT) - (1 << 31))).to(tl.float32, bitcast=True)
+    bits = (placed * 2.0 ** (127 - DTYPE.bias)).to(tl.int32, bitcast=True)
     if DTYPE.has_negative_zero:
-        is_nan = magnitude == 0x7F
+        bits = tl.where((code & 0x7F) == 0x7F, 0x7FC00000, bits)
     else:
-        is_nan = bits == 0x80
-    return tl.where(is_nan, 0x7FC00000, value | ((bits & 0x80) << 24)).to(tl.float32, bitcast=True)
+        # NaN arrives as -0, the only integer that grows when 1 is subtracted. It wraps to a NaN.
+        bits = tl.maximum(bits - 1, bits)
+    return bits.to(tl.float32, bitcast=True)
 
 
 @triton.jit
@@ -71,6 +70,8 @@ def decode(raw: tl.tensor, CODEC: tl.constexpr) -> tl.tensor:
         value = (raw.to(tl.uint16) << 8).to(tl.float16, bitcast=True)
     elif NAME == "fp8_e4m3" and CODEC.sm >= 89:
         value = raw.to(tl.float8e4nv, bitcast=True).to(tl.float16)
+    elif CODEC.work == "bf16":
+        value = tl.inline_asm_elementwise(CODEC.widening, "=r,=r,r", [raw], tl.bfloat16, True, 4)
     elif CODEC.dtype.is_float and CODEC.dtype.itemsize == 1:
         value = _widen_fp8(raw, fixed(CODEC.dtype))
     elif NAME == "int4":
@@ -88,6 +89,9 @@ def encode(value: tl.tensor, CODEC: tl.constexpr) -> tl.tensor:
         raw = value.to(tl.bfloat16).to(tl.uint16, bitcast=True)
     elif NAME == "fp8_e5m2" and CODEC.work == "fp16":  # only compared, so the low byte is empty
         raw = value.to(tl.uint16, bitcast=True) >> 8
+    elif NAME != "bf16" and CODEC.work == "bf16":  # only compared, so nothing is left to round
+        exact = value.to(tl.bfloat16)
+        raw = tl.inline_asm_elementwise(CODEC.narrowing, "=r,r", [exact], tl.uint16, True, 2) >> 8
     elif NAME == "fp8_e4m3" and CODEC.sm >= 89:
         exact = value if CODEC.work == "fp16" else value.to(tl.float32)
         raw = exact.to(tl.float8e4nv).to(tl.uint8, bitcast=True)
