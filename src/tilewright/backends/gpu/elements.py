@@ -70,7 +70,7 @@ def decode(raw: tl.tensor, CODEC: tl.constexpr) -> tl.tensor:
         value = (raw.to(tl.uint16) << 8).to(tl.float16, bitcast=True)
     elif NAME == "fp8_e4m3" and CODEC.sm >= 89:
         value = raw.to(tl.float8e4nv, bitcast=True).to(tl.float16)
-    elif CODEC.work == "bf16":
+    elif CODEC.work == "bf16" and raw.numel >= 4:  # Triton refuses a tensor that does not fill a pack
         value = tl.inline_asm_elementwise(CODEC.widening, "=r,=r,r", [raw], tl.bfloat16, True, 4)
     elif CODEC.dtype.is_float and CODEC.dtype.itemsize == 1:
         value = _widen_fp8(raw, fixed(CODEC.dtype))
@@ -89,8 +89,8 @@ def encode(value: tl.tensor, CODEC: tl.constexpr) -> tl.tensor:
         raw = value.to(tl.bfloat16).to(tl.uint16, bitcast=True)
     elif NAME == "fp8_e5m2" and CODEC.work == "fp16":  # only compared, so the low byte is empty
         raw = value.to(tl.uint16, bitcast=True) >> 8
-    elif NAME != "bf16" and CODEC.work == "bf16":  # only compared, so nothing is left to round
-        exact = value.to(tl.bfloat16)
+    elif NAME != "bf16" and CODEC.work == "bf16" and value.numel > 1:
+        exact = value.to(tl.bfloat16)  # only compared, so nothing is left to round
         raw = tl.inline_asm_elementwise(CODEC.narrowing, "=r,r", [exact], tl.uint16, True, 2) >> 8
     elif NAME == "fp8_e4m3" and CODEC.sm >= 89:
         exact = value if CODEC.work == "fp16" else value.to(tl.float32)

@@ -35,7 +35,7 @@ def overtakes(later: tl.tensor, earlier: tl.tensor, RANKING: tl.constexpr) -> tl
 def best_value(a: tl.tensor, b: tl.tensor, RANKING: tl.constexpr) -> tl.tensor:
     """The winner where its position does not matter."""
     NANS: tl.constexpr = tl.PropagateNan.NONE if RANKING.nan == "skip" else tl.PropagateNan.ALL
-    if RANKING.instruction != "":
+    if RANKING.instruction != "" and a.numel + b.numel > 2:  # Triton refuses half a pair
         result = tl.inline_asm_elementwise(RANKING.instruction, "=r,r,r", [a, b], a.dtype, True, 2)
     elif a.dtype.is_fp32() and RANKING.codec.sm >= 80:
         if RANKING.op == "max":

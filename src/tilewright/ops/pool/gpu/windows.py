@@ -51,7 +51,7 @@ def merge(a: tl.tuple, b: tl.tuple, shift: tl.tensor, RULE: tl.constexpr, ORDERE
         part = (a[0] + b[0],)
     elif RULE.index == "":
         part = (best_value(a[0], b[0], fixed(RULE.ranking)),)
-    elif RULE.paired and RULE.ranking.paired_merge != "":
+    elif RULE.paired and RULE.ranking.paired_merge != "" and a[0].numel + b[0].numel > 2:
         part = best_in_pairs(a, b, shift, fixed(RULE.ranking))
     elif ORDERED:
         part = best_in_order(a, (b[0], b[1] + shift), fixed(RULE.ranking))
