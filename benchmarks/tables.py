@@ -89,17 +89,38 @@ def drawn(name: str) -> str:
     return table(titles, (row(*item) for item in record(name)["summary"].items()))
 
 
-def headroom(name: str) -> str:
-    results = list(map(json.loads, (RECORDS / f"{name}.jsonl").read_text().splitlines()))
+def headroom(surveyed: str, tuned: str) -> str:
+    def lines(name: str) -> list[Any]:
+        return list(map(json.loads, (RECORDS / f"{name}.jsonl").read_text().splitlines()))
 
-    def row(family: str) -> list[object]:
-        own = [each for each in results if each["workload"]["family"] == family]
-        ratios = [each["default"][1] / each["best"][1] for each in own]
-        tried = round(mean(len(each["times"]) for each in own))
-        return [FAMILIES[family], len(own), tried, f"{geometric_mean(ratios):.2f}x", f"{max(ratios):.2f}x"]
+    def row(title: str, searches: Iterable[tuple[int, float]]) -> list[object]:
+        tried, ratios = zip(*searches, strict=True)
+        return [
+            title,
+            len(tried),
+            round(mean(tried)),
+            f"{geometric_mean(ratios):.2f}x",
+            f"{max(ratios):.2f}x",
+        ]
 
-    titles = ["", "problems", "candidates each", "plain call's time over the best's", "highest"]
-    return table(titles, map(row, dict.fromkeys(each["workload"]["family"] for each in results)))
+    surveys = {
+        each["workload"]["name"]: (len(each["times"]), each["default"][1] / each["best"][1])
+        for each in lines(surveyed)
+    }
+    tunings = {each["name"]: (each["tried"], each["default_us"] / each["time_us"]) for each in lines(tuned)}
+    rows = [
+        row(
+            f"Survey, {FAMILIES[family].lower()}",
+            (surveys[name] for name in surveys if name.startswith(family)),
+        )
+        for family in ("pool", "transpose", "reduce")
+    ]
+    rows += [
+        row("Survey, all", surveys.values()),
+        row("Survey, the sample", (surveys[name] for name in tunings)),
+        row("Tuner, the sample", tunings.values()),
+    ]
+    return table(["", "problems", "candidates each", "plain call's time over the best's", "highest"], rows)
 
 
 def windows(name: str) -> str:
