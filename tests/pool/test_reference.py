@@ -80,3 +80,40 @@ def test_indices_of_one_large_plane():
     x = sample((1, 1, 200, 200), special=0)
     wanted = torch.nn.functional.max_pool2d(torch.from_numpy(x), 2, return_indices=True)[1]
     assert np.array_equal(reference(tw.max_pool, x, 2, return_indices=True)[1], wanted.numpy())
+
+
+@pytest.mark.parametrize(
+    ("values", "p", "wanted"),
+    [
+        ([3e200, 4e200], 2, 5e200),
+        ([3e-200, -4e-200, 0], 2, 5e-200),
+        ([1e-4, 2e-4], 100, 2e-4),
+        ([1e300, 1e-300, 1e300], 1e6, 1e300 * 2**1e-6),
+        ([1e-300, 1e-300], 2**-10, 1e-300 * 2.0**512 * 2.0**512),
+        ([1.5e308, 1.5e308], 2, np.inf),
+        ([0, 0], 3, 0),
+        ([np.inf, 1, -np.inf], 3, np.inf),
+        ([np.inf, np.nan, 0], 3, np.nan),
+        ([0, np.nan], 0.5, np.nan),
+    ],
+)
+def test_a_norm_is_right_wherever_it_fits(values, p, wanted):
+    (got,) = reference(tw.lp_pool, np.array([[values]], np.float64), p, len(values))
+    np.testing.assert_allclose(got.item(), wanted, rtol=1e-12)
+
+
+@pytest.mark.parametrize("p", [1e-6, 0.3, 2, 1e6])
+def test_the_norm_of_a_lone_tap_is_exact(p):
+    x = np.array([[[2.0, 0, 0, -1e308, 5e-324, 0]]])
+    assert reference(tw.lp_pool, x, p, 2)[0].tolist() == [[[2, 1e308, 5e-324]]]
+
+
+@pytest.mark.parametrize(
+    ("mode", "indices"),
+    [("plane", [2, 2, 0, 8]), ("flat", [2, 2, 0, 8]), ("window", [1, 2, -1, -3])],
+)
+def test_a_gradient_goes_only_to_a_real_tap_of_its_window(mode, indices):
+    """The windows are (0, 2), (1, 3), (2, 4) and (3, 5), and only the first index names a tap."""
+    dy, indices = np.array([[[1, np.nan, 4, 8]]]), np.array([[indices]])
+    (dx,) = reference(tw.pool_backward, dy, "max", 6, 2, 1, 0, 2, indices=indices, index_mode=mode)
+    assert dx.tolist() == [[[0, 0, 1, 0, 0, 0]]]

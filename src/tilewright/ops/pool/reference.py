@@ -1,65 +1,39 @@
-"""Pooling in plain NumPy, one tap at a time. It checks the kernels and shares no index logic with them."""
+"""Pooling in plain NumPy. It checks the kernels and shares no index logic with them."""
 
 from __future__ import annotations
 
-import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from tilewright.backends.cpu.threads import thread_map
 from tilewright.core.dtypes import FP64
 from tilewright.core.op import Expected
-from tilewright.ops.pool.axes import Axis
 from tilewright.ops.pool.problem import PoolProblem
+from tilewright.ops.pool.reference_windows import (
+    Partial,
+    Ranges,
+    inputs_of_windows,
+    reduce_boxes,
+    reduce_with,
+    starts_of,
+    taps_within,
+)
 
 _BLOCK_ELEMENTS = 1 << 19  # planes are pooled a block at a time, which bounds the temporaries
-
-Slices = tuple[slice, ...]
-Taps = list[tuple[int, Slices, Slices]]
+_LEAST_INT64 = -(2**63)
 
 
-def _starts(problem: PoolProblem, axis: Axis) -> np.ndarray:
-    outputs = np.arange(axis.out)
-    return outputs * axis.size // max(axis.out, 1) if problem.adaptive else outputs * axis.stride - axis.left
+def unravel(numbers: np.ndarray, shape: Sequence[int]) -> list[np.ndarray]:
+    """Row-major positions as coordinates. A position out of range wraps."""
+    # NumPy 2.4's unravel_index is wrong past 8,192 elements if the last axis has one.
+    return [numbers // math.prod(shape[at + 1 :]) % extent for at, extent in enumerate(shape)]
 
 
-def _adaptive_lengths(problem: PoolProblem, axis: Axis) -> np.ndarray:
-    return -(np.arange(1, axis.out + 1) * -axis.size // max(axis.out, 1)) - _starts(problem, axis)
-
-
-def _taps_before(edge: int, starts: np.ndarray, axis: Axis) -> np.ndarray:
-    return np.clip(-((starts - edge) // axis.dilation), 0, axis.window)
-
-
-def _taps_along(problem: PoolProblem, axis: Axis) -> Iterator[tuple[int, slice, slice]]:
-    starts = _starts(problem, axis)
-    if problem.adaptive:  # the pattern of windows repeats
-        repeats, lengths = math.gcd(axis.size, axis.out), _adaptive_lengths(problem, axis)
-        for first in range(axis.out // repeats):
-            outputs = slice(first, None, axis.out // repeats)
-            for tap in range(lengths[first]):
-                yield tap, outputs, slice(starts[first] + tap, None, axis.size // repeats)
-        return
-    taps: Iterable[int] = range(axis.window)
-    if axis.window > 2 * axis.size:  # most of them are padding, and there may be billions
-        ends = (_taps_before(edge, starts, axis).tolist() for edge in (0, axis.size))
-        taps = sorted({tap for first, end in set(zip(*ends, strict=True)) for tap in range(first, end)})
-    for tap in taps:
-        at = starts + tap * axis.dilation
-        (inside,) = np.nonzero((at >= 0) & (at < axis.size))
-        if inside.size:
-            first, last = inside[0], inside[-1]
-            yield tap, slice(first, last + 1), slice(at[first], at[last] + 1, axis.stride)
-
-
-def real_taps(problem: PoolProblem) -> Iterator[tuple[int, Slices, Slices]]:
-    """Each tap's number, the outputs for which it lies in the image, and the inputs that it is there."""
-    windows = [axis.window for axis in problem.axes]
-    for entries in itertools.product(*(_taps_along(problem, axis) for axis in problem.axes)):
-        tap_at, outputs, inputs = zip(*entries, strict=True)
-        yield int(np.ravel_multi_index(tap_at, windows)), outputs, inputs
+def along(values: np.ndarray, axis: int, problem: PoolProblem) -> np.ndarray:
+    """One value for each output of a spatial axis, shaped to broadcast over a block."""
+    return values.reshape(-1, *[1] * (len(problem.axes) - axis))
 
 
 def divisors_of(problem: PoolProblem) -> np.ndarray:
@@ -67,9 +41,7 @@ def divisors_of(problem: PoolProblem) -> np.ndarray:
     counts = []
     for axis in problem.axes:
         low, high = (-axis.left, axis.size + axis.right) if problem.count_include_pad else (0, axis.size)
-        starts = _starts(problem, axis)
-        counted = _taps_before(high, starts, axis) - _taps_before(low, starts, axis)
-        counts.append(_adaptive_lengths(problem, axis) if problem.adaptive else counted)
+        counts.append(taps_within(problem, axis, low, high)[1])
     product = np.maximum(math.prod(np.ix_(*counts)), 1)
     return (product if problem.divisor is None else np.full_like(product, problem.divisor))[..., None]
 
@@ -79,60 +51,103 @@ def sum_error(terms: int, in_fp64: bool) -> float:
     return (min(terms, 4 * math.sqrt(terms), 256) + 2) * (2.0**-52 if in_fp64 else 2.0**-24)
 
 
-def _sums(problem: PoolProblem, x: np.ndarray, taps: Taps) -> np.ndarray:
-    total = np.zeros((*(axis.out for axis in problem.axes), x.shape[-1]), x.dtype)
-    for _, outputs, inputs in taps:
-        total[outputs] += x[inputs]
-    return total
-
-
-def _average(problem: PoolProblem, x: np.ndarray, taps: Taps, divisors: np.ndarray) -> list[np.ndarray]:
-    total = _sums(problem, x, taps)
+def _average(
+    problem: PoolProblem, x: np.ndarray, boxes: Sequence[Ranges], divisors: np.ndarray
+) -> list[np.ndarray]:
+    total = reduce_with(np.add, 0, x, boxes)
     if not problem.input.dtype.is_float:
         return [(total - np.fmod(total, divisors)) // divisors]
-    magnitude = _sums(problem, np.abs(x), taps) / np.abs(divisors)
+    magnitude = reduce_with(np.add, 0, np.abs(x), boxes) / np.abs(divisors)
     return [total / divisors, sum_error(problem.taps, problem.needs_fp64) * magnitude]
 
 
-def _norm(problem: PoolProblem, x: np.ndarray, taps: Taps) -> list[np.ndarray]:
+def _norm_of_high_power(magnitudes: np.ndarray, p: float, boxes: Sequence[Ranges]) -> np.ndarray:
+    """Powers above 1 leave fp64's range, so each is taken relative to the largest magnitude so far."""
+
+    def merge(a: Partial, b: Partial) -> Partial:
+        peak = np.maximum(a[0], b[0])
+        first, second = (np.where(own == peak, total, total * (own / peak) ** p) for own, total in (a, b))
+        return peak, first + second
+
+    peak, total = reduce_boxes(merge, [0, 0], [magnitudes, np.ones_like(magnitudes)], boxes)
+    return peak * total ** (1 / p)
+
+
+def _norm_of_low_power(magnitudes: np.ndarray, p: float, boxes: Sequence[Ranges]) -> np.ndarray:
+    """Powers up to 1 stay in range. The root magnifies their rounding, so a lone tap skips it."""
+    total = reduce_with(np.add, 0, magnitudes**p, boxes)
+    nonzero = reduce_with(np.add, 0, (magnitudes != 0).astype(np.int64), boxes)
+    return np.where(nonzero == 1, reduce_with(np.maximum, 0, magnitudes, boxes), total ** (1 / p))
+
+
+def _norm(problem: PoolProblem, x: np.ndarray, boxes: Sequence[Ranges]) -> list[np.ndarray]:
     p, in_fp64 = problem.power, problem.needs_fp64
-    norm = _sums(problem, np.abs(x) ** p, taps) ** (1 / p)
-    # A power may go through a logarithm, whose error grows with its size. A result may round via fp32.
+    norm = (_norm_of_high_power if p > 1 else _norm_of_low_power)(np.abs(x), p, boxes)
+    # A power may go through a logarithm, whose error grows with its size.
     exponent = np.abs(np.log2(np.where(norm > 0, norm, 1))) + math.log2(problem.taps) / p + 2
     error = sum_error(problem.taps, in_fp64) / min(p, 1) + 2 * exponent * sum_error(1, in_fp64)
-    return [norm, norm * (error + (problem.input.dtype is not FP64) * 2.0**-24)]
+    if problem.input.dtype is not FP64:  # the result may round via fp32
+        error += 2.0**-24
+    return [norm, norm * error]
 
 
-def _extreme(problem: PoolProblem, x: np.ndarray, taps: Taps) -> list[np.ndarray]:
-    dtype, is_max = problem.input.dtype, problem.op == "max"
-    shape = (*(axis.out for axis in problem.axes), x.shape[-1])
-    best = np.full(shape, dtype.lowest if is_max else dtype.highest, x.dtype)
-    if problem.propagate_nan and not problem.indexed:
-        for _, outputs, inputs in taps:
-            (np.maximum if is_max else np.minimum)(best[outputs], x[inputs], out=best[outputs])
-        return [best]
-    winner = np.full(shape, -1)
-    for number, outputs, inputs in taps:
-        old, new = best[outputs], x[inputs]
-        wins = (winner[outputs] < 0) | (new > old if is_max else new < old)
-        wins |= np.isnan(new) if problem.propagate_nan else np.isnan(old) & ~np.isnan(new)
-        np.copyto(old, new, where=wins)
-        np.copyto(winner[outputs], number, where=wins)
-    return [best, winner]
+def _identity(problem: PoolProblem) -> float:
+    return problem.input.dtype.lowest if problem.op == "max" else problem.input.dtype.highest
+
+
+def _better(a: Partial, b: Partial) -> Partial:
+    """The higher score, and of equal scores the higher priority."""
+    wins = (b[0] > a[0]) | ((b[0] == a[0]) & (b[1] > a[1]))
+    return np.where(wins, b[0], a[0]), np.where(wins, b[1], a[1])
+
+
+def _winners(problem: PoolProblem, x: np.ndarray, boxes: Sequence[Ranges]) -> tuple[np.ndarray, np.ndarray]:
+    """Each window's max or min, and its row-major place in the plane: -1 if it has no real tap."""
+    size, is_float = math.prod(x.shape[:-1]), problem.input.dtype.is_float
+    place = np.arange(size).reshape(*x.shape[:-1], 1)
+    score = x
+    if problem.op == "min":
+        score = -x if is_float else ~x  # negation would overflow the least integer
+    priority = np.broadcast_to(-place, x.shape)  # the first tap wins a tie
+    if is_float:
+        # The last NaN beats every number. When skipped, NaNs lose to every number, and the first is best.
+        nan_score, nan_priority = (
+            (np.inf, size + place) if problem.propagate_nan else (-np.inf, -size - place)
+        )
+        score, priority = (
+            np.where(np.isnan(x), nan_score, score),
+            np.where(np.isnan(x), nan_priority, priority),
+        )
+    nothing = [-np.inf if is_float else _LEAST_INT64, _LEAST_INT64]
+    best = reduce_boxes(_better, nothing, [score, priority], boxes)[1]
+    places = np.where(best == _LEAST_INT64, -1, np.abs(best) % size)
+    values = x.reshape(size, -1)[places, np.arange(x.shape[-1])]
+    return np.where(places < 0, _identity(problem), values), places
+
+
+def _tap_numbers(problem: PoolProblem, places: np.ndarray) -> np.ndarray:
+    """Places in the plane as the numbers of taps in their windows."""
+    numbers, coordinates = np.zeros_like(places), unravel(places, [axis.size for axis in problem.axes])
+    for at, axis in enumerate(problem.axes):
+        tap = (coordinates[at] - along(starts_of(problem, axis), at, problem)) // axis.dilation
+        numbers = numbers * axis.window + tap
+    return np.where(places < 0, -1, numbers)
+
+
+def tap_coordinates(problem: PoolProblem, numbers: np.ndarray) -> list[np.ndarray]:
+    """Where the tap of this number lies for each window, along each spatial axis."""
+    taps = unravel(numbers, [axis.window for axis in problem.axes])
+    return [
+        along(starts_of(problem, axis), at, problem) + taps[at] * axis.dilation
+        for at, axis in enumerate(problem.axes)
+    ]
 
 
 def positions(problem: PoolProblem, winner: np.ndarray, image: np.ndarray, channel: np.ndarray) -> np.ndarray:
     """Taps' numbers as indices in the problem's mode. The planes lie along the last axis."""
     if problem.index_mode == "window":
         return winner
-    # NumPy 2.4's unravel_index is wrong past 8,192 elements if the last axis has one.
-    windows = [axis.window for axis in problem.axes]
-    tap_at = [winner // math.prod(windows[at + 1 :]) % window for at, window in enumerate(windows)]
-    output_at: tuple[np.ndarray, ...] = np.indices(winner.shape, sparse=True)
-    at = [
-        _starts(problem, axis)[output] + tap * axis.dilation
-        for axis, tap, output in zip(problem.axes, tap_at, output_at, strict=False)
-    ]
+    at = tap_coordinates(problem, winner)
     shape: tuple[int, ...] = tuple(axis.size for axis in problem.axes)
     if problem.index_mode == "flat":
         at.insert(problem.channel_axis - 1, channel)
@@ -168,17 +183,22 @@ def reference(problem: PoolProblem, x: np.ndarray) -> tuple[Expected, ...]:
     results = [np.empty(shape, np.float64 if inexact else dtype.numpy)]
     if inexact or problem.indexed:
         results.append(np.empty(shape, np.float64 if inexact else problem.outputs[1].dtype.numpy))
-    taps = list(real_taps(problem))
+    boxes = [inputs_of_windows(problem, axis) for axis in problem.axes]
     divisors = divisors_of(problem) if problem.op == "avg" else None
 
     def pool(image: np.ndarray, channel: np.ndarray, block: np.ndarray) -> list[np.ndarray]:
         block = block.astype(np.float64 if dtype.is_float else np.int64, order="C")
-        if problem.adds:
-            return (
-                _norm(problem, block, taps) if divisors is None else _average(problem, block, taps, divisors)
-            )
-        pooled = _extreme(problem, block, taps)
-        return [pooled[0], positions(problem, pooled[1], image, channel)] if problem.indexed else pooled
+        if divisors is not None:
+            return _average(problem, block, boxes, divisors)
+        if problem.op == "lp":
+            return _norm(problem, block, boxes)
+        if problem.propagate_nan and not problem.indexed:
+            ufunc = np.maximum if problem.op == "max" else np.minimum
+            return [reduce_with(ufunc, _identity(problem), block, boxes)]
+        values, places = _winners(problem, block, boxes)
+        if not problem.indexed:
+            return [values]
+        return [values, positions(problem, _tap_numbers(problem, places), image, channel)]
 
     by_planes(problem, pool, [x], results)
     if problem.indexed:

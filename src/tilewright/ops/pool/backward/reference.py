@@ -1,4 +1,4 @@
-"""Pooling's gradient in plain NumPy. It scatters one tap at a time, where the kernels gather."""
+"""Pooling's gradient in plain NumPy. It checks the kernels and shares no index logic with them."""
 
 from __future__ import annotations
 
@@ -9,34 +9,71 @@ import numpy as np
 from tilewright.core.integers import ceil_div
 from tilewright.core.op import Expected
 from tilewright.ops.pool.backward.problem import BackwardProblem
-from tilewright.ops.pool.reference import by_planes, divisors_of, positions, real_taps, sum_error
+from tilewright.ops.pool.problem import PoolProblem
+from tilewright.ops.pool.reference import along, by_planes, divisors_of, sum_error, tap_coordinates, unravel
+from tilewright.ops.pool.reference_windows import reduce_with, starts_of, taps_within, windows_of_inputs
 
 _SCALINGS = 8  # roundings that dividing by an axis's count at a time may add
 
 
+def _relative_error(forward: PoolProblem) -> float:
+    """Of a gradient, relative to the sum of its terms' magnitudes."""
+    terms = forward.taps
+    if forward.adaptive:
+        terms *= math.prod(ceil_div(axis.out, axis.size) + 1 for axis in forward.axes)
+    error = sum_error(terms, forward.needs_fp64)
+    if forward.adds:
+        error += _SCALINGS * sum_error(0, forward.needs_fp64)
+    return error
+
+
+def _named_inputs(
+    forward: PoolProblem, indices: np.ndarray, image: np.ndarray, channel: np.ndarray
+) -> tuple[list[np.ndarray], np.ndarray]:
+    """The coordinates that the indices name, and whether each is a real tap of its own window."""
+    sizes = [axis.size for axis in forward.axes]
+    if forward.index_mode == "window":
+        coordinates, valid = tap_coordinates(forward, indices), indices < forward.taps
+    elif forward.index_mode == "plane":
+        coordinates, valid = unravel(indices, sizes), indices < math.prod(sizes)
+    else:
+        coordinates, valid = unravel(indices, forward.input.shape), indices < forward.input.size
+        valid &= coordinates.pop(forward.channel_axis) == channel
+        valid &= coordinates.pop(0) == image
+    valid &= indices >= 0
+    for at, axis in enumerate(forward.axes):
+        first, count = (along(each, at, forward) for each in taps_within(forward, axis, 0, axis.size))
+        tap, between = np.divmod(
+            coordinates[at] - along(starts_of(forward, axis), at, forward), axis.dilation
+        )
+        valid &= (between == 0) & (first <= tap) & (tap < first + count)
+    return coordinates, valid
+
+
 def reference(problem: BackwardProblem, dy: np.ndarray, *indices: np.ndarray) -> tuple[Expected, ...]:
-    forward = problem.forward
-    taps, sizes = list(real_taps(forward)), [axis.size for axis in forward.axes]
-    divisors = divisors_of(forward) if forward.adds else 1
-    terms = math.prod(
-        a.window * (ceil_div(a.out, a.size) + 1 if forward.adaptive else 1) for a in forward.axes
-    )
-    unit = sum_error(terms, forward.needs_fp64) + _SCALINGS * forward.adds * sum_error(0, forward.needs_fp64)
+    forward, unit = problem.forward, _relative_error(problem.forward)
+    values, error = np.empty((2, *problem.outputs[0].shape))
 
     def scatter(
-        image: np.ndarray, channel: np.ndarray, block: np.ndarray, *won: np.ndarray
+        image: np.ndarray, channel: np.ndarray, block: np.ndarray, won: np.ndarray
     ) -> list[np.ndarray]:
-        shares = block.astype(np.float64, order="C") / divisors
-        total, magnitude = np.zeros((2, *sizes, image.size))
-        for number, outputs, inputs in taps:
-            share = shares[outputs]
-            if won:
-                named = positions(forward, np.broadcast_to(number, shares.shape), image, channel)
-                share = np.where(won[0][outputs] == named[outputs], share, 0)
-            total[inputs] += share
-            magnitude[inputs] += np.abs(share)
-        return [total, unit * magnitude]
+        coordinates, valid = _named_inputs(forward, won.astype(np.int64), image, channel)
+        shape = (*(axis.size for axis in forward.axes), image.size)
+        planes = np.broadcast_to(np.arange(image.size), valid.shape)
+        places = np.ravel_multi_index(tuple(each[valid] for each in (*coordinates, planes)), shape)
+        shares = block.astype(np.float64)[valid]
+        total, magnitude = (np.bincount(places, each, math.prod(shape)) for each in (shares, np.abs(shares)))
+        return [total.reshape(shape), unit * magnitude.reshape(shape)]
 
-    values, error = np.empty((2, *problem.outputs[0].shape))
-    by_planes(forward, scatter, [dy, *indices], [values, error])
+    if indices:
+        by_planes(forward, scatter, [dy, *indices], [values, error])
+        return (Expected("gradient", values, error),)
+
+    boxes, divisors = [windows_of_inputs(forward, axis) for axis in forward.axes], divisors_of(forward)
+
+    def spread(image: np.ndarray, channel: np.ndarray, block: np.ndarray) -> list[np.ndarray]:
+        shares = block.astype(np.float64, order="C") / divisors
+        return [reduce_with(np.add, 0, shares, boxes), unit * reduce_with(np.add, 0, np.abs(shares), boxes)]
+
+    by_planes(forward, spread, [dy], [values, error])
     return (Expected("gradient", values, error),)
