@@ -1,6 +1,6 @@
 """PyTorch's pooling on Tilewright's kernels: `accelerate(model)`, `functional`, and modules."""
 
-from tilewright.torch import functional
+from tilewright.torch import functional, routing  # noqa: F401 (exported models need its operators)
 from tilewright.torch.drop_in import Finding, Report, accelerate, report
 from tilewright.torch.modules import (
     AdaptiveAvgPool1d,
