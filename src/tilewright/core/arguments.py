@@ -2,7 +2,8 @@
 
 import math
 import operator
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,29 @@ def is_sequence(value: object) -> bool:
     if isinstance(value, range):
         return not value[INT64_MAX:]  # a longer one has no len()
     return isinstance(value, tuple | list) or (isinstance(value, np.ndarray) and value.ndim > 0)
+
+
+def is_plain(value: object) -> bool:
+    """Whether a value is made of Python's own numbers, strings, lists and tuples alone."""
+    if type(value) is tuple or type(value) is list:
+        return all(map(is_plain, value))
+    return value is None or type(value) in (int, float, bool, str)
+
+
+def snapshot(value: Any) -> Any:
+    """An argument's present value, as plain data where it has such a form. Later changes do not reach it."""
+    if isinstance(value, np.generic) or (isinstance(value, np.ndarray) and value.size <= MOST_AXES):
+        return value.tolist()
+    if isinstance(value, list):
+        return [snapshot(each) for each in value]
+    if isinstance(value, tuple) or (isinstance(value, range) and not value[MOST_AXES:]):
+        return tuple(snapshot(each) for each in value)
+    if isinstance(value, Mapping):
+        return {key: snapshot(each) for key, each in value.items()}
+    if not isinstance(value, bool):
+        with suppress(TypeError):
+            return operator.index(value)
+    return value
 
 
 def as_int(name: str, value: Any, lowest: int, highest: int = INT32_MAX) -> int:

@@ -7,10 +7,12 @@ import marshal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
 
 from tilewright.backends.arrays import KINDS, kind_of
+from tilewright.core.arguments import is_plain, snapshot
 from tilewright.core.errors import ArgumentTypeError, TilewrightError, show
 from tilewright.core.instance import Instance
 from tilewright.core.op import Op, arguments_for
@@ -32,10 +34,10 @@ class Probe:
         self.x = x
 
 
-def _is_plain(value: Any) -> bool:
-    if type(value) in (tuple, list):
-        return all(map(_is_plain, value))
-    return value is None or type(value) in (int, float, bool, str)
+def _config_key(config: Any) -> Any:
+    if config is None or isinstance(config, str | Instance):
+        return config
+    return marshal.dumps(config, _MARSHAL_VERSION)
 
 
 def _with_options(key: Any, out: Any, config: Any, indices: Any) -> Any:
@@ -43,7 +45,7 @@ def _with_options(key: Any, out: Any, config: Any, indices: Any) -> Any:
         return key
     arrays = [*(() if out is None else as_arrays(out)), *(() if indices is None else (indices,))]
     prints = [(type(array), KINDS[type(array)].fingerprint(array)) for array in arrays]
-    return key, type(out), *prints, config if isinstance(config, str | Instance) else (repr(config),)
+    return key, type(out), *prints, _config_key(config)
 
 
 def call(
@@ -86,12 +88,14 @@ def _find_runner(request: Request, words: tuple[Any, ...], numbers: tuple[Any, .
     x, kind = request.x, kind_of("x", request.x)
     if kind.is_traced(x) or (request.indices is not None and kind.is_traced(request.indices)):
         return torch_layer.runner(request)
+    numbers, config = snapshot(numbers), snapshot(request.config)
+    request = replace(request, arguments=words + numbers, config=config)
     try:
-        # marshal reduces NumPy numbers to their bytes; repr is exact but slower.
-        spelled = marshal.dumps(numbers, _MARSHAL_VERSION) if _is_plain(numbers) else repr(numbers)
-        key = request.op, type(x), kind.fingerprint(x), words, spelled
-        key = _with_options(key, request.out, request.config, request.indices)
+        key: Any = request.op, type(x), kind.fingerprint(x), words, marshal.dumps(numbers, _MARSHAL_VERSION)
+        key = _with_options(key, request.out, config, request.indices)
         hash(key)
+        if not is_plain(numbers):  # marshal keeps only the bytes of a buffer
+            key = None
     except Exception:  # planning names the cause
         key = None
     return _runners.get(key) or remember(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import marshal
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +15,7 @@ from torch.overrides import handle_torch_function, has_torch_function_unary
 from tilewright.api import pool
 from tilewright.api.transpose import transpose
 from tilewright.backends.tensors import TORCH
+from tilewright.core.arguments import is_plain
 from tilewright.core.errors import ArgumentError, ArgumentTypeError, show
 from tilewright.ops.pool.unpool import UNPOOL
 from tilewright.runtime.dispatch import Probe, add_shortcut, call, shortcut
@@ -53,7 +55,8 @@ def _as_pytorch(result: Any, input: Tensor, rank: int, *, keeps_order: bool) -> 
     if isinstance(result, tuple):
         return tuple([_as_pytorch(each, input, rank, keeps_order=keeps_order) for each in result])
     batched = input.dim() == rank + 2
-    if not (result.is_contiguous() or (keeps_order and batched and _is_channels_last(input))):
+    keeps_order = keeps_order and (batched or rank == 3)  # only 3-D pooling keeps a single image's
+    if not (result.is_contiguous() or (keeps_order and _is_channels_last(input if batched else input[None]))):
         result = transpose(result, tuple(range(result.dim())))
     return result if batched else result.squeeze(0)
 
@@ -88,9 +91,9 @@ class _Pooling:
         key = runner = None
         if type(input) is Tensor and not is_dynamo_compiling():
             try:
-                key = self, _fingerprint(input), arguments
+                key = self, _fingerprint(input), marshal.dumps(arguments, 2)
                 runner = shortcut(key)
-            except (TypeError, RuntimeError):  # a list is no key, and a transformed tensor has no address
+            except (ValueError, RuntimeError):  # an unusual argument, or a tensor with no address
                 key = None
         if runner:
             return runner(input, None, None)
@@ -99,7 +102,13 @@ class _Pooling:
         x = _batched(input, self.rank, autocasts=self.rank == 3 and self.autocasts(*arguments))
         pooled = self.ours(x, *arguments)
         result = _as_pytorch(pooled, input, self.rank, keeps_order=self.keeps_order(x, *arguments))
-        if key is not None and x is input and result is pooled and not TORCH.is_traced(x):
+        if (
+            key is not None
+            and is_plain(arguments)
+            and x is input
+            and result is pooled
+            and not TORCH.is_traced(x)
+        ):
             add_shortcut(key, self.ours(Probe(x), *arguments))
         return result
 
@@ -205,7 +214,7 @@ def _max_unpool(rank: int) -> Function:
         x, positions = _batched(input, rank, autocasts=True), _batched(indices, rank, autocasts=False)
         sizes = _unpooled_size(x.shape[2:], kernel_size, stride, padding, output_size)
         result = call(UNPOOL, x, (None, "channels_first", "plane"), (sizes, True), None, None, positions)
-        return _as_pytorch(result, input, rank, keeps_order=rank == 2)
+        return _as_pytorch(result, input, rank, keeps_order=rank == 2 and input.is_cpu)
 
     return _named(f"max_unpool{rank}d", max_unpool)
 
