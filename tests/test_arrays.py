@@ -157,3 +157,25 @@ def test_a_cpu_call_loads_no_gpu_variant():
         "print([name for name in sys.modules if name.startswith('tilewright') and '.gpu' in name])"
     )
     assert run_python("-c", code) == "[]\n"
+
+
+def test_out_of_another_structured_type():
+    x = np.ones((2, 3), [("a", "f4"), ("b", "i4")])
+    for other in ([("p", "i4"), ("q", "f4")], [("a", "i4"), ("b", "f4")], "V8"):
+        with pytest.raises(tw.ArgumentError, match="out has dtype"):
+            tw.transpose(x, out=np.zeros((3, 2), other))
+    for same in (x.dtype, x.dtype.newbyteorder()):
+        assert tw.transpose(x, out=np.zeros((3, 2), same)).tolist() == x.T.tolist()
+
+
+def test_numpys_code_for_a_type_is_answered_with_its_name():
+    with pytest.raises(tw.ArgumentError, match="did you mean 'fp32'"):
+        tw.reduce(np.ones(3), "sum", dtype="f4")
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_tensor_subclasses_that_refuse_our_operators():
+    jagged = torch.nested.nested_tensor([torch.ones(2, 3), torch.ones(1, 3)], layout=torch.jagged)
+    for x in (jagged, torch.masked.masked_tensor(torch.ones(2), torch.ones(2) > 0)):
+        with pytest.raises(tw.ArgumentTypeError, match=type(x).__name__):
+            tw.reduce(x, "sum")

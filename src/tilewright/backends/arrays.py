@@ -14,7 +14,7 @@ import numpy as np
 from tilewright.backends.cpu import recycling
 from tilewright.backends.cpu.host import host
 from tilewright.core.device import Device
-from tilewright.core.dtypes import from_library
+from tilewright.core.dtypes import from_numpy_dtype
 from tilewright.core.errors import ArgumentError, ArgumentTypeError
 from tilewright.core.views import View, alignment_of, dense_strides
 
@@ -104,7 +104,7 @@ class NumpyArrays(ArrayKind):
             raise ArgumentError(f"{name} is read-only; pass a writable array")
 
     def view(self, array: np.ndarray) -> View:
-        dtype = from_library(array.dtype.name, array.itemsize)
+        dtype = from_numpy_dtype(array.dtype)
         strides = tuple(stride // max(array.itemsize, 1) for stride in array.strides)
         return View(array.shape, strides, dtype, alignment_of(array.ctypes.data))
 
@@ -120,7 +120,7 @@ class NumpyArrays(ArrayKind):
         return host()
 
     def allocator(self, view: View, like: np.ndarray) -> Callable[[], np.ndarray]:
-        same = view.dtype.library_name == like.dtype.name
+        same = view.dtype == from_numpy_dtype(like.dtype)
         dtype = like.dtype.newbyteorder("=") if same else view.dtype.numpy
         shape, strides = view.shape, tuple(stride * dtype.itemsize for stride in view.strides)
         if recycling.LEAST_BYTES <= (nbytes := view.nbytes) <= recycling.MOST_BYTES:

@@ -11,7 +11,7 @@ import numpy as np
 
 from tilewright.backends.arrays import ArrayKind, why_misaligned
 from tilewright.core.device import Device
-from tilewright.core.dtypes import from_library
+from tilewright.core.dtypes import from_numpy_dtype
 from tilewright.core.views import View, alignment_of
 
 
@@ -44,7 +44,7 @@ class CupyArrays(ArrayKind):
 
     def view(self, array: Any) -> View:
         strides = tuple(stride // array.itemsize for stride in array.strides)
-        dtype = from_library(array.dtype.name, array.itemsize)
+        dtype = from_numpy_dtype(array.dtype)
         return View(array.shape, strides, dtype, alignment_of(array.data.ptr))
 
     def byte_strides(self, array: Any) -> tuple[int, ...]:
@@ -57,7 +57,7 @@ class CupyArrays(ArrayKind):
         return _gpu_device(array.data.device_id)
 
     def allocator(self, view: View, like: Any) -> Callable[[], Any]:
-        dtype = like.dtype if view.dtype.library_name == like.dtype.name else view.dtype.numpy
+        dtype = like.dtype if view.dtype == from_numpy_dtype(like.dtype) else view.dtype.numpy
         order, device = view.order, like.device
         shape, back = [view.shape[axis] for axis in order], [order.index(axis) for axis in range(len(order))]
 

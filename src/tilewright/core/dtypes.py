@@ -12,6 +12,8 @@ import numpy as np
 
 from tilewright.core.errors import ArgumentError, ArgumentTypeError, show, suggest
 
+_LOG2_MAX_TERMS = 42  # no input has more elements than 2^42
+
 
 @dataclass(frozen=True, repr=False)
 class DType:
@@ -40,6 +42,8 @@ class DType:
 
     @cached_property
     def numpy(self) -> np.dtype[Any]:
+        if self.library_name.startswith(("void", "record")):
+            return np.dtype(f"V{self.itemsize}")
         try:
             return np.dtype(getattr(self._library, self.library_name, self.library_name))
         except TypeError:  # an opaque type that NumPy has no name for
@@ -87,6 +91,15 @@ class DType:
     def highest_bits(self) -> int:
         return self.bits(self.highest)
 
+    def holds_powers_of(self, source: DType, power: float) -> bool:
+        """Whether |x|^power is a normal number of this type for every x of `source`, and so is any sum."""
+        if source.is_float:
+            lowest = 1 - source.bias - source.mantissa_bits
+            highest = int(source._library.finfo(source.numpy).maxexp)
+        else:
+            lowest, highest = 0, 8 * source.itemsize
+        return lowest * power >= 1 - self.bias and highest * power + _LOG2_MAX_TERMS <= self.bias
+
     def bits(self, value: float) -> int:
         """The bit pattern of a value that this type holds."""
         return int(np.array(value).astype(self.numpy).view(f"u{self.itemsize}"))
@@ -128,6 +141,14 @@ _SPELLINGS = {
     "fp8_e4m3_fnuz": FP8_E4M3_FNUZ,
     "fp8_e5m2_fnuz": FP8_E5M2_FNUZ,
 }
+# They are refused, since "i8" has 8 bytes in NumPy and 8 bits in CK. A message can still name the type.
+_NUMPY_CODES = {"f2": "fp16", "f4": "fp32", "f8": "fp64", "i2": "int16", "i4": "int32", "u1": "uint8"}
+
+
+def from_numpy_dtype(dtype: np.dtype[Any]) -> DType:
+    """Structured types of one size share a name in NumPy, so ours names their fields."""
+    fields = "" if dtype.names is None else str(dtype.newbyteorder("="))
+    return from_library(dtype.name + fields, dtype.itemsize)
 
 
 def from_library(name: str, itemsize: int) -> DType:
@@ -148,7 +169,8 @@ def as_dtype(argument: str, value: Any) -> DType:
     else:
         raise ArgumentTypeError(f"{argument}={show(value)} is not a dtype. {suggest(None, DTYPES)}")
     if name not in _SPELLINGS:
-        raise ArgumentError(f"{argument}={show(value)} is not a supported type; {suggest(name, DTYPES)}")
+        nearest = _NUMPY_CODES.get(name, name)
+        raise ArgumentError(f"{argument}={show(value)} is not a supported type; {suggest(nearest, DTYPES)}")
     return _SPELLINGS[name]
 
 

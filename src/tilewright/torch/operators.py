@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from tilewright.backends.tensors import TORCH, refuse_tangent, torch_dtype
+from tilewright.core.errors import ArgumentTypeError, TilewrightError
 from tilewright.core.op import Op
 from tilewright.ops import OPS
 from tilewright.runtime.dispatch import remember, shortcut
@@ -142,7 +143,14 @@ def apply(call: Call, x: Tensor, indices: Tensor | None = None) -> Sequence[Tens
     if TORCH.is_traced(x) or (indices is not None and TORCH.is_traced(indices)):
         if _is_transforming():
             return _Transformable.apply(x, indices, Gradient.of(call, x, indices))
-        return _OPERATORS[call.op](x, indices, *call.encoded)
+        try:
+            return _OPERATORS[call.op](x, indices, *call.encoded)
+        except (NotImplementedError, TypeError) as error:
+            if type(x) is Tensor or isinstance(error, TilewrightError):
+                raise
+            raise ArgumentTypeError(
+                f"x is a {type(x).__name__}, which does not run Tilewright's operators; pass a plain tensor"
+            ) from error
     if TORCH.needs_gradient(x):
         rule = Gradient.of(call, x, indices)
         outputs = Eager.apply(

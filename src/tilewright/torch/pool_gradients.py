@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from tilewright.backends.tensors import TORCH
+from tilewright.core.dtypes import FP32, FP64
+from tilewright.core.integers import ceil_div
 from tilewright.ops.pool import POOL
 from tilewright.ops.pool.backward import POOL_BACKWARD
 from tilewright.ops.pool.backward.problem import BackwardProblem, backward_options, training_options
-from tilewright.ops.pool.layout import memory_order
+from tilewright.ops.pool.layout import memory_order, spatial_axes
 from tilewright.ops.pool.problem import PoolProblem
 from tilewright.ops.pool.unpool import UNPOOL
 from tilewright.ops.pool.unpool.problem import UnpoolProblem
@@ -48,6 +51,27 @@ def _plane_positions(taps: Tensor, forward: PoolProblem) -> Tensor:
         position = position + (start + rest % axis.window * axis.dilation) * step
         rest, step = rest // axis.window, step * axis.size
     return torch.where(valid, position, -1).movedim(1, forward.channel_axis)
+
+
+def _windows_of_elements(problem: PoolProblem, *pooled: Tensor) -> Iterator[tuple[Tensor, Sequence[Tensor]]]:
+    """Step through the windows around each input element, from the last to the first.
+
+    A step gives whether the window holds the element, and what the pooled tensors have for that window.
+    """
+    rank, device = len(problem.input.shape), pooled[0].device
+    dims = spatial_axes(rank, problem.channel_axis)
+    for steps in itertools.product(*(range(ceil_div(axis.span, axis.stride)) for axis in problem.axes)):
+        holds, taken = torch.ones((), dtype=torch.bool, device=device), pooled
+        for dim, axis, step in zip(dims, problem.axes, steps, strict=True):
+            at = torch.arange(axis.size, device=device) + axis.left
+            window = at // axis.stride - step
+            offset = at - window * axis.stride
+            is_tap = (
+                (window >= 0) & (window < axis.out) & (offset < axis.span) & (offset % axis.dilation == 0)
+            )
+            holds = holds & is_tap.view(-1, *[1] * (rank - dim - 1))
+            taken = tuple(each.index_select(dim, window.clamp(0, axis.out - 1)) for each in taken)
+        yield holds, taken
 
 
 class Pooling(Gradient, op=POOL):
@@ -97,14 +121,26 @@ class Pooling(Gradient, op=POOL):
         return apply(self._backward, dy, taps)[0]
 
     def backward(self, dy: Tensor, *kept: Tensor) -> Tensor:
-        if not (p := self.problem.power):
-            return self._spread(dy, *kept)
-        x = kept[0].to(torch.float64 if self.problem.needs_fp64 else torch.float32)
+        return self._of_norm(dy, *kept) if self.problem.power else self._spread(dy, *kept)
+
+    def _of_norm(self, dy: Tensor, kept: Tensor) -> Tensor:
+        """Each window gives an element dy x sign(x) x (|x| / norm)^(p - 1)."""
+        problem, p = self.problem, self.problem.power
+        works = [work for work in (FP32, FP64) if p <= 2 or work.holds_powers_of(problem.input.dtype, p - 1)]
+        x = kept.to(torch.float64 if problem.needs_fp64 or works == [FP64] else torch.float32)
         (norm,) = apply(Call(POOL, self.call.options), x)
         # Zeros are replaced before each power, or a second derivative would meet 0 x inf.
-        shares = torch.where(norm == 0, 0, dy.to(x.dtype) * torch.where(norm == 0, 1, norm) ** (1 - p))
-        slope = x if p == 2 else x.sign() * torch.where(x == 0, 1, x.abs()) ** (p - 1)
-        return (slope * self._spread(shares)).to(kept[0].dtype)
+        is_zero = norm < torch.finfo(x.dtype).tiny
+        norm, dy = torch.where(is_zero, 1, norm), torch.where(is_zero, 0, dy.to(x.dtype))
+        magnitude = torch.where(x == 0, 1, x.abs())
+        if works:  # the powers of x and of the norm are each in range, so one kernel adds over the windows
+            slope = x if p == 2 else x.sign() * magnitude ** (p - 1)
+            return (slope * self._spread(dy * norm ** (1 - p))).to(kept.dtype)
+        dx = torch.zeros_like(x)
+        for holds, (norms, dys) in _windows_of_elements(problem, norm, dy):
+            ratio = torch.where(holds, magnitude / norms, 1).clamp(max=1)
+            dx = dx + torch.where(holds, dys * ratio ** (p - 1), 0)
+        return (x.sign() * dx).to(kept.dtype)
 
 
 class PoolingBackward(Gradient, op=POOL_BACKWARD):

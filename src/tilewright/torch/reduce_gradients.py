@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -83,7 +84,8 @@ class Reducing(Gradient, op=REDUCE):
             case "norm2":
                 norm = self._reduce("norm2", x)
                 return torch.where(norm == 0, 0, x / torch.where(norm == 0, 1, norm))
-        return (x - self._reduce("logsumexp", x)).exp()
+        total = self._reduce("logsumexp", x)
+        return (x - torch.where(total == -math.inf, 0, total)).exp()  # -inf - -inf would be NaN
 
     def backward(self, dy: Tensor, *kept: Tensor) -> Tensor:
         problem, dtype = self.problem, torch_dtype(self.problem.input.dtype)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from tilewright.backends.cpu.kernel import Kernel
 from tilewright.backends.cpu.vectors import Value
-from tilewright.core.dtypes import BF16, BOOL, FP16, INT4, UINT8, DType
+from tilewright.core.dtypes import BF16, BOOL, DTYPES, FP16, INT4, UINT8, DType
 
 
 def storage(dtype: DType) -> str:
@@ -56,6 +56,8 @@ def decode(k: Kernel, raw: Value, dtype: DType, work: str) -> Value:
         raw = raw << 4 >> 4
     elif dtype is UINT8:
         raw = raw.to("int16", unsigned=True)
+    elif dtype is BOOL:  # any byte but 0 is True
+        raw = (raw != 0).to("int8")
     return raw.to(work)
 
 
@@ -85,6 +87,18 @@ def raised(base: Value, power: float) -> Value:
     if power in (1, 2, 3):
         return math.prod([base] * (int(power) - 1), start=base)
     return base.apply("sqrt") if power == 0.5 else base.to("fp64").apply("pow", power).to(base.kind)
+
+
+def floor_power_of_two(value: Value) -> Value:
+    """The largest power of two that a positive, normal fp32 or fp64 number reaches."""
+    dtype = DTYPES[value.kind]
+    return (value.view(f"int{8 * dtype.itemsize}") & -(1 << dtype.mantissa_bits)).view(value.kind)
+
+
+def reciprocal_of_power_of_two(value: Value) -> Value:
+    """It negates the exponent, with one integer subtraction. The result must be a normal number."""
+    dtype = DTYPES[value.kind]
+    return (2 * dtype.bits(1.0) - value.view(f"int{8 * dtype.itemsize}")).view(value.kind)
 
 
 def decay(x: Value) -> Value:

@@ -76,6 +76,8 @@ def decode(raw: tl.tensor, CODEC: tl.constexpr) -> tl.tensor:
         value = _widen_fp8(raw, fixed(CODEC.dtype))
     elif NAME == "int4":
         value = (raw << 4) >> 4
+    elif NAME == "bool":  # any byte but 0 is True
+        value = (raw != 0).to(tl.uint8)
     else:
         value = raw
     return value.to(type_named(CODEC.work))
@@ -134,6 +136,22 @@ def raised(base: tl.tensor, POWER: tl.constexpr) -> tl.tensor:
     else:
         result = tl.exp2(tl.log2(base) * tl.full((), POWER, base.dtype))
     return result
+
+
+@triton.jit
+def floor_power_of_two(value: tl.tensor) -> tl.tensor:
+    """The largest power of two that a positive, normal fp32 or fp64 number reaches."""
+    MANTISSA: tl.constexpr = value.dtype.fp_mantissa_width
+    bits = value.to(tl.int64 if value.dtype.is_fp64() else tl.int32, bitcast=True)
+    return (bits >> MANTISSA << MANTISSA).to(value.dtype, bitcast=True)
+
+
+@triton.jit
+def reciprocal_of_power_of_two(value: tl.tensor) -> tl.tensor:
+    """It negates the exponent, with one integer subtraction. The result must be a normal number."""
+    bits = value.to(tl.int64 if value.dtype.is_fp64() else tl.int32, bitcast=True)
+    twice_one = tl.full((), 2 * value.dtype.exponent_bias << value.dtype.fp_mantissa_width, bits.dtype)
+    return (twice_one - bits).to(value.dtype, bitcast=True)
 
 
 @triton.jit

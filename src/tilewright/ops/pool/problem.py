@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tilewright.core.arguments import INT32_MAX, INT64_MAX, as_choice, as_flag, as_int
-from tilewright.core.dtypes import BOOL, FP64, INDEX_DTYPES, as_index_dtype, require_computable
+from tilewright.core.dtypes import BOOL, FP64, INDEX_DTYPES, DType, as_index_dtype, require_computable
 from tilewright.core.errors import ArgumentError, ArgumentTypeError, show
 from tilewright.core.op import Problem
 from tilewright.core.views import View, dense_strides
@@ -20,7 +20,7 @@ OPS = ("max", "min", "avg")
 INDEX_MODES = ("plane", "flat", "window")
 _MOST_OUTPUTS = 2**48
 _LEAST_POWER = 1e-6
-_MOST_FP32_POWER = 4  # a higher one would overflow fp32 on everyday values
+_MIN_FP32_POWER = 0.25  # the root multiplies a sum's rounding error by 1 / p
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,11 @@ class PoolProblem(Problem):
 
     @property
     def needs_fp64(self) -> bool:
-        return self.input.dtype is FP64 or self.power > _MOST_FP32_POWER
+        return self.input.dtype is FP64 or 0 < self.power < _MIN_FP32_POWER
+
+    def needs_anchor(self, work: DType) -> bool:
+        """Whether a norm's powers could leave the range of `work`, and so must be relative to the largest."""
+        return self.power > 1 and not work.holds_powers_of(self.input.dtype, self.power)
 
     @property
     def indexed(self) -> bool:

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from tilewright.core.arguments import INT64_MAX, as_choice, as_flag
 from tilewright.core.axes import Run, as_axes, by_source, merge_runs
 from tilewright.core.dtypes import (
@@ -98,6 +100,12 @@ class ReduceProblem(Problem):
         """What is done to each element first."""
         return {"absmax": "abs", "norm1": "abs", "norm2": "square", "sum_square": "square"}.get(self.op, "")
 
+    def needs_anchor(self, work: DType) -> bool:
+        """Whether plain terms could leave the range of `work`, and so must be relative to the largest."""
+        return self.op == "logsumexp" or (
+            self.op == "norm2" and not work.holds_powers_of(self.input.dtype, 2)
+        )
+
     @property
     def skips_nan(self) -> bool:
         ranks_floats = self.op in RANKING_OPS and self.input.dtype.is_float
@@ -112,6 +120,14 @@ class ReduceProblem(Problem):
         if self.op == "absmax":  # the lowest int64 is its own absolute value, modulo 2^64
             return dtype.lowest if dtype is INT64 and self.count else 0
         return {"prod": 1, "min": dtype.highest, "max": dtype.lowest}.get(self.op, 0)
+
+
+def anchor_range(op: str, work: DType) -> tuple[float, float]:
+    """The limits of an anchor: finite for logsumexp, and with a normal reciprocal for norm2."""
+    if op == "logsumexp":
+        highest = float(np.finfo(work.numpy).max)
+        return -highest, highest
+    return 2.0 ** (1 - work.bias), 2.0 ** (work.bias - 1)
 
 
 def _read_op(op: Any) -> str:

@@ -37,17 +37,23 @@ def _logsumexp(rows: np.ndarray) -> Pair:
     return values, np.abs(values) + np.abs(shift) + 8
 
 
+def _norm2(rows: np.ndarray) -> Pair:
+    exponents = np.frexp(np.max(np.abs(rows), 1, where=np.isfinite(rows), initial=0))[1]
+    norms = np.ldexp(np.sqrt(np.square(np.ldexp(rows, -exponents[:, None])).sum(1)), exponents)
+    return norms, norms
+
+
 def _accumulate(problem: ReduceProblem, rows: np.ndarray) -> Pair:
     op, count = problem.op, problem.count
     if op == "logsumexp":
         return _logsumexp(rows)
+    if op == "norm2":
+        return _norm2(rows)
     if op == "prod":
         product = rows.prod(1)
         return product, np.abs(product) * max(1, count / _MOST_ROUNDINGS)
-    terms = np.abs(rows) if op == "norm1" else rows * rows if op in ("norm2", "sum_square") else rows
+    terms = np.abs(rows) if op == "norm1" else rows * rows if op == "sum_square" else rows
     total, magnitude = terms.sum(1), np.abs(terms).sum(1)
-    if op == "norm2":
-        return np.sqrt(total), np.sqrt(total)
     if op == "avg" and not problem.accumulator.is_float:
         return (total - np.fmod(total, count)) // count, magnitude
     return (total / count, magnitude / count) if op == "avg" else (total, magnitude)

@@ -16,6 +16,7 @@ def pool_lines(
     work: str,
     skips_nan: bool,
     power: float,
+    anchored: bool,
     index: str,
     code: str,
     numbers_taps: bool,
@@ -26,7 +27,7 @@ def pool_lines(
 
     It holds part of a row if `walk` is "wide rows", "stride N", "sheets N" or "table".
     """
-    rule = Rule(k, op, DTYPES[dtype], work, skips_nan, code, power)
+    rule = Rule(k, op, DTYPES[dtype], work, skips_nan, code, power, anchored)
     if walk.startswith("sheets"):
         Sheets(k, rule, int(walk[-1])).run()
     elif walk == "narrow pixels":

@@ -9,6 +9,7 @@ from typing import Self
 
 from tilewright.backends.cpu.host import LINE_BYTES
 from tilewright.core.device import Device
+from tilewright.core.dtypes import FP32, FP64
 from tilewright.core.instance import Instance, knob
 from tilewright.core.integers import ceil_div, powers_of_two
 from tilewright.core.program import CpuLaunch, Program
@@ -29,9 +30,15 @@ _MOST_INT32_CODE = 1 << 28
 
 def _work_type(problem: PoolProblem) -> str:
     dtype, adds = problem.input.dtype, problem.adds
-    if dtype.is_float:
-        return "fp64" if problem.needs_fp64 or (adds and problem.taps > FP32_SUM_TAPS) else "fp32"
+    if dtype.is_float:  # where fp64 holds a norm's powers, widening costs less than an anchor
+        long_sum = adds and problem.taps > FP32_SUM_TAPS
+        return "fp64" if problem.needs_fp64 or problem.needs_anchor(FP32) or long_sum else "fp32"
     return "int64" if adds or dtype.itemsize == 8 else "int32"
+
+
+def _has_one_field(problem: PoolProblem) -> bool:
+    """Whether a partial window is a single number."""
+    return not (problem.indexed or problem.needs_anchor(FP64))
 
 
 def _walk(problem: PoolProblem, steps: Steps, inner: int) -> str:
@@ -54,7 +61,7 @@ def _walk(problem: PoolProblem, steps: Steps, inner: int) -> str:
         return "table" if width.out >= 4 and width.window <= 4 * width.size else "pixels"
     overlaps = height.stride < height.window <= min(64, 2 * height.size) and height.dilation == 1
     short = max(height.stride, width.stride) <= 2 and width.covered <= _MOST_SHEET_COLUMNS
-    plain = not problem.indexed and (steps.w == 1 or width.size == 1)
+    plain = _has_one_field(problem) and (steps.w == 1 or width.size == 1)
     return f"{'sheets' if overlaps and short and plain else 'stride'} {width.stride}"
 
 
@@ -62,7 +69,9 @@ def _habits(problem: PoolProblem, inner: int) -> Habits:
     height, result = problem.axes3[1], problem.outputs[0]
     whole_lines = math.gcd(inner, problem.channels) * result.dtype.itemsize % LINE_BYTES == 0
     return Habits(
-        height.stride == height.dilation == 1 < height.window and not (problem.adaptive or problem.indexed),
+        height.stride == height.dilation == 1 < height.window
+        and not problem.adaptive
+        and _has_one_field(problem),
         problem.channels_last and whole_lines and result.nbytes >= _LEAST_STREAMED_BYTES,
     )
 
@@ -122,7 +131,14 @@ class Lines(Instance):
         code = "int32" if max(reach, problem.taps) < _MOST_INT32_CODE else "int64"
         skips_nan = dtype.is_float and not (problem.propagate_nan or problem.adds)
         indices = (problem.outputs[1].dtype.name, code) if problem.indexed else ("", "")
-        rule = (problem.op, dtype.name, _work_type(problem), skips_nan, problem.power)
+        rule = (
+            problem.op,
+            dtype.name,
+            _work_type(problem),
+            skips_nan,
+            problem.power,
+            problem.needs_anchor(FP64),
+        )
         kernel = "tilewright.ops.pool.cpu.kernels:pool_lines"
         traits = (*rule, *indices, numbers_taps, walk, gathers)
         work = problem.outputs[0].size * (depth.window * height.window * step + width.window)

@@ -45,7 +45,9 @@ class Pooling:
         self.depth, self.height, self.width = (k.read(Line) for _ in range(3))
         self.tasks, self.lanes = k.read(Tasks), k.lanes(*rule.kinds)
         self.habits, self.batch = k.read(Habits), k.numbers[0]
-        self.plain_pixels = walk == "pixels" and not (index or gathers)  # only these have habits
+        self.plain_pixels = (
+            walk == "pixels" and len(rule.kinds) == 1 and not gathers
+        )  # only these have habits
         self.x, self.y = (k.buffer(number, storage(rule.dtype)) for number in (0, 1))
         self.indices = k.buffer(2, index) if index else None
         self.lines = [k.scratch(kind, self.tasks.strip * self.tasks.pitch) for kind in rule.kinds]
@@ -83,19 +85,18 @@ class Pooling:
         step = (self.tasks.inner == 1).where(steps.w, steps.c) if self.gathers else None
         for span in k.spans(length, self.lanes):
             codes = [
-                self.row_code(depth, height, depth.first, height.first).to(kind) for kind in rule.kinds[1:]
+                self.row_code(depth, height, depth.first, height.first).to(kind) for kind in rule.code_kinds
             ]
-            total = Cell(rule.empty(span.lanes)[0], *(code.spread(span.lanes) for code in codes))
+            values = rule.empty(span.lanes)[: len(rule.kinds) - len(codes)]
+            total = Cell(*values, *(code.spread(span.lanes) for code in codes))
             for kd in k.loop(depth.first, depth.end):
                 slab = corner + kd * self.depth.dilation * steps.d
                 for kh in k.loop(height.first, height.end):
                     row = slab + kh * self.height.dilation * steps.h
                     with k.when(kh + self.height.stride >= self.height.window):  # the others were just read
                         self.k.prefetch(row + self.ahead, span)
-                    codes = [self.row_code(depth, height, kd, kh).to(kind) for kind in rule.kinds[1:]]
-                    total.set(
-                        *rule.merge(total.get(), (rule.lift(row.load(span, step)), *codes), ordered=True)
-                    )
+                    codes = [self.row_code(depth, height, kd, kh).to(kind) for kind in rule.code_kinds]
+                    total.set(*rule.merge(total.get(), rule.lift(row.load(span, step), *codes), ordered=True))
             for line, value, empty in zip(self.lines, total.get(), rule.empty(span.lanes), strict=True):
                 (line + at).store(span.whole, value if span.count is None else span.mask.where(value, empty))
 
@@ -111,20 +112,20 @@ class Pooling:
                         row = task.x + kd * self.depth.dilation * steps.d + h * steps.h
                         for rows in (1, 2) if total is lower else ():
                             k.prefetch(row + rows * self.ahead, span)
-                        total.set(*rule.merge(total.get(), (rule.lift(row.load(span)),), ordered=True))
+                        total.set(*rule.merge(total.get(), rule.lift(row.load(span)), ordered=True))
             for number, own in enumerate((upper, lower)):
                 (value,) = rule.merge(own.get(), shared.get(), ordered=True)
                 (self.lines[0] + at + number * self.tasks.pitch).store(span, value)
 
     def with_column(self, part: Part, start: Value, kw: Value) -> Part:
-        if len(part) == 1:
+        if not self.rule.code_kinds:
             return part
         column = kw if self.numbers_taps else start + kw * self.width.dilation
         return part[0], part[1] + column.to(part[1].kind)
 
     def store(self, at: Value, span: Span, part: Part, count: Value, plane: Value) -> None:
         """`plane` is the flat index at which each lane's plane starts."""
-        k, values = self.k, self.rule.finish(part[0], count, self.tasks.divisor)
+        k, values = self.k, self.rule.finish(part, count, self.tasks.divisor)
         streams, step = k.constant(0, "bool"), self.y_steps.c if self.walk == "planes" else None
         if self.plain_pixels and span.count is None:
             streams = (self.habits.streams != 0) & (self.y.address & LINE_BYTES - 1 == 0)

@@ -1,4 +1,8 @@
-"""What a window computes on the CPU. A partial window is (value,), or with indices (value, code)."""
+"""What a window computes on the CPU.
+
+A partial window is (value,), or with indices (value, code). Under an anchored rule it is (m, s): the largest
+magnitude, and the sum of (|x| / m)^p.
+"""
 
 from __future__ import annotations
 
@@ -14,23 +18,37 @@ class Rule:
     """Without indices, max and min compare integer keys as narrow as the elements: one instruction a tap."""
 
     def __init__(
-        self, k: Kernel, op: str, dtype: DType, work: str, skips_nan: bool, code: str, power: float
+        self,
+        k: Kernel,
+        op: str,
+        dtype: DType,
+        work: str,
+        skips_nan: bool,
+        code: str,
+        power: float,
+        anchored: bool,
     ) -> None:
         self.k, self.op, self.dtype, self.power, self.skips_nan = k, op, dtype, power, skips_nan
         self.adds, self.ranking = op in ("avg", "lp"), Ranking(op == "max", "skip" if skips_nan else "last")
         self.keyed = not (self.adds or code)
         self._keyed_type = dtype if dtype.has_negative_zero else FP32
-        self.work = work
-        self.kinds = (
-            (f"int{8 * self._keyed_type.itemsize}",) if self.keyed else (work, code)[: 1 + bool(code)]
-        )
+        self.work, self.anchored = work, anchored
+        self.code_kinds = (code,) if code else ()
+        value_kinds = (work, work) if anchored else (work,)
+        self.kinds = (f"int{8 * self._keyed_type.itemsize}",) if self.keyed else value_kinds + self.code_kinds
         self.identity = 0 if self.adds else dtype.lowest if op == "max" else dtype.highest
 
     def _stored(self, number: float, lanes: int) -> Value:
         bits = self.dtype.bits(number) if self.dtype.is_float else number
         return self.k.constant(bits, f"int{8 * self.dtype.itemsize}", lanes).view(storage(self.dtype))
 
-    def lift(self, raw: Value) -> Value:
+    def lift(self, raw: Value, *codes: Value) -> Part:
+        """Stored taps as partial windows."""
+        if self.anchored:
+            return abs(decode(self.k, raw, self.dtype, self.work)), self.k.constant(1, self.work, raw.lanes)
+        return self._lifted_value(raw), *codes
+
+    def _lifted_value(self, raw: Value) -> Value:
         if not self.keyed:
             value = decode(self.k, raw, self.dtype, self.work)
             return raised(abs(value), self.power) if self.power else value
@@ -41,19 +59,28 @@ class Rule:
 
     def empty(self, lanes: int) -> Part:
         """It loses to every real tap. Its code is past all others, and leaves room to add one."""
-        value = self.lift(self._stored(math.nan if self.skips_nan else self.identity, lanes))
-        return value, *(self.k.constant(1 << bits_of(kind) - 2, kind, lanes) for kind in self.kinds[1:])
+        codes = (self.k.constant(1 << (bits_of(kind) - 2), kind, lanes) for kind in self.code_kinds)
+        return self.lift(self._stored(math.nan if self.skips_nan else self.identity, lanes), *codes)
 
     def merge(self, a: Part, b: Part, *, ordered: bool) -> Part:
+        if self.anchored:
+            a_leads = a[0] >= b[0]
+            (largest, ahead), (other, behind) = map(a_leads.where, a, b), map(a_leads.where, b, a)
+            # Two zeros or two infinities weigh the same.
+            weight = (other == largest).where(1, raised(other / largest, self.power))
+            return largest, ahead + behind * weight
         if len(a) > 1 and not ordered and self.k.vector_bytes < 64:
             # Without AVX-512's mask registers, swapping is cheaper than logic on comparisons.
             swaps = b[1] < a[1]
             a, b, ordered = tuple(map(swaps.where, b, a)), tuple(map(swaps.where, a, b)), True
         return (a[0] + b[0],) if self.adds else self.ranking.best(a, b, ordered=ordered)
 
-    def finish(self, value: Value, count: Value, divisor: Value) -> Value:
+    def finish(self, part: Part, count: Value, divisor: Value) -> Value:
         """What to store."""
-        if self.power:
+        value = part[0]
+        if self.anchored:
+            value *= raised(part[1], 1 / self.power)
+        elif self.power:
             value = raised(value, 1 / self.power)
         elif self.adds:
             value = mean(

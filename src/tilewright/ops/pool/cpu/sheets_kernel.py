@@ -47,7 +47,7 @@ class Sheets(Pooling):
                 for kd in k.loop(depth.first, end):
                     row = task.x + kd * self.depth.dilation * self.x_steps.d + h * self.x_steps.h
                     self.k.prefetch(row + self.ahead, span)
-                    total.set(*rule.merge(total.get(), (rule.lift(row.load(span)),), ordered=True))
+                    total.set(*rule.merge(total.get(), rule.lift(row.load(span)), ordered=True))
                 value = span.mask.where(*total.get(), *rule.empty(span.lanes))
                 (self._row(number) + (task.w - self.columns[0][0])).store(span.whole, value)
 

@@ -25,7 +25,7 @@ class WideWindows(Pooling):
             for kh in self.k.loop(height.first, height.end):
                 h = height.start + kh * self.height.dilation
                 row = task.x + kd * self.depth.dilation * steps.d + h * steps.h + (start - task.w) * steps.w
-                yield row, [self.row_code(depth, height, kd, kh).to(kind) for kind in self.rule.kinds[1:]]
+                yield row, [self.row_code(depth, height, kd, kh).to(kind) for kind in self.rule.code_kinds]
 
     def _by_channels(self, task: Task, height: Window, width: Window, target: Value, count: Value) -> None:
         k, rule, step = self.k, self.rule, self.x_steps.w
@@ -40,7 +40,7 @@ class WideWindows(Pooling):
                     k.prefetch(
                         row + dense.where(linear, (kw + _PIXELS_AHEAD) * self.width.dilation * step), span
                     )
-                    part = self.with_column((rule.lift(pixel.load(span)), *codes), width.start, kw)
+                    part = self.with_column(rule.lift(pixel.load(span), *codes), width.start, kw)
                     total.set(
                         *rule.merge(total.get(), tuple(v.spread(span.lanes) for v in part), ordered=False)
                     )
@@ -53,7 +53,7 @@ class WideWindows(Pooling):
         for row, codes in self._rows(task, height, width.start):
             for span in k.spans(width.end - width.first, lanes, wide=False):
                 k.prefetch(row + LEAST_AHEAD_BYTES // row.itemsize, span)
-                part = (rule.lift((row + width.first).load(span)), *codes)
+                part = rule.lift((row + width.first).load(span), *codes)
                 part = self.with_column(part, width.start, span.numbers() + (span.at + width.first))
                 part = tuple(map(span.mask.where, part, rule.empty(lanes)))
                 total.set(*rule.merge(total.get(), part, ordered=False))

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from tilewright.backends.gpu.codec import Codec, Ranking, narrow_work, plain_work
 from tilewright.core.arguments import INT32_MAX
 from tilewright.core.device import Device
+from tilewright.core.dtypes import DTYPES, INT32, DType
 from tilewright.core.integers import ceil_div
 from tilewright.core.program import Divider, Pointer, Scalar, Static, needs_wide
 from tilewright.core.views import dense_strides
@@ -74,7 +75,10 @@ class Lanes(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Rule:
-    """What a window computes. `index` is "" for none, "tap" for the tap's number, or "position"."""
+    """What a window computes. `index` is "" for none, "tap" for the tap's number, or "position".
+
+    With `anchored`, a norm's partial window is its largest magnitude and a sum of powers relative to that.
+    """
 
     adds: bool
     index: str
@@ -82,6 +86,7 @@ class Rule:
     ranking: Ranking
     adaptive: bool = False
     power: float = 0
+    anchored: bool = False
 
     def __repr__(self) -> str:
         return f"{self.ranking}_{self.index}_{self.rank}d{'_adaptive' * self.adaptive}{self.power or ''}"
@@ -89,6 +94,12 @@ class Rule:
     @property
     def codec(self) -> Codec:
         return self.ranking.codec
+
+    @property
+    def part_types(self) -> tuple[DType, ...]:
+        """The types that hold a partial window in memory."""
+        work = DTYPES[self.codec.work.replace("bf16", "fp32")]
+        return (work, work) if self.anchored else (work, INT32) if self.index else (work,)
 
     @property
     def missing(self) -> float:
@@ -120,7 +131,8 @@ class Rule:
         index = {None: "", "window": "tap"}.get(problem.index_mode, "position")
         nan = "last" if problem.propagate_nan or not dtype.is_float or problem.adds else "skip"
         ranking = Ranking(problem.op, nan, Codec(dtype, work, device.sm))
-        return cls(problem.adds, index, max(2, len(problem.axes)), ranking, problem.adaptive, problem.power)
+        rank, anchored = max(2, len(problem.axes)), problem.op == "lp" and problem.needs_anchor(DTYPES[work])
+        return cls(problem.adds, index, rank, ranking, problem.adaptive, problem.power, anchored)
 
 
 @dataclass(frozen=True)

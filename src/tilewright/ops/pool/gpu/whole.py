@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 from tilewright.core.device import Device
-from tilewright.core.dtypes import DTYPES, INT32
 from tilewright.core.instance import Instance, knob
 from tilewright.core.integers import ceil_div, powers_of_two
 from tilewright.core.program import Divider, GpuLaunch, Pointer, Program, Static, ample_registers
@@ -115,9 +114,10 @@ class Whole(Instance):
             return Program((GpuLaunch(kernel, blocks, self.warps, arguments, wide, registers),))
 
         outputs = problem.outputs[0].size
-        kinds = [DTYPES[rule.codec.work.replace("bf16", "fp32")], INT32][: len(problem.outputs)]
-        workspaces = tuple(View.dense((splits, outputs), dtype) for dtype in kinds)
-        partials = [Pointer.to(1 + len(kinds) + at, view, self.vector) for at, view in enumerate(workspaces)]
+        workspaces = tuple(View.dense((splits, outputs), dtype) for dtype in rule.part_types)
+        partials = [
+            Pointer.to(len(problem.buffers) + at, view, self.vector) for at, view in enumerate(workspaces)
+        ]
         first = {**buffers, "y": partials[0], "indices": partials[-1], **shared, "TILE": Static(tile)}
         second = {
             "values": Pointer.to(partials[0].buffer, workspaces[0]),

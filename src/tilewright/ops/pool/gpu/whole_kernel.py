@@ -99,7 +99,7 @@ def pool_global_merge(
         at = (first + lane) * planes.outputs + output
         mask = ok & (first + lane < planes.splits.value)
         split = (tl.load(values + at, mask, RULE.missing).to(type_named(RULE.codec.work)),)
-        if RULE.index != "":
+        if len(part) > 1:
             split = split + (tl.load(taps + at, mask, 0),)
         part = merge(part, split, tl.zeros((), tl.int32), RULE, True)
     n, c = divide(output, planes.channels)

@@ -1,7 +1,8 @@
 """Triton helpers that every pooling kernel shares: merging partial windows, and finishing one.
 
 A partial window is a tuple: (value,), or with indices (value, tap), where `tap` is the winner's number
-counted from the part's own first tap. A place is (image, channel, depth, height, width) of an output.
+counted from the part's own first tap. Under an anchored rule it is (m, s): the largest magnitude, and the
+sum of (|x| / m)^p. A place is (image, channel, depth, height, width) of an output.
 """
 
 import triton
@@ -24,7 +25,9 @@ from tilewright.ops.pool.gpu.arguments import Frame, Lanes, Line, Strides
 @triton.jit
 def as_part(value: tl.tensor, RULE: tl.constexpr) -> tl.tuple:
     """One tap as a partial window."""
-    if RULE.power != 0:
+    if RULE.anchored:
+        part = (tl.abs(value), tl.full(value.shape, 1, value.dtype))
+    elif RULE.power != 0:
         part = (raised(tl.abs(value), RULE.power),)
     elif RULE.index != "":
         part = (value, tl.zeros(value.shape, tl.int16 if RULE.paired else tl.int32))
@@ -45,9 +48,20 @@ def load_part(pointers: tl.tensor, mask: tl.tensor, RULE: tl.constexpr) -> tl.tu
 
 
 @triton.jit
+def _weight(magnitude: tl.tensor, largest: tl.tensor, RULE: tl.constexpr) -> tl.tensor:
+    """(magnitude / largest)^p, which is 1 for two zeros or two infinities."""
+    return tl.where(magnitude == largest, 1, raised(magnitude / largest, RULE.power))
+
+
+@triton.jit
 def merge(a: tl.tuple, b: tl.tuple, shift: tl.tensor, RULE: tl.constexpr, ORDERED: tl.constexpr) -> tl.tuple:
     """`b` starts `shift` taps after `a`. ORDERED promises that all its taps come after all of a's."""
-    if RULE.adds:
+    if RULE.anchored:
+        a_leads = a[0] >= b[0]
+        largest, other = tl.where(a_leads, a[0], b[0]), tl.where(a_leads, b[0], a[0])
+        behind = tl.where(a_leads, b[1], a[1]) * _weight(other, largest, RULE)
+        part = (largest, tl.where(a_leads, a[1], b[1]) + behind)
+    elif RULE.adds:
         part = (a[0] + b[0],)
     elif RULE.index == "":
         part = (best_value(a[0], b[0], fixed(RULE.ranking)),)
@@ -63,7 +77,10 @@ def merge(a: tl.tuple, b: tl.tuple, shift: tl.tensor, RULE: tl.constexpr, ORDERE
 @triton.jit
 def merge_along(part: tl.tuple, AXIS: tl.constexpr, RULE: tl.constexpr) -> tl.tuple:
     """Merge parts whose taps all count from the window's first. The axis is kept with length 1."""
-    if RULE.adds:
+    if RULE.anchored:
+        largest = tl.max(part[0], AXIS, keep_dims=True)
+        merged = (largest, tl.sum(part[1] * _weight(part[0], largest, RULE), AXIS, keep_dims=True))
+    elif RULE.adds:
         merged = (tl.sum(part[0], AXIS, keep_dims=True),)
     elif RULE.index == "":
         merged = (best_value_along(part[0], AXIS, fixed(RULE.ranking)),)
@@ -194,7 +211,9 @@ def finish(part: tl.tuple, place: tl.tuple, frame: Frame, RULE: tl.constexpr) ->
     first_w, count_w = counted_taps(ow, w)
     count = count_d * count_h * count_w
     value = part[0]
-    if RULE.power != 0:
+    if RULE.anchored:
+        value *= raised(part[1], 1 / RULE.power)
+    elif RULE.power != 0:
         value = raised(value, 1 / RULE.power)
     elif RULE.adds:
         value = mean(

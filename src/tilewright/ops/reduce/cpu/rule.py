@@ -1,6 +1,7 @@
 """What a reduction computes on the CPU.
 
-A partial result is (value,), (value, position), or for logsumexp (shift, the sum of exp(x - shift)).
+A partial result is (value,), (value, position) or (anchor, sum). An anchor is near the largest element. The
+sum is of exp(x - anchor) for logsumexp, and of (x / anchor)^2 for norm2, whose anchors are powers of two.
 """
 
 from __future__ import annotations
@@ -8,12 +9,20 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-import numpy as np
-
-from tilewright.backends.cpu.elements import Ranking, decay, decode, logarithm, mean
+from tilewright.backends.cpu.elements import (
+    Ranking,
+    decay,
+    decode,
+    floor_power_of_two,
+    logarithm,
+    mean,
+    raised,
+    reciprocal_of_power_of_two,
+)
 from tilewright.backends.cpu.kernel import Kernel, Part
 from tilewright.backends.cpu.vectors import Value
 from tilewright.core.dtypes import DTYPES, DType
+from tilewright.ops.reduce.problem import anchor_range
 
 
 @dataclass(frozen=True)
@@ -26,14 +35,24 @@ class Rule:
     dtype: DType
     kinds: list[str]
 
+    @property
+    def anchored(self) -> bool:
+        return self.op in ("logsumexp", "norm2") and len(self.kinds) == 2
+
+    @property
+    def anchors(self) -> tuple[float, float]:
+        return anchor_range(self.op, DTYPES[self.kinds[0]])
+
     def empty(self, lanes: int) -> Part:
         """Its position is 0: it ties only if all elements are neutral, and then the first wins."""
-        is_shift = self.op == "logsumexp"
-        value = float(np.finfo(DTYPES[self.kinds[0]].numpy).min) if is_shift else self.neutral
+        value = self.anchors[0] if self.anchored else self.neutral
         return tuple(self.k.constant(*pair, lanes) for pair in zip((value, 0), self.kinds, strict=False))
 
     def lift(self, raw: Value, position: Value) -> Part:
         value = decode(self.k, raw, self.dtype, self.kinds[0])
+        if self.op == "norm2" and self.anchored:
+            anchor = floor_power_of_two(abs(value).at_least(self.anchors[0]).at_most(self.anchors[1]))
+            return anchor, raised(value * reciprocal_of_power_of_two(anchor), 2)
         value = abs(value) if self.prepare == "abs" else value * value if self.prepare == "square" else value
         if self.op == "logsumexp":
             finite = abs(value) < math.inf
@@ -43,6 +62,10 @@ class Rule:
         return value, *(position.to(kind).spread(value.lanes) for kind in self.kinds[1:])
 
     def merge(self, a: Part, b: Part, *, ordered: bool) -> Part:
+        if self.op == "norm2" and self.anchored:
+            anchor = a[0].at_least(b[0])
+            first, second = (raised(part[0] * reciprocal_of_power_of_two(anchor), 2) for part in (a, b))
+            return anchor, a[1] * first + b[1] * second
         if self.combine in ("add", "mul"):
             return (a[0] + b[0] if self.combine == "add" else a[0] * b[0],)
         if self.op != "logsumexp":
@@ -70,9 +93,12 @@ class Rule:
         return part
 
     def finish(self, part: Part, count: Value, scaled: str) -> Value:
+        if self.op == "norm2":
+            norm = part[0] * part[1].apply("sqrt") if self.anchored else part[0].apply("sqrt")
+            return norm.to(scaled)
         total = part[0].to(scaled)
         if self.op == "avg":
             return mean(total, count)
         if self.op == "logsumexp":
             return total + logarithm(part[1])
-        return total.apply("sqrt") if self.op == "norm2" else total
+        return total

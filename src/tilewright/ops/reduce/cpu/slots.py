@@ -11,7 +11,7 @@ import numpy as np
 
 from tilewright.core.axes import UNIT, flat_numbers
 from tilewright.core.device import Device
-from tilewright.core.dtypes import INT32, INT64, DType
+from tilewright.core.dtypes import FP64, INT32, INT64, DType
 from tilewright.core.instance import Instance, knob
 from tilewright.core.integers import ceil_div, powers_of_two
 from tilewright.core.program import CpuLaunch, Program
@@ -42,13 +42,15 @@ class Tasks(NamedTuple):
 
 
 def _part_types(problem: ReduceProblem) -> list[DType]:
-    """The types of a running result, and of its position or its sum of exponentials."""
+    """The types of a partial result's fields."""
     dtype, work = problem.input.dtype, problem.accumulator
     if problem.op in RANKING_OPS and not dtype.is_float:
         work = INT32 if dtype.itemsize < 4 else INT64
     if problem.indexed:
         return [work, INT32 if problem.count <= INT32.highest - 1024 else INT64]
-    return [work] * (2 if problem.op == "logsumexp" else 1)
+    if problem.op == "norm2" and problem.needs_anchor(work):
+        work = FP64  # where it holds the squares, widening costs less than an anchor
+    return [work, work] if problem.needs_anchor(work) else [work]
 
 
 @dataclass(frozen=True)

@@ -5,13 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from tilewright.backends.gpu.codec import Codec, Ranking, narrow_work, plain_work
 from tilewright.core.device import Device
 from tilewright.core.dtypes import DTYPES, INT32, INT64, DType
 from tilewright.core.program import Pointer, Scalar, needs_wide
-from tilewright.ops.reduce.problem import RANKING_OPS, ReduceProblem
+from tilewright.ops.reduce.problem import RANKING_OPS, ReduceProblem, anchor_range
 
 MOST_BLOCK_TERMS = 1 << 15  # this many 16-bit integers cannot overflow 32 bits
 
@@ -37,7 +35,8 @@ class Ending(NamedTuple):
 class Rule:
     """What a reduction computes. A block adds up in the `source` codec's type, and blocks in `total`.
 
-    `position` is the type of an index, or "" without indices.
+    `position` is the type of an index, or "" without indices. With `anchored`, a partial result is a sum
+    relative to its largest element, which keeps it in range.
     """
 
     op: str
@@ -52,6 +51,7 @@ class Rule:
     has_values: bool
     scales: bool
     blends: bool
+    anchored: bool
 
     @property
     def ranks(self) -> bool:
@@ -63,11 +63,12 @@ class Rule:
         total = DTYPES[self.total.replace("bf16", "fp32").replace("fp16", "fp32")]
         if self.position:
             return total, INT64 if self.position == "int64" else INT32
-        return (total, total) if self.op == "logsumexp" else (total,)
+        return (total, total) if self.anchored else (total,)
 
     @property
-    def lowest_finite(self) -> float:
-        return float(np.finfo(DTYPES[self.total].numpy).min)
+    def anchors(self) -> tuple[float, float]:
+        """The lowest anchor and the highest."""
+        return anchor_range(self.op, DTYPES[self.total])
 
     @classmethod
     def of(cls, problem: ReduceProblem, device: Device) -> Rule:
@@ -97,6 +98,7 @@ class Rule:
             has_values=problem.has_values,
             scales=problem.alpha != 1,
             blends=problem.reads_output,
+            anchored=problem.needs_anchor(problem.accumulator),
         )
 
 

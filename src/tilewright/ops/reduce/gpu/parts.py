@@ -1,13 +1,22 @@
 """Triton helpers that every reduction kernel shares: partial results, and finishing one.
 
-A partial result is a tuple: (value,); with indices (value, position); for logsumexp (shift, sum),
-where the sum is of exp(x - shift) and the shift is the largest element, made finite.
+A partial result is a tuple: (value,), with indices (value, position), or under an anchored rule
+(anchor, sum). The anchor is near the largest element. The sum is of exp(x - anchor) for logsumexp, and of
+(x / anchor)^2 for norm2, whose anchors are powers of two and so change no digit.
 """
 
 import triton
 import triton.language as tl
 
-from tilewright.backends.gpu.elements import decode, encode, mean, type_named
+from tilewright.backends.gpu.elements import (
+    decode,
+    encode,
+    floor_power_of_two,
+    mean,
+    raised,
+    reciprocal_of_power_of_two,
+    type_named,
+)
 from tilewright.backends.gpu.lanes import fixed, unstack
 from tilewright.backends.gpu.ranking import best_along, best_in_order, best_value, best_value_along
 from tilewright.ops.reduce.gpu.arguments import Ending
@@ -15,7 +24,7 @@ from tilewright.ops.reduce.gpu.arguments import Ending
 
 @triton.jit
 def as_part(value: tl.tensor, position: tl.tensor, RULE: tl.constexpr) -> tl.tuple:
-    """Elements as partial results, for any op but logsumexp."""
+    """Elements as partial results, for a rule that is not anchored."""
     if RULE.prepare == "abs":
         value = tl.abs(value)
     elif RULE.prepare == "square":
@@ -30,9 +39,9 @@ def as_part(value: tl.tensor, position: tl.tensor, RULE: tl.constexpr) -> tl.tup
 @triton.jit
 def empty_part(like: tl.tensor, WORK: tl.constexpr, RULE: tl.constexpr) -> tl.tuple:
     """Partial results of no elements, in the shape of `like`."""
-    if RULE.op == "logsumexp":
+    if RULE.anchored:
         part = (
-            tl.full(like.shape, RULE.lowest_finite, type_named(WORK)),
+            tl.full(like.shape, RULE.anchors[0], type_named(WORK)),
             tl.zeros(like.shape, type_named(WORK)),
         )
     else:
@@ -43,23 +52,33 @@ def empty_part(like: tl.tensor, WORK: tl.constexpr, RULE: tl.constexpr) -> tl.tu
 
 
 @triton.jit
-def add_exponentials(part: tl.tuple, blocks: tl.tuple, AXIS: tl.constexpr, RULE: tl.constexpr) -> tl.tuple:
-    """Take blocks into a logsumexp, along AXIS too unless it is None. Missing elements are -inf.
+def _term(value: tl.tensor, anchor: tl.tensor, RULE: tl.constexpr) -> tl.tensor:
+    """What a value adds to a sum with this anchor. For an earlier anchor, that is its sum's weight."""
+    if RULE.op == "logsumexp":
+        term = tl.exp(value - anchor)
+    else:
+        ratio = value * reciprocal_of_power_of_two(anchor)
+        term = ratio * ratio
+    return term
 
-    All share one shift, so an element costs one exponential. A finite shift keeps inf - inf away.
-    """
-    top = blocks[0]
+
+@triton.jit
+def add_anchored(part: tl.tuple, blocks: tl.tuple, AXIS: tl.constexpr, RULE: tl.constexpr) -> tl.tuple:
+    """Take blocks into an anchored sum, along AXIS too unless it is None. They all share one anchor."""
+    top = blocks[0] if RULE.op == "logsumexp" else tl.abs(blocks[0])
     for i in tl.static_range(1, len(blocks)):
-        top = tl.maximum(top, blocks[i])
+        top = tl.maximum(top, blocks[i] if RULE.op == "logsumexp" else tl.abs(blocks[i]))
     if AXIS is not None:
         top = tl.max(top, AXIS, keep_dims=True)
-    shift = tl.minimum(tl.maximum(top, part[0]), -tl.full((), RULE.lowest_finite, top.dtype))
-    terms = tl.exp(blocks[0] - shift)
+    anchor = tl.minimum(tl.maximum(top, part[0]), tl.full((), RULE.anchors[1], top.dtype))
+    if RULE.op == "norm2":
+        anchor = floor_power_of_two(anchor)
+    terms = _term(blocks[0], anchor, RULE)
     for i in tl.static_range(1, len(blocks)):
-        terms += tl.exp(blocks[i] - shift)
+        terms += _term(blocks[i], anchor, RULE)
     if AXIS is not None:
         terms = tl.sum(terms, AXIS, keep_dims=True)
-    return shift, part[1] * tl.exp(part[0] - shift) + terms
+    return anchor, part[1] * _term(part[0], anchor, RULE) + terms
 
 
 @triton.jit
@@ -85,14 +104,14 @@ def widened(part: tl.tuple, RULE: tl.constexpr) -> tl.tuple:
 @triton.jit
 def merge(a: tl.tuple, b: tl.tuple, RULE: tl.constexpr) -> tl.tuple:
     """All of b's elements come after all of a's."""
-    if RULE.combine == "add":
+    if RULE.anchored:
+        a_leads, anchor = a[0] >= b[0], tl.maximum(a[0], b[0])
+        behind = tl.where(a_leads, b[1], a[1]) * _term(tl.minimum(a[0], b[0]), anchor, RULE)
+        part = (anchor, tl.where(a_leads, a[1], b[1]) + behind)
+    elif RULE.combine == "add":
         part = (a[0] + b[0],)
     elif RULE.combine == "mul":
         part = (a[0] * b[0],)
-    elif RULE.op == "logsumexp":
-        a_leads = a[0] >= b[0]
-        behind = tl.where(a_leads, b[1], a[1]) * tl.exp(-tl.abs(a[0] - b[0]))
-        part = (tl.maximum(a[0], b[0]), tl.where(a_leads, a[1], b[1]) + behind)
     elif RULE.position != "":
         part = best_in_order(a, b, fixed(RULE.ranking))
     else:
@@ -110,13 +129,13 @@ def merge_along(part: tl.tuple, AXIS: tl.constexpr, RULE: tl.constexpr) -> tl.tu
     """The axis is kept with length 1."""
     if part[0].shape[AXIS] == 1:
         merged = part
+    elif RULE.anchored:
+        anchor = tl.max(part[0], AXIS, keep_dims=True)
+        merged = (anchor, tl.sum(part[1] * _term(part[0], anchor, RULE), AXIS, keep_dims=True))
     elif RULE.combine == "add":
         merged = (tl.sum(part[0], AXIS, keep_dims=True),)
     elif RULE.combine == "mul":
         merged = (tl.reduce(part[0], AXIS, _product, keep_dims=True),)
-    elif RULE.op == "logsumexp":
-        shift = tl.max(part[0], AXIS, keep_dims=True)
-        merged = (shift, tl.sum(part[1] * tl.exp(part[0] - shift), AXIS, keep_dims=True))
     elif RULE.position != "":
         merged = best_along(part[0], part[1], AXIS, fixed(RULE.ranking))
     else:
@@ -131,10 +150,10 @@ def finish(part: tl.tuple, at: tl.tensor, ok: tl.tensor, ending: Ending, RULE: t
         value = part[0].to(type_named(RULE.result.work))
         if RULE.op == "avg":
             value = mean(value, ending.terms, fixed(RULE.result))
-        elif RULE.op == "norm2" and RULE.total == "fp32":
-            value = tl.sqrt_rn(value)
+        elif RULE.op == "norm2" and RULE.anchored:
+            value *= raised(part[1], 0.5)
         elif RULE.op == "norm2":
-            value = tl.sqrt(value)
+            value = raised(value, 0.5)
         elif RULE.op == "logsumexp":
             value += tl.log(part[1])
         if RULE.scales:

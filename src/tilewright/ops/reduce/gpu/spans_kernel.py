@@ -7,7 +7,7 @@ from tilewright.backends.gpu.elements import decode
 from tilewright.backends.gpu.lanes import fixed, walk
 from tilewright.ops.reduce.gpu.arguments import Ending
 from tilewright.ops.reduce.gpu.parts import (
-    add_exponentials,
+    add_anchored,
     as_part,
     empty_part,
     finish,
@@ -38,10 +38,10 @@ def reduce_spans(
     dealt = tl.gather(span, slot % ROWS * length.to(tl.int32) + slot // ROWS, 0)
     values = decode(tl.reshape(dealt, (LENGTH, ROWS)), fixed(RULE.source))
     position, output = tl.arange(0, LENGTH)[:, None], first + tl.arange(0, ROWS)[None, :]
-    if RULE.op == "logsumexp":
-        values = tl.where(position < length, values, float("-inf"))
-        total = add_exponentials(empty_part(output, fixed(RULE.total), RULE), (values,), 0, RULE)
+    missing = tl.full((), float("-inf") if RULE.op == "logsumexp" else RULE.neutral, values.dtype)
+    values = tl.where(position < length, values, missing)
+    if RULE.anchored:
+        total = add_anchored(empty_part(output, fixed(RULE.total), RULE), (values,), 0, RULE)
     else:
-        values = tl.where(position < length, values, tl.full((), RULE.neutral, values.dtype))
         total = merge_along(as_part(values, position, RULE), 0, RULE)
     finish(widened(total, RULE), walk(output, target), output < outputs, ending, RULE)

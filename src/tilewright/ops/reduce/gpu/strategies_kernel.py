@@ -7,7 +7,7 @@ from tilewright.backends.gpu.elements import load
 from tilewright.backends.gpu.lanes import dealt_out, divide, fixed, lane_grid, reshape_each, walk
 from tilewright.ops.reduce.gpu.arguments import Ending
 from tilewright.ops.reduce.gpu.parts import (
-    add_exponentials,
+    add_anchored,
     as_part,
     best_of_vector,
     empty_part,
@@ -39,8 +39,8 @@ def _step(
         if RULE.op == "logsumexp":
             values = tl.where(real, values, float("-inf"))
         loaded = loaded + (values,)
-    if RULE.op == "logsumexp":
-        part = add_exponentials(part, loaded, 1 if TILE.folds else None, RULE)
+    if RULE.anchored:
+        part = add_anchored(part, loaded, 1 if TILE.folds else None, RULE)
     else:
         for i in tl.static_range(fixed(TILE.unroll)):
             if TILE.folds:
