@@ -12,7 +12,7 @@ if(CMAKE_CURRENT_BINARY_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR)
 endif()
 
 set(TILEWRIGHT_OP pool CACHE STRING "pool, pool_backward, unpool, transpose or reduce")
-set(GPU_TARGETS "" CACHE STRING "sm_80, sm_90, gfx90a, gfx942, gfx950, gfx1201 or cpu; empty for this machine's")
+set(GPU_TARGETS "" CACHE STRING "sm_NN, gfxNNN or cpu; empty for this machine's")
 list(LENGTH GPU_TARGETS target_count)
 if(target_count GREATER 1)
   message(FATAL_ERROR "GPU_TARGETS names ${target_count} targets, and a folder holds one; configure a folder for each")

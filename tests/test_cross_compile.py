@@ -8,8 +8,12 @@ from support import run_python
 from tilewright.core.device import TARGETS
 from tilewright.ops import OPS
 
+OTHER_TARGETS = ("sm_75", "sm_86", "sm_89", "sm_100", "sm_120", "gfx908", "gfx1100")
 
-@pytest.mark.parametrize("arch", TARGETS)
+
+@pytest.mark.parametrize(
+    "arch", [*TARGETS, *(pytest.param(each, marks=pytest.mark.slow) for each in OTHER_TARGETS)]
+)
 def test_target(arch):
     found = json.loads(run_python("tests/cross_compile.py", arch))
     variants = {

@@ -4,6 +4,7 @@ import importlib.util
 import json
 import os
 import random
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -53,19 +54,22 @@ def checked(*words, **variables):
     return done.stdout
 
 
+def cuda_headers():
+    return f"-I{Path(importlib.util.find_spec('triton').origin).parent / 'backends/nvidia/include'}"
+
+
 @pytest.fixture(scope="module")
 def mock(tmp_path_factory):
     folder = tmp_path_factory.mktemp("driver")
-    headers = Path(importlib.util.find_spec("triton").origin).parent / "backends/nvidia/include"
     source, library = Path(__file__).with_name("mock_cuda.c"), folder / "libcuda.so.1"
-    checked("cc", "-shared", "-fPIC", f"-I{headers}", "-Wl,-soname,libcuda.so.1", source, "-o", library)
+    checked("cc", "-shared", "-fPIC", cuda_headers(), "-Wl,-soname,libcuda.so.1", source, "-o", library)
     return {"LD_LIBRARY_PATH": str(folder)}
 
 
-def build(tilewright, op, config):
+def build(tilewright, op, config, arch="sm_90"):
     """The name and the instance of a config that has one."""
     Path("c.json").write_text(json.dumps(config))
-    assert tilewright(f"build {op} --config c.json --working_path b --gpu_target sm_90").code == 0
+    assert tilewright(f"build {op} --config c.json --working_path b --gpu_target {arch}").code == 0
     ((name, entry),) = json.loads(Path("b/manifest.json").read_text())["instances"].items()
     assert Path("b", entry["c_header"]).is_file()
     return name, resolve(OPS[op], entry["config"])
@@ -279,3 +283,109 @@ def test_the_example_builds_and_notices_a_kernel_that_did_not_run(tilewright, mo
 def test_the_example_on_a_gpu(tilewright, gpu):
     done = build_example(tilewright, gpu.device.arch, {})
     assert (done.returncode, "outputs are right" in done.stdout) == (0, True), done.stderr
+
+
+SMALL = {"dtype": "fp32", "shape": [4, 6], "perm": [1, 0]}
+ON_A_THREAD = """
+#include <cuda.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include "{name}.h"
+extern int mock_primary_references;
+extern CUcontext mock_launch_context;
+static void *call(void *stream) {{
+  const tw_transpose_problem problem = {problem};
+  const tw_buffers buffers = {{.input = (void *)4096, .output = (void *)8192}};
+  tw_status status = tw_{name}(&problem, &buffers, stream);
+  CUcontext after;
+  cuCtxGetCurrent(&after);
+  printf("%s\\n%d %d %zx %zx %d\\n", tw_status_text(status), status, tw_last_driver_error(),
+         (size_t)mock_launch_context, (size_t)after, mock_primary_references);
+  return NULL;
+}}
+int main(int count, char **words) {{
+  pthread_t thread;
+  void *stream = (void *)(size_t)atoi(words[2]);
+  if (count > 3) mock_primary_references = atoi(words[3]);
+  if (words[1][0] == 'm') call(stream);
+  else if (!pthread_create(&thread, NULL, call, stream)) pthread_join(thread, NULL);
+  return TW_{name}_NEEDS_CUDA < 12;
+}}
+"""
+
+
+def link_with_driver(source, name, mock, *flags):
+    sources = source, f"b/c/{name}.c", "b/c/tilewright.c", f"{mock['LD_LIBRARY_PATH']}/libcuda.so.1"
+    checked("cc", cuda_headers(), "-Ib/c", *flags, *sources, "-ldl", "-pthread")
+
+
+def build_caller(tilewright, mock, arch="sm_90"):
+    """A program that takes a thread ("main" or "new"), a stream, and the primary context's references."""
+    name, _ = build(tilewright, "transpose", {"variant": "direct", "problems": [SMALL]}, arch)
+    Path("main.c").write_text(ON_A_THREAD.format(name=name, problem=struct_of("transpose", SMALL)))
+    link_with_driver("main.c", name, mock, "-fPIC", "-fsanitize=undefined", "-fno-sanitize-recover")
+    return name
+
+
+def test_a_thread_with_no_context_borrows_one(tilewright, mock):
+    build_caller(tilewright, mock)
+
+    def outcome(*words, **variables):
+        """The status, the driver's error, the context at the launch and after it, and the references."""
+        return checked("./a.out", *words, **mock, **variables).splitlines()[-1]
+
+    assert outcome("main", 0x57) == "0 0 a a 0"  # its own context stays
+    assert outcome("new", 0x57) == "0 0 b 0 0"  # the stream's
+    assert [outcome("new", stream) for stream in (0, 1, 2)] == ["0 0 c 0 0"] * 3  # the buffer's
+    assert outcome("new", 0, 3, MOCK_CUDA_MEMORY="pool") == "0 0 d1 0 3"  # its GPU's primary context
+    assert outcome("new", 0, 0, MOCK_CUDA_MEMORY="pool") == "0 0 d1 0 1"  # which must outlive the launch
+    assert outcome("new", 0, MOCK_CUDA_MEMORY="host") == "5 1 0 0 0"
+    assert outcome("new", 0, 3, MOCK_CUDA_MEMORY="pool", MOCK_CUDA_ERROR="209") == "4 209 0 0 3"
+
+
+@pytest.mark.gpu
+def test_a_thread_with_no_context_on_a_gpu(tilewright, gpu, mock):
+    name, _ = build(tilewright, "transpose", {"variant": "direct", "problems": [SMALL]}, gpu.device.arch)
+    # The mock only stands in while linking, and it lacks some of these functions.
+    flags = f"-DPROBLEM={struct_of('transpose', SMALL)}", "-shared", "-fPIC", "-o", "libcaller.so"
+    link_with_driver(Path(__file__).with_name("new_thread.c"), name, mock, *flags)
+    code = f"import ctypes; ctypes.CDLL({os.path.abspath('libcaller.so')!r}).main()"
+    assert run_python("-c", code) == "all are right\n"
+
+
+# Triton has two assemblers.
+@pytest.mark.parametrize("arch", [pytest.param("sm_90", marks=pytest.mark.slow), "sm_120"])
+def test_a_build_names_the_driver_that_it_needs(tilewright, mock, arch):
+    from triton.backends.nvidia.compiler import get_ptxas
+
+    needed = int(get_ptxas(target(arch).sm).version.partition(".")[0])
+    name = build_caller(tilewright, mock, arch)
+    (kernel,) = json.loads(Path("b/manifest.json").read_text())["instances"][name]["kernels"]
+    assert kernel["needs_cuda"] == needed
+    assert re.findall(r"_NEEDS_CUDA (\d+)", Path(f"b/c/{name}.h").read_text()) == [str(needed)]
+
+    old = mock | {"MOCK_CUDA_VERSION": f"{needed - 1}040", "MOCK_CUDA_NEEDED": f"{needed}000"}
+    text = f"the kernel needs an NVIDIA driver for CUDA {needed} or newer, "
+    text += f"and this one is for CUDA {needed - 1}.4"
+    assert checked("./a.out", "main", 0, **old).splitlines() == [text, "3 200 0 a 0"]
+    new_enough = mock | {"MOCK_CUDA_VERSION": f"{needed}000", "MOCK_CUDA_NEEDED": "99000"}
+    assert checked("./a.out", "main", 0, **new_enough).splitlines()[-1] == "5 200 0 a 0"
+
+    code = f"""
+import os, pathlib, tilewright as tw
+from tilewright.backends.launch import prepare
+from tilewright.core.device import target
+from tilewright.engine import build, workloads
+from tilewright.ops import OPS
+device, problem = target("{arch}"), workloads.make_workload(OPS["transpose"], {SMALL}).problem
+with build.kernel_folder(pathlib.Path({os.getcwd()!r}, "b"), device).in_use():
+    for version in ("{needed - 1}040", "{needed}000"):
+        os.environ.update(MOCK_CUDA_VERSION=version, MOCK_CUDA_NEEDED="99000")
+        try:
+            prepare(tw.instance("transpose", "{name}").lower(problem, device), device, lambda: 0)
+        except tw.DeviceError as error:
+            print(error)
+"""
+    too_old, other = run_python("-c", code, **mock).splitlines()
+    assert (too_old.startswith(text), other) == (True, "the CUDA driver reports error 200: unknown")

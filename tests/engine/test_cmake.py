@@ -105,6 +105,11 @@ def test_every_gpu_target_configures(target):
     assert {"pool3d", "pool_fp16_max", "pool3d_fp16_max_True_False_128x1_1x1_2x1"} <= targets()
 
 
+def test_a_target_with_suffixes():
+    assert configure("GPU_TARGETS=gfx908:sramecc+:xnack-").returncode == 0
+    assert "pool3d_fp16_max_True_False_128x1_1x1_2x1" in targets()
+
+
 def test_another_op_on_the_cpu():
     configure("GPU_TARGETS=cpu", "TILEWRIGHT_OP=transpose", "TRANSPOSE_DATATYPE=uint8")
     assert list(make("benchmark_transpose_blocks_s64")) == ["transpose_blocks_s64"]

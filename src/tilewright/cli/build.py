@@ -21,7 +21,7 @@ from tilewright.cli.selection import (
     select,
     valid,
 )
-from tilewright.core.device import TARGETS, Device
+from tilewright.core.device import Device
 from tilewright.core.errors import ArgumentError
 from tilewright.core.files import replacing
 from tilewright.engine.build import MANIFEST, build, kernel_folder, read_manifest
@@ -38,7 +38,7 @@ def _parser(command: str) -> Parser:
     parser.add_argument("family", choices=OPS, metavar="OP", help=", ".join(OPS))
     add_selection_flags(parser)
     add_cluster_flags(parser)
-    targets = f"{', '.join(TARGETS)} or cpu (default: the folder's, else this machine's)"
+    targets = "sm_NN, gfxNNN or cpu (default: the folder's, else this machine's)"
     parser.flag("--gpu_target", "--target", help=targets)
     parser.flag("--working_path", type=Path, metavar="DIR", help="the build folder (default: build/OP)")
     parser.flag(

@@ -11,9 +11,9 @@ from collections.abc import Sequence
 
 from tilewright.backends.cpu.host import host
 from tilewright.backends.devices import find_device
+from tilewright.backends.gpu.support import require_target
 from tilewright.cli.flags import Parser, integer
-from tilewright.core.arguments import as_choice
-from tilewright.core.device import TARGETS, Device, target
+from tilewright.core.device import Device, target
 from tilewright.core.errors import ArgumentError
 from tilewright.core.op import Op
 from tilewright.engine.space import Candidate, Space, find_config, read_space
@@ -53,7 +53,11 @@ def chosen_space(flags: Namespace, op: Op) -> Space:
 
 
 def named_target(name: str) -> Device:
-    return host() if as_choice("target", name, (*TARGETS, "cpu")) == "cpu" else target(name)
+    if name == "cpu":
+        return host()
+    device = target(name)
+    require_target(device)
+    return device
 
 
 def default_target(space: Space) -> Device:

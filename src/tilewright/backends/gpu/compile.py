@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from tilewright.backends.gpu.signature import BinaryKey, Leaf, leaves, map_leaves
+from tilewright.backends.gpu.support import require_fit, require_target
 from tilewright.core.device import Device
 from tilewright.core.errors import DeviceError
 from tilewright.core.integers import ceil_div
@@ -58,6 +59,7 @@ def _compile(launch: GpuLaunch, device: Device) -> Any:
 
     if triton.knobs.runtime.interpret:
         raise DeviceError("TRITON_INTERPRET is set, so Triton cannot compile for a GPU; unset it")
+    require_target(device)
     backend, arch = ("cuda", device.sm) if device.sm else ("hip", device.arch)
     # Fusing products into sums is not every Triton's default, and 3.9 warns unless it is chosen.
     options = {"num_warps": launch.warps, "num_stages": 1, "enable_fp_fusion": True}
@@ -67,7 +69,9 @@ def _compile(launch: GpuLaunch, device: Device) -> Any:
         options["waves_per_eu"] = ceil_div(launch.resident * launch.warps, 4)
     elif launch.max_registers and device.sm:
         options["maxnreg"] = launch.max_registers
-    return triton.compile(triton_source(launch), GPUTarget(backend, arch, device.warp_size), options)
+    compiled = triton.compile(triton_source(launch), GPUTarget(backend, arch, device.warp_size), options)
+    require_fit(compiled, device)
+    return compiled
 
 
 @contextmanager

@@ -49,10 +49,29 @@ class _LaunchConfig(ctypes.Structure):
 @cache
 def _driver() -> ctypes.CDLL | None:
     try:
-        library = ctypes.CDLL("libcuda.so.1")
+        return ctypes.CDLL("libcuda.so.1")
     except OSError:
         return None
-    return library if hasattr(library, "cuLaunchKernelEx") else None
+
+
+def needed_cuda(compiled: Any) -> int:
+    """The major CUDA version whose driver loads this binary: that of the assembler that made it."""
+    # Triton writes the newest PTX version that its assembler knows. PTX 8 is CUDA 12, and PTX 9 is CUDA 13.
+    (ptx_major,) = re.findall(r"^\.version (\d+)\.", compiled.asm["ptx"], re.MULTILINE)
+    return int(ptx_major) + 4
+
+
+def blame_old_driver(compiled: Any, error: Exception) -> None:
+    """For a binary that did not load: raise a clearer error if the driver is older than it."""
+    version = ctypes.c_int()
+    if _driver() is None or _call("cuDriverGetVersion", ctypes.byref(version), checked=False):
+        return
+    major, minor, needed = version.value // 1000, version.value % 1000 // 10, needed_cuda(compiled)
+    if major < needed:
+        raise DeviceError(
+            f"the kernel needs an NVIDIA driver for CUDA {needed} or newer, and this one is for CUDA "
+            f"{major}.{minor}; update the driver, or compile with an older Triton"
+        ) from error
 
 
 def _check(status: int) -> None:
@@ -136,7 +155,7 @@ def takes_packed_parameters(launch: GpuLaunch, compiled: Any) -> bool:
 
 def matches(launch: GpuLaunch, compiled: Any) -> bool:
     """Whether the driver is new enough, and the binary takes just the parameters that we would pass."""
-    usable = _driver() is not None and len(_leading_buffers(launch)) >= 2
+    usable = hasattr(_driver(), "cuLaunchKernelEx") and len(_leading_buffers(launch)) >= 2
     return usable and takes_packed_parameters(launch, compiled)
 
 
@@ -152,7 +171,11 @@ def _bind(launch: GpuLaunch, compiled: Any, index: int, current_stream: Callable
         _BUFFER_POINTER, ctypes.addressof(config) + head, _BUFFER_SIZE, 0, 0, len(packed)
     )
     extra[3] = ctypes.addressof(extra) + 5 * 8  # the list ends at the second 0, and the size lies behind it
-    function = _load(compiled.asm["cubin"], compiled.metadata.name, compiled.metadata.shared, index)
+    try:
+        function = _load(compiled.asm["cubin"], compiled.metadata.name, compiled.metadata.shared, index)
+    except DeviceError as error:
+        blame_old_driver(compiled, error)
+        raise
     arguments = (ctypes.byref(config), function, None, ctypes.byref(extra))
     launch_kernel = getattr(_driver(), "cuLaunchKernelEx")  # noqa: B009
     lock = threading.Lock()  # the block is shared, and the driver call releases the GIL

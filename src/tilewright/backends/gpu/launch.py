@@ -9,12 +9,13 @@ from typing import Any
 from tilewright.backends.gpu import cuda_driver
 from tilewright.backends.gpu.compile import compile_launch
 from tilewright.backends.gpu.signature import Leaf, map_leaves
+from tilewright.backends.gpu.support import require_fit
 from tilewright.core.device import Device
 from tilewright.core.program import GpuLaunch, Launcher, Pointer
 
 
 def _through_triton(
-    kernels: Sequence[tuple[GpuLaunch, Any]], index: int, current_stream: Callable[[], int]
+    kernels: Sequence[tuple[GpuLaunch, Any]], device: Device, current_stream: Callable[[], int]
 ) -> Launcher:
     import torch
 
@@ -22,9 +23,15 @@ def _through_triton(
         def value(leaf: Leaf) -> Any:
             return addresses[leaf.buffer] if isinstance(leaf, Pointer) else leaf.value
 
-        with torch.cuda.device(index):
+        with torch.cuda.device(device.index):
             for launch, compiled in kernels:
-                compiled[launch.programs, 1, 1](*map_leaves(launch, value).values(), stream=current_stream())
+                try:
+                    run_kernel = compiled[launch.programs, 1, 1]  # the first use loads the binary
+                except RuntimeError as error:
+                    if device.sm:
+                        cuda_driver.blame_old_driver(compiled, error)
+                    raise
+                run_kernel(*map_leaves(launch, value).values(), stream=current_stream())
 
     return run
 
@@ -32,7 +39,9 @@ def _through_triton(
 def prepare(launches: Sequence[GpuLaunch], device: Device, current_stream: Callable[[], int]) -> Launcher:
     """A function that runs the launches on buffers at the given addresses."""
     kernels = [(launch, compile_launch(launch, device)) for launch in launches]
+    for _, compiled in kernels:  # a build folder's binaries were not compiled here
+        require_fit(compiled, device)
     direct = device.sm and os.environ.get("TILEWRIGHT_LAUNCHER") != "triton"
     if direct and all(cuda_driver.matches(*kernel) for kernel in kernels):
         return cuda_driver.prepare(kernels, device.index, current_stream)
-    return _through_triton(kernels, device.index, current_stream)
+    return _through_triton(kernels, device, current_stream)

@@ -12,6 +12,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from tilewright.backends.gpu.compile import compile_launch, import_triton, triton_source
+from tilewright.backends.gpu.cuda_driver import needed_cuda
 from tilewright.core.device import Device
 from tilewright.core.errors import ArgumentError
 from tilewright.core.files import read_json, replacing
@@ -54,6 +55,7 @@ def store(launch: GpuLaunch, device: Device, folder: Path) -> dict[str, Any]:
         "shared_bytes": compiled.metadata.shared,
         "warps": launch.warps,
         "layouts": re.findall(r"^#blocked\d* = #ttg\.blocked<\{(.*)\}>", contents["ttgir"], re.MULTILINE),
+        **({"needs_cuda": needed_cuda(compiled)} if device.sm else {}),
     }
 
 

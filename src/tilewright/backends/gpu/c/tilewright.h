@@ -16,7 +16,7 @@ typedef enum {
   TW_OK = 0,
   TW_UNSUPPORTED = 1, /* the instance cannot run this problem, or it is no valid problem */
   TW_BAD_BUFFER = 2,  /* a needed pointer is null or not aligned to 16 bytes, or two buffers overlap */
-  TW_NO_DRIVER = 3,   /* no NVIDIA driver for CUDA 12 or newer was found */
+  TW_NO_DRIVER = 3,   /* there is no NVIDIA driver, or it is older than the instance's header asks */
   TW_WRONG_GPU = 4,   /* the kernel was built for another architecture */
   TW_DRIVER_ERROR = 5 /* see tw_last_driver_error */
 } tw_status;
@@ -44,6 +44,7 @@ typedef struct {
   size_t input, output, indices, workspace;
 } tw_sizes;
 
+/* The text is never freed. For TW_NO_DRIVER it names the version that this thread's latest call needed. */
 const char *tw_status_text(tw_status status);
 
 /* The CUresult behind this thread's latest TW_DRIVER_ERROR. */

@@ -1,0 +1,47 @@
+"""Whether the installed Triton compiles for a GPU, and whether a binary fits it."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+import subprocess
+import sys
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from tilewright.core.device import Device
+from tilewright.core.errors import ArgumentError, UnsupportedError, suggest
+from tilewright.core.targets import KNOWN_TARGETS
+
+
+@cache
+def _compiles(backend: str, arch: str, warp_size: int) -> bool:
+    """Tried in a child process, since LLVM aborts on an architecture that it does not know."""
+    script = Path(__file__).with_name("trial_kernel.py")
+    variables = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
+    command = [sys.executable, "-P", str(script), backend, arch, str(warp_size)]
+    return subprocess.run(command, env=variables, capture_output=True).returncode == 0
+
+
+def require_target(device: Device) -> None:
+    """Raise unless Triton compiles for this GPU."""
+    if device.arch in KNOWN_TARGETS:
+        return
+    backend, arch = ("cuda", str(device.sm)) if device.sm else ("hip", device.arch)
+    if importlib.util.find_spec("triton") is None:
+        fault = "is not a known GPU, and there is no Triton to ask"
+    elif not _compiles(backend, arch, device.warp_size):
+        fault = "is not a GPU that the installed Triton compiles for"
+    else:
+        return
+    raise ArgumentError(f"target={device.arch!r} {fault}; {suggest(device.arch, KNOWN_TARGETS)}")
+
+
+def require_fit(compiled: Any, device: Device) -> None:
+    """Raise if the binary takes more shared memory than the GPU has. Objections only estimate that."""
+    if compiled.metadata.shared > device.shared_bytes:
+        raise UnsupportedError(
+            f"the kernel {compiled.metadata.name} needs {compiled.metadata.shared} bytes of shared memory, "
+            f"and {device.arch} has {device.shared_bytes}; use an instance with a smaller tile"
+        )
