@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import ctypes
 import mmap
+import weakref
 from collections import deque
 from functools import cache
 from typing import Any
@@ -19,14 +20,24 @@ from tilewright.backends.cpu.host import LINE_BYTES
 
 LEAST_BYTES = 4 << 20
 MOST_BYTES = 128 << 20
-_spare: deque[np.ndarray] = deque(maxlen=2)
+
+
+class _Receipt(weakref.ref["_Lease"]):
+    """A weak reference to a lease, which keeps the lease's block alive."""
+
+    block = np.empty(0, np.uint8)  # stays empty if Ctrl-C cuts the making of a lease short
+
+
+_spare: deque[_Receipt] = deque(maxlen=2)
 
 
 class _Lease:
     """The base of a result and of all its views. When the last of them dies, the block is free."""
 
     def __init__(self, block: np.ndarray) -> None:
-        self._block, self._spare, start = block, _spare, block.ctypes.data
+        # The callback is a C function. Python code would swallow a Ctrl-C that is pending when a result dies.
+        self._receipt = _Receipt(self, _spare.append)
+        self._receipt.block, start = block, block.ctypes.data
         self.__array_interface__: dict[str, Any] = {
             "data": (start + -start % LINE_BYTES, False),
             "shape": (block.size - LINE_BYTES,),
@@ -34,20 +45,17 @@ class _Lease:
             "version": 3,
         }
 
-    def __del__(self) -> None:
-        self._spare.append(self._block)
-
 
 def lease(nbytes: int) -> np.ndarray:
     """Bytes that start on a cache line. A deque's steps are atomic, so this needs no lock."""
     for _ in range(len(_spare)):
         try:
-            block = _spare.popleft()
+            receipt = _spare.popleft()
         except IndexError:
             break
-        if block.size == nbytes + LINE_BYTES:
-            return np.asarray(_Lease(block))
-        _spare.append(block)
+        if receipt.block.size == nbytes + LINE_BYTES:
+            return np.asarray(_Lease(receipt.block))
+        _spare.append(receipt)
     return np.asarray(_Lease(np.empty(nbytes + LINE_BYTES, np.uint8)))
 
 
