@@ -13,6 +13,9 @@ from pathlib import Path
 
 import pytest
 
+from tilewright.backends.cpu.host import available_cores
+from tilewright.engine.cluster.client import Cluster
+
 pytest.importorskip("distributed")
 
 SIDES, ROWS = [2, 4, 8, 256, 512], range(40, 70)
@@ -176,6 +179,33 @@ def test_a_cpu_build(tilewright, dask):
     )
     assert list(Path("b/kernels/numba").rglob("*.nbc"))
     assert "5 passed" in tilewright(f"sweep b {QUICK} --scheduler s.json").out
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(available_cores() < 2, reason="needs two cores")
+@pytest.mark.parametrize("nanny", [True, False])
+def test_a_nannys_thread_limit_does_not_reach_the_measurements(tilewright, dask, monkeypatch, nanny):
+    """Without a nanny, OMP_NUM_THREADS=1 is the user's own choice."""
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    Path("spy").mkdir()
+    Path("spy/sitecustomize.py").write_text(
+        "import pathlib, tilewright as tw, tilewright.engine.rig as rig\n"
+        "def prepare(*arguments, prepare=rig.prepare):\n"
+        "    pathlib.Path('threads').write_text(str(tw.get_num_threads()))\n"
+        "    return prepare(*arguments)\n"
+        "rig.prepare = prepare"
+    )
+    path = os.pathsep.join([os.path.abspath("spy"), *sys.path])
+    if nanny:
+        dask.start("worker", "--nthreads", "1", "--local-directory", "space", PYTHONPATH=path)
+    else:
+        dask.worker(PYTHONPATH=path, OMP_NUM_THREADS="1")
+    with Cluster(dask.address, 60, "cpu") as cluster:
+        (seat,) = cluster.wait_for(cluster.seats, "a worker")
+    write_config([40])
+    assert tilewright(sweep_line(dask)).code == 0
+    wanted = available_cores() if nanny else 1
+    assert (seat.device.cores, int(Path("threads").read_text())) == (wanted, wanted)
 
 
 def test_no_worker(tilewright, dask):

@@ -14,6 +14,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any, Self
 
 from tilewright.core.errors import DeviceError
@@ -40,6 +41,17 @@ def _classify(error: Exception) -> Failure:
     return Failure("error", f"{name}: {lines[0]}")
 
 
+def _import_path() -> list[str]:
+    """This process's import path, for a child.
+
+    An interactive Python has "" in it, which stands for whatever folder is current. That goes last, so that
+    a user's random.py hides no module. It keeps its place only if Tilewright itself is imported from it.
+    """
+    if Path(__file__).parents[2].resolve() == Path().resolve():
+        return sys.path
+    return sorted(sys.path, key=lambda entry: entry == "")
+
+
 def serve(descriptor: int) -> None:
     """The child's loop. It ends when the parent does, even in the middle of a call."""
     connection, requests = Connection(descriptor), queue.SimpleQueue[bytes]()
@@ -64,7 +76,12 @@ class Worker:
     """`variables` are added to the child's environment. It starts at the first call."""
 
     def __init__(self, variables: Mapping[str, str] = {}) -> None:
-        self._variables, self._closed = variables, False
+        if not hasattr(os, "killpg"):
+            raise DeviceError(
+                "builds, sweeps and tuning need POSIX process groups, which this system lacks; "
+                "use Linux, or WSL on Windows"
+            )
+        self.variables, self._closed = dict(variables), False
         self._child: tuple[subprocess.Popen[bytes], Connection] | None = None
         self._lock = threading.Lock()
 
@@ -80,10 +97,10 @@ class Worker:
             if self._child is None:
                 ours, theirs = Pipe()
                 inherited = {key: value for key, value in os.environ.items() if key != "TRITON_INTERPRET"}
-                variables = {**inherited, "PYTHONPATH": os.pathsep.join(sys.path), **self._variables}
+                variables = {**inherited, "PYTHONPATH": os.pathsep.join(_import_path()), **self.variables}
                 # Its own process group keeps Ctrl-C from it, and lets us end its assemblers with it.
                 process = subprocess.Popen(
-                    [sys.executable, "-c", _START, str(theirs.fileno())],
+                    [sys.executable, "-P", "-c", _START, str(theirs.fileno())],  # -P: no current folder
                     env=variables,
                     pass_fds=[theirs.fileno()],
                     stdin=subprocess.DEVNULL,

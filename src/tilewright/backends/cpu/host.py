@@ -11,8 +11,13 @@ LINE_BYTES = 64
 _ASSUMED_CACHE_BYTES = 64 << 20
 
 
+def available_cores() -> int:
+    """The number of CPUs that this process may run on."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def _default_threads() -> int:
-    available = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    available = available_cores()
     asked = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
     return min(available, int(asked)) if asked.isdecimal() and int(asked) > 0 else available
 

@@ -16,6 +16,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
+from tilewright.backends.cpu.host import available_cores
 from tilewright.backends.devices import all_devices, find_device
 from tilewright.backends.sources import package_digest
 from tilewright.core.device import Device
@@ -87,9 +88,18 @@ def _devices(asked: str) -> dict[str, Device]:
     return found
 
 
+def _with_all_cores(child: Worker) -> Worker:
+    """Undo the OMP_NUM_THREADS=1 that Dask's nanny sets. One child measures for the whole machine."""
+    from distributed import get_worker
+
+    if get_worker().nanny and os.environ.get("OMP_NUM_THREADS") == "1":
+        child.variables["OMP_NUM_THREADS"] = str(available_cores())
+    return child
+
+
 def probe(asked: str | None) -> tuple[str, dict[str, Device] | Failure]:
     """This Tilewright's digest, and the devices that this worker sees, by names that no other device has."""
-    with Worker() as child:
+    with _with_all_cores(Worker()) as child:
         return package_digest(), child.call(_PROBE_SECONDS, _devices, asked) if asked else {}
 
 
@@ -120,7 +130,8 @@ def compile_kernel(
 
 
 def examine(task: Task, seat: str, device: Device, files: Files) -> Any:
-    with _kept.setdefault(seat, _Kept()).use(lambda root: measuring_worker(device)) as (child, root):
+    kept = _kept.setdefault(seat, _Kept())
+    with kept.use(lambda root: _with_all_cores(measuring_worker(device))) as (child, root):
         write_files(root, files)
         rules = dataclasses.replace(task.rules, device=device)
         return dataclasses.replace(task, rules=rules, folder=KernelFolder(root, device)).examine(child)
