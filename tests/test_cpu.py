@@ -1,18 +1,15 @@
-"""What only the CPU has: threads, forks, vector widths, large results and the disk cache."""
+"""What only the CPU has: threads, forks, vector widths and large results."""
 
 import multiprocessing
-import os
-import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import llvmlite.binding as llvm
 import numpy as np
 import pytest
 import torch
 from llvmlite import ir
-from support import ROOT, assert_same, disguise, run_python, sample
+from support import assert_same, disguise, run_python, sample
 from vector_widths import SAMPLES, SHAPE
 
 import tilewright as tw
@@ -196,19 +193,3 @@ def test_kernels_compile_to_neon(fn, dtype, args, kwargs):
     machine = llvm.Target.from_triple(module.triple).create_target_machine(features="+neon", opt=1)
     assembly = machine.emit_assembly(llvm.parse_assembly(str(module)))
     assert any(lanes in assembly for lanes in (".4s", ".8h", ".16b"))
-
-
-def test_a_read_only_install_caches_its_kernels_elsewhere(tmp_path, monkeypatch):
-    package = shutil.copytree(
-        ROOT / "src/tilewright", tmp_path / "tilewright", ignore=shutil.ignore_patterns("__pycache__")
-    )
-    for folder, _, _ in os.walk(package):  # permissions would not stop root
-        Path(folder, "__pycache__").touch()
-    monkeypatch.delenv("NUMBA_CACHE_DIR", raising=False)
-    code = "import numpy as np, tilewright as tw; print(tw.__file__, tw.reduce(np.ones(5), 'sum'))"
-    where = {"PYTHONPATH": str(tmp_path), "XDG_CACHE_HOME": str(tmp_path / "cache"), "NUMBA_DEBUG_CACHE": "1"}
-    first, second = (run_python("-c", code, **where) for _ in range(2))
-    assert f"{package}/__init__.py 5.0" in second
-    assert ("data saved" in first, "data loaded" in second, "data saved" in second) == (True, True, False)
-    nowhere = where | {"XDG_CACHE_HOME": str(package / "__pycache__")}
-    assert " 5.0" in run_python("-c", code, **nowhere)

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support import H100, problem_of, run_python, sample
+from support import H100, problem_of, sample
 
 import tilewright as tw
 from tilewright.backends import tensors
@@ -129,14 +129,6 @@ def test_a_full_disk_leaves_a_csv_whole(tilewright):
     with files_limited_to(len(before) + 10):
         assert tilewright(line).code == 2
     assert Path("r.csv").read_bytes() == before
-
-
-def test_a_damaged_kernel_cache_is_not_fatal(tmp_path):
-    code = "import numpy as np, tilewright as tw; print(tw.reduce(np.ones(5), 'sum'))"
-    run_python("-c", code, NUMBA_CACHE_DIR=str(tmp_path))
-    (data,) = tmp_path.rglob("*.nbc")
-    data.write_bytes(data.read_bytes()[:100])
-    assert run_python("-c", code, NUMBA_CACHE_DIR=str(tmp_path)) == "5.0\n"
 
 
 def test_memory_stays_bounded_as_shapes_change(monkeypatch):

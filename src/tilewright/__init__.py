@@ -22,6 +22,7 @@ from tilewright.backends.cpu.threads import get_num_threads, set_num_threads
 from tilewright.core.errors import (
     ArgumentError,
     ArgumentTypeError,
+    CacheWarning,
     DeviceError,
     TilewrightError,
     TuningWarning,
@@ -32,6 +33,7 @@ from tilewright.core.instance import Instance
 __all__ = [
     "ArgumentError",
     "ArgumentTypeError",
+    "CacheWarning",
     "DeviceError",
     "Explanation",
     "Instance",

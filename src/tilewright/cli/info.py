@@ -12,7 +12,9 @@ from pathlib import Path
 
 from tilewright._version import __version__
 from tilewright.backends.devices import all_devices
+from tilewright.backends.gpu.compile import import_triton
 from tilewright.cli.flags import Parser
+from tilewright.core.errors import DeviceError
 from tilewright.ops import OPS
 from tilewright.runtime import store
 
@@ -21,8 +23,10 @@ _PACKAGES = ("numpy", "numba", "ml_dtypes", "torch", "triton")
 
 def _version(package: str) -> str:
     try:
+        if package == "triton":  # its distribution has several names, such as triton-rocm
+            return import_triton().__version__
         return metadata.version(package)
-    except metadata.PackageNotFoundError:
+    except (metadata.PackageNotFoundError, DeviceError):
         return "not installed"
 
 

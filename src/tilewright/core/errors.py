@@ -29,6 +29,10 @@ class TuningWarning(UserWarning):
     """A stored tuning result is damaged or stale, and was skipped."""
 
 
+class CacheWarning(UserWarning):
+    """A kernel cache cannot be used, so every process compiles its kernels again."""
+
+
 def show(value: object) -> str:
     """A value for a message, cut short if it is huge."""
     if isinstance(value, int) and value.bit_length() > 128:

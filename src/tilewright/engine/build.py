@@ -74,9 +74,7 @@ def refresh(folder: KernelFolder, op: Op, instance: Instance, entry: Manifest) -
 
     Gives the number of kernels compiled.
     """
-    digests = (
-        (each["recipe"], source_digest(each["kernel"], folder.device.backend)) for each in entry["kernels"]
-    )
+    digests = ((each["recipe"], source_digest(each["kernel"])) for each in entry["kernels"])
     if all(recipe.endswith(digest) for recipe, digest in digests):
         return 0
     problems = (make_workload(op, each).problem for each in entry["problems"])

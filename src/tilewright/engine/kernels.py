@@ -14,13 +14,12 @@ from pathlib import Path
 from typing import Any
 
 from tilewright.backends.cpu.host import host
-from tilewright.backends.gpu.compile import kernels_from
+from tilewright.backends.gpu.compile import import_triton, kernels_from
 from tilewright.backends.gpu.signature import BinaryKey, leaves
 from tilewright.backends.gpu.stored import StoredKernel, store
-from tilewright.backends.launch import prepare
 from tilewright.backends.sources import source_digest
 from tilewright.core.device import Device
-from tilewright.core.errors import ArgumentError, DeviceError
+from tilewright.core.errors import ArgumentError
 from tilewright.core.files import check_format, read_json, write_json
 from tilewright.core.program import CpuLaunch, GpuLaunch, Program, Scalar
 from tilewright.engine.worker import Failure, Worker
@@ -28,6 +27,7 @@ from tilewright.engine.worker import Failure, Worker
 FORMAT = "tilewright-kernel"
 FORMAT_VERSION = 1
 COMPILE_SECONDS = 120.0
+_CPU_CACHE = "numba"  # the folder that holds the machine code of all CPU kernels
 
 Launch = GpuLaunch | CpuLaunch
 Info = dict[str, Any]
@@ -42,12 +42,10 @@ def source_file(launch: Launch) -> Path:
 @cache
 def recipe_of(kernel: str, backend: str) -> str:
     """What, beside a launch's own arguments, decides its binary: the compiler and the kernels' sources."""
-    compiler = "numba" if backend == "cpu" else "triton"
-    try:
-        version = metadata.version(compiler)
-    except metadata.PackageNotFoundError:
-        raise DeviceError("GPU kernels need Triton; install Tilewright with its `gpu` extra") from None
-    return f"{compiler} {version} {source_digest(kernel, backend)}"
+    if backend == "cpu":
+        return f"numba {metadata.version('numba')} {source_digest(kernel)}"
+    # Triton's distribution has several names, such as triton-rocm, so ask the module.
+    return f"triton {import_triton().__version__} {source_digest(kernel)}"
 
 
 def _compile(launch: Launch, device: Device, folder: Path, recipe: str) -> Info:
@@ -59,7 +57,9 @@ def _compile(launch: Launch, device: Device, folder: Path, recipe: str) -> Info:
         "recipe": recipe,
     }
     if isinstance(launch, CpuLaunch):
-        prepare(Program((launch,)), device, lambda: 0)
+        from tilewright.backends.cpu import compile as cpu
+
+        cpu.store(launch, folder.with_name(_CPU_CACHE))
     else:
         info |= store(launch, device, folder)
     write_json(folder / "info.json", info)  # last, so that it vouches for the other files
@@ -72,8 +72,8 @@ class KernelFolder:
 
     @property
     def variables(self) -> dict[str, str]:
-        """The environment of a process that compiles or runs these kernels. Numba keeps its own files."""
-        return {"NUMBA_CACHE_DIR": str(self.path / "numba")} if self.device.kind == "cpu" else {}
+        """The environment of a process that compiles or runs these kernels."""
+        return {"NUMBA_CACHE_DIR": str(self.path / _CPU_CACHE)} if self.device.kind == "cpu" else {}
 
     def name_of(self, launch: Launch) -> str:
         key = (launch.kernel, launch.traits) if isinstance(launch, CpuLaunch) else BinaryKey.of(launch)
@@ -83,15 +83,26 @@ class KernelFolder:
         path = self.path / name / "info.json"
         return dict(check_format(path, read_json(path), FORMAT, FORMAT_VERSION))
 
-    def current(self, launch: Launch) -> Info | None:
-        name = self.name_of(launch)
+    def _has_binary(self, launch: Launch) -> bool:
+        if isinstance(launch, CpuLaunch):
+            from tilewright.backends.cpu import compile as cpu
+
+            return cpu.is_stored(launch, self.path / _CPU_CACHE)
         try:
-            info = self._info(name)
-            if isinstance(launch, GpuLaunch):
-                self.load(launch, self.device)
-        except (ArgumentError, OSError, TypeError):
+            self.load(launch, self.device)
+        except (ValueError, OSError, TypeError):
+            return False
+        return True
+
+    def current(self, launch: Launch) -> Info | None:
+        """The kernel's description, or None if it is missing, stale or damaged."""
+        try:
+            info = self._info(self.name_of(launch))
+        except ArgumentError:
             return None
-        return info if info.get("recipe") == recipe_of(launch.kernel, self.device.backend) else None
+        if info.get("recipe") == recipe_of(launch.kernel, self.device.backend) and self._has_binary(launch):
+            return info
+        return None
 
     def load(self, launch: GpuLaunch, device: Device) -> StoredKernel:
         name = self.name_of(launch)
@@ -162,6 +173,7 @@ class Compilers(ExitStack):
                 pending[self._threads.submit(self._run, launch, seconds)] = name
         for done, future in enumerate(as_completed(pending), 1):
             found[pending[future]] = future.result()
-            self.compiled += 1
+            if not isinstance(future.result(), Failure):
+                self.compiled += 1
             progress(done, len(pending))
         return found

@@ -12,6 +12,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from tilewright.backends.arrays import KINDS, kind_of
+from tilewright.backends.forks import delays_forks
 from tilewright.core.arguments import is_plain, snapshot
 from tilewright.core.errors import ArgumentTypeError, TilewrightError, show
 from tilewright.core.instance import Instance
@@ -84,6 +85,7 @@ def remember(key: Any, runner: Runner) -> Runner:
     return runner
 
 
+@delays_forks
 def _find_runner(request: Request, words: tuple[Any, ...], numbers: tuple[Any, ...]) -> Runner:
     x, kind = request.x, kind_of("x", request.x)
     if kind.is_traced(x) or (request.indices is not None and kind.is_traced(request.indices)):
@@ -140,6 +142,7 @@ def request_of(function: Callable[..., Any], x: Any, /, *args: Any, **kwargs: An
     return request
 
 
+@delays_forks
 def plan_for(request: Request) -> Plan:
     return make_plan(request, interpret=_interpret)
 

@@ -9,6 +9,7 @@ import itertools
 import os
 import threading
 from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from queue import SimpleQueue
 from typing import Any, TypeVar
@@ -80,8 +81,6 @@ def run_shared(kernel: Callable[..., int], arguments: tuple[int, ...], threads: 
 
 def thread_map(task: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
     """`map` in threads, for NumPy work on large arrays."""
-    from concurrent.futures import ThreadPoolExecutor  # with logging, a tenth of our import
-
     items = list(items)
     if len(items) < 2:
         return list(map(task, items))

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from tilewright.backends.forks import delays_forks
 from tilewright.backends.gpu.signature import BinaryKey, Leaf, leaves, map_leaves
 from tilewright.backends.gpu.support import require_fit, require_target
 from tilewright.core.device import Device
@@ -57,6 +58,8 @@ def _compile(launch: GpuLaunch, device: Device) -> Any:
     triton = import_triton()
     from triton.backends.compiler import GPUTarget
 
+    from tilewright.backends.gpu.cache import compile_cached
+
     if triton.knobs.runtime.interpret:
         raise DeviceError("TRITON_INTERPRET is set, so Triton cannot compile for a GPU; unset it")
     require_target(device)
@@ -69,7 +72,8 @@ def _compile(launch: GpuLaunch, device: Device) -> Any:
         options["waves_per_eu"] = ceil_div(launch.resident * launch.warps, 4)
     elif launch.max_registers and device.sm:
         options["maxnreg"] = launch.max_registers
-    compiled = triton.compile(triton_source(launch), GPUTarget(backend, arch, device.warp_size), options)
+    target = GPUTarget(backend, arch, device.warp_size)
+    compiled = compile_cached(launch.kernel, triton_source(launch), target, options)
     require_fit(compiled, device)
     return compiled
 
@@ -84,6 +88,7 @@ def kernels_from(load: Callable[[GpuLaunch, Device], Any]) -> Iterator[None]:
         _loaders.pop()
 
 
+@delays_forks
 def compile_launch(launch: GpuLaunch, device: Device) -> Any:
     """Triton's compiled kernel, from memory, from Triton's disk cache, or compiled now."""
     if _loaders:

@@ -19,6 +19,8 @@ def _through_triton(
 ) -> Launcher:
     import torch
 
+    from tilewright.backends.gpu.cache import launcher_for
+
     def run(addresses: Sequence[int]) -> None:
         def value(leaf: Leaf) -> Any:
             return addresses[leaf.buffer] if isinstance(leaf, Pointer) else leaf.value
@@ -26,7 +28,7 @@ def _through_triton(
         with torch.cuda.device(device.index):
             for launch, compiled in kernels:
                 try:
-                    run_kernel = compiled[launch.programs, 1, 1]  # the first use loads the binary
+                    run_kernel = launcher_for(compiled, launch.programs)  # the first use loads the binary
                 except RuntimeError as error:
                     if device.sm:
                         cuda_driver.blame_old_driver(compiled, error)

@@ -15,8 +15,25 @@ from tilewright.backends.gpu.compile import compile_launch, import_triton, trito
 from tilewright.backends.gpu.cuda_driver import needed_cuda
 from tilewright.core.device import Device
 from tilewright.core.errors import ArgumentError
-from tilewright.core.files import read_json, replacing
+from tilewright.core.files import read_json, replacing, write_json
 from tilewright.core.program import GpuLaunch
+
+_CHECKSUMS = "checksums.json"  # of every kernel.* file; folders from older releases lack it
+
+
+def _sha256(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()
+
+
+def _verify(folder: Path, binary: str, sha256: str) -> None:
+    checksums = read_json(folder / _CHECKSUMS) if (folder / _CHECKSUMS).exists() else {}
+    if not isinstance(checksums, dict):
+        raise ArgumentError(f"{folder / _CHECKSUMS} is damaged; build again")
+    for name, wanted in (checksums | {binary: sha256}).items():
+        if not (folder / name).is_file():
+            raise ArgumentError(f"{folder / name} is missing; build again")
+        if _sha256(folder / name) != wanted:
+            raise ArgumentError(f"{folder / name} is damaged; build again")
 
 
 def _extensions(device: Device) -> tuple[str, str]:
@@ -46,6 +63,8 @@ def store(launch: GpuLaunch, device: Device, folder: Path) -> dict[str, Any]:
     for extension, content in contents.items():
         with replacing(folder / f"kernel.{extension}") as file:
             file.write(content if isinstance(content, bytes) else content.encode())
+    names = [f"kernel.{extension}" for extension in contents]
+    write_json(folder / _CHECKSUMS, {name: _sha256(folder / name) for name in names})
     registers, spills = _resources(compiled, folder / f"kernel.{binary}", device)
     return {
         "binary": f"kernel.{binary}",
@@ -64,12 +83,11 @@ class StoredKernel:
 
     def __init__(self, launch: GpuLaunch, device: Device, folder: Path, sha256: str) -> None:
         binary, assembly = _extensions(device)
+        _verify(folder, f"kernel.{binary}", sha256)
         self._launch, self._folder = launch, folder
         self.metadata = SimpleNamespace(**read_json(folder / "kernel.json"))
         self.asm: dict[str, Any] = {binary: (folder / f"kernel.{binary}").read_bytes()}
         self.asm[assembly] = (folder / f"kernel.{assembly}").read_text()
-        if hashlib.sha256(self.asm[binary]).hexdigest() != sha256:
-            raise ArgumentError(f"{folder / f'kernel.{binary}'} is damaged; build again")
 
     @cached_property
     def _as_tritons(self) -> Any:
