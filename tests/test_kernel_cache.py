@@ -19,6 +19,7 @@ import tilewright as tw
 from tilewright.backends import cache_warning, sources
 from tilewright.backends.cpu import cache
 from tilewright.backends.cpu import compile as cpu
+from tilewright.backends.gpu import support
 from tilewright.backends.gpu.cache import launcher_for
 from tilewright.runtime.dispatch import forget_plans, plan_for, request_of
 
@@ -276,3 +277,9 @@ def test_tritons_launcher_is_built_without_a_usable_cache(tmp_path, monkeypatch)
     monkeypatch.setattr(cache_warning, "_warned", set())
     with pytest.warns(tw.CacheWarning, match="set TRITON_CACHE_DIR"):
         assert launcher_for(Kernel(), 5) == ((5, 1, 1), b"code")
+
+
+def test_an_unusable_cache_does_not_rule_out_a_target(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "file"))
+    assert support._compiles.__wrapped__("cuda", "87", 32)

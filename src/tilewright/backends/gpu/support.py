@@ -6,6 +6,7 @@ import importlib.util
 import os
 import subprocess
 import sys
+import tempfile
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,9 @@ def _compiles(backend: str, arch: str, warp_size: int) -> bool:
     script = Path(__file__).with_name("trial_kernel.py")
     variables = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
     command = [sys.executable, "-P", str(script), backend, arch, str(warp_size)]
-    return subprocess.run(command, env=variables, capture_output=True).returncode == 0
+    with tempfile.TemporaryDirectory(prefix="tilewright-") as folder:  # the usual cache may be unusable
+        variables["TRITON_CACHE_DIR"] = folder
+        return subprocess.run(command, env=variables, capture_output=True).returncode == 0
 
 
 def require_target(device: Device) -> None:
