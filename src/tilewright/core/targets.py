@@ -7,14 +7,14 @@ import re
 from tilewright.core.errors import ArgumentError, show, suggest
 
 _SHARED_KIB = {
-    64: "sm_75 gfx908 gfx90a gfx942 gfx1030 gfx1100 gfx1101 gfx1102 gfx1150 gfx1151 gfx1200 gfx1201",
+    64: "sm_75 gfx908 gfx90a gfx942 gfx1100 gfx1101 gfx1102 gfx1150 gfx1151 gfx1200 gfx1201",
     99: "sm_86 sm_89 sm_120 sm_121",
     160: "gfx950",
     163: "sm_80 sm_87",
     227: "sm_90 sm_100 sm_103",
 }
 _SHARED_BYTES = {arch: kib << 10 for kib, names in _SHARED_KIB.items() for arch in names.split()}
-# Every Triton that we support compiles for these. Whether it does for another name takes a trial.
+# Triton 3.6, 3.7 and 3.9 compile for these. Whether it does for another name takes a trial.
 KNOWN_TARGETS = tuple(sorted(_SHARED_BYTES, key=lambda arch: (arch.startswith("gfx"), len(arch), arch)))
 _NAMES = (
     r"(sm_[1-9][0-9])",

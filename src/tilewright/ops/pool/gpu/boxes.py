@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
+from tilewright.backends.gpu.shared_memory import exchange_objections
 from tilewright.core.device import Device
 from tilewright.core.instance import Instance, knob
 from tilewright.core.integers import ceil_div, powers_of_two
@@ -61,6 +62,8 @@ class Boxes(Instance):
         if (held := lanes * self.vector * self.unroll // threads) > _MOST_THREAD_ELEMENTS:
             yield f"a thread would hold {held} elements, and the limit is {_MOST_THREAD_ELEMENTS}"
         yield from Geometry.of(problem).channel_vector_objections(self.vector)
+        types = Rule.of(problem, device, fixed_window=False).part_types
+        yield from exchange_objections(lanes, self.vector, types, self.warps, device)
 
     def lower(self, problem: PoolProblem, device: Device) -> Program:
         geometry, last = Geometry.of(problem), problem.channels_last

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
+from tilewright.backends.gpu.shared_memory import exchange_objections
 from tilewright.core.device import Device
 from tilewright.core.dtypes import DTYPES, FP8_E4M3_FNUZ, FP8_E5M2_FNUZ, DType, as_dtype
 from tilewright.core.instance import Instance, knob
@@ -184,6 +185,9 @@ class CkTile(Instance):
         ):
             if ours is not None and ours != asked:
                 yield f"its {trait} is {ours}, and the call's is {asked}"
+        lanes = (self.block_m // self.thread_tile_m) * (self.block_n // self.thread_tile_n)
+        types = Rule.of(problem, device, fixed_window=False).part_types
+        yield from exchange_objections(lanes, self.thread_tile_m, types, self.warp_m * self.warp_n, device)
 
     def lower(self, problem: PoolProblem, device: Device) -> Program:
         geometry, vector = Geometry.of(problem), self.thread_tile_m

@@ -10,9 +10,11 @@ from functools import cache
 from typing import Self
 
 from tilewright.backends.gpu.ahead import plan_fetching
+from tilewright.backends.gpu.shared_memory import shared_objections
 from tilewright.core.device import Device
+from tilewright.core.dtypes import DTYPES
 from tilewright.core.instance import GATHERING_WARPS, Instance, knob
-from tilewright.core.integers import ceil_div, powers_of_two
+from tilewright.core.integers import ceil_div, next_power_of_two, powers_of_two
 from tilewright.core.program import GpuLaunch, Program, Static
 from tilewright.ops.pool.axes import Axis
 from tilewright.ops.pool.gpu.arguments import Geometry, Lanes, Rule
@@ -20,6 +22,7 @@ from tilewright.ops.pool.gpu.sweep import Sweep, plan_sweep
 from tilewright.ops.pool.problem import PoolProblem
 
 _MOST_LANE_ELEMENTS = 1 << 15  # a program's outputs, which all live in registers
+_PACKET_BYTES = 16  # as in the kernel's `_packet_rows`
 _STEP_COST = 2  # a write to shared memory and its barriers, in reads
 
 
@@ -104,6 +107,16 @@ class Doubling(Instance):
     def geometry(self, problem: PoolProblem) -> Geometry:
         return Geometry.of(problem, signals_as_rows=self.vector == self.group == 1)
 
+    def shared_bytes(self, problem: PoolProblem, device: Device) -> int:
+        """A step passes a packet of each lane's rows through shared memory, a field at a time."""
+        if problem.axes[-1].window == 1:
+            return 0
+        work = Rule.of(problem, device, fixed_window=True).codec.work
+        row = self.vector * DTYPES[work].itemsize
+        rows = self.tile_h if self.geometry(problem).rank > 1 else 1
+        packet = max(1, min(_PACKET_BYTES // row, next_power_of_two(rows + 1) // 2))
+        return self.columns * self.group * packet * row
+
     def objections(self, problem: PoolProblem, device: Device) -> Iterable[str]:
         if problem.adaptive:
             yield "the windows are adaptive"
@@ -112,6 +125,7 @@ class Doubling(Instance):
         if (held := self.columns * self.group * self.vector * self.tile_h) > _MOST_LANE_ELEMENTS:
             yield f"a program would hold {held} elements, and the limit is {_MOST_LANE_ELEMENTS}"
         yield from self.geometry(problem).channel_vector_objections(self.vector)
+        yield from shared_objections(self.shared_bytes(problem, device), device)
 
     def lower(self, problem: PoolProblem, device: Device) -> Program:
         geometry = self.geometry(problem)

@@ -208,7 +208,19 @@ def _with_best_height(
     tile_h = min(tiles, key=lambda t: ceil_div(height.out, t) * (inputs_along(height, t) + 2 * t))
     while tile_h > 1 and _unrolled_rows(height, tile_h) * min(2, problem.axes3[0].window) > _MOST_LOADS:
         tile_h //= 2
-    return replace(strip, tile_h=tile_h)
+    return _within_shared_memory(replace(strip, tile_h=tile_h), problem, device)
+
+
+def _within_shared_memory(strip: Doubling, problem: PoolProblem, device: Device) -> Doubling:
+    """Fewer columns, as long as half of them give outputs. Then narrower vectors, and fewer rows."""
+    while strip.shared_bytes(problem, device) > device.shared_bytes:
+        if strip.columns >= 4 * problem.axes[-1].span:
+            strip = replace(strip, columns=strip.columns // 2)
+        elif strip.vector > 1:
+            strip = replace(strip, vector=strip.vector // 2)
+        else:
+            strip = replace(strip, tile_h=strip.tile_h // 2)
+    return strip
 
 
 def _whole(problem: PoolProblem) -> Instance:

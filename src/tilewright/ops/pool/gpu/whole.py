@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
+from tilewright.backends.gpu.shared_memory import exchange_objections
 from tilewright.core.device import Device
 from tilewright.core.instance import Instance, knob
 from tilewright.core.integers import ceil_div, powers_of_two
@@ -88,6 +89,9 @@ class Whole(Instance):
             yield f"the input is aligned for loads of {most} element(s), not {self.vector}"
         if (tile := self.vector * self.outputs * self.taps) > _MOST_TILE:
             yield f"the tile has {tile} elements, and the limit is {_MOST_TILE}"
+        if problem.channels_last:
+            types = Rule.of(problem, device, fixed_window=False).part_types
+            yield from exchange_objections(self.outputs * self.taps, self.vector, types, self.warps, device)
 
     def lower(self, problem: PoolProblem, device: Device) -> Program:
         geometry, across = Geometry.of(problem), problem.channels_last

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
+from tilewright.backends.gpu.shared_memory import exchange_objections
 from tilewright.core.axes import Run, digits, padded
 from tilewright.core.device import Device
 from tilewright.core.instance import Instance, knob
@@ -101,6 +102,9 @@ class Strategy(Instance):
         held = self.outputs * self.term_lanes * vector * self.unroll // threads
         if held > _MOST_THREAD_ELEMENTS:
             yield f"a thread would hold {held} elements, and the limit is {_MOST_THREAD_ELEMENTS}"
+        if problem.by_columns:
+            types = Rule.of(problem, device).part_types
+            yield from exchange_objections(self.outputs * self.term_lanes, vector, types, self.warps, device)
 
     def extents(self, problem: ReduceProblem, vector: int, device: Device) -> Extents:
         size, count = problem.outputs[0].size, problem.count

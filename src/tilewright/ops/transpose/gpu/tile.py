@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
+from tilewright.backends.gpu.shared_memory import shared_objections
 from tilewright.core.axes import Run, digits, merge_runs, volume
 from tilewright.core.device import Device
 from tilewright.core.instance import Instance, knob
@@ -18,7 +19,7 @@ from tilewright.ops.transpose.problem import Moves, TransposeProblem
 from tilewright.ops.transpose.sides import Sides, filled_sides, interleaved, plain_sides
 
 PIPELINES = ("universal", "lds")
-_MOST_TILE_BYTES = 64 << 10  # the shared memory that every target has
+_MOST_TILE_BYTES = 64 << 10  # the shared memory of every GPU since sm_70
 _MOST_THREAD_WORDS = 256
 _NAME = (
     r"transpose_(?P<pipeline>[a-z]+)_(?P<block_m>\d{1,9})x(?P<block_n>\d{1,9})_"
@@ -123,6 +124,8 @@ class Tile(Instance):
             return
         if (nbytes := words * min(problem.input.dtype.itemsize, problem.moves.word)) > _MOST_TILE_BYTES:
             yield f"the tile has {nbytes} bytes, and the limit is {_MOST_TILE_BYTES}"
+        if self.pipeline == "lds":
+            yield from shared_objections(words * self.moves(problem).word, device)
         height, width, _ = plain_sides(self.moves(problem))
         for letter, what, side in (("m", "height", height), ("n", "width", width)):
             block = getattr(self, f"block_{letter}")

@@ -1,0 +1,25 @@
+"""Estimates of the shared memory that Triton gives a kernel, for variants' objections."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from tilewright.core.device import Device
+from tilewright.core.dtypes import DType
+
+
+def shared_objections(nbytes: int, device: Device) -> Iterable[str]:
+    if nbytes > device.shared_bytes:
+        yield f"it needs {nbytes} bytes of shared memory, and {device.arch} has {device.shared_bytes}"
+
+
+def exchange_objections(
+    lanes: int, vector: int, types: Iterable[DType], warps: int, device: Device
+) -> Iterable[str]:
+    """For lanes that each hold `vector` partial results, with a field of each of these types.
+
+    To merge them across warps, or to regroup them for a store, every thread passes one lane's vector
+    through shared memory, a field at a time.
+    """
+    threads = min(lanes, warps * device.warp_size)
+    return shared_objections(threads * vector * max(dtype.itemsize for dtype in types), device)
