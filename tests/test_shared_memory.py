@@ -9,7 +9,9 @@ import pytest
 from support import ROOT, problem_of, run_python, sample
 
 import tilewright as tw
-from tilewright.core.device import target
+from tilewright.backends.launch import prepare
+from tilewright.core.device import Device, target
+from tilewright.engine.build import kernel_folder
 from tilewright.ops import OPS
 
 LAST = {"layout": "channels_last"}
@@ -93,20 +95,14 @@ def test_a_window_of_1500_fits(dtype, arch, kib):
     assert compiled_bytes(f"wide_window({dtype!r}, {arch!r}, fn=tw.avg_pool)") == str(kib * 1024)
 
 
-def test_a_stored_binary_that_is_too_large_is_not_launched(tilewright):
-    from tilewright.backends.launch import prepare
-    from tilewright.engine.build import kernel_folder
-
-    problems = [{"dtype": "fp32", "shape": [4, 6], "perm": [1, 0]}]
-    Path("c.json").write_text(json.dumps({"variant": "direct", "problems": problems}))
+def test_a_stored_binary_that_is_too_large_is_not_launched(tilewright, monkeypatch):
+    problems = [{"dtype": "fp32", "shape": [64, 64], "perm": [1, 0]}]
+    Path("c.json").write_text(json.dumps({"variant": "tile", "problems": problems}))
     assert tilewright("build transpose --config c.json --working_path b --gpu_target sm_89").code == 0
-    (path,) = Path("b/kernels").glob("*/kernel.json")
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"shared": 101377}))
-    device, instance = target("sm_89"), tw.instance("transpose", "transpose_direct_l4_w4")
-    program = instance.lower(problem_of(tw.transpose, (4, 6), "fp32"), device)
-    refusal = pytest.raises(
-        tw.UnsupportedError, match="needs 101377 bytes of shared memory, and sm_89 has 101376"
-    )
+    device, instance = target("sm_89"), tw.instance("transpose", "transpose_lds_64x64_2x2_pad")
+    program = instance.lower(problem_of(tw.transpose, (64, 64), "fp32"), device)
+    monkeypatch.setattr(Device, "shared_bytes", 1000)
+    refusal = pytest.raises(tw.UnsupportedError, match="bytes of shared memory, and sm_89 has 1000")
     with kernel_folder(Path("b"), device).in_use(), refusal:
         prepare(program, device, lambda: 0)
 
