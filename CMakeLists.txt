@@ -5,6 +5,7 @@ project(tilewright LANGUAGES NONE)
 if(NOT Python3_EXECUTABLE AND NOT DEFINED ENV{VIRTUAL_ENV} AND EXISTS "${CMAKE_CURRENT_SOURCE_DIR}/.venv/bin/python")
   set(Python3_EXECUTABLE "${CMAKE_CURRENT_SOURCE_DIR}/.venv/bin/python")
 endif()
+set(ENV{PYTHONSAFEPATH} 1) # CMake's probes must not import the current folder's modules
 find_package(Python3 3.11 REQUIRED COMPONENTS Interpreter)
 
 if(CMAKE_CURRENT_BINARY_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR)
@@ -46,7 +47,7 @@ endforeach()
 # The settings travel in a file, since no quoting carries every path through both CMake and make.
 file(WRITE "${CMAKE_CURRENT_BINARY_DIR}/build_flags.txt" "${TILEWRIGHT_OP}\n--datatype=${DATATYPE}\n"
   "--reduce_op=${REDUCE_OP}\n--config_json=${CONFIG_FILE}\n--gpu_target=${GPU_TARGETS}\n--working_path=.\n")
-list(APPEND command "${Python3_EXECUTABLE}" -m tilewright build --flags_from build_flags.txt)
+list(APPEND command "${Python3_EXECUTABLE}" -P -m tilewright build --flags_from build_flags.txt)
 
 execute_process(COMMAND ${command} --list_make_targets WORKING_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}"
   RESULT_VARIABLE failed OUTPUT_VARIABLE targets ERROR_VARIABLE reason OUTPUT_STRIP_TRAILING_WHITESPACE)

@@ -19,6 +19,7 @@ if not HAS_GPU:
 
 pytest.register_assert_rewrite("support")
 
+from release.recorded import copy_files  # noqa: E402
 from support import Command, Machine  # noqa: E402
 
 from tilewright.backends.devices import find_device  # noqa: E402
@@ -90,3 +91,9 @@ def tilewright(capsys, tmp_path, monkeypatch):
     """The command line, run in an empty folder."""
     monkeypatch.chdir(tmp_path)
     return Command(capsys)
+
+
+@pytest.fixture
+def release_files(tilewright):
+    """A copy of the files that the release wrote, in the command line's folder."""
+    copy_files()

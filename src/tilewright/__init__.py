@@ -3,6 +3,7 @@
 import importlib
 from types import ModuleType
 
+from tilewright import _safe_path  # noqa: F401 (it must come before any library)
 from tilewright._version import __version__
 from tilewright.api.explain import Explanation, explain, instance, instances
 from tilewright.api.pool import (

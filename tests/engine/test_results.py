@@ -33,7 +33,8 @@ def write_bench(path, *records, device="H100"):
 
 def sweep_record(problem, milliseconds, **knobs):
     head = {"key": "k", "name": f"tile{list(knobs.values())}", "problem": problem, "workload": {}}
-    figures = {"status": "ok", "latency_ms": milliseconds, "noise": 0.0, "bandwidth_gb_s": 1.0}
+    head |= {"work": "w", "device": "H100", "same_as": None, "verified": bool(milliseconds)}
+    figures = {"status": "ok", "latency_ms": milliseconds, "tflops": 0.0, "noise": 0.0, "bandwidth_gb_s": 1.0}
     outcome = figures if milliseconds else {"status": "crash", "message": MARKUP}
     return head | {"config": {"variant": "tile", **knobs}} | outcome
 
@@ -128,20 +129,16 @@ def test_real_results_read_the_same_in_every_form(tilewright):
     }
     Path("c.json").write_text(json.dumps(config))
     tilewright("sweep transpose --config c.json --device cpu --repeat 2 --flush-cache=false --json r.json")
-    Path("cut.json").write_text(Path("r.json").read_text()[:-20])
-    Path("wide.jsonl").write_text(Path("sweep.jsonl").read_text(), "utf-16", newline="\r\n")
-    first, *others = (read_results(Path(name)) for name in (".", "r.json", "cut.json", "wide.jsonl"))
+    Path("wide.json").write_text(Path("r.json").read_text(), "utf-16", newline="\r\n")
+    Path("edited.jsonl").write_text(Path("sweep.jsonl").read_text() + "\n", "utf-8-sig", newline="\r\n")
+    first, *others = (read_results(Path(name)) for name in (".", "r.json", "wide.json", "edited.jsonl"))
     assert [case.knobs["side"] for case in first.cases] == [8, 32]
-    assert [(each.cases, bool(each.damage)) for each in others] == [
-        (first.cases, cut) for cut in (False, True, False)
-    ]
+    assert [(each.cases, each.damage) for each in others] == [(first.cases, "")] * 3
     assert "2 within noise" in tilewright("compare sweep.jsonl r.json").out
 
 
-@pytest.mark.parametrize("write", [write_bench, write_journal])
-def test_every_cut_of_a_file_keeps_its_whole_records(tilewright, write):
-    make = bench_record if write is write_bench else sweep_record
-    write("whole", *(make(name, 2.0) for name in "abc"))
+def test_every_cut_of_a_journal_keeps_its_whole_records(tilewright):
+    write_journal("whole", *(sweep_record(name, 2.0) for name in "abc"))
     text, counts = Path("whole").read_text(), []
     for end in range(0, len(text), 13):
         Path("cut").write_text(text[:end])
@@ -151,16 +148,14 @@ def test_every_cut_of_a_file_keeps_its_whole_records(tilewright, write):
     assert (counts == sorted(counts), {0, 1, 2} <= set(counts)) == (True, True)
 
 
-@pytest.mark.parametrize(
-    "damage", [b'"time_us": -1', b'"time_us": NaN', b'"time_us": "2"', b"\xff\0\0", b"}]"]
-)
-def test_damage_in_the_middle(tilewright, damage):
-    write_bench("a.json", bench_record("a", 1.0), bench_record("b", 2.0), bench_record("c", 3.0))
-    Path("b.json").write_bytes(Path("a.json").read_bytes().replace(b'"time_us": 2.0', damage))
-    assert [case.problem for case in read_results(Path("b.json")).cases] == ["a", "c"]
-    assert "b.json is damaged" in tilewright("report b.json").err
-    assert "b.json is damaged" in Path("report.html").read_text()
-    finished = tilewright("compare a.json b.json")
+@pytest.mark.parametrize("damage", [b"\xff\0\0", b"}]"])
+def test_a_torn_line_in_the_middle_of_a_journal(tilewright, damage):
+    write_journal("a.jsonl", sweep_record("a", 1.0), sweep_record("b", 2.0), sweep_record("c", 3.0))
+    Path("b.jsonl").write_bytes(Path("a.jsonl").read_bytes().replace(b'"latency_ms": 2.0', damage))
+    assert [case.problem for case in read_results(Path("b.jsonl")).cases] == ["a", "c"]
+    assert "b.jsonl is damaged at line 3" in tilewright("report b.jsonl").err
+    assert "b.jsonl is damaged" in Path("report.html").read_text()
+    finished = tilewright("compare a.jsonl b.jsonl")
     assert (finished.code, "a regression could be hidden" in finished.err) == (2, True)
 
 
@@ -208,6 +203,9 @@ def test_the_threshold_and_another_device(tilewright):
     [
         ("report absent.json", "cannot read absent.json"),
         ("report other.json", "other.json holds no results"),
+        ("report deep.json", "deep.json is nested too deeply"),
+        ("report empty.json", "empty.json is empty"),
+        ("report cut.json", "cut.json, line "),
         ("report newer.json", "format_version 2"),
         ("report a.json -o b.json", "would overwrite b.json"),
         ("compare a.json s.jsonl", "pass two alike"),
@@ -219,6 +217,9 @@ def test_bad_input(tilewright, line, words):
     write_bench("a.json", bench_record("a", 1))
     write_bench("b.json", bench_record("b", 1))
     write_journal("s.jsonl", sweep_record("a", 1))
-    Path("other.json").write_text("[" * 100_000)
+    Path("other.json").write_text("[]")
+    Path("empty.json").touch()
+    Path("deep.json").write_text("[" * 100_000)
+    Path("cut.json").write_text(Path("a.json").read_text()[:-20])
     Path("newer.json").write_text('{"format": "tilewright-bench", "format_version": 2}')
     tilewright(line).assert_refused(words)

@@ -78,10 +78,10 @@ def statuses(tmp_path, device, instances, seconds):
     workload = make_workload(OPS["transpose"], MATRIX | {"dtype": "fp32"})
     rules = Rules(device, True, Method(0, 1, flush_cache=False, rotating_count=1), seconds)
     compilers = Compilers(KernelFolder(tmp_path, device))
-    with Journal(tmp_path / "j.jsonl", {}, resume=False) as journal:
+    with Journal(tmp_path / "j.jsonl", {"device": device.name}, resume=False) as journal:
         tasks = compile_tasks([Run(workload, each) for each in instances], rules, compilers, journal, print)
         measure_here(tasks, Ledger(journal, len(tasks), print))
-    return [record["status"] for record in journal.records.values()]
+    return [record.status for record in journal.records.values()]
 
 
 def test_the_worker_is_replaced_and_failures_are_recorded_by_kind(tmp_path):

@@ -36,7 +36,7 @@ def test_flags(tilewright, command):
     assert not takes(tilewright, f"{command} --no-such-flag")
 
 
-@pytest.mark.usefixtures("files")
+@pytest.mark.usefixtures("release_files")
 @pytest.mark.parametrize(("line", "names"), recorded("lists").items())
 def test_configs_give_the_same_instances(tilewright, line, names):
     listed = tilewright(line).out.split()

@@ -15,7 +15,7 @@ from release import commands
 from release.recorded import FILES, recorded, this_cpu
 from support import ROOT, run_python
 
-pytestmark = pytest.mark.usefixtures("files")
+pytestmark = pytest.mark.usefixtures("release_files")
 
 TILES = ["transpose_blocks_s8", "transpose_blocks_s32"]
 CK_TILE = "pool2d_fp16_max_False_True_128x1_1x1_2x1"

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -43,11 +45,15 @@ def load_array(path: Path, dtype: DType | None) -> np.ndarray:
     return converted
 
 
-def save_array(path: Path, array: np.ndarray) -> None:
+def _widened(array: np.ndarray) -> np.ndarray:
     """Types that .npy cannot name are widened, which is exact."""
-    if array.dtype.isbuiltin == 2:
-        array = array.astype(
-            np.int8 if from_library(array.dtype.name, array.itemsize) is INT4 else np.float32
-        )
-    with replacing(path) as file:
-        np.save(file, array)
+    if array.dtype.isbuiltin != 2:
+        return array
+    return array.astype(np.int8 if from_library(array.dtype.name, array.itemsize) is INT4 else np.float32)
+
+
+def save_arrays(arrays: Mapping[Path, np.ndarray]) -> None:
+    """No file is replaced until all are written, or a full disk could leave new values with old indices."""
+    with ExitStack() as files:
+        for path, array in arrays.items():
+            np.save(files.enter_context(replacing(path)), _widened(array))

@@ -24,8 +24,9 @@ from tilewright.cli.selection import (
 from tilewright.core.device import Device
 from tilewright.core.errors import ArgumentError
 from tilewright.core.files import replacing
-from tilewright.engine.build import MANIFEST, build, kernel_folder, read_manifest
+from tilewright.engine.build import build, kernel_folder
 from tilewright.engine.cmake import make_targets
+from tilewright.engine.manifest import MANIFEST, read_manifest
 from tilewright.engine.schema import config_schema
 from tilewright.engine.space import Candidate, Space, expand
 from tilewright.ops import OPS
@@ -101,9 +102,7 @@ def main(words: Sequence[str], command: str = "build") -> int:
     if flags.gen_single and len(flags.kernel_name or ()) != 1:
         raise ArgumentError("--gen_single needs one --kernel_name")
     builds = (command == "build" or flags.gen_single or flags.gen_all_individual) and not flags.list_kernels
-    arch = flags.gpu_target or (
-        read_manifest(root)["target"] if builds and (root / MANIFEST).exists() else None
-    )
+    arch = flags.gpu_target or (read_manifest(root).target if builds and (root / MANIFEST).exists() else None)
     device, space = named_target(arch) if arch else None, chosen_space(flags, op)
     device = device or default_target(space)
     candidates = select(expand(space, device), flags)

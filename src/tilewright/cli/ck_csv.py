@@ -26,7 +26,8 @@ def append_row(path: Path, row: Mapping[str, object]) -> None:
         text = io.StringIO()
         if file.tell():
             file.seek(-1, io.SEEK_END)
-            text.write("\n" * (file.read() != b"\n"))
+            if file.read() != b"\n":
+                text.write("\n")
         writer = csv.writer(text, lineterminator="\n")
         if not header:
             writer.writerow(row)

@@ -11,13 +11,11 @@ from pathlib import Path
 
 from tilewright.backends.devices import find_device
 from tilewright.cli import run
-from tilewright.core.arguments import as_choice
 from tilewright.core.device import Device, target
 from tilewright.core.errors import ArgumentError, DeviceError
-from tilewright.engine.build import kernel_folder, read_manifest, refresh
-from tilewright.engine.workloads import make_workload
+from tilewright.engine.build import kernel_folder, refresh
+from tilewright.engine.manifest import read_manifest
 from tilewright.ops import OPS
-from tilewright.runtime.registry import resolve
 
 _OWN_FLAGS = ("pool", "transpose", "reduce")  # the ops with a command that takes CK's flags
 _FLAGLESS_KEYS = {"output_size", "p", "divisor"}  # what those flags cannot say
@@ -47,24 +45,26 @@ def main(words: Sequence[str]) -> int:
         )
     root, name, words = Path(words[0]), words[1], list(words[2:])
     manifest = read_manifest(root)
-    if name not in manifest["instances"]:
-        raise ArgumentError(f"{root} has no instance {name}; build it first")
-    op, entry = OPS[as_choice("op", manifest["op"], OPS)], manifest["instances"][name]
-    instance, problem = resolve(op, entry["config"]), make_workload(op, entry["problems"][0]).problem
+    if name not in manifest.instances:
+        raise ArgumentError(f"{name} is not among the instances of {manifest.path}; build it first")
+    op = manifest.checked_op(OPS)
+    candidate, built = manifest.candidate(op, name), manifest.instances[name]
+    instance, problem = candidate.instance, candidate.workloads[0].problem
+    assert instance is not None
     command = importlib.import_module(f"tilewright.cli.{op.name if op.name in _OWN_FLAGS else 'run'}")
-    if command is run or not _FLAGLESS_KEYS.isdisjoint(entry["problems"][0]):
-        command, words = run, [f"--problem={json.dumps({**entry['problems'][0], 'family': op.name})}", *words]
+    if command is run or not _FLAGLESS_KEYS.isdisjoint(built.problems[0]):
+        command, words = run, [f"--problem={json.dumps({**built.problems[0], 'family': op.name})}", *words]
     flags = command.parser().read(words)
     if flags.instance:
         raise ArgumentError(f"this launcher runs {name}; leave --instance out")
-    device = device_for(manifest["target"], flags.device)
+    device = device_for(manifest.target, flags.device)
     if not (
         command is run or instance.sample_problem or flags.input
     ):  # it was built for its config's problems
         words = command.flags_for(problem, flags) + words
     folder = kernel_folder(root, device)
-    built_for = target(manifest["target"]) if device.kind == "interpret" else device
-    if built_for.kind == "gpu" and (count := refresh(kernel_folder(root, built_for), op, instance, entry)):
+    built_for = target(manifest.target) if device.kind == "interpret" else device
+    if built_for.kind == "gpu" and (count := refresh(kernel_folder(root, built_for), candidate, built)):
         print(f"another release built {name}, so {count} kernel(s) were compiled again", file=sys.stderr)
     os.environ.update(folder.variables)
     with folder.in_use():

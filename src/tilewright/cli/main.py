@@ -45,6 +45,11 @@ def _dispatch(words: Sequence[str]) -> int:
     return importlib.import_module(f"tilewright.cli.{command}").main(words[1:])
 
 
+def _discard_output() -> None:
+    """Otherwise Python would fail again when it flushes at exit, and exit with 120."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
 def main(words: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # users' names and our µ may not fit its encoding
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -56,11 +61,15 @@ def main(words: Sequence[str] | None = None) -> int:
         print("tilewright: interrupted", file=sys.stderr)
         return 130
     except BrokenPipeError:  # the reader, such as `head`, has left
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _discard_output()
         return 141
     except (TilewrightError, OSError) as error:
         message = str(error)
     except (MemoryError, getattr(sys.modules.get("torch"), "OutOfMemoryError", MemoryError)) as error:
         message = f"out of memory; use a smaller problem ({str(error).partition('. ')[0]})"
+    try:
+        sys.stdout.flush()
+    except OSError:  # standard output is what failed
+        _discard_output()
     print(f"tilewright: error: {message}", file=sys.stderr)
     return 2

@@ -11,7 +11,7 @@ from tilewright.cli.flags import Parser
 from tilewright.cli.single import Job, add_shared_flags, agree, report, run_job
 from tilewright.core.arguments import as_choice
 from tilewright.core.errors import ArgumentError
-from tilewright.core.files import check_keys
+from tilewright.core.files import as_object
 from tilewright.core.instance import Instance
 from tilewright.engine.workloads import make_workload
 from tilewright.ops import OPS
@@ -31,7 +31,7 @@ def main(words: Sequence[str], instance: Instance | None = None) -> int:
         entry = json.loads(flags.problem)
     except (ValueError, RecursionError) as error:
         raise ArgumentError(f"--problem is not JSON: {error}") from None
-    check_keys(entry, ("family",), entry if isinstance(entry, dict) else ())
+    as_object(entry, "family")
     workload = make_workload(OPS[as_choice("family", entry["family"], OPS)], entry)
     view = workload.problem.input
     x = load_array(flags.input, view.dtype) if flags.input else None

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from tilewright.backends.devices import toolchain
-from tilewright.cli.arrays import save_array
+from tilewright.cli.arrays import save_arrays
 from tilewright.cli.ck_csv import append_row, csv_path
 from tilewright.cli.flags import Parser, boolean, integer
 from tilewright.core.arguments import check_input_shape
@@ -206,9 +206,8 @@ def run_job(job: Job, flags: Namespace, device: Device) -> Outcome:
     if mismatch is None:
         if table and outcome.timing:
             append_row(table, outcome.as_csv(flags.metric))
-        for path, result in zip(job.saves, results, strict=False):
-            if path:
-                save_array(path, job.saved_form(result))
+        saves = zip(job.saves, results, strict=False)
+        save_arrays({path: job.saved_form(result) for path, result in saves if path})
     return outcome
 
 

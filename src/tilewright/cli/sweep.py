@@ -27,16 +27,15 @@ from tilewright.core.dtypes import as_dtype
 from tilewright.core.errors import ArgumentError, DeviceError
 from tilewright.core.files import check_writable
 from tilewright.core.op import Op
-from tilewright.engine.build import Manifest, kernel_folder, read_manifest
+from tilewright.engine.build import kernel_folder
 from tilewright.engine.cluster.client import Cluster, model_of, models
 from tilewright.engine.cluster.work import measure_on
-from tilewright.engine.journal import Journal, Record
-from tilewright.engine.results.read import JOURNAL
+from tilewright.engine.journal import JOURNAL, Journal, Record
+from tilewright.engine.manifest import MANIFEST, Manifest, read_manifest
 from tilewright.engine.space import MOST_PAIRS, Candidate, Entry, Matcher, Space, expand
 from tilewright.engine.sweep import Ledger, Rules, Run, compile_tasks, measure_here
-from tilewright.engine.workloads import make_workload, read_workloads
+from tilewright.engine.workloads import read_workloads
 from tilewright.ops import OPS
-from tilewright.runtime.registry import resolve
 
 _CK_PROBLEM = (2, 30, 30, 30, 32)
 
@@ -96,17 +95,9 @@ def _from_config(space: Space, flags: Namespace, device: Device) -> _Source:
 
 
 def _from_build(manifest: Manifest, flags: Namespace, device: Device) -> _Source:
-    op = OPS[as_choice("op", manifest["op"], OPS)]
-    candidates = [
-        Candidate(
-            name, resolve(op, entry["config"]), tuple(make_workload(op, each) for each in entry["problems"])
-        )
-        for name, entry in manifest["instances"].items()
-    ]
-    dtypes, ops = (
-        list(dict.fromkeys(itertools.chain(*lists))) for lists in zip(*manifest["selections"], strict=True)
-    )
-    return _Source(op, device, valid(select(candidates, flags), device), manifest["problems"], dtypes, ops)
+    op = manifest.checked_op(OPS)
+    candidates = valid(select([manifest.candidate(op, name) for name in manifest.instances], flags), device)
+    return _Source(op, device, candidates, manifest.problems, manifest.dtypes, manifest.reduce_ops)
 
 
 def _ck_problems(flags: Namespace, source: _Source) -> list[Entry]:
@@ -179,9 +170,7 @@ def _devices(flags: Namespace, target: str | None, cluster: Cluster | None) -> d
 
 def _check_paths(flags: Namespace, root: Path | None, results: Path) -> None:
     outputs = [path for path in (results, flags.csv, flags.json, flags.best) if path]
-    inputs = [
-        Path(path) for path in (flags.workloads, flags.config_json, root and root / "manifest.json") if path
-    ]
+    inputs = [Path(path) for path in (flags.workloads, flags.config_json, root and root / MANIFEST) if path]
     for path in outputs:
         check_writable(path)
         if [each.resolve() for each in outputs + inputs].count(path.resolve()) > 1:
@@ -200,7 +189,7 @@ def _sweep(
         def running(done: int, total: int, record: Record) -> None:
             advance("sweeping", done, total)
             if flags.verbose:
-                print(line(record["problem"], record), file=sys.stderr)
+                print(line(record.problem, record), file=sys.stderr)
 
         try:
             tasks = []
@@ -218,7 +207,7 @@ def _sweep(
 
 def main(words: Sequence[str]) -> int:
     flags = _parser().read(words)
-    is_op = flags.source in OPS and not Path(flags.source, "manifest.json").exists()
+    is_op = flags.source in OPS and not Path(flags.source, MANIFEST).exists()
     root = None if is_op else Path(flags.source)
     if root and flags.config_json:
         raise ArgumentError(f"--config needs an op in place of a folder; use one of: {', '.join(OPS)}")
@@ -235,7 +224,7 @@ def main(words: Sequence[str]) -> int:
     method = None if flags.device == "interpret" else method_of(flags)
 
     with chosen_cluster(flags, flags.device) as cluster:
-        devices = _devices(flags, manifest["target"] if manifest else None, cluster)
+        devices = _devices(flags, manifest.target if manifest else None, cluster)
         sources = {name: read(flags, device) for name, device in devices.items()}
         runs, first = {name: _runs(flags, source) for name, source in sources.items()}, next(iter(devices))
         settings = {"op": sources[first].op.name, "device": first, "verify": flags.verify}
@@ -246,5 +235,5 @@ def main(words: Sequence[str]) -> int:
             plans = [(Rules(devices[name], flags.verify, method, flags.timeout), runs[name]) for name in runs]
             _sweep(flags, root, plans, cluster, journal)
     records = [journal.records[run.key] for name in runs for run in runs[name]]
-    absent = [record for record in journal.records.values() if record["device"] not in devices]
+    absent = [record for record in journal.records.values() if record.device not in devices]
     return report(flags, records + absent, journal.settings)

@@ -7,7 +7,7 @@ import io
 import json
 import sys
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -45,23 +45,25 @@ def _cell(value: Any) -> Any:
 
 def _write_csv(path: Path, records: Sequence[Record]) -> None:
     text = io.StringIO()
-    rows = ([_cell((record["workload"] | record).get(column)) for column in _COLUMNS] for record in records)
+    rows = (
+        [_cell((record.workload | record.as_json()).get(column)) for column in _COLUMNS] for record in records
+    )
     csv.writer(text).writerows([("format_version", *_COLUMNS), *([1, *row] for row in rows)])
     with replacing(path) as file:
         file.write(text.getvalue().encode(errors="backslashreplace"))
 
 
 def line(label: str, record: Record) -> str:
-    if record["status"] != "ok":
-        outcome = f"{record['status']}: {record['message']}"
-    elif record.get("latency_ms") is None:
+    if record.status != "ok":
+        outcome = f"{record.status}: {record.message}"
+    elif record.latency_ms is None:
         outcome = "verified, not timed"
     else:
-        outcome = f"{record['latency_ms']:.6g} ms, {record['bandwidth_gb_s']:.1f} GB/s"
-    return f"{label}: {record['name']}: {outcome}"
+        outcome = f"{record.latency_ms:.6g} ms, {record.bandwidth_gb_s:.1f} GB/s"
+    return f"{label}: {record.name}: {outcome}"
 
 
-def report(flags: Namespace, records: Sequence[Record], settings: Record) -> int:
+def report(flags: Namespace, records: Sequence[Record], settings: Mapping[str, Any]) -> int:
     best, faults = best_by_problem(records, flags.metric), failed(records)
     winners = "".join(f"{line(*winner)}\n" for winner in best.items())
     if flags.csv:
@@ -78,6 +80,6 @@ def report(flags: Namespace, records: Sequence[Record], settings: Record) -> int
     for label, record in zip(labels(records), records, strict=True):
         if failed([record]):
             print(f"tilewright: {line(label, record)}", file=sys.stderr)
-    counts = [sum(record["status"] == status for record in records) for status in ("ok", "unsupported")]
+    counts = [sum(record.status == status for record in records) for status in ("ok", "unsupported")]
     print(f"{winners}{counts[0]} passed, {len(faults)} failed, {counts[1]} unsupported")
     return 1 if faults else 0

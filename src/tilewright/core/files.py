@@ -5,9 +5,10 @@ from __future__ import annotations
 import itertools
 import json
 import os
-import threading
+import shutil
+import uuid
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -38,8 +39,13 @@ def read_bytes(path: Path) -> bytes:
 
 
 def read_json(path: Path) -> Any:
+    return parse_json(path, read_bytes(path))
+
+
+def parse_json(path: Path, content: bytes) -> Any:
     """UTF-8, UTF-16 and UTF-32 all read the same, with or without a byte-order mark."""
-    content = read_bytes(path)
+    if not content.strip():
+        raise ArgumentError(f"{path} is empty")
     try:
         return json.loads(content, object_pairs_hook=_unique_keys)
     except json.JSONDecodeError as error:
@@ -55,15 +61,21 @@ def read_json(path: Path) -> Any:
         raise ArgumentError(f"{path}: {error}") from None
 
 
-def check_keys(entry: Any, required: Collection[str], optional: Collection[str] = ()) -> Mapping[str, Any]:
+def as_object(entry: Any, *required: str) -> Mapping[str, Any]:
+    """A JSON object that has these keys, and any others."""
     if not isinstance(entry, dict):
         raise ArgumentError(f"expected an object in {{braces}}, not {show(entry)}")
-    for key in entry:
-        if key not in required and key not in optional:
-            raise ArgumentError(f"the key {key!r} is unknown; {suggest(key, [*required, *optional])}")
     if missing := [key for key in required if key not in entry]:
         raise ArgumentError(f"the key {missing[0]!r} is missing")
     return entry
+
+
+def check_keys(entry: Any, required: Collection[str], optional: Collection[str] = ()) -> Mapping[str, Any]:
+    """A JSON object that has the required keys, and no others but the optional ones."""
+    for key in as_object(entry):
+        if key not in required and key not in optional:
+            raise ArgumentError(f"the key {key!r} is unknown; {suggest(key, [*required, *optional])}")
+    return as_object(entry, *required)
 
 
 def check_version(path: Path, found: object, newest: int) -> None:
@@ -75,7 +87,7 @@ def check_version(path: Path, found: object, newest: int) -> None:
 
 def check_format(path: Path, document: Any, name: str, newest: int) -> Mapping[str, Any]:
     if not isinstance(document, dict) or document.get("format") != name:
-        raise ArgumentError(f"{path} is not a {name} file")
+        raise ArgumentError(f"{path} is not a {name} file, going by its 'format' key")
     check_version(path, document.get("format_version"), newest)
     return document
 
@@ -91,33 +103,65 @@ def check_writable(path: Path) -> None:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """Write beside `path`, then rename: the old file stays whole until the new one is."""
+def _naming(path: object) -> Iterator[None]:
+    """A failed write names no file, and a failed open would name the temporary one."""
+    try:
+        yield
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
+
+
+class Writer:
+    """Writes all that it is given to an unbuffered file, or raises.
+
+    It hides the file's descriptor. Given that, `numpy.save` writes through C and misses a full disk.
+    """
+
+    def __init__(self, file: IO[bytes], path: object) -> None:
+        self._file, self._path = file, path
+
+    def write(self, content: bytes) -> None:
+        rest = memoryview(content)
+        with _naming(self._path):
+            while rest:
+                rest = rest[self._file.write(rest) :]
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Writer]:
+    """Write beside `path`, then rename: the old file stays whole until the new one is on the disk."""
     if path.exists() and not path.is_file():  # a device or a pipe must not be replaced
-        with path.open("wb") as stream:
-            yield stream
+        with path.open("wb", buffering=0) as stream:
+            yield Writer(stream, path)
         return
     path = path.resolve()
-    temporary = path.with_name(f".{path.name}.{os.getpid()}.{threading.get_ident()}.tmp")
+    # The name is cut short, or a long one would pass the file system's limit.
+    temporary = path.with_name(f".{path.name[:40]}.{uuid.uuid4().hex}.tmp")
+    with _naming(path):
+        file = temporary.open("xb", buffering=0)
     try:
-        with temporary.open("wb") as file:
-            yield file
-        temporary.replace(path)
-    except OSError as error:  # a failed write names no file
-        raise OSError(error.errno, error.strerror, str(path)) from None
+        with file:
+            with suppress(OSError):  # there is no old file, or the file system has no permissions
+                shutil.copymode(path, temporary)
+            yield Writer(file, path)
+            with _naming(path):
+                os.fsync(file.fileno())  # NFS and quotas may report a full disk only now
+                file.close()
+                temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
 
 
 def append_whole(file: IO[bytes], content: bytes) -> None:
-    """To an unbuffered file. If the disk fills, the file is left as it was."""
+    """Append to an unbuffered file, and wait for the disk. If that is full, the file is left as it was."""
     end = file.seek(0, os.SEEK_END)
-    try:
-        while content:
-            content = content[file.write(content) :]
-    except OSError as error:
-        file.truncate(end)
-        raise OSError(error.errno, error.strerror, file.name) from None
+    with _naming(file.name):
+        try:
+            Writer(file, file.name).write(content)
+            os.fsync(file.fileno())
+        except OSError:
+            file.truncate(end)
+            raise
 
 
 def write_if_changed(path: Path, text: str, mode: int = 0o644) -> None:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import fcntl
 import pprint
 import shlex
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -15,70 +15,42 @@ from tilewright.backends.gpu.signature import leaves
 from tilewright.backends.sources import source_digest
 from tilewright.core.device import Device
 from tilewright.core.errors import ArgumentError, DeviceError, UnsupportedError
-from tilewright.core.files import check_format, check_keys, read_json, write_if_changed, write_json
+from tilewright.core.files import write_if_changed, write_json
 from tilewright.core.instance import Instance
-from tilewright.core.op import Op
+from tilewright.core.locks import lock
 from tilewright.core.program import CpuLaunch, Static
 from tilewright.engine import c_library
 from tilewright.engine.kernels import Compilers, Info, KernelFolder, Launch, source_file
+from tilewright.engine.manifest import FORMAT, FORMAT_VERSION, MANIFEST, Built, Json, Manifest, read_manifest
 from tilewright.engine.space import Candidate, Space, expand, read_space
 from tilewright.engine.worker import Failure
-from tilewright.engine.workloads import make_workload
 
-FORMAT = "tilewright-build"
-FORMAT_VERSION = 1
-MANIFEST = "manifest.json"
-_KEYS = {
-    "op": str,
-    "target": str,
-    "config_digest": str,
-    "selections": list,
-    "problems": list,
-    "instances": dict,
-}
 _LAUNCHER = """\
 #!/bin/sh
 # Runs this build's binary. TILEWRIGHT_PYTHON names another interpreter.
 python={python}
-exec "${{TILEWRIGHT_PYTHON:-$python}}" -m tilewright launch "$(dirname "$0")/.." {name} "$@"
+launcher=$(readlink -f -- "$0") || exit
+# With -P, Python imports nothing from the current folder.
+exec "${{TILEWRIGHT_PYTHON:-$python}}" -P -m tilewright launch "${{launcher%/*/*}}/" {name} "$@"
 """
-
-Manifest = dict[str, Any]
 
 
 def kernel_folder(root: Path, device: Device) -> KernelFolder:
     return KernelFolder(root / "kernels", device)
 
 
-def read_manifest(root: Path) -> Manifest:
-    path = root / MANIFEST
-    if not path.exists():
-        raise ArgumentError(
-            f"{root} is not a build folder: it has no {MANIFEST}; run `tilewright build` first"
-        )
-    manifest = dict(check_format(path, read_json(path), FORMAT, FORMAT_VERSION))
-    try:
-        if wrong := [key for key, kind in _KEYS.items() if not isinstance(manifest.get(key), kind)]:
-            raise ArgumentError(f"{wrong[0]!r} is missing or of the wrong type")
-        for entry in manifest["instances"].values():
-            check_keys(entry, ("config", "problems", "kernels"), entry if isinstance(entry, dict) else ())
-            for kernel in entry["kernels"]:
-                check_keys(kernel, ("kernel", "recipe"), kernel if isinstance(kernel, dict) else ())
-    except ArgumentError as error:
-        raise ArgumentError(f"{path} is damaged: {error}; delete it and build again") from None
-    return manifest
-
-
-def refresh(folder: KernelFolder, op: Op, instance: Instance, entry: Manifest) -> int:
+def refresh(folder: KernelFolder, candidate: Candidate, built: Built) -> int:
     """Compile an instance again if another release built it, whose kernels take other arguments.
 
     Gives the number of kernels compiled.
     """
-    digests = ((each["recipe"], source_digest(each["kernel"])) for each in entry["kernels"])
-    if all(recipe.endswith(digest) for recipe, digest in digests):
+    instance, device = candidate.instance, folder.device
+    assert instance is not None
+    problems = [each.problem for each in candidate.workloads if instance.supports(each.problem, device)]
+    launches = [launch for problem in problems for launch in instance.lower(problem, device).launches]
+    digests = tuple(source_digest(launch.kernel) for launch in launches)
+    if all(kernel.recipe.endswith(digests) for kernel in built.kernels):
         return 0
-    problems = (make_workload(op, each).problem for each in entry["problems"])
-    launches = [launch for problem in problems for launch in instance.lower(problem, folder.device).launches]
     with Compilers(folder, 1) as compilers:
         if failure := folder.failure_in(launches, compilers.ensure(launches)):
             raise DeviceError(
@@ -107,7 +79,7 @@ def _source(instance: Instance, space: Space, launches: Mapping[str, Launch]) ->
         "KNOBS": instance.config,
         "KERNELS": kernels,
     }
-    texts = [path.read_text() for path in dict.fromkeys(map(source_file, launches.values()))]
+    texts = [path.read_text("utf-8") for path in dict.fromkeys(map(source_file, launches.values()))]
     values = [
         f"{name} = {pprint.pformat(value, width=110, sort_dicts=False)}\n" for name, value in facts.items()
     ]
@@ -118,7 +90,7 @@ def _launcher(name: str) -> str:
     return _LAUNCHER.format(python=shlex.quote(sys.executable), name=shlex.quote(name))
 
 
-def _definition(candidate: Candidate) -> Manifest:
+def _definition(candidate: Candidate) -> Json:
     assert candidate.instance is not None
     return {
         "config": candidate.instance.config,
@@ -126,27 +98,27 @@ def _definition(candidate: Candidate) -> Manifest:
     }
 
 
-def _still_wanted(earlier: Manifest, space: Space, device: Device) -> Manifest:
+def _still_wanted(earlier: Manifest, space: Space, device: Device) -> Json:
     """The earlier instances that the config, as it is now, would build in the same way."""
-    if earlier["target"] != device.arch:
+    if earlier.target != device.arch:
         return {}
-    if earlier["config_digest"] == space.digest:
-        return earlier["instances"]
+    if earlier.config_digest == space.digest:
+        return earlier.stored
     wanted = []
-    for dtypes, ops in earlier["selections"]:
+    for dtypes, ops in earlier.selections:
         try:
             candidates = expand(read_space(space.op, space.path, dtypes, ops), device)
         except ArgumentError:  # the config no longer has anything of that selection
             continue
         wanted += [(each.name, _definition(each)) for each in candidates if not each.rejection]
-    definitions = {
-        name: {key: entry[key] for key in ("config", "problems")}
-        for name, entry in earlier["instances"].items()
+    return {
+        name: earlier.stored[name]
+        for name, built in earlier.instances.items()
+        if (name, {"config": built.config, "problems": built.problems}) in wanted
     }
-    return {name: earlier["instances"][name] for name in definitions if (name, definitions[name]) in wanted}
 
 
-def _mark_twins(instances: Manifest) -> None:
+def _mark_twins(instances: Json) -> None:
     first: dict[tuple[str, ...], str] = {}
     for name, entry in instances.items():
         binaries = tuple(kernel.get("sha256", kernel["folder"]) for kernel in entry["kernels"])
@@ -180,10 +152,10 @@ def _write_files(
     return files | {"c_header": f"{c_library.FOLDER}/{name}.h", "c_library": f"tilewright::{name}"}
 
 
-def _tidy(root: Path, earlier: Manifest, instances: Manifest) -> None:
+def _tidy(root: Path, earlier: Iterable[str], instances: Json) -> None:
     """Remove the files of instances that are gone, and list the C libraries that are left."""
     in_c = [name for name, entry in instances.items() if "c_library" in entry]
-    for name in (Path(name).name for name in earlier):
+    for name in earlier:
         stale = [] if name in instances else [f"source/{name}.py", f"bin/benchmark_{name}"]
         stale += (
             [] if "c_library" in instances.get(name, ()) else [f"{c_library.FOLDER}/{name}.{e}" for e in "ch"]
@@ -196,9 +168,20 @@ def _tidy(root: Path, earlier: Manifest, instances: Manifest) -> None:
 
 def _earlier(root: Path, space: Space) -> Manifest | None:
     earlier = read_manifest(root) if (root / MANIFEST).exists() else None
-    if earlier and earlier["op"] != space.op.name:
-        raise ArgumentError(f"{root} holds a build of {earlier['op']}; name another --working_path")
+    if earlier and earlier.op != space.op.name:
+        raise ArgumentError(
+            f"{root} holds a build of {earlier.op}, going by the op in its {MANIFEST}; "
+            "name another --working_path"
+        )
     return earlier
+
+
+@contextmanager
+def _locked(root: Path) -> Iterator[None]:
+    """`make -j` builds into one folder from many processes."""
+    with (root / ".lock").open("wb") as file:
+        lock(file, "--working_path", wait=True)
+        yield
 
 
 def build(
@@ -207,10 +190,11 @@ def build(
     candidates: Sequence[Candidate],
     compilers: Compilers,
     progress: Callable[[int, int], None],
-) -> tuple[Manifest, dict[str, Failure]]:
+) -> tuple[Json, dict[str, Failure]]:
     """Add the candidates to the folder. Gives its manifest and the failures."""
-    _earlier(root, space)
     root.mkdir(parents=True, exist_ok=True)
+    with _locked(root):  # refuse the folder before compiling rather than after it
+        _earlier(root, space)
     folder, launches = compilers.folder, {}
     for candidate in candidates:
         assert candidate.instance is not None
@@ -219,8 +203,7 @@ def build(
             folder.name_of(each): each for program in programs for each in program.launches
         }
     infos = compilers.ensure((launch for each in launches.values() for launch in each.values()), progress)
-    with (root / ".lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)  # `make -j` builds into one folder from many processes
+    with _locked(root):
         built, failures = {}, {}
         for candidate in candidates:
             name, results = candidate.name, {key: infos[key] for key in launches[candidate.name]}
@@ -234,14 +217,14 @@ def build(
 
 
 def _update_manifest(
-    root: Path, space: Space, device: Device, built: Manifest, failures: Mapping[str, Failure]
-) -> Manifest:
+    root: Path, space: Space, device: Device, built: Json, failures: Mapping[str, Failure]
+) -> Json:
     earlier = _earlier(root, space)
     kept = _still_wanted(earlier, space, device) if earlier else {}
     instances = {name: entry for name, entry in kept.items() if name not in failures} | built
-    _tidy(root, earlier["instances"] if earlier else {}, instances)
     _mark_twins(instances)
-    selection = [list(space.dtypes), list(space.ops)]
+    selection = (list(space.dtypes), list(space.ops))
+    others = [each for each in earlier.selections if each != selection] if earlier else []
     manifest = {
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
@@ -250,12 +233,11 @@ def _update_manifest(
         "target": device.arch,
         "description": space.description,
         "config_digest": space.digest,
-        "selections": [
-            *(each for each in (earlier or {}).get("selections", []) if each != selection),
-            selection,
-        ],
+        "selections": [*others, selection],
         "problems": list(space.problems),
         "instances": instances,
     }
     write_json(root / MANIFEST, manifest)
+    # Only now, since the old manifest stays if the disk is full, and it lists these files.
+    _tidy(root, earlier.instances if earlier else (), instances)
     return manifest

@@ -187,9 +187,11 @@ def instance_files(space: Space, candidate: Candidate, folder: KernelFolder) -> 
         search.append(f"return tw_plan_at_run_time(problem, &wanted_0, &also_0, {kernel}, room, {numbers});")
     else:
         for at, (problem, program) in enumerate(zip(problems, programs, strict=True)):
-            tables += _plan(at, problem, program, folder) if program.launches else ()
+            if not program.launches:
+                continue
+            tables += _plan(at, problem, program, folder)
             test = f"tw_matches(problem, &wanted_{at}, &also_{at}, sizeof *problem)"
-            search += [f"if ({test}) return &plan_{at};"] * bool(program.launches)
+            search.append(f"if ({test}) return &plan_{at};")
         search.append("return NULL;")
     shared = [*sorted(_RUNTIME.glob("*.[ch]")), interface.header, *([planner.header] if planner else ())]
     needed = [cuda_driver.needed_cuda(folder.load(each, folder.device)) for each in launches.values()]
@@ -210,7 +212,10 @@ def instance_files(space: Space, candidate: Candidate, folder: KernelFolder) -> 
         tables="\n".join(tables),
         search=textwrap.indent("\n".join(search), "  "),
     )
-    return {path.name: path.read_text() for path in shared} | {f"{name}.h": header, f"{name}.c": source}
+    return {path.name: path.read_text("utf-8") for path in shared} | {
+        f"{name}.h": header,
+        f"{name}.c": source,
+    }
 
 
 def project(names: Iterable[str]) -> str:

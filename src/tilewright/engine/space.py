@@ -16,7 +16,7 @@ from tilewright.core.arguments import as_choice, as_int
 from tilewright.core.device import Device
 from tilewright.core.dtypes import as_dtype
 from tilewright.core.errors import ArgumentError, TilewrightError, show
-from tilewright.core.files import check_keys, check_version, read_json
+from tilewright.core.files import as_object, check_keys, check_version, read_json
 from tilewright.core.instance import Instance
 from tilewright.core.op import Op
 from tilewright.engine.workloads import Workload, make_workload
@@ -65,9 +65,10 @@ def find_config(op: Op, name: str | None) -> Path:
     """A bare file name is also looked up among the shipped configs."""
     if name is None:
         return op.dialect.configs / DEFAULT_CONFIG
-    for path in (Path(name), *[op.dialect.configs / name] * (Path(name).name == name)):
-        if path.exists():
-            return path
+    if Path(name).exists():
+        return Path(name)
+    if Path(name).name == name and (op.dialect.configs / name).exists():
+        return op.dialect.configs / name
     shipped = ", ".join(sorted(path.name for path in op.dialect.configs.glob("*_config.json")))
     raise ArgumentError(f"the config {name} does not exist; the shipped ones are {shipped}")
 
@@ -110,7 +111,7 @@ def _section(op: Op, entry: Any) -> Section:
     check_keys(entry, (), SECTION_KEYS)
     specs: dict[str, Any] = {}
     for group in (entry.get("tile_config", {}), entry.get("trait_config", {})):
-        specs |= check_keys(group, (), group if isinstance(group, dict) else ())
+        specs |= as_object(group)
     specs.pop("_comment", None)
     variants = {variant.variant: variant for variant in op.variants}
     if "variant" in entry:
@@ -141,9 +142,8 @@ def _read(op: Op, path: Path, document: Any, dtypes: Sequence[str], ops: Sequenc
     dtypes, ops = list(dict.fromkeys(dtypes)), list(dict.fromkeys(ops))
     document = op.dialect.translate(document, [dtype.lower() for dtype in dtypes], ops)
     own = {key: document[key] for key in SECTION_KEYS[:3] if key in document}
-    sections = [
-        _section(op, each) for each in [own] * bool(own) + _as_list("variants", document.get("variants", []))
-    ]
+    sections = [_section(op, own)] if own else []
+    sections += [_section(op, each) for each in _as_list("variants", document.get("variants", []))]
     if not sections or not dtypes:
         raise ArgumentError("the space is empty; it needs a datatype, and a tile_config or variants")
     problems = _as_list("problems", document.get("problems", []))
@@ -162,12 +162,17 @@ def _read(op: Op, path: Path, document: Any, dtypes: Sequence[str], ops: Sequenc
         raise ArgumentError(
             f"the space has {pairs:,} pairs of instance and problem; the limit is {MOST_PAIRS:,}"
         )
+    check_problems(op, problems, dtypes, ops)
+    return space
+
+
+def check_problems(op: Op, problems: Sequence[Entry], dtypes: Sequence[str], ops: Sequence[str]) -> None:
+    """A problem that lacks a type or an op is checked with the first of `dtypes` or `ops`."""
     for number, entry in enumerate(problems, 1):
         try:
             make_workload(op, next(_typed(op, entry, dtypes, ops)))
         except TilewrightError as error:
             raise ArgumentError(f"problem {number}: {error}") from None
-    return space
 
 
 def read_space(op: Op, path: Path, dtypes: Sequence[str] = (), ops: Sequence[str] = ()) -> Space:
@@ -182,7 +187,7 @@ def read_space(op: Op, path: Path, dtypes: Sequence[str] = (), ops: Sequence[str
 
 
 def _typed(op: Op, entry: Entry, dtypes: Sequence[str], ops: Sequence[str]) -> Iterator[Entry]:
-    check_keys(entry, (), entry if isinstance(entry, dict) else ())
+    as_object(entry)
     names = (
         [{}] if "op" in entry or not op.dialect.ops else [{"op": name} for name in ops or op.dialect.ops[:1]]
     )

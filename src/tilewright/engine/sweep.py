@@ -7,8 +7,9 @@ import hashlib
 import json
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from tilewright.core.device import Device
 from tilewright.core.instance import Instance
@@ -37,9 +38,8 @@ class Run:
     @property
     def key(self) -> str:
         spelled = json.dumps([self.workload.name, self.workload.entry, self.instance.config], sort_keys=True)
-        return hashlib.sha256(spelled.encode()).hexdigest()[:20] + f" on {self.elsewhere}" * bool(
-            self.elsewhere
-        )
+        digest = hashlib.sha256(spelled.encode()).hexdigest()[:20]
+        return f"{digest} on {self.elsewhere}" if self.elsewhere else digest
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ def measuring_worker(device: Device, folder: KernelFolder | None = None) -> Work
     return Worker(folder.variables if folder and folder.path.exists() else {})
 
 
-def _outcome(run: Run, result: Timing | Failure | None, verify: bool) -> Record:
+def _outcome(run: Run, result: Timing | Failure | None, verify: bool) -> dict[str, Any]:
     if isinstance(result, Failure):
         return {"status": result.kind, "message": result.message, "verified": False}
     if result is None:
@@ -128,18 +128,24 @@ class Ledger:
     def __init__(self, journal: Journal, total: int, running: Callable[[int, int, Record], None]) -> None:
         self._journal, self._total, self._running, self._done = journal, total, running, 0
         self._measured = {
-            (key.partition(" on ")[2], record["work"]): record
+            (key.partition(" on ")[2], record.work): record
             for key, record in journal.records.items()
-            if not record.get("same_as")
+            if not record.same_as
         }
 
-    def _write(self, task: Task, outcome: Record, same_as: str | None) -> Record:
+    def _write(self, task: Task, outcome: dict[str, Any], same_as: str | None) -> Record:
         run = task.run
-        device = run.elsewhere or self._journal.settings.get("device")
-        own = {"key": run.key, "name": run.instance.name, "problem": run.workload.name, "work": task.work}
-        own |= {"device": device, "same_as": same_as}
-        record: Record = {**own, "workload": dict(run.workload.entry), "config": run.instance.config}
-        record |= {key: value for key, value in outcome.items() if key not in record}
+        own: dict[str, Any] = {
+            "key": run.key,
+            "name": run.instance.name,
+            "problem": run.workload.name,
+            "work": task.work,
+            "device": run.elsewhere or self._journal.settings["device"],
+            "same_as": same_as,
+            "workload": dict(run.workload.entry),
+            "config": run.instance.config,
+        }
+        record = Record(**(outcome | own))
         self._journal.add(record)
         self._done += 1
         self._running(self._done, self._total, record)
@@ -151,7 +157,7 @@ class Ledger:
     def settle(self, task: Task) -> bool:
         """Record a task that need not run: it cannot, or its twin has."""
         if twin := task.work and self._measured.get(task.identity):
-            self._write(task, twin, twin["name"])
+            self._write(task, twin.as_json(), twin.name)
         elif task.failure:
             self.add(task, task.failure)
         return bool(twin or task.failure)
@@ -167,13 +173,14 @@ def measure_here(tasks: Sequence[Task], ledger: Ledger) -> None:
 
 
 def failed(records: Sequence[Record]) -> list[Record]:
-    return [record for record in records if record["status"] not in _NO_FAULT]
+    return [record for record in records if record.status not in _NO_FAULT]
 
 
 def labels(records: Sequence[Record]) -> list[str]:
     """Each record's problem, and its device if they have several."""
-    several = len({record["device"] for record in records}) > 1
-    return [record["problem"] + f" on {record['device']}" * several for record in records]
+    if len({record.device for record in records}) > 1:
+        return [f"{record.problem} on {record.device}" for record in records]
+    return [record.problem for record in records]
 
 
 def best_by_problem(records: Sequence[Record], metric: int) -> dict[str, Record]:
@@ -181,20 +188,20 @@ def best_by_problem(records: Sequence[Record], metric: int) -> dict[str, Record]
     figure, sign = FIGURES[metric], 1 if metric == 0 else -1
     rivals = defaultdict(list)
     for label, record in zip(labels(records), records, strict=True):
-        if record.get(figure) is not None and not record["same_as"]:
+        if record.latency_ms is not None and not record.same_as:
             rivals[label].append(record)
     return {
-        label: min(group, key=lambda record: (sign * record[figure], record["latency_ms"]))
+        label: min(group, key=lambda record: (sign * getattr(record, figure), record.latency_ms))
         for label, group in rivals.items()
     }
 
 
-def document(records: Sequence[Record], metric: int, settings: Record) -> Record:
+def document(records: Sequence[Record], metric: int, settings: Mapping[str, Any]) -> dict[str, Any]:
     """The results in the shape of CK's sweep."""
-    statuses = Counter(record["status"] for record in records)
+    statuses = Counter(record.status for record in records)
     summary = {}
     for figure in FIGURES:
-        if values := [record[figure] for record in records if record.get(figure) is not None]:
+        if values := [getattr(record, figure) for record in records if record.latency_ms is not None]:
             summary[figure] = {"min": min(values), "median": statistics.median(values), "max": max(values)}
     return {
         "format": "tilewright-sweep-report",
@@ -202,7 +209,7 @@ def document(records: Sequence[Record], metric: int, settings: Record) -> Record
         "benchmark_metadata": {
             "timestamp": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
             "total_kernels_tested": len(records),
-            "unique_kernels": len({record["name"] for record in records}),
+            "unique_kernels": len({record.name for record in records}),
             "successful_runs": statuses["ok"],
             "failed_runs": len(failed(records)),
             "runs_by_status": dict(statuses),
@@ -210,6 +217,8 @@ def document(records: Sequence[Record], metric: int, settings: Record) -> Record
             **settings,
         },
         "performance_summary": summary,
-        "kernel_results": list(records),
-        "best_kernels_by_problem": best_by_problem(records, metric),
+        "kernel_results": [record.as_json() for record in records],
+        "best_kernels_by_problem": {
+            label: record.as_json() for label, record in best_by_problem(records, metric).items()
+        },
     }

@@ -11,7 +11,7 @@ from typing import Any
 
 from tilewright.core.arguments import as_choice, as_flag, check_input_shape
 from tilewright.core.errors import ArgumentError, TilewrightError, show
-from tilewright.core.files import check_keys, check_version, read_json
+from tilewright.core.files import as_object, check_version, read_json
 from tilewright.core.op import Op, Problem
 
 FORMAT_VERSION = 1
@@ -55,7 +55,7 @@ def make_workload(op: Op, entry: Mapping[str, Any]) -> Workload:
 
 
 def _read_entry(entry: Any, ops: Mapping[str, Op]) -> Workload:
-    check_keys(entry, ("name", "family"), entry if isinstance(entry, dict) else ())
+    as_object(entry, "name", "family")
     if not isinstance(entry["name"], str):
         raise ArgumentError(f"name={show(entry['name'])} is not a string")
     op = ops[as_choice("family", entry["family"], ops)]

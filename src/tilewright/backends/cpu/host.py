@@ -23,13 +23,15 @@ def _default_threads() -> int:
 
 
 def _cache_bytes() -> int:
-    sizes = [path.read_text().strip() for path in Path("/sys/devices/system/cpu/cpu0/cache").glob("*/size")]
+    sizes = [
+        path.read_text("utf-8").strip() for path in Path("/sys/devices/system/cpu/cpu0/cache").glob("*/size")
+    ]
     return max((int(size[:-1]) << 10 for size in sizes if size.endswith("K")), default=_ASSUMED_CACHE_BYTES)
 
 
 def _name() -> str:
     info = Path("/proc/cpuinfo")
-    for line in info.read_text().splitlines() if info.exists() else ():
+    for line in info.read_text("utf-8").splitlines() if info.exists() else ():
         if line.startswith("model name"):
             return line.partition(":")[2].strip()
     return platform.processor() or platform.machine()

@@ -87,7 +87,7 @@ class StoredKernel:
         self._launch, self._folder = launch, folder
         self.metadata = SimpleNamespace(**read_json(folder / "kernel.json"))
         self.asm: dict[str, Any] = {binary: (folder / f"kernel.{binary}").read_bytes()}
-        self.asm[assembly] = (folder / f"kernel.{assembly}").read_text()
+        self.asm[assembly] = (folder / f"kernel.{assembly}").read_text("utf-8")
 
     @cached_property
     def _as_tritons(self) -> Any:

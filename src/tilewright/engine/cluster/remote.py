@@ -73,7 +73,7 @@ _kept: dict[Hashable, _Kept] = {}
 def _machine() -> str:
     """Cloned machines may share a host name, and containers on one machine may not."""
     boot = Path("/proc/sys/kernel/random/boot_id")
-    return boot.read_text().strip() if boot.exists() else socket.gethostname()
+    return boot.read_text("utf-8").strip() if boot.exists() else socket.gethostname()
 
 
 def _devices(asked: str) -> dict[str, Device]:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-Record = Mapping[str, Any]
+from msgspec import Struct
+
+from tilewright.engine.journal import Record
+from tilewright.engine.records import Figure, Time, as_record, require
 
 
 @dataclass(frozen=True)
@@ -17,13 +19,13 @@ class Case:
     device: str
     problem: str
     instance: str
-    workload: Record
+    workload: Mapping[str, Any]
     status: str = "ok"
     message: str = ""
     seconds: float | None = None
     noise: float = 0.0
     gb_s: float | None = None
-    knobs: Record = field(default_factory=dict)
+    knobs: Mapping[str, Any] = field(default_factory=dict)
     copy_seconds: float | None = None
     peers: Mapping[str, float] = field(default_factory=dict)
     skipped_peers: Mapping[str, str] = field(default_factory=dict)
@@ -33,79 +35,91 @@ class Case:
         return self.status not in ("ok", "unsupported")
 
 
-def _typed(value: Any, *kinds: type) -> Any:
-    if type(value) not in kinds:
-        raise TypeError
-    return value
+class _Copy(Struct, frozen=True):
+    time_us: Time
 
 
-def _number(value: Any, least: float = 0) -> float:
-    if not least <= _typed(value, int, float) < math.inf:
-        raise ValueError
-    return float(value)
+class _Peer(Struct, frozen=True):
+    time_us: Time | None = None
+    skipped: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.time_us is None and self.skipped is None:
+            raise ValueError("Object needs the field `time_us` or `skipped`")
 
 
-def _seconds(value: Any, unit: float) -> float:
-    return _number(value, 1e-9) * unit
+class BenchRecord(Struct, frozen=True):
+    """One workload of a bench. It was timed if it is `verified`, and otherwise has a `mismatch`."""
+
+    name: str
+    instance: str
+    workload: dict[str, Any]
+    verified: bool
+    mismatch: str | None = None
+    time_us: Time | None = None
+    noise: Figure | None = None
+    gb_s: Figure | None = None
+    copy: _Copy | None = None
+    peers: dict[str, Any] | None = None
+
+    def __post_init__(self) -> None:
+        if self.verified:
+            require(self, "time_us", "noise", "gb_s", "copy", "peers")
+        else:
+            require(self, "mismatch")
 
 
-def _from_bench(record: Record, device: str) -> Case:
-    head = (
-        device,
-        _typed(record["name"], str),
-        _typed(record["instance"], str),
-        _typed(record["workload"], dict),
-    )
-    if not _typed(record["verified"], bool):
-        return Case(*head, "mismatch", str(record["mismatch"]))
-    peers = record["peers"].items()
+class _Step(Struct, frozen=True):
+    time_ms: Time
+    noise: Figure
+
+
+class ModelRecord(Struct, frozen=True):
+    """One model's step before and after `accelerate`, or its `failure`."""
+
+    name: str
+    failure: str | None = None
+    before: _Step | None = None
+    after: _Step | None = None
+
+    def __post_init__(self) -> None:
+        if self.failure is None:
+            require(self, "before", "after")
+
+
+def from_bench(record: BenchRecord, device: str) -> Case:
+    head = device, record.name, record.instance, record.workload
+    if not (record.verified and record.time_us and record.copy):
+        return Case(*head, "mismatch", record.mismatch or "")
+    # One by one, since msgspec's errors do not name the keys of a dict.
+    peers = {name: as_record(_Peer, each, f"peers.{name}") for name, each in (record.peers or {}).items()}
     return Case(
         *head,
-        seconds=_seconds(record["time_us"], 1e-6),
-        noise=_number(record["noise"]),
-        gb_s=_number(record["gb_s"]),
-        copy_seconds=_seconds(record["copy"]["time_us"], 1e-6),
-        peers={name: _seconds(each["time_us"], 1e-6) for name, each in peers if "skipped" not in each},
-        skipped_peers={name: str(each["skipped"]) for name, each in peers if "skipped" in each},
+        seconds=record.time_us * 1e-6,
+        noise=record.noise or 0.0,
+        gb_s=record.gb_s,
+        copy_seconds=record.copy.time_us * 1e-6,
+        peers={name: each.time_us * 1e-6 for name, each in peers.items() if each.time_us},
+        skipped_peers={name: each.skipped for name, each in peers.items() if each.skipped is not None},
     )
 
 
-def _from_models(record: Record, device: str) -> Case:
-    head = device, _typed(record["name"], str), "accelerate", dict[str, Any]()
-    if "failure" in record:
-        return Case(*head, "error", str(record["failure"]))
-    before, after = (_seconds(record[when]["time_ms"], 1e-3) for when in ("before", "after"))
-    return Case(*head, seconds=after, noise=_number(record["after"]["noise"]), peers={"pytorch": before})
+def from_model(record: ModelRecord, device: str) -> Case:
+    head = device, record.name, "accelerate", dict[str, Any]()
+    if record.failure is not None or not (record.before and record.after):
+        return Case(*head, "error", record.failure or "")
+    before, after = record.before.time_ms * 1e-3, record.after.time_ms * 1e-3
+    return Case(*head, seconds=after, noise=record.after.noise, peers={"pytorch": before})
 
 
-def _from_sweep(record: Record, device: str) -> Case:
-    names = (_typed(each, str) for each in (record.get("device", device), record["problem"], record["name"]))
-    device, problem, instance = names
-    timed = record["status"] == "ok" and "latency_ms" in record
+def from_sweep(record: Record) -> Case:
+    head = record.device, record.problem, record.name, record.workload
+    if record.status != "ok" or record.latency_ms is None:
+        return Case(*head, record.status, record.message or "", knobs=record.config)
     return Case(
-        device,
-        problem,
-        instance,
-        _typed(record["workload"], dict),
-        _typed(record["status"], str),
-        str(record.get("message", "")),
-        _seconds(record["latency_ms"], 1e-3) if timed else None,
-        _number(record["noise"]) if timed else 0,
-        _number(record["bandwidth_gb_s"]) if timed else None,
-        {name: _typed(value, int, bool, str) for name, value in record["config"].items()},
+        *head,
+        seconds=record.latency_ms * 1e-3,
+        noise=record.noise or 0.0,
+        gb_s=record.bandwidth_gb_s,
+        knobs=record.config,
     )
-
-
-READERS: dict[str, Callable[[Record, str], Case]] = {
-    "bench": _from_bench,
-    "models": _from_models,
-    "sweep": _from_sweep,
-}
-
-
-def read_case(kind: str, record: Any, device: str) -> Case | None:
-    """None for a record that is not whole."""
-    try:
-        return READERS[kind](record, device)
-    except (AttributeError, KeyError, OverflowError, TypeError, ValueError):
-        return None

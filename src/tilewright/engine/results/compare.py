@@ -27,12 +27,11 @@ class Change:
 
 def _by_name(results: Results, with_device: bool) -> dict[str, Case]:
     """A bench times the plain call, whichever instance that runs."""
-    return {
-        case.problem
-        + f": {case.instance}" * (results.kind == "sweep")
-        + f" on {case.device}" * with_device: case
-        for case in results.cases
-    }
+    named = {}
+    for case in results.cases:
+        name = f"{case.problem}: {case.instance}" if results.kind == "sweep" else case.problem
+        named[f"{name} on {case.device}" if with_device else name] = case
+    return named
 
 
 def _change(name: str, old: Case | None, new: Case | None, threshold: float) -> Change:

@@ -1,105 +1,122 @@
-"""Read a results file. Of a damaged or half-written one, every whole record is still read."""
+"""Read a results file: a bench's or a sweep's JSON, or a sweep's journal."""
 
 from __future__ import annotations
 
-import json
-import re
-from collections.abc import Iterator
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from msgspec import Struct, field
+
 from tilewright.core.errors import ArgumentError
-from tilewright.core.files import check_version, read_bytes
-from tilewright.engine.results.cases import Case, read_case
+from tilewright.core.files import check_version, parse_json, read_bytes
+from tilewright.engine.journal import JOURNAL, Record, is_journal, read_journal
+from tilewright.engine.records import as_record, reading
+from tilewright.engine.results.cases import BenchRecord, Case, ModelRecord, from_bench, from_model, from_sweep
 
 FORMAT_VERSION = 1
-JOURNAL = "sweep.jsonl"
-# format: (kind, the key of its list of records)
-_FORMATS = {
-    "tilewright-bench": ("bench", "results"),
-    "tilewright-models": ("models", "results"),
-    "tilewright-sweep-report": ("sweep", "kernel_results"),
-    "tilewright-sweep": ("sweep", None),
-}
-_HEADER_KEYS = ("format", "format_version", "date", "device", "toolchain", "settings", "benchmark_metadata")
-_RECORD_START = re.compile(r'\{\s*"(?:name|key)"')
-_REPLACED = "\N{REPLACEMENT CHARACTER}"
 
 
 @dataclass(frozen=True)
 class Results:
-    """`damage` is a message that names the file, or empty."""
+    """One file's cases. `facts` has its date and toolchain, where known. `damage` is a message, or empty."""
 
     path: Path
     kind: str
     facts: dict[str, str]
     cases: list[Case]
-    damage: str
+    damage: str = ""
 
 
-def _value_at(text: str, start: int) -> tuple[Any, int]:
-    try:
-        value, end = json.JSONDecoder().raw_decode(text, start)
-    except (ValueError, RecursionError):
-        return None, start + 1
-    return (None, start + 1) if _REPLACED in text[start:end] else (value, end)
+class _Device(Struct, frozen=True):
+    name: str
 
 
-def _whole(text: str) -> Any:
-    text = text.strip()
-    value, end = _value_at(text, 0)
-    return value if end == len(text) else None
+class _Bench(Struct, frozen=True):
+    device: _Device
+    results: list[BenchRecord]
+    date: str = ""
+    toolchain: dict[str, Any] = field(default_factory=dict)
 
 
-def _salvaged_header(text: str) -> dict[str, Any]:
-    found = {key: re.search(rf'"{key}"\s*:\s*', text) for key in _HEADER_KEYS}
-    return {key: _value_at(text, match.end())[0] for key, match in found.items() if match}
+class _Models(Struct, frozen=True):
+    device: str
+    results: list[ModelRecord]
+    toolchain: dict[str, Any] = field(default_factory=dict)
 
 
-def _salvaged_records(text: str) -> Iterator[Any]:
-    end = 0
-    while match := _RECORD_START.search(text, end):
-        record, end = _value_at(text, match.start())
-        yield record
+class _Metadata(Struct, frozen=True):
+    timestamp: str
 
 
-def _facts(header: dict[str, Any]) -> dict[str, str]:
-    for key in ("settings", "benchmark_metadata"):
-        header = header | (header[key] if isinstance(header.get(key), dict) else {})
-    device, tools = header.get("device"), header.get("toolchain")
-    facts = {
-        "device": (device.get("name") if isinstance(device, dict) else device) or "an unknown device",
-        "date": header.get("date") or header.get("timestamp"),
-        "toolchain": isinstance(tools, dict) and ", ".join(f"{name} {tools[name]}" for name in tools),
-    }
-    return {key: str(value) for key, value in facts.items() if value}
+class _SweepReport(Struct, frozen=True):
+    benchmark_metadata: _Metadata
+    kernel_results: list[Record]
+
+
+def _facts(date: str, toolchain: Mapping[str, Any]) -> dict[str, str]:
+    facts = {"date": date, "toolchain": ", ".join(f"{name} {version}" for name, version in toolchain.items())}
+    return {key: value for key, value in facts.items() if value}
+
+
+def _read_bench(path: Path, document: Any) -> Results:
+    bench, cases = as_record(_Bench, document), []
+    for number, record in enumerate(bench.results):
+        with reading(f"results[{number}]"):
+            cases.append(from_bench(record, bench.device.name))
+    return Results(path, "bench", _facts(bench.date, bench.toolchain), cases)
+
+
+def _read_models(path: Path, document: Any) -> Results:
+    models = as_record(_Models, document)
+    cases = [from_model(record, models.device) for record in models.results]
+    return Results(path, "models", _facts("", models.toolchain), cases)
+
+
+def _read_sweep_report(path: Path, document: Any) -> Results:
+    report = as_record(_SweepReport, document)
+    cases = list(map(from_sweep, report.kernel_results))
+    return Results(path, "sweep", _facts(report.benchmark_metadata.timestamp, {}), cases)
+
+
+_READERS: dict[str, Callable[[Path, Any], Results]] = {
+    "tilewright-bench": _read_bench,
+    "tilewright-models": _read_models,
+    "tilewright-sweep-report": _read_sweep_report,
+}
+
+
+def _read_document(path: Path, document: Any) -> Results:
+    reader = _READERS.get(str(document.get("format"))) if isinstance(document, dict) else None
+    if reader is None:
+        raise ArgumentError(
+            f"{path} holds no results, going by its 'format' key; "
+            "pass the --json file of a bench or a sweep, or a sweep's journal"
+        )
+    check_version(path, document.get("format_version"), FORMAT_VERSION)
+    with reading(path):
+        return reader(path, document)
+
+
+def _read_journal(path: Path, lines: list[bytes]) -> Results:
+    journal, damage = read_journal(path, lines), ""
+    # A sweep that was resumed with a changed config can hold a case twice. The later run counts.
+    latest = {(record.device, record.problem, record.name): record for record in journal.records}
+    if journal.torn:
+        damage = f"{path} is damaged at line {journal.torn[0]}; its {len(latest)} whole record(s) were read"
+    return Results(path, "sweep", {}, list(map(from_sweep, latest.values())), damage)
 
 
 def read_results(path: Path) -> Results:
-    """`path` is a bench's or a sweep's JSON, a sweep's journal, or a folder that holds one."""
+    """`path` may also be a folder that holds a journal."""
     path = path / JOURNAL if path.is_dir() else path
     content = read_bytes(path)
-    text = content.decode(json.detect_encoding(content), "replace")
-    document = _whole(text)
-    header = document if isinstance(document, dict) else _salvaged_header(text)
-    if str(header.get("format")) not in _FORMATS:
-        raise ArgumentError(
-            f"{path} holds no results, or is damaged at its start; "
-            "pass the --json file of a bench or a sweep, or a sweep's journal"
-        )
-    check_version(path, header.get("format_version"), FORMAT_VERSION)
-    (kind, key), facts = _FORMATS[header["format"]], _facts(header)
-    records = header.get(key) if key else [_whole(line) for line in text.splitlines()[1:] if line.strip()]
-    cases = (
-        [read_case(kind, each, facts["device"]) for each in records] if isinstance(records, list) else [None]
-    )
-    if damaged := None in cases:
-        salvaged = _salvaged_records(text) if document is None else ()
-        cases += [read_case(kind, each, facts["device"]) for each in salvaged]
-    # A sweep's report repeats its winners.
-    whole = list({(case.device, case.problem, case.instance): case for case in cases if case}.values())
-    if not whole:
-        raise ArgumentError(f"{path} {'is damaged, and ' * damaged}holds no whole record")
-    damage = f"{path} is damaged or half-written; its {len(whole)} whole record(s) were read" * damaged
-    return Results(path, kind, facts, whole, damage)
+    lines = content.splitlines()
+    if lines and (path.suffix == ".jsonl" or is_journal(lines[0])):
+        results = _read_journal(path, lines)
+    else:
+        results = _read_document(path, parse_json(path, content))
+    if not results.cases:
+        raise ArgumentError(f"{path} holds no whole record")
+    return results

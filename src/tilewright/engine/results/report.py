@@ -66,9 +66,8 @@ def knob_effects(cases: Sequence[Case]) -> dict[str, list[Effect]]:
 
 
 def _family(case: Case) -> str:
-    return str(case.workload.get("family", "")) + ", forward and backward" * bool(
-        case.workload.get("gradient")
-    )
+    family = str(case.workload.get("family", ""))
+    return f"{family}, forward and backward" if case.workload.get("gradient") else family
 
 
 def _section(results: Results, device: str, cases: Sequence[Case]) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from typing import Any
 
 from tilewright.core.arguments import as_choice, as_int, as_shape
 from tilewright.core.dtypes import as_dtype
-from tilewright.core.files import check_keys
+from tilewright.core.files import as_object, check_keys
 from tilewright.core.op import arguments_for
 from tilewright.core.views import View
 from tilewright.ops.pool.problem import describe
@@ -30,7 +30,7 @@ _PASSED_ON = (
 def read_workload(entry: Any) -> tuple[View, tuple[Any, ...]]:
     check_keys(entry, _REQUIRED, (*_PASSED_ON[1:], "indices"))
     if "output_size" not in entry:
-        check_keys(entry, ("window",), entry)
+        as_object(entry, "window")
     batch, channels = as_int("batch", entry["batch"], 1), as_int("channels", entry["channels"], 1)
     spatial = as_shape("spatial", entry["spatial"])
     layout = as_choice("layout", entry.get("layout", "channels_first"), ("channels_first", "channels_last"))

@@ -1,0 +1,139 @@
+"""A build folder's manifest, read into typed records."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
+
+from tilewright.core.arguments import as_choice
+from tilewright.core.device import target
+from tilewright.core.dtypes import as_dtype
+from tilewright.core.errors import ArgumentError, show
+from tilewright.core.files import check_format, read_json
+from tilewright.core.op import Op
+from tilewright.engine.records import as_record, reading
+from tilewright.engine.space import Candidate, check_problems
+from tilewright.engine.workloads import make_workload
+from tilewright.runtime.registry import resolve
+
+FORMAT = "tilewright-build"
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+
+Json = dict[str, Any]
+Selection = tuple[Annotated[list[str], Meta(min_length=1)], list[str]]  # one build's types and ops
+
+
+class Kernel(Struct, frozen=True):
+    """One compiled kernel. `recipe` names its compiler and its sources."""
+
+    folder: str
+    recipe: str
+    sha256: str = ""
+
+
+class Built(Struct, frozen=True):
+    """One instance of a build, with the problems that it was built for."""
+
+    config: Json
+    problems: Annotated[list[Json], Meta(min_length=1)]
+    kernels: list[Kernel]
+    c_library: str = ""
+
+
+class _Document(Struct, frozen=True):
+    op: str
+    target: str
+    config_digest: str
+    selections: Annotated[list[Selection], Meta(min_length=1)]
+    problems: list[Json]
+    instances: Json
+
+
+def _reading(path: Path) -> AbstractContextManager[None]:
+    return reading(f"{path} is damaged", "delete it and build again")
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """What a build folder holds. `stored` is the instances' JSON, with the keys that we never read."""
+
+    path: Path
+    op: str
+    target: str
+    config_digest: str
+    selections: list[Selection]
+    problems: list[Json]
+    instances: dict[str, Built]
+    stored: dict[str, Json]
+
+    @property
+    def dtypes(self) -> list[str]:
+        return list(dict.fromkeys(dtype for dtypes, _ in self.selections for dtype in dtypes))
+
+    @property
+    def reduce_ops(self) -> list[str]:
+        return list(dict.fromkeys(name for _, names in self.selections for name in names))
+
+    def checked_op(self, ops: Mapping[str, Op]) -> Op:
+        """The build's op, once it is clear that the selections and the problems suit it."""
+        with _reading(self.path):
+            op = ops[as_choice("op", self.op, ops)]
+            with reading("selections"):
+                for dtype in self.dtypes:
+                    as_dtype("datatype", dtype)
+                for name in self.reduce_ops:
+                    as_choice("reduce_op", name, op.dialect.ops)
+            with reading("problems"):
+                check_problems(op, self.problems, self.dtypes, self.reduce_ops)
+        return op
+
+    def candidate(self, op: Op, name: str) -> Candidate:
+        """The instance of this name, and its workloads."""
+        built, workloads = self.instances[name], []
+        with _reading(self.path):
+            with reading(f"instances.{name}.config"):
+                instance = resolve(op, built.config)
+                if instance.name != name:
+                    raise ArgumentError(f"these are the knobs of {instance.name}")
+            for number, entry in enumerate(built.problems):
+                with reading(f"instances.{name}.problems[{number}]"):
+                    workloads.append(make_workload(op, entry))
+        return Candidate(name, instance, tuple(workloads))
+
+
+def _built(name: str, entry: Any) -> Built:
+    if not re.fullmatch(r"\w+", name, re.ASCII):  # files are named after it
+        raise ArgumentError(f"instances: {show(name)} is not an instance's name")
+    return as_record(Built, entry, f"instances.{name}")
+
+
+def read_manifest(root: Path) -> Manifest:
+    """Knobs and problems are checked when they are used, so that a build can replace outdated ones."""
+    path = root / MANIFEST
+    if not path.exists():
+        raise ArgumentError(
+            f"{root} is not a build folder: it has no {MANIFEST}; run `tilewright build` first"
+        )
+    content = check_format(path, read_json(path), FORMAT, FORMAT_VERSION)
+    with _reading(path):
+        document = as_record(_Document, content)
+        if document.target != "cpu":
+            target(document.target)
+        instances = {name: _built(name, entry) for name, entry in document.instances.items()}
+    return Manifest(
+        path,
+        document.op,
+        document.target,
+        document.config_digest,
+        document.selections,
+        document.problems,
+        instances,
+        stored=document.instances,
+    )
