@@ -66,12 +66,14 @@ class Search:
 
         problem = self.workload.problem
         count = max(2, Method().copies(problem.bytes_moved, self.device))
-        blocks = [_blocks(view, count) for view in problem.buffers]
+        blocks = [_blocks(view, count) for view in problem.operands]
         # With the top bit of each exponent clear, random bytes are finite in every type.
         blocks[0].random_(0, 256).bitwise_and_(1 if problem.input.dtype.name == "bool" else 0xBF)
         written = blocks[1 : 1 + len(problem.outputs)]
-        if problem.index_input:
-            blocks[-1].view(torch_dtype(problem.index_input.dtype)).random_(0, _SAMPLE_INDICES)
+        if "indices" in problem.inputs.names:
+            blocks[-len(problem.outputs) - 1].view(torch_dtype(problem.inputs["indices"].dtype)).random_(
+                0, _SAMPLE_INDICES
+            )
         addresses = [[each.data_ptr() + turn * each.stride(0) for each in blocks] for turn in range(count)]
         turns, launchers, wanted = itertools.cycle(addresses), dict[Instance, Callable[..., None]](), None
         for instance in dict.fromkeys([self.default, *batch]):
@@ -99,7 +101,9 @@ class Search:
         }
 
     def _launcher(self, instance: Instance) -> Callable[[Sequence[int]], None]:
-        launch = prepare(self.programs[instance], self.device, lambda: 0)
+        launch = prepare(
+            self.programs[instance], self.workload.problem.operands.names, self.device, lambda: 0
+        )
         workspaces = [_blocks(view, 1) for view in self.programs[instance].workspaces]
         return lambda addresses: launch([*addresses, *(each.data_ptr() for each in workspaces)])
 

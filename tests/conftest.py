@@ -23,7 +23,7 @@ from release.recorded import copy_files  # noqa: E402
 from support import Command, Machine  # noqa: E402
 
 from tilewright.backends.devices import find_device  # noqa: E402
-from tilewright.engine.trial import running_on  # noqa: E402
+from tilewright.engine.harness import running_on  # noqa: E402
 
 _TRITON = "cuda" if HAS_GPU else "interpret"
 

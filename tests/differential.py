@@ -18,9 +18,9 @@ from support import DISGUISES, Machine, disguise, reference, sample
 import tilewright as tw
 from tilewright.backends.devices import find_device
 from tilewright.core.dtypes import DTYPES
-from tilewright.engine.trial import running_on
+from tilewright.engine.harness import running_on
 from tilewright.ops.reduce.problem import OPS, RANKING_OPS
-from tilewright.runtime.dispatch import request_of
+from tilewright.runtime.dispatch import call_of
 
 # Refusals that the contract asks for. Any other error is a failure.
 _REFUSALS = ("leaves no output", "is empty, so there is", "cannot hold the largest")
@@ -178,7 +178,7 @@ def check_seed(machine, seed, dtypes=tuple(DTYPES), most=60_000):
         if found.problem.flops > 100 * most:
             continue
         if x.size and draw.one(True, False):
-            stock = tw.instances(request_of(fn, x, **options).op.name)
+            stock = tw.instances(call_of(fn, x, **options).op.name)
             fitting = [each for each in stock if each.supports(found.problem, found.device)]
             options["config"] = draw.choice([*fitting, found.instance])
         if machine.is_quick(fn, x, **options):

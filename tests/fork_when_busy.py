@@ -14,7 +14,8 @@ import numpy as np
 
 import tilewright as tw
 from tilewright.core.device import target
-from tilewright.runtime.dispatch import plan_for, request_of
+from tilewright.runtime.dispatch import call_of
+from tilewright.runtime.plan import make_plan
 
 X = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
 PARENT, busy, forking = os.getpid(), threading.Event(), threading.Event()
@@ -44,7 +45,7 @@ def on_cpu():
 def for_gpu():
     from tilewright.backends.gpu.compile import compile_launch
 
-    plan, device = plan_for(request_of(tw.transpose, X.astype(DTYPES.pop()), (1, 0, 2))), target("sm_90")
+    plan, device = make_plan(call_of(tw.transpose, X.astype(DTYPES.pop()), (1, 0, 2))), target("sm_90")
     (launch,) = plan.op.heuristic(plan.problem, device).lower(plan.problem, device).launches
     assert compile_launch(launch, device).asm["cubin"].startswith(b"\x7fELF")
 

@@ -16,9 +16,11 @@ from tilewright.backends.devices import place, to_numpy
 from tilewright.cli.main import main
 from tilewright.core.device import Device
 from tilewright.core.dtypes import DTYPES, as_dtype
+from tilewright.core.operands import Operands
 from tilewright.core.views import View
 from tilewright.engine.verify import first_mismatch, poison
-from tilewright.runtime.dispatch import plan_for, request_of
+from tilewright.runtime.dispatch import call_of
+from tilewright.runtime.plan import make_plan
 
 ROOT = Path(__file__).parent.parent
 H100 = Device("gpu", "sm_90", "H100", cores=132, cache_bytes=50 << 20)
@@ -75,18 +77,19 @@ def assert_same(got, wanted):
 
 def reference(fn, x, *args, **kwargs):
     """The reference's outputs for a call of a public function."""
-    request = request_of(fn, x, *args, **kwargs)
-    indices = [] if request.indices is None else [request.indices]
-    return [expected.values for expected in request.op.reference(plan_for(request).problem, x, *indices)]
+    call = call_of(fn, x, *args, **kwargs)
+    return [expected.values for expected in call.op.reference(make_plan(call).problem, **call.given)]
+
+
+def plan_of(fn, x, /, *args, **kwargs):
+    return make_plan(call_of(fn, x, *args, **kwargs))
 
 
 def problem_of(fn, shape, dtype, /, *args, **kwargs):
-    """The problem of a call on a dense input, with no array behind it."""
-    request = request_of(fn, None, *args, **kwargs)
-    arguments = request.arguments
-    if request.indices is not None:  # their type's name
-        arguments = (View.dense(shape, DTYPES[request.indices]), *arguments[1:])
-    return request.op.describe(View.dense(shape, DTYPES[dtype]), *arguments)
+    """The problem of a call on dense inputs, with no arrays behind them. Indices are a type's name."""
+    call = call_of(fn, dtype, *args, **kwargs)
+    views = {name: View.dense(shape, DTYPES[type_name]) for name, type_name in call.given.items()}
+    return call.op.describe(Operands(views), call.options)
 
 
 @dataclass(frozen=True)
@@ -118,7 +121,7 @@ class Machine:
     def is_quick(self, fn, x, *args, **kwargs):
         """Whether the call has few enough programs for the interpreter, where each takes up to a second."""
         kwargs = self._with_indices_put(kwargs)
-        launches = plan_for(request_of(fn, self.put(x), *args, **kwargs)).program.launches
+        launches = plan_of(fn, self.put(x), *args, **kwargs).program.launches
         return self.device.kind != "interpret" or sum(launch.programs for launch in launches) <= 10
 
     def check(self, fn, x, *args, prior=None, **kwargs):
@@ -126,8 +129,8 @@ class Machine:
         placed, priors = self.put(x), [] if prior is None else [prior]
         indices = [] if kwargs.get("indices") is None else [kwargs["indices"]]
         kwargs = self._with_indices_put(kwargs)
-        request = request_of(fn, placed, *args, **kwargs, **({"out": ()} if priors else {}))
-        plan = plan_for(dataclasses.replace(request, out=None))
+        call = call_of(fn, placed, *args, **kwargs, **({"out": ()} if priors else {}))
+        plan = make_plan(dataclasses.replace(call, out=None))
         expected = plan.op.reference(plan.problem, x, *priors, *indices)
         buffers, outputs = [], []
         for view, wanted in zip(plan.problem.outputs, expected, strict=True):

@@ -8,7 +8,7 @@ import pytest
 from tilewright.engine.workloads import SUITES, read_workloads
 from tilewright.ops import OPS
 from tilewright.ops.pool import peers
-from tilewright.runtime.dispatch import forget_plans
+from tilewright.runtime.cache import forget_plans
 
 POOL = {"name": "tiny", "family": "pool", "op": "max", "dtype": "fp32"}
 POOL |= {"batch": 2, "channels": 4, "spatial": [8, 8], "window": 3, "stride": 2, "padding": 1}

@@ -9,14 +9,14 @@ import numpy as np
 import pytest
 import torch
 from llvmlite import ir
-from support import assert_same, disguise, run_python, sample
+from support import assert_same, disguise, plan_of, run_python, sample
 from vector_widths import SAMPLES, SHAPE
 
 import tilewright as tw
 from tilewright.backends.cpu import entry, recycling, threads
 from tilewright.ops.pool.cpu import lines
 from tilewright.ops.transpose.cpu import blocks
-from tilewright.runtime.dispatch import forget_plans, plan_for, request_of
+from tilewright.runtime.cache import forget_plans
 
 IMAGES = np.random.default_rng(0).standard_normal((4, 16, 150, 150), np.float32)
 CALLS = {
@@ -133,7 +133,7 @@ def test_results_written_past_the_caches(cpu, dtype, perm, monkeypatch):
     monkeypatch.setattr(blocks, "_LEAST_STREAMED_BYTES", 0)
     forget_plans()
     x = sample((2, 601, 531), dtype)
-    assert plan_for(request_of(tw.transpose, x, perm)).program.launches[0].traits[-1]
+    assert plan_of(tw.transpose, x, perm).program.launches[0].constants[-1]
     cpu.check(tw.transpose, x, perm)
     forget_plans()
 
@@ -163,7 +163,7 @@ def test_pooling_written_past_the_caches(cpu, fn, dtype, offset, monkeypatch):
 @pytest.mark.parametrize("how", ["dense", "strided", "reversed"])
 def test_tiny_planes_are_pooled_side_by_side(cpu, fn, dtype, plane, args, kwargs, how):
     x = disguise(sample((2, 139, *plane), dtype, special=0.05), how)
-    assert "planes" in plan_for(request_of(fn, x, *args, **kwargs)).program.launches[0].traits
+    assert "planes" in plan_of(fn, x, *args, **kwargs).program.launches[0].constants
     cpu.check(fn, x, *args, **kwargs)
 
 
@@ -186,10 +186,10 @@ def test_every_vector_width_stays_inside_its_arrays(name, features, more, tmp_pa
 def test_kernels_compile_to_neon(fn, dtype, args, kwargs):
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    launch = plan_for(request_of(fn, sample(SHAPE, dtype), *args, **kwargs)).program.launches[0]
+    launch = plan_of(fn, sample(SHAPE, dtype), *args, **kwargs).program.launches[0]
     module = ir.Module()
     module.triple = "aarch64-unknown-linux-gnu"
-    entry.emit(module, "+neon", entry.spec_of(launch.kernel, launch.traits)).linkage = ""
+    entry.emit(module, "+neon", entry.spec_of(launch)).linkage = ""
     machine = llvm.Target.from_triple(module.triple).create_target_machine(features="+neon", opt=1)
     assembly = machine.emit_assembly(llvm.parse_assembly(str(module)))
     assert any(lanes in assembly for lanes in (".4s", ".8h", ".16b"))

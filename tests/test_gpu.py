@@ -10,7 +10,7 @@ from support import run_python
 from torch.nn import functional
 
 import tilewright as tw
-from tilewright.runtime.dispatch import forget_plans
+from tilewright.runtime.cache import forget_plans
 
 pytestmark = pytest.mark.gpu
 

@@ -8,15 +8,16 @@ from support import H100, problem_of
 import tilewright as tw
 from tilewright.backends.gpu.signature import BinaryKey
 from tilewright.core.dtypes import DTYPES
+from tilewright.core.operands import Operands
 from tilewright.core.views import View
 from tilewright.ops import OPS
-from tilewright.runtime.dispatch import request_of
+from tilewright.runtime.dispatch import call_of
 
 
 def launches(fn, view, *args):
-    request = request_of(fn, None, *args)
-    problem = request.op.describe(view, *request.arguments)
-    instance = request.op.heuristic(problem, H100)
+    call = call_of(fn, None, *args)
+    problem = call.op.describe(Operands(x=view), call.options)
+    instance = call.op.heuristic(problem, H100)
     assert instance.why_not(problem, H100) is None, (instance, view, args)
     return instance.lower(problem, H100).launches
 

@@ -21,7 +21,10 @@ from tilewright.backends.cpu import cache
 from tilewright.backends.cpu import compile as cpu
 from tilewright.backends.gpu import support
 from tilewright.backends.gpu.cache import launcher_for
-from tilewright.runtime.dispatch import forget_plans, plan_for, request_of
+from tilewright.core.program import CpuLaunch
+from tilewright.runtime.cache import forget_plans
+from tilewright.runtime.dispatch import call_of
+from tilewright.runtime.plan import make_plan
 
 KERNEL = "tilewright.ops.pool.cpu.kernels:any"
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
@@ -103,7 +106,7 @@ class CpuCache:
         monkeypatch.setattr(cache_warning, "_warned", set())
 
     def call(self):
-        cpu.compile_kernel.cache_clear()
+        cpu._compiled.clear()
         forget_plans()
         assert tw.transpose(X).tolist() == [[0, 3], [1, 4], [2, 5]]
 
@@ -133,7 +136,7 @@ def test_a_damaged_cpu_kernel_is_replaced(cpu_cache):
 
 
 def test_another_processor_or_compiler_has_its_own_entry(tmp_path, monkeypatch):
-    entries = [cache.Entry.of(KERNEL, ())]
+    entries = [cache.Entry.of(CpuLaunch(KERNEL, (), (), (), 1, 1))]
     for change in (
         (JITCPUCodegen, "magic_tuple", lambda self: ("x86_64", "one model", "+avx2")),
         (JITCPUCodegen, "magic_tuple", lambda self: ("x86_64", "another", "+avx2")),
@@ -142,7 +145,7 @@ def test_another_processor_or_compiler_has_its_own_entry(tmp_path, monkeypatch):
         (llvmlite, "__version__", "99"),
     ):
         monkeypatch.setattr(*change)
-        entries.append(cache.Entry.of(KERNEL, ()))
+        entries.append(cache.Entry.of(CpuLaunch(KERNEL, (), (), (), 1, 1)))
     for number, entry in enumerate(entries):
         entry.write(tmp_path, b"%d" % number)
     assert [entry.read(tmp_path) for entry in entries] == [b"0", b"1", b"2", b"3", b"4", b"5"]
@@ -155,8 +158,8 @@ def test_an_unusable_cpu_cache_warns_once(cpu_cache, tmp_path, cause):
     if cause == "Not a directory":
         (tmp_path / "not").touch()
     else:
-        launch = plan_for(request_of(tw.transpose, X)).program.launches[0]
-        path = cache.Entry.of(launch.kernel, launch.traits).path(cpu_cache.folder)
+        launch = make_plan(call_of(tw.transpose, X)).program.launches[0]
+        path = cache.Entry.of(launch).path(cpu_cache.folder)
         path.parent.mkdir(parents=True)
         path.symlink_to("/dev/full")
     with warnings.catch_warnings(record=True) as caught, pytest.MonkeyPatch.context() as patch:
@@ -192,14 +195,14 @@ def test_nothing_is_cached_once_the_sources_have_changed(hashed_copy, cpu_cache)
 def test_a_loaded_cpu_kernel_has_a_native_address(cpu_cache):
     cpu_cache.call()
     cpu_cache.call()
-    launch = plan_for(request_of(tw.transpose, X)).program.launches[0]
-    compiled = cpu.compile_kernel(launch.kernel, launch.traits)
+    launch = make_plan(call_of(tw.transpose, X)).program.launches[0]
+    compiled = cpu.compile_kernel(launch)
     address = compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
     # Numba's convention puts pointers to the result and to an exception first.
-    function = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_int64] * 11)(address)
-    out, numbers, results = np.zeros((3, 2), np.float32), np.array(launch.numbers, np.int64), np.ones(2, int)
+    function = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_int64] * 9)(address)
+    out, numbers, results = np.zeros((3, 2), np.float32), np.array(launch.scalars, np.int64), np.ones(2, int)
     status, exception, at, x, y = (each.ctypes.data for each in (results, results[1:], numbers, X, out))
-    assert function(status, exception, 0, 0, launch.items, at, x, y, x, x, x) == 0
+    assert function(status, exception, 0, 0, launch.items, at, x, y, x) == 0
     assert (cpu_cache.compilations, out.tolist()) == (1, X.T.tolist())
 
 
@@ -211,7 +214,9 @@ def test_an_edit_to_a_plug_in_reaches_its_cpu_kernel(tmp_path):
     )
     code = (
         "import sys; from tilewright.backends.cpu.compile import compile_kernel; sys.path += sys.argv[1:];"
-        "print(compile_kernel('plug_in.kernels:leave', ()).entry_point(0, 0, 1, *[0] * 6))"
+        "from tilewright.core.program import CpuLaunch;"
+        "launch = CpuLaunch('plug_in.kernels:leave', (), (), (), 1, 1);"
+        "print(compile_kernel(launch).entry_point(0, 0, 1, 0, (0,)))"
     )
     for status in (7, 42):
         (tmp_path / "plug_in/rule.py").write_text(f"STATUS = {status}")

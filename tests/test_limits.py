@@ -18,7 +18,7 @@ from tilewright.backends import tensors
 from tilewright.backends.cpu.host import host
 from tilewright.core import files
 from tilewright.ops import OPS
-from tilewright.runtime import dispatch, store
+from tilewright.runtime import cache, store
 
 X = sample((1, 2, 8, 8), special=0)
 VAST = np.broadcast_to(np.float32(1), (1, 1, 2**30, 2**30))
@@ -132,7 +132,7 @@ def test_a_full_disk_leaves_a_csv_whole(tilewright):
 
 
 def test_memory_stays_bounded_as_shapes_change(monkeypatch):
-    monkeypatch.setattr(dispatch, "_MOST_RUNNERS", 50)
+    monkeypatch.setattr(cache, "MAX_RUNNERS", 50)
     monkeypatch.setattr(tensors, "_MOST_SHAPES", 50)
 
     def blocks_after(lengths):

@@ -14,7 +14,7 @@ from support import run_python
 import tilewright as tw
 from tilewright.backends.cpu import compile as cpu
 from tilewright.backends.cpu import recycling
-from tilewright.runtime.dispatch import forget_plans
+from tilewright.runtime.cache import forget_plans
 
 
 def test_ctrl_c_survives_the_death_of_a_recycled_result():
@@ -37,7 +37,7 @@ def test_ctrl_c_survives_llvms_call_back_into_python(tmp_path, monkeypatch):
     tw.transpose(x)
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(ExecutionEngine, "_find_module_ptr", interrupted)
-    cpu.compile_kernel.cache_clear()
+    cpu._compiled.clear()
     forget_plans()
     with pytest.raises(KeyboardInterrupt):
         tw.transpose(x)

@@ -104,7 +104,7 @@ def test_a_stored_binary_that_is_too_large_is_not_launched(tilewright, monkeypat
     monkeypatch.setattr(Device, "shared_bytes", 1000)
     refusal = pytest.raises(tw.UnsupportedError, match="bytes of shared memory, and sm_89 has 1000")
     with kernel_folder(Path("b"), device).in_use(), refusal:
-        prepare(program, device, lambda: 0)
+        prepare(program, ("x", "y"), device, lambda: 0)
 
 
 @pytest.mark.gpu

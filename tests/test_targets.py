@@ -83,7 +83,8 @@ from tilewright.ops import OPS
 device = target("sm_91")
 problem = make_workload(OPS["transpose"], {"dtype": "fp32", "shape": [4, 6], "perm": [1, 0]}).problem
 try:
-    prepare(OPS["transpose"].heuristic(problem, device).lower(problem, device), device, lambda: 0)
+    program = OPS["transpose"].heuristic(problem, device).lower(problem, device)
+    prepare(program, problem.operands.names, device, lambda: 0)
 except tw.TilewrightError as error:
     print(error)
 """

@@ -16,13 +16,14 @@ import triton
 import tilewright as tw
 from tilewright.backends.gpu.compile import _compile
 from tilewright.core.device import target
-from tilewright.runtime.dispatch import plan_for, request_of
+from tilewright.runtime.dispatch import call_of
+from tilewright.runtime.plan import make_plan
 
 DEVICE, CACHE = target("sm_90"), Path(os.environ["TRITON_CACHE_DIR"])
 
 
 def compile_call(fn, *arguments, **options):
-    plan = plan_for(request_of(fn, *arguments, **options))
+    plan = make_plan(call_of(fn, *arguments, **options))
     (launch,) = plan.op.heuristic(plan.problem, DEVICE).lower(plan.problem, DEVICE).launches
     return _compile(launch, DEVICE)
 

@@ -90,7 +90,7 @@ def test_a_launcher_asks_for_the_kernel_that_was_built(tilewright, monkeypatch, 
     device = gpu_target("sm_90")
 
     def find_binaries(job, flags, _):
-        program = flags.instance.lower(job.op.describe(job.source, *job.arguments), device)
+        program = flags.instance.lower(job.problem, device)
         raise SystemExit([kernel_folder(Path("b"), device).load(each, device) for each in program.launches])
 
     assert tilewright(f"build {op} --working_path b --gpu_target sm_90 {selection}").code == 0

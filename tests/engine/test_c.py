@@ -90,9 +90,10 @@ def struct_of(op, entry, other=False):
 def as_python_would(op, instance, entry):
     problem = make_workload(OPS[op], entry).problem
     program, folder = instance.lower(problem, DEVICE), kernel_folder(Path("b"), DEVICE)
-    addresses, end = SLOTS[: len(problem.buffers)], 0
-    for view in program.workspaces:
-        addresses.append(SLOTS[3] + end)
+    names = [problem.inputs.names[0], *problem.outputs.names, *problem.inputs.names[1:]]
+    addresses, end = dict(zip(names, SLOTS, strict=False)), 0
+    for name, view in program.workspaces.items():
+        addresses[name] = SLOTS[3] + end
         end += -(-view.nbytes // 256) * 256
     for launch in program.launches:
         compiled, (packed, pointers) = folder.load(launch, DEVICE), packed_parameters(launch)
@@ -259,7 +260,7 @@ from tilewright.ops import OPS
 device, problem = target("sm_90"), workloads.make_workload(OPS["reduce"], {entry}).problem
 program = tw.instance("reduce", "{name}").lower(problem, device)
 with build.kernel_folder(pathlib.Path({os.getcwd()!r}, "b"), device).in_use():
-    prepare(program, device, lambda: 0x57)({[*SLOTS[:2], SLOTS[3]]})
+    prepare(program, problem.operands.names, device, lambda: 0x57)({[*SLOTS[:2], SLOTS[3]]})
 """
     assert run_python("-c", code, **mock).splitlines() == [*as_python_would("reduce", instance, entry)][:-1]
 
@@ -383,7 +384,8 @@ with build.kernel_folder(pathlib.Path({os.getcwd()!r}, "b"), device).in_use():
     for version in ("{needed - 1}040", "{needed}000"):
         os.environ.update(MOCK_CUDA_VERSION=version, MOCK_CUDA_NEEDED="99000")
         try:
-            prepare(tw.instance("transpose", "{name}").lower(problem, device), device, lambda: 0)
+            program = tw.instance("transpose", "{name}").lower(problem, device)
+            prepare(program, problem.operands.names, device, lambda: 0)
         except tw.DeviceError as error:
             print(error)
 """

@@ -189,11 +189,11 @@ def test_a_nannys_thread_limit_does_not_reach_the_measurements(tilewright, dask,
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     Path("spy").mkdir()
     Path("spy/sitecustomize.py").write_text(
-        "import pathlib, tilewright as tw, tilewright.engine.rig as rig\n"
-        "def prepare(*arguments, prepare=rig.prepare):\n"
+        "import pathlib, tilewright as tw, tilewright.engine.harness as harness\n"
+        "def prepare(*arguments, prepare=harness.prepare):\n"
         "    pathlib.Path('threads').write_text(str(tw.get_num_threads()))\n"
         "    return prepare(*arguments)\n"
-        "rig.prepare = prepare"
+        "harness.prepare = prepare"
     )
     path = os.pathsep.join([os.path.abspath("spy"), *sys.path])
     if nanny:

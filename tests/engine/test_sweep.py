@@ -14,10 +14,10 @@ import pytest
 
 from tilewright.backends.cpu.host import host
 from tilewright.backends.devices import find_device
+from tilewright.engine.harness import Harness
 from tilewright.engine.journal import Journal
 from tilewright.engine.kernels import Compilers, KernelFolder
 from tilewright.engine.measure import Method
-from tilewright.engine.rig import Rig
 from tilewright.engine.sweep import Ledger, Rules, Run, compile_tasks, measure_here
 from tilewright.engine.workloads import make_workload
 from tilewright.ops import OPS
@@ -126,7 +126,7 @@ def test_earlier_results_are_kept(tilewright):
 
 def test_verification_data_has_nans_infinities_and_ties():
     entry = {"op": "max", "dtype": "fp16", "batch": 4, "channels": 8, "spatial": [32, 32], "window": 2}
-    (data,) = Rig(OPS["pool"], make_workload(OPS["pool"], entry).problem, host()).datasets
+    (data,) = Harness(OPS["pool"], make_workload(OPS["pool"], entry).problem, host()).cases
     results = data.expected[0].values
     assert (np.isnan(results).any(), np.isinf(results).any(), np.isfinite(results).mean() > 0.5) == (
         True,

@@ -10,17 +10,17 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from support import H100, assert_same, problem_of, run_python, sample
+from tilewright.engine.rig import examine
 
 import tilewright as tw
 from tilewright.engine import tune as engine
 from tilewright.engine.measure import Timing
-from tilewright.engine.rig import examine
 from tilewright.engine.tune import neighbours, winner
 from tilewright.engine.worker import Failure, Worker
 from tilewright.ops import OPS
 from tilewright.ops.transpose.cpu.blocks import Blocks
 from tilewright.runtime import store
-from tilewright.runtime.dispatch import forget_plans
+from tilewright.runtime.cache import forget_plans
 
 X = sample((60, 50))
 

@@ -13,7 +13,7 @@ import tilewright as tw
 from tilewright.core import program
 from tilewright.core.dtypes import FLOATS
 from tilewright.ops.pool.backward import POOL_BACKWARD
-from tilewright.runtime.dispatch import forget_plans
+from tilewright.runtime.cache import forget_plans
 
 GPU_VARIANTS = [variant.variant for variant in POOL_BACKWARD.variants if variant.backend == "gpu"]
 

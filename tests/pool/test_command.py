@@ -9,8 +9,8 @@ import pytest
 import torch
 from support import sample
 
-from tilewright.runtime import plan
-from tilewright.runtime.dispatch import forget_plans
+from tilewright.engine import harness
+from tilewright.runtime.cache import forget_plans
 
 QUICK = "-warmup=1 -repeat=2 -flush_cache=false"
 SMALL = f"pool --device cpu -N=1 -D=4 -H=6 -W=6 -C=4 {QUICK}"
@@ -114,14 +114,14 @@ def test_ck_instance_sets_the_traits(tilewright, gpu):
 @pytest.fixture
 def sabotage(monkeypatch):
     """Replace each launch with fault(launch, addresses)."""
-    prepare = plan.prepare
+    prepare = harness.prepare
 
     def plant(fault):
         def faulty_prepare(*arguments):
             launch = prepare(*arguments)
             return lambda addresses: fault(launch, addresses)
 
-        monkeypatch.setattr(plan, "prepare", faulty_prepare)
+        monkeypatch.setattr(harness, "prepare", faulty_prepare)
         forget_plans()
 
     yield plant

@@ -9,6 +9,7 @@ import tilewright as tw
 from tilewright.backends.gpu.signature import BinaryKey
 from tilewright.core.device import target
 from tilewright.core.dtypes import DTYPES
+from tilewright.core.operands import Operands
 from tilewright.core.views import View
 from tilewright.ops.pool import POOL
 from tilewright.ops.pool.gpu import table
@@ -105,9 +106,10 @@ def test_doubling_steps_cover_the_window(may_overlap):
 
 
 def test_only_an_input_that_is_read_in_order_is_prefetched():
-    def streamed(strides, *arguments):
+    def streamed(strides, window, stride):
         view = View((4, 8, 64, 64), strides, DTYPES["fp16"])
-        return Geometry.of(POOL.describe(view, "max", "NCHW", "plane", None, *arguments)).streamed_bytes()
+        options = POOL.options_type(op="max", window=window, stride=stride)
+        return Geometry.of(POOL.describe(Operands(x=view), options)).streamed_bytes()
 
     assert streamed((32768, 4096, 64, 1), 3, 2) == streamed((32768, 1, 512, 8), 3, 2) == 4 * 32768 * 2
     assert streamed((32768, 4096, 64, 1), 2, 4) == 0

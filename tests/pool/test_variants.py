@@ -13,7 +13,7 @@ from tilewright.core import program
 from tilewright.core.dtypes import DTYPES
 from tilewright.ops.pool import POOL
 from tilewright.ops.pool.gpu.arguments import Rule
-from tilewright.runtime.dispatch import forget_plans
+from tilewright.runtime.cache import forget_plans
 
 GPU_VARIANTS = [variant.variant for variant in POOL.variants if variant.backend == "gpu"]
 # (op, indices, propagate_nan)

@@ -4,12 +4,11 @@ import re
 
 import numpy as np
 import pytest
-from support import reference
+from support import plan_of, reference
 
 import tilewright as tw
 from tilewright.engine.verify import first_mismatch
 from tilewright.ops.reduce.self_test import CASES, telling_input
-from tilewright.runtime.dispatch import plan_for, request_of
 
 QUICK = "reduce -warmup=1 -repeat=2 -flush_cache=false"
 
@@ -60,7 +59,7 @@ def test_a_failed_self_test_exits_1(tilewright, monkeypatch):
 @pytest.mark.parametrize(("shape", "axes", "dtype", "op"), CASES, ids=str)
 def test_self_test_data_exposes_wrong_kernels(shape, axes, dtype, op):
     x = telling_input((*shape[: len(axes)], 96), axes, dtype, op)
-    plan = plan_for(request_of(tw.reduce, x, op, axes))
+    plan = plan_of(tw.reduce, x, op, axes)
     expected = plan.op.reference(plan.problem, x)
     lossy = x.copy()
     lossy[(-1,) * (len(axes) if op == "avg" else 1)] = 0 if op == "avg" else dtype.lowest

@@ -12,7 +12,7 @@ from tilewright.core import program
 from tilewright.core.dtypes import DTYPES
 from tilewright.ops.reduce.cpu import slots
 from tilewright.ops.reduce.problem import OPS, RANKING_OPS
-from tilewright.runtime.dispatch import forget_plans
+from tilewright.runtime.cache import forget_plans
 
 VARIANTS = ["threadwise", "blockwise", "split", "spans", None]
 # (op, indices, propagate_nan)

@@ -9,7 +9,7 @@ from support import DISGUISES, disguise
 
 import tilewright as tw
 from tilewright.core import program
-from tilewright.runtime.dispatch import forget_plans
+from tilewright.runtime.cache import forget_plans
 
 TYPES = ["uint8", "float16", "float32", "float64", "complex128"]
 VARIANTS = ["lds", "universal", "direct", "thin", "packed", None]

@@ -6,15 +6,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from tilewright.backends.arrays import kind_of
 from tilewright.core.arguments import as_choice
 from tilewright.core.device import Device
 from tilewright.core.instance import Instance
-from tilewright.core.op import Op, Problem
+from tilewright.core.op import Op
+from tilewright.core.problem import Problem
 from tilewright.ops import OPS
 from tilewright.runtime import registry
-from tilewright.runtime.dispatch import plan_for, request_of
-from tilewright.runtime.plan import Plan
+from tilewright.runtime.dispatch import call_of, needs_gradient
+from tilewright.runtime.plan import Plan, make_plan
 
 
 @dataclass(frozen=True)
@@ -45,12 +45,18 @@ class Explanation:
 
 
 def plan_of(fn: Callable[..., Any], x: Any, /, *args: Any, **kwargs: Any) -> Plan:
-    request = request_of(fn, x, *args, **kwargs)
-    if kind_of("x", x).needs_gradient(x):
-        from tilewright.torch.routing import training_request
+    call = call_of(fn, x, *args, **kwargs)
+    if needs_gradient(call):
+        from tilewright.runtime.autograd.routing import training_call
 
-        request = training_request(request)
-    return plan_for(request)
+        call = training_call(call)
+    return make_plan(call)
+
+
+def _copy_of(name: str, problem: Problem) -> str:
+    if name in problem.outputs.names:
+        return "out is written through a copy"
+    return "the indices are copied first" if name == "indices" else f"{name} is copied first"
 
 
 def explain(fn: Callable[..., Any], x: Any, /, *args: Any, **kwargs: Any) -> Explanation:
@@ -61,9 +67,7 @@ def explain(fn: Callable[..., Any], x: Any, /, *args: Any, **kwargs: Any) -> Exp
     640
     """
     plan = plan_of(fn, x, *args, **kwargs)
-    outputs = ["out is written through a copy"] * len(plan.problem.outputs)
-    events = ["x is copied first", *outputs, "the indices are copied first"]
-    copies = tuple(f"{event}, because {why}" for event, why in zip(events, plan.copies, strict=False) if why)
+    copies = tuple(f"{_copy_of(name, plan.problem)}, because {why}" for name, why in plan.copies.items())
     return Explanation(
         instance=plan.instance,
         source=plan.source,

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 from tilewright.core.instance import Config
+from tilewright.core.op import Call
 from tilewright.ops.pool import POOL
+from tilewright.ops.pool.axes import OutputSize, Padding, PerAxis
 from tilewright.ops.pool.backward import POOL_BACKWARD
+from tilewright.ops.pool.backward.problem import BackwardOptions
+from tilewright.ops.pool.problem import PoolOptions
 from tilewright.ops.pool.unpool import UNPOOL
-from tilewright.runtime.dispatch import call
-
-PerAxis = int | Sequence[int]
-OutputSize = int | Sequence[int | None] | None
-Padding = int | str | Sequence[int | Sequence[int]]
+from tilewright.ops.pool.unpool.problem import UnpoolOptions
+from tilewright.runtime.dispatch import operation
 
 
+@operation(POOL)
 def max_pool(
     x: Any,
     window: PerAxis,
@@ -31,7 +32,7 @@ def max_pool(
     index_dtype: Any = None,
     out: Any = None,
     config: Config = None,
-) -> Any:
+) -> Call:
     """The maximum of each window, or (values, indices).
 
     `x` has a batch axis, a channel axis and 1 to 3 spatial axes; `layout` says which is which.
@@ -46,10 +47,23 @@ def max_pool(
     >>> max_pool(x, 2, ceil_mode=True, return_indices=True)
     (array([[[5, 2, 7]]]), array([[[1, 2, 4]]]))
     """
-    numbers = (window, stride, padding, dilation, ceil_mode, propagate_nan, return_indices)
-    return call(POOL, x, ("max", layout, index_mode, index_dtype), numbers, out, config)
+    options = PoolOptions(
+        op="max",
+        window=window,
+        stride=stride,
+        padding=padding,
+        dilation=dilation,
+        layout=layout,
+        ceil_mode=ceil_mode,
+        propagate_nan=propagate_nan,
+        return_indices=return_indices,
+        index_mode=index_mode,
+        index_dtype=index_dtype,
+    )
+    return Call(POOL, {"x": x}, options, out, config)
 
 
+@operation(POOL)
 def min_pool(
     x: Any,
     window: PerAxis,
@@ -65,17 +79,30 @@ def min_pool(
     index_dtype: Any = None,
     out: Any = None,
     config: Config = None,
-) -> Any:
+) -> Call:
     """The minimum of each window. The arguments are those of `max_pool`.
 
     >>> import numpy as np
     >>> min_pool(np.array([[[1, 5, 2, 2, 7]]]), 3, stride=1, padding="same")
     array([[[1, 1, 2, 2, 2]]])
     """
-    numbers = (window, stride, padding, dilation, ceil_mode, propagate_nan, return_indices)
-    return call(POOL, x, ("min", layout, index_mode, index_dtype), numbers, out, config)
+    options = PoolOptions(
+        op="min",
+        window=window,
+        stride=stride,
+        padding=padding,
+        dilation=dilation,
+        layout=layout,
+        ceil_mode=ceil_mode,
+        propagate_nan=propagate_nan,
+        return_indices=return_indices,
+        index_mode=index_mode,
+        index_dtype=index_dtype,
+    )
+    return Call(POOL, {"x": x}, options, out, config)
 
 
+@operation(POOL)
 def avg_pool(
     x: Any,
     window: PerAxis,
@@ -89,7 +116,7 @@ def avg_pool(
     divisor: int | None = None,
     out: Any = None,
     config: Config = None,
-) -> Any:
+) -> Call:
     """The average of each window. The geometry is that of `max_pool`.
 
     The divisor counts the real taps, and those in the padding if `count_include_pad`; `divisor`
@@ -99,10 +126,21 @@ def avg_pool(
     >>> avg_pool(np.array([[[2.0, 4.0, 9.0]]]), 2, padding=[(0, 1)], count_include_pad=False)
     array([[[3., 9.]]])
     """
-    numbers = (window, stride, padding, dilation, ceil_mode, True, False, count_include_pad, divisor)
-    return call(POOL, x, ("avg", layout, "plane", None), numbers, out, config)
+    options = PoolOptions(
+        op="avg",
+        window=window,
+        stride=stride,
+        padding=padding,
+        dilation=dilation,
+        layout=layout,
+        ceil_mode=ceil_mode,
+        count_include_pad=count_include_pad,
+        divisor=divisor,
+    )
+    return Call(POOL, {"x": x}, options, out, config)
 
 
+@operation(POOL)
 def lp_pool(
     x: Any,
     p: float,
@@ -115,20 +153,30 @@ def lp_pool(
     ceil_mode: bool = False,
     out: Any = None,
     config: Config = None,
-) -> Any:
+) -> Call:
     """(sum of |x|^p)^(1/p) over each window, for p > 0. The geometry is that of `max_pool`.
 
     >>> import numpy as np
     >>> lp_pool(np.array([[[3.0, -4.0, 5.0, 12.0]]]), 2, 2)
     array([[[ 5., 13.]]])
     """
-    numbers = (window, stride, padding, dilation, ceil_mode, True, False, True, None, p)
-    return call(POOL, x, ("lp", layout, "plane", None), numbers, out, config)
+    options = PoolOptions(
+        op="lp",
+        p=p,
+        window=window,
+        stride=stride,
+        padding=padding,
+        dilation=dilation,
+        layout=layout,
+        ceil_mode=ceil_mode,
+    )
+    return Call(POOL, {"x": x}, options, out, config)
 
 
+@operation(POOL)
 def adaptive_avg_pool(
     x: Any, output_size: OutputSize, *, layout: str = "channels_first", out: Any = None, config: Config = None
-) -> Any:
+) -> Call:
     """Averages over windows that split each axis into `output_size` parts, as PyTorch's do.
 
     `output_size` is an int or one entry per axis. None keeps an axis's size.
@@ -137,10 +185,11 @@ def adaptive_avg_pool(
     >>> adaptive_avg_pool(np.array([[[1.0, 3.0, 8.0, 4.0, 6.0]]]), 3)
     array([[[2., 5., 5.]]])
     """
-    numbers = (None, None, 0, 1, False, True, False, True, None, None, _or_same(output_size))
-    return call(POOL, x, ("avg", layout, "plane", None), numbers, out, config)
+    options = PoolOptions(op="avg", output_size=_or_same(output_size), layout=layout)
+    return Call(POOL, {"x": x}, options, out, config)
 
 
+@operation(POOL)
 def adaptive_max_pool(
     x: Any,
     output_size: OutputSize,
@@ -152,33 +201,30 @@ def adaptive_max_pool(
     index_dtype: Any = None,
     out: Any = None,
     config: Config = None,
-) -> Any:
+) -> Call:
     """Maxima over the windows of `adaptive_avg_pool`. The other arguments are those of `max_pool`.
 
     >>> import numpy as np
     >>> adaptive_max_pool(np.array([[[1, 3, 8, 4, 6]]]), 3, return_indices=True)
     (array([[[3, 8, 6]]]), array([[[1, 2, 4]]]))
     """
-    numbers = (
-        None,
-        None,
-        0,
-        1,
-        False,
-        propagate_nan,
-        return_indices,
-        True,
-        None,
-        None,
-        _or_same(output_size),
+    options = PoolOptions(
+        op="max",
+        output_size=_or_same(output_size),
+        layout=layout,
+        propagate_nan=propagate_nan,
+        return_indices=return_indices,
+        index_mode=index_mode,
+        index_dtype=index_dtype,
     )
-    return call(POOL, x, ("max", layout, index_mode, index_dtype), numbers, out, config)
+    return Call(POOL, {"x": x}, options, out, config)
 
 
-def _or_same(output_size: OutputSize) -> Any:
+def _or_same(output_size: OutputSize) -> OutputSize | str:
     return "same" if output_size is None else output_size
 
 
+@operation(UNPOOL)
 def max_unpool(
     values: Any,
     indices: Any,
@@ -188,7 +234,7 @@ def max_unpool(
     index_mode: str = "plane",
     out: Any = None,
     config: Config = None,
-) -> Any:
+) -> Call:
     """Zeros of the spatial shape `output_size`, with each value at its index.
 
     `index_mode` is "plane" or "flat". Of duplicates the last wins, and -1 is skipped.
@@ -197,9 +243,11 @@ def max_unpool(
     >>> max_unpool(*max_pool(np.array([[[1, 5, 2, 2]]]), 2, return_indices=True), [4])
     array([[[0, 5, 2, 0]]])
     """
-    return call(UNPOOL, values, (None, layout, index_mode), (output_size,), out, config, indices)
+    options = UnpoolOptions(output_size=output_size, layout=layout, index_mode=index_mode)
+    return Call(UNPOOL, {"values": values, "indices": indices}, options, out, config)
 
 
+@operation(POOL_BACKWARD)
 def pool_backward(
     dy: Any,
     op: str,
@@ -217,7 +265,7 @@ def pool_backward(
     divisor: int | None = None,
     out: Any = None,
     config: Config = None,
-) -> Any:
+) -> Call:
     """The gradient of the input of a "max", "min" or "avg" pooling, from `dy`, that of its result.
 
     Autograd calls this for you. `input_size` is the input's spatial shape, and the other arguments are the
@@ -227,5 +275,17 @@ def pool_backward(
     >>> pool_backward(np.array([[[3.0, 6.0]]]), "avg", [4], 3, stride=1)
     array([[[1., 3., 3., 2.]]])
     """
-    numbers = (input_size, window, stride, padding, dilation, ceil_mode, count_include_pad, divisor)
-    return call(POOL_BACKWARD, dy, (None, op, layout, index_mode), numbers, out, config, indices)
+    options = BackwardOptions(
+        op=op,
+        input_size=input_size,
+        window=window,
+        stride=stride,
+        padding=padding,
+        dilation=dilation,
+        layout=layout,
+        ceil_mode=ceil_mode,
+        index_mode=index_mode,
+        count_include_pad=count_include_pad,
+        divisor=divisor,
+    )
+    return Call(POOL_BACKWARD, {"dy": dy, "indices": indices}, options, out, config)

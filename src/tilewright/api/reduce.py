@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 from tilewright.core.instance import Config
+from tilewright.core.op import Call
 from tilewright.ops.reduce import REDUCE
-from tilewright.runtime.dispatch import call
+from tilewright.ops.reduce.problem import Axes, ReduceOptions
+from tilewright.runtime.dispatch import operation
 
-Axes = int | Sequence[int] | None
 
-
+@operation(REDUCE)
 def reduce(
     x: Any,
     op: str,
@@ -26,7 +26,7 @@ def reduce(
     beta: float = 0,
     out: Any = None,
     config: Config = None,
-) -> Any:
+) -> Call:
     """alpha * op(x over `axis`) + beta * out, or (values, indices). The default `axis` is all of them.
 
     `op` is "sum", "prod", "min", "max", "absmax", "avg", "mean", "norm1", "norm2", "sum_square" or
@@ -40,10 +40,22 @@ def reduce(
     >>> reduce(x, "absmax", 1, return_indices=True)
     (array([7., 4.]), array([1, 0]))
     """
-    numbers = (axis, keepdims, propagate_nan, return_indices, True, alpha, beta, out is not None)
-    return call(REDUCE, x, (op, index_dtype, dtype), numbers, out, config)
+    options = ReduceOptions(
+        op=op,
+        axis=axis,
+        keepdims=keepdims,
+        propagate_nan=propagate_nan,
+        return_indices=return_indices,
+        index_dtype=index_dtype,
+        dtype=dtype,
+        alpha=alpha,
+        beta=beta,
+        has_out=out is not None,
+    )
+    return Call(REDUCE, {"x": x}, options, out, config)
 
 
+@operation(REDUCE)
 def argmax(
     x: Any,
     axis: Axes = None,
@@ -53,18 +65,26 @@ def argmax(
     index_dtype: Any = None,
     out: Any = None,
     config: Config = None,
-) -> Any:
+) -> Call:
     """The position of the first maximum within the reduced axes, or of the first NaN if NaNs propagate.
 
     >>> import numpy as np
     >>> argmax(np.array([[[1, 9], [9, 2]], [[0, 0], [0, 5]]]), (1, 2))
     array([1, 3])
     """
-    return call(
-        REDUCE, x, ("max", index_dtype, None), (axis, keepdims, propagate_nan, True, False), out, config
+    options = ReduceOptions(
+        op="max",
+        axis=axis,
+        keepdims=keepdims,
+        propagate_nan=propagate_nan,
+        index_dtype=index_dtype,
+        return_indices=True,
+        has_values=False,
     )
+    return Call(REDUCE, {"x": x}, options, out, config)
 
 
+@operation(REDUCE)
 def argmin(
     x: Any,
     axis: Axes = None,
@@ -74,13 +94,20 @@ def argmin(
     index_dtype: Any = None,
     out: Any = None,
     config: Config = None,
-) -> Any:
+) -> Call:
     """The position of the first minimum. The arguments are those of `argmax`.
 
     >>> import numpy as np
     >>> argmin(np.array([3.0, np.nan, 1.0]), propagate_nan=False)
     array(2)
     """
-    return call(
-        REDUCE, x, ("min", index_dtype, None), (axis, keepdims, propagate_nan, True, False), out, config
+    options = ReduceOptions(
+        op="min",
+        axis=axis,
+        keepdims=keepdims,
+        propagate_nan=propagate_nan,
+        index_dtype=index_dtype,
+        return_indices=True,
+        has_values=False,
     )
+    return Call(REDUCE, {"x": x}, options, out, config)

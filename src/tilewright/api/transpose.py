@@ -6,11 +6,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from tilewright.core.instance import Config
+from tilewright.core.op import Call
 from tilewright.ops.transpose import TRANSPOSE
-from tilewright.runtime.dispatch import call
+from tilewright.ops.transpose.problem import TransposeOptions
+from tilewright.runtime.dispatch import operation
 
 
-def transpose(x: Any, perm: Sequence[int] | None = None, *, out: Any = None, config: Config = None) -> Any:
+@operation(TRANSPOSE)
+def transpose(x: Any, perm: Sequence[int] | None = None, *, out: Any = None, config: Config = None) -> Call:
     """`np.transpose(x, perm)` as a new C-contiguous array. The default `perm` reverses the axes.
 
     Any type of 1, 2, 4, 8 or 16 bytes moves bit for bit.
@@ -21,14 +24,15 @@ def transpose(x: Any, perm: Sequence[int] | None = None, *, out: Any = None, con
            [2, 5],
            [3, 6]])
     """
-    return call(TRANSPOSE, x, (), (perm,), out, config)
+    return Call(TRANSPOSE, {"x": x}, TransposeOptions(perm=perm), out, config)
 
 
-def convert_layout(x: Any, src: str, dst: str, *, out: Any = None, config: Config = None) -> Any:
+@operation(TRANSPOSE)
+def convert_layout(x: Any, src: str, dst: str, *, out: Any = None, config: Config = None) -> Call:
     """The transpose that puts the axes named by `src`, a letter each, into the order of `dst`.
 
     >>> import numpy as np
     >>> convert_layout(np.zeros((8, 3, 32, 64), np.uint8), "NCHW", "NHWC").shape
     (8, 32, 64, 3)
     """
-    return call(TRANSPOSE, x, (), (None, (src, dst)), out, config)
+    return Call(TRANSPOSE, {"x": x}, TransposeOptions(layouts=(src, dst)), out, config)

@@ -10,7 +10,7 @@ from tilewright.api.explain import Explanation, plan_of
 from tilewright.backends.devices import find_device
 from tilewright.core.arguments import as_choice, as_int
 from tilewright.core.errors import ArgumentError, ArgumentTypeError, show
-from tilewright.core.op import Problem
+from tilewright.core.problem import Problem
 from tilewright.ops import OPS
 
 if TYPE_CHECKING:

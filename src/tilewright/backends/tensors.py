@@ -9,19 +9,25 @@ import numpy as np
 import torch
 from torch.autograd import forward_ad
 
-from tilewright.backends.arrays import ArrayKind
+from tilewright.backends.arrays import KINDS, ArrayKind
 from tilewright.backends.cpu.host import host
 from tilewright.backends.cpu.recycling import LEAST_BYTES, ask_for_huge_pages
+from tilewright.backends.torch_private import (
+    TensorGuards,
+    are_transforms_active,
+    current_raw_stream,
+    dispatch_mode_count,
+    empty_strided_cuda,
+    is_forward_mode_on,
+    is_jit_tracing,
+)
 from tilewright.core.device import Device
 from tilewright.core.dtypes import DType, from_library
 from tilewright.core.errors import ArgumentError, ArgumentTypeError
 from tilewright.core.views import VECTOR_BYTES, View, alignment_of
 
 _BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64, 16: torch.complex128}
-# What torch.compile checks its inputs with. One call compares a tensor's type, device, shape, strides and
-# lazy flags, and most of the thread's modes, in a third of the time that reading them takes.
-_TensorGuards = getattr(torch._C._dynamo.guards, "TensorGuards", None)
-_dispatch_modes, _is_grad_enabled = torch._C._len_torch_dispatch_stack, torch.is_grad_enabled
+_is_grad_enabled = torch.is_grad_enabled
 _MOST_SHAPES, _MOST_GUARDS_PER_SHAPE = 4096, 32
 _guards: dict[torch.Size, tuple[Callable[[torch.Tensor], bool], ...]] = {}
 
@@ -51,7 +57,7 @@ def from_numpy(array: np.ndarray, device: object) -> torch.Tensor:
 
 
 def _has_tangent(tensor: torch.Tensor) -> bool:
-    return forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None
+    return is_forward_mode_on() and forward_ad.unpack_dual(tensor).tangent is not None
 
 
 def refuse_tangent(name: str, tensor: torch.Tensor) -> None:
@@ -67,20 +73,20 @@ def lost_gradient(name: str) -> ArgumentError:
 
 
 def _is_tracing() -> bool:
-    return bool(_dispatch_modes() or torch._C._is_tracing() or torch._C._are_functorch_transforms_active())
+    return bool(dispatch_mode_count() or is_jit_tracing() or are_transforms_active())
 
 
 def view_of(tensor: torch.Tensor, alignment: int = VECTOR_BYTES) -> View:
     """The tensor needs no memory, and its sizes may be symbols."""
     dtype = from_library(str(tensor.dtype).removeprefix("torch."), tensor.element_size())
-    shape = map(int, tensor.shape) if torch._C._is_tracing() else tensor.shape  # torch.jit makes them tensors
+    shape = map(int, tensor.shape) if is_jit_tracing() else tensor.shape  # torch.jit makes them tensors
     return View(tuple(shape), tensor.stride(), dtype, alignment)
 
 
 def _new_guard(tensor: torch.Tensor) -> Callable[[torch.Tensor], bool]:
     """A test that only tensors like this one pass."""
-    assert _TensorGuards is not None
-    guard = _TensorGuards(tensor, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
+    assert TensorGuards is not None
+    guard = TensorGuards(tensor, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
     if len(_guards) >= _MOST_SHAPES:
         _guards.clear()
     _guards[tensor.shape] = (guard, *_guards.get(tensor.shape, ()))[:_MOST_GUARDS_PER_SHAPE]
@@ -99,11 +105,11 @@ class TorchTensors(ArrayKind):
 
     def fingerprint(self, array: torch.Tensor) -> Hashable:
         address = array.data_ptr()
-        if address and forward_ad._current_level < 0 and not _dispatch_modes():
+        if address and not (is_forward_mode_on() or dispatch_mode_count()):
             for accepts in _guards.get(array.shape, ()):
                 if accepts(array):
                     return accepts, address & 15, _is_grad_enabled()
-            if _TensorGuards:
+            if TensorGuards:
                 return _new_guard(array), address & 15, _is_grad_enabled()
         traits = (array.dtype, array.device, array.is_neg(), array.is_conj())
         watchers = (self.needs_gradient(array), _is_tracing())
@@ -151,10 +157,8 @@ class TorchTensors(ArrayKind):
 
     def allocator(self, view: View, like: torch.Tensor) -> Callable[[], torch.Tensor]:
         dtype = torch_dtype(view.dtype)
-        # What torch.compile allocates with takes half the time, but always uses the current GPU.
-        quick = getattr(torch._C._dynamo.guards, "_empty_strided_cuda", None)
-        if quick and like.is_cuda and torch.cuda.device_count() == 1:
-            return partial(quick, view.shape, view.strides, dtype)
+        if empty_strided_cuda and like.is_cuda and torch.cuda.device_count() == 1:
+            return partial(empty_strided_cuda, view.shape, view.strides, dtype)
         allocate = partial(torch.empty_strided, view.shape, view.strides, dtype=dtype, device=like.device)
         return partial(_on_huge_pages, allocate) if like.is_cpu and view.nbytes >= LEAST_BYTES else allocate
 
@@ -172,11 +176,12 @@ class TorchTensors(ArrayKind):
     def stream_getter(self, array: torch.Tensor) -> Callable[[], int]:
         if not array.is_cuda:
             return super().stream_getter(array)
-        # torch.cuda.current_stream builds an object, which costs microseconds.
-        return partial(torch._C._cuda_getCurrentRawStream, array.device.index)
+        assert current_raw_stream is not None
+        return partial(current_raw_stream, array.device.index)
 
     def mark_written(self, array: torch.Tensor) -> None:
         torch.autograd.graph.increment_version(array)
 
 
 TORCH = TorchTensors()
+KINDS[torch.Tensor] = TORCH

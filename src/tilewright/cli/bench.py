@@ -20,9 +20,9 @@ from tilewright.core.device import Device
 from tilewright.core.errors import ArgumentError
 from tilewright.core.files import check_writable, read_json, write_json
 from tilewright.engine.bench import FORMAT, Record, new_document, run_workload, summarise
+from tilewright.engine.harness import running_on
 from tilewright.engine.measure import Method
 from tilewright.engine.peers import PEERS, Peer
-from tilewright.engine.trial import running_on
 
 
 def _parser() -> Parser:

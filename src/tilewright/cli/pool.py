@@ -19,11 +19,10 @@ from tilewright.core.device import Device
 from tilewright.core.dtypes import FP16, as_dtype
 from tilewright.core.errors import ArgumentError
 from tilewright.core.instance import Instance
-from tilewright.core.op import arguments_for
 from tilewright.core.views import View
 from tilewright.ops.pool import POOL
 from tilewright.ops.pool.gpu.ck_tile import CkTile
-from tilewright.ops.pool.problem import INDEX_MODES, OPS, PoolProblem
+from tilewright.ops.pool.problem import INDEX_MODES, OPS, PoolOptions, PoolProblem
 from tilewright.runtime.plan import Plan
 from tilewright.runtime.registry import resolve
 
@@ -102,7 +101,7 @@ def _fields(plan: Plan) -> Fields:
         ("inDType", "in_dtype", dtype.name),
         ("outDType", "out_dtype", dtype.name),
         ("computeDType", "compute_dtype", compute),
-        ("indexDType", "index_dtype", problem.outputs[1].dtype.name if problem.indexed else "int32"),
+        ("indexDType", "index_dtype", problem.outputs["indices"].dtype.name if problem.indexed else "int32"),
         ("blockShape", "block_shape", tile),
         ("reduceOp", "reduce_op", problem.op),
         ("poolDim", "pool_dim", len(problem.axes)),
@@ -153,13 +152,14 @@ def _job(flags: Namespace, device: Device) -> Job:
     axes = {
         field: [getattr(flags, name) for name in names[-rank:]] for field, (names, *_) in _GEOMETRY.items()
     }
-    arguments = arguments_for(
-        POOL.describe,
+    options = PoolOptions(
         op=op,
         layout=layout,
         index_mode=flags.index_mode,
         index_dtype="int32" if source.size - 1 <= INT32_MAX else "int64",
-        **{name: axes[name] for name in ("window", "stride", "dilation")},
+        window=axes["window"],
+        stride=axes["stride"],
+        dilation=axes["dilation"],
         padding=list(zip(axes["left"], axes["right"], strict=True)),
         ceil_mode=flags.ceil_mode,
         propagate_nan=propagate_nan,
@@ -167,9 +167,7 @@ def _job(flags: Namespace, device: Device) -> Job:
         count_include_pad=flags.count_include_pad,
     )
     saves = (flags.output, flags.output_indices)
-    return Job(
-        POOL, source, arguments, _fields, _FILLS[flags.init], saves, lambda array: array.squeeze(absent)
-    )
+    return Job(POOL, source, options, _fields, _FILLS[flags.init], saves, lambda array: array.squeeze(absent))
 
 
 def flags_for(problem: PoolProblem, given: Namespace) -> list[str]:

@@ -21,10 +21,9 @@ from tilewright.core.device import Device
 from tilewright.core.dtypes import BF16, FP16, FP32, FP64, INT4, INT8, as_dtype, from_library
 from tilewright.core.errors import ArgumentError
 from tilewright.core.instance import Instance
-from tilewright.core.op import arguments_for
 from tilewright.core.views import View
 from tilewright.ops.reduce import REDUCE
-from tilewright.ops.reduce.problem import OP_NAMES, ReduceProblem
+from tilewright.ops.reduce.problem import OP_NAMES, ReduceOptions, ReduceProblem
 from tilewright.ops.reduce.self_test import CASES, telling_input
 from tilewright.runtime.plan import Plan
 
@@ -97,7 +96,7 @@ def _fields(plan: Plan) -> Fields:
     assert isinstance(problem, ReduceProblem)
     return [
         ("inDType", "in_dtype", problem.input.dtype.name),
-        ("outDType", "out_dtype", problem.outputs[0].dtype.name),
+        ("outDType", "out_dtype", problem.output.dtype.name),
         ("computeDType", "compute_dtype", problem.accumulator.name),
         ("reduceOp", "reduce_op", problem.op),
         ("inLengths", "in_lengths", problem.input.shape),
@@ -129,8 +128,7 @@ def _job(flags: Namespace) -> Job:
     # CK's int8 norm is an int8; a float one says more.
     result = flags.out_dtype or ("fp32" if op in ("norm2", "logsumexp") and not dtype.is_float else None)
     alpha, beta = flags.scales or (1, 0)
-    arguments = arguments_for(
-        REDUCE.describe,
+    options = ReduceOptions(
         op=op,
         index_dtype="int32" if source.size <= INT32_MAX else "int64",
         dtype=result,
@@ -145,14 +143,14 @@ def _job(flags: Namespace) -> Job:
     # A long product of such numbers would overflow, and the reference would then prove nothing.
     fill = "factors" if op in ("prod", "mul") and flags.init > 1 else _FILLS[flags.init]
     saves = (flags.output, flags.output_indices)[not flags.values :]
-    return Job(REDUCE, source, arguments, _fields, fill, saves, timed=flags.time)
+    return Job(REDUCE, source, options, _fields, fill, saves, timed=flags.time)
 
 
 def _self_test(flags: Namespace, device: Device) -> int:
     records, failures = [], 0
     for shape, axes, dtype, op in CASES:
-        x, arguments = telling_input(shape, axes, dtype, op), arguments_for(REDUCE.describe, op=op, axis=axes)
-        outcome = run_job(Job(REDUCE, x, arguments, _fields), flags, device)
+        x, options = telling_input(shape, axes, dtype, op), ReduceOptions(op=op, axis=axes)
+        outcome = run_job(Job(REDUCE, x, options, _fields), flags, device)
         records.append(outcome.as_json())
         label = f"{op} of {dtype}{list(shape)} over {list(axes)}"
         if outcome.mismatch:
@@ -174,7 +172,7 @@ def flags_for(problem: ReduceProblem, given: Namespace) -> list[str]:
     words += [f"--dtype={problem.input.dtype}"] * (given.type is None) + [f"--op={problem.op}"] * (
         given.number is None
     )
-    return words + [f"--out-dtype={problem.outputs[0].dtype}"] * problem.has_values
+    return words + [f"--out-dtype={problem.output.dtype}"] * problem.has_values
 
 
 def main(words: Sequence[str], instance: Instance | None = None) -> int:

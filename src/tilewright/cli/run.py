@@ -13,6 +13,7 @@ from tilewright.core.arguments import as_choice
 from tilewright.core.errors import ArgumentError
 from tilewright.core.files import as_object
 from tilewright.core.instance import Instance
+from tilewright.core.operands import Operands
 from tilewright.engine.workloads import make_workload
 from tilewright.ops import OPS
 
@@ -38,5 +39,8 @@ def main(words: Sequence[str], instance: Instance | None = None) -> int:
     agree("the shape of --input", None if x is None else x.shape, view.shape, "--problem")
     fields = [("problem", "problem", workload.name)]
     source, fill = view if x is None else x, workload.problem.fill
-    job = Job(workload.op, source, workload.arguments, lambda plan: fields, fill, (flags.output,))
+    others = Operands(dict(list(workload.problem.inputs.items())[1:]))
+    job = Job(
+        workload.op, source, workload.options, lambda plan: fields, fill, (flags.output,), others=others
+    )
     return report(run_job(job, flags, find_device(flags.device)), flags)

@@ -7,12 +7,13 @@ import secrets
 import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from tilewright.backends.arrays import NUMPY
 from tilewright.backends.devices import toolchain
 from tilewright.cli.arrays import save_arrays
 from tilewright.cli.ck_csv import append_row, csv_path
@@ -21,13 +22,15 @@ from tilewright.core.arguments import check_input_shape
 from tilewright.core.device import Device
 from tilewright.core.errors import ArgumentError
 from tilewright.core.files import check_writable
-from tilewright.core.op import Op
+from tilewright.core.op import Op, Options
+from tilewright.core.operands import Operands
+from tilewright.core.problem import Problem
 from tilewright.core.views import View
-from tilewright.engine.data import make_input, require_memory
+from tilewright.engine.data import make_inputs, require_memory
+from tilewright.engine.harness import Harness, bytes_needed, running_on
 from tilewright.engine.measure import METRICS, Method, Timing
-from tilewright.engine.trial import Trial, bytes_needed, running_on
 from tilewright.engine.verify import Mismatch
-from tilewright.runtime.plan import Plan
+from tilewright.runtime.plan import Plan, plan_problem
 
 _MOST_CALLS = 10**6
 
@@ -71,16 +74,29 @@ def add_shared_flags(parser: Parser, *, warmup: int = 20, verify: tuple[str, ...
 
 @dataclass(frozen=True)
 class Job:
-    """`source` is the user's array, or the view of one to generate. `saves` has a path or None per output."""
+    """One problem to run. `source` is the first input: the user's array, or the view of one to generate.
+
+    `others` are any further inputs, which are generated. `saves` has a path or None for each output.
+    """
 
     op: Op
     source: np.ndarray | View
-    arguments: tuple[Any, ...]
+    options: Options
     fields: Callable[[Plan], Fields]
     fill: str = "uniform"
     saves: tuple[Path | None, ...] = ()
     saved_form: Callable[[np.ndarray], np.ndarray] = lambda array: array
     timed: bool = True
+    others: Operands = field(default_factory=Operands)
+
+    @property
+    def problem(self) -> Problem:
+        view = self.source
+        if not isinstance(view, View):
+            view = NUMPY.view(view)
+            view = View.dense(view.shape, view.dtype, view.order)
+        check_input_shape(view.shape)
+        return self.op.describe(Operands({self.op.inputs[0]: view}) | self.others, self.options)
 
 
 @dataclass(frozen=True)
@@ -182,27 +198,23 @@ def run_job(job: Job, flags: Namespace, device: Device) -> Outcome:
     """A result that fails verification is neither timed nor saved."""
     check_paths(flags, job.saves)
     table = csv_path(flags.csv_filename) if flags.csv_filename else None
-    x = job.source
-    if isinstance(x, View):
-        check_input_shape(x.shape)
-        require_memory(bytes_needed(job.op.describe(x, *job.arguments), verify=flags.verify))
-        x = make_input(x, job.fill, secrets.randbits(31) if flags.seed < 0 else flags.seed)
-    method = method_of(flags)
+    problem, method = job.problem, method_of(flags)
+    require_memory(bytes_needed(problem, verify=flags.verify))
+    plan = plan_problem(job.op, problem, device, flags.instance)
+    if flags.log:
+        nbytes = problem.bytes_moved
+        print(f"{plan.instance.name}, from the {plan.source}; {nbytes:,} bytes", file=sys.stderr)
+        cold = f"{method.copies(nbytes, device)} copies, flushing: {method.flushes(nbytes, device)}"
+        print(f"{method}: {cold}", file=sys.stderr)
+    given = {} if isinstance(job.source, View) else {job.op.inputs[0]: job.source}
+    inputs = make_inputs(problem, job.fill, secrets.randbits(31) if flags.seed < 0 else flags.seed, given)
     with running_on(device):
-        trial = Trial(job.op, x, job.arguments, flags.instance, device)
-        nbytes = trial.plan.problem.bytes_moved
-        require_memory(bytes_needed(trial.plan.problem, verify=flags.verify))
-        if flags.log:
-            print(
-                f"{trial.plan.instance.name}, from the {trial.plan.source}; {nbytes:,} bytes", file=sys.stderr
-            )
-            cold = f"{method.copies(nbytes, device)} copies, flushing: {method.flushes(nbytes, device)}"
-            print(f"{method}: {cold}", file=sys.stderr)
-        results, mismatch = trial.verify(trial.expected()) if flags.verify else (trial.run(), None)
-        timed = job.timed and mismatch is None and device.kind != "interpret" and trial.plan.program.launches
-        outcome = Outcome(
-            trial.plan, job.fields(trial.plan), flags.verify, mismatch, trial.time(method) if timed else None
-        )
+        harness = Harness(job.op, problem, device, inputs)
+        mismatch = harness.verify(plan.program) if flags.verify else None
+        results = harness.results(plan.program) if any(job.saves) or not flags.verify else []
+        timed = job.timed and mismatch is None and device.kind != "interpret" and plan.program.launches
+        timing = harness.time(plan.program, method) if timed else None
+    outcome = Outcome(plan, job.fields(plan), flags.verify, mismatch, timing)
     if mismatch is None:
         if table and outcome.timing:
             append_row(table, outcome.as_csv(flags.metric))

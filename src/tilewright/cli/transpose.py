@@ -23,7 +23,7 @@ from tilewright.core.instance import Instance
 from tilewright.core.views import View
 from tilewright.ops.transpose import TRANSPOSE
 from tilewright.ops.transpose.gpu.tile import PIPELINES, Tile
-from tilewright.ops.transpose.problem import TransposeProblem
+from tilewright.ops.transpose.problem import TransposeOptions, TransposeProblem
 from tilewright.runtime.plan import Plan
 from tilewright.runtime.registry import resolve
 
@@ -96,11 +96,10 @@ def _job(flags: Namespace) -> Job:
     for letter in _EXTENTS:
         agree(f"-{letter}", getattr(flags, letter), extents.get(letter, "no such axis"), "the input")
     by_layouts = named or (not flags.perm and len(shape) == 4)
-    arguments = (
-        (None, (src, flags.layout_out or _OPPOSITE.get(src, src[::-1]))) if by_layouts else (flags.perm,)
-    )
+    layouts = (src, flags.layout_out or _OPPOSITE.get(src, src[::-1]))
+    options = TransposeOptions(layouts=layouts) if by_layouts else TransposeOptions(perm=flags.perm)
     source: np.ndarray | View = View.dense(shape, dtype or FP16) if x is None else x
-    return Job(TRANSPOSE, source, arguments, _fields, "bits", (flags.output,))
+    return Job(TRANSPOSE, source, options, _fields, "bits", (flags.output,))
 
 
 def flags_for(problem: TransposeProblem, given: Namespace) -> list[str]:

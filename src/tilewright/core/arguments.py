@@ -23,9 +23,11 @@ def is_sequence(value: object) -> bool:
 
 
 def is_plain(value: object) -> bool:
-    """Whether a value is made of Python's own numbers, strings, lists and tuples alone."""
+    """Whether a value is made of Python's own numbers, strings and containers alone."""
     if type(value) is tuple or type(value) is list:
         return all(map(is_plain, value))
+    if type(value) is dict:
+        return all(map(is_plain, value.items()))
     return value is None or type(value) in (int, float, bool, str)
 
 

@@ -156,6 +156,10 @@ def from_library(name: str, itemsize: int) -> DType:
     return _BY_LIBRARY_NAME.get(name) or DType(name, name, itemsize, "opaque")
 
 
+# One of our names, or a NumPy or PyTorch dtype. Spelling that out would import PyTorch.
+DTypeLike = object
+
+
 def as_dtype(argument: str, value: Any) -> DType:
     """Read a dtype argument: one of our names, or a NumPy or PyTorch dtype."""
     if isinstance(value, DType):

@@ -7,9 +7,10 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self
 
 from tilewright.core.errors import ArgumentError, show
+from tilewright.core.problem import P
 
 if TYPE_CHECKING:
     from tilewright.core.device import Device
@@ -25,7 +26,7 @@ def knob(default: Any, values: Sequence[Any]) -> Any:
 
 
 @dataclass(frozen=True)
-class Instance(ABC):
+class Instance(ABC, Generic[P]):
     """A frozen, named kernel. Each variant is a subclass whose fields are its knobs."""
 
     variant: ClassVar[str]
@@ -85,21 +86,21 @@ class Instance(ABC):
         """The instances that the registry lists. Any other valid knobs work too."""
         return (cls(),)
 
-    def supports(self, problem: Any, device: Device) -> bool:
+    def supports(self, problem: P, device: Device) -> bool:
         return self.why_not(problem, device) is None
 
-    def why_not(self, problem: Any, device: Device) -> str | None:
+    def why_not(self, problem: P, device: Device) -> str | None:
         """The reason that this instance cannot run the problem, or None if it can."""
         if self.backend != device.backend:
             return f"it is a {self.backend.upper()} kernel, and the device is {device.name}"
         return next(iter(self.objections(problem, device)), None)
 
-    def objections(self, problem: Any, device: Device) -> Iterable[str]:
+    def objections(self, problem: P, device: Device) -> Iterable[str]:
         """The variant's rules that the problem breaks. Only the first is read."""
         return ()
 
     @abstractmethod
-    def lower(self, problem: Any, device: Device) -> Program:
+    def lower(self, problem: P, device: Device) -> Program:
         """The launches for a supported problem that has at least one output element."""
 
 

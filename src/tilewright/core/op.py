@@ -2,73 +2,38 @@
 
 from __future__ import annotations
 
-import inspect
 import pkgutil
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
 
 from tilewright.core.device import Device
-from tilewright.core.instance import Instance
-from tilewright.core.views import View
+from tilewright.core.instance import Config, Instance
+from tilewright.core.operands import Operands
+from tilewright.core.problem import P
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """The arguments of a call that are not arrays, as the caller gave them. Each op adds its own fields.
+
+    Exported PyTorch programs store the fields by name, so a field keeps its name and a new one has a default.
+    """
+
 
 if TYPE_CHECKING:
+    import typing_extensions
+
     from tilewright.core.c_interface import CInterface
 
-
-@dataclass(frozen=True)
-class Problem(ABC):
-    """One checked request. Each op adds its own fields."""
-
-    input: View
-    outputs: tuple[View, ...]
-    index_input: View | None = field(default=None, kw_only=True)  # indices that are read beside the input
-
-    @property
-    def buffers(self) -> tuple[View, ...]:
-        """The caller's arrays, in the order that kernels number them."""
-        return (self.input, *self.outputs, *filter(None, [self.index_input]))
-
-    @property
-    def bytes_moved(self) -> int:
-        """Each array once, and whatever is read of the first output."""
-        return sum(view.nbytes for view in self.buffers) + self.reads_output * self.outputs[0].nbytes
-
-    @property
-    def reads_output(self) -> bool:
-        """Whether the result depends on what the first output held."""
-        return False
-
-    @property
-    def flops(self) -> int:
-        return 0
-
-    @property
-    @abstractmethod
-    def signature(self) -> dict[str, Any]:
-        """What decides the fastest instance. It is part of the tuning store's format."""
-
-    @property
-    def fill(self) -> str:
-        """The kind of generated data on which a wrong kernel shows."""
-        return "ties"
-
-    def sample_indices(self) -> list[np.ndarray]:
-        """Seeded values for the index input, if there is one."""
-        return []
-
-    def aligned_like(self, views: Sequence[View]) -> Self:
-        """The same problem, with its outputs as well aligned as these."""
-        pairs = zip(self.outputs, views, strict=True)
-        return replace(
-            self, outputs=tuple(replace(ours, alignment=theirs.alignment) for ours, theirs in pairs)
-        )
+    OptionsT = typing_extensions.TypeVar("OptionsT", bound=Options, default=Any)
+else:
+    OptionsT = TypeVar("OptionsT", bound=Options)
 
 
 @dataclass(frozen=True)
@@ -109,31 +74,36 @@ class Dialect:
     foreign_knobs: Mapping[str, Any] = field(default_factory=dict)
 
 
-@dataclass(frozen=True, eq=False)
-class Op:
-    """A family of operations. One that reads indices takes their view, or None, as its first argument.
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Op(Generic[P, OptionsT]):
+    """A family of operations that share their operands, their options and their kernels.
 
-    What is given by name loads on first use, which keeps `import tilewright` quick.
+    A call passes the first input, and may leave out the others. Its options decide which outputs it has.
+    What is given by a module's name loads on first use, which keeps `import tilewright` quick.
     """
 
     name: str
-    problem_type: type[Problem]
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    options_type: type[OptionsT]
+    problem_type: type[P]
+    describe: Callable[[Operands, OptionsT], P]  # checks a call
+    reference: Callable[..., tuple[Expected, ...]]  # of the problem, and by name each array that it reads
+    read_workload: Callable[[Any], tuple[Operands, OptionsT]]  # of an entry of a workloads file
     dialect: Dialect
-    describe: Callable[..., Problem]  # (input view, *arguments): checks them all
-    reference: Callable[..., tuple[Expected, ...]]  # (problem, input), and the old output or the indices
     gpu: str  # a module with the back end's VARIANTS, and choose(problem, device) for plain calls
     cpu: str
-    read_workload: Callable[[Any], tuple[View, tuple[Any, ...]]]  # a suite's entry: (input, arguments)
+    gradient: str | None = None  # "module:name" of a Gradient class
+    for_training: Callable[[P, OptionsT], OptionsT] | None = None  # adds outputs that only the gradient needs
+    backward: Op | None = None  # the op that computes the gradient; it reads the same workload entries
     peers: str | None = None  # "module:name" of {library: problem -> function}; each may raise NoFormula
-    gradient: Op | None = None  # the op that is this one's gradient; it reads the same workload entries
-    for_training: Callable[..., tuple[Any, ...]] | None = None  # (view, arguments): those that it then takes
     c_interface: str | None = None  # "module:name" of a CInterface
 
     @cached_property
-    def variants(self) -> tuple[type[Instance], ...]:
+    def variants(self) -> tuple[type[Instance[P]], ...]:
         return tuple(each for module in (self.gpu, self.cpu) for each in import_module(module).VARIANTS)
 
-    def heuristic(self, problem: Problem, device: Device) -> Instance:
+    def heuristic(self, problem: P, device: Device) -> Instance[P]:
         return import_module(getattr(self, device.backend)).choose(problem, device)
 
     @property
@@ -141,15 +111,24 @@ class Op:
         return pkgutil.resolve_name(self.c_interface) if self.c_interface else None
 
 
-def arguments_for(describe: Callable[..., Problem], **given: Any) -> tuple[Any, ...]:
-    """Named arguments in the order that `describe` takes them after the input, with its defaults."""
-    bound = inspect.signature(describe).bind(None, **given)
-    bound.apply_defaults()
-    return bound.args[1:]
+@dataclass(frozen=True, eq=False)
+class Call(Generic[OptionsT]):
+    """An op with its arguments, not yet checked. `inputs` has arrays by name, and None for one left out."""
 
+    op: Op[Any, OptionsT]
+    inputs: Mapping[str, Any]
+    options: OptionsT
+    out: Any = None
+    config: Config = None
 
-def options_of(describe: Callable[..., Problem], arguments: Sequence[Any]) -> dict[str, Any]:
-    """The inverse of `arguments_for`."""
-    bound = inspect.signature(describe).bind(None, *arguments)
-    bound.apply_defaults()
-    return dict(list(bound.arguments.items())[1:])
+    @property
+    def arrays(self) -> tuple[Any, ...]:
+        """An array or None for each of the op's inputs."""
+        return tuple([self.inputs.get(name) for name in self.op.inputs])
+
+    @property
+    def given(self) -> dict[str, Any]:
+        """The inputs that were passed, by name. The first always counts as passed."""
+        first, *others = self.op.inputs
+        passed = [name for name in others if self.inputs.get(name) is not None]
+        return {name: self.inputs.get(name) for name in (first, *passed)}

@@ -3,25 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from tilewright.core.arguments import INT32_MAX
 from tilewright.core.errors import UnsupportedError
-from tilewright.core.views import View
+from tilewright.core.operands import Operands
 
 
 @dataclass(frozen=True)
 class Pointer:
-    """A GPU kernel's view of a buffer. The problem's buffers are numbered first, then the workspaces."""
+    """A GPU kernel's pointer to a buffer, which is an operand or a workspace of that name."""
 
-    buffer: int
+    buffer: str
     element: str
     alignment: int
 
     @classmethod
-    def to(cls, buffer: int, view: View, vector: int = 1) -> Pointer:
-        """Promise only the alignment that `vector` elements need, so that more calls share a binary."""
+    def to(cls, buffers: Operands, buffer: str, vector: int = 1) -> Pointer:
+        """A pointer with only the alignment that `vector` elements need, so more calls share a binary."""
+        view = buffers[buffer]
         return cls(buffer, view.dtype.storage, min(vector * view.dtype.itemsize, view.alignment))
 
 
@@ -71,21 +72,39 @@ class GpuLaunch:
                 f"the instance needs {self.programs:,} programs; the limit is 2^31 - 1, so use a larger tile"
             )
 
+    def renamed(self, names: Mapping[str, str]) -> GpuLaunch:
+        def visit(value: Any) -> Any:
+            if isinstance(value, Pointer):
+                return replace(value, buffer=names.get(value.buffer, value.buffer))
+            if isinstance(value, tuple):
+                items = map(visit, value)
+                return type(value)(*items) if hasattr(value, "_fields") else tuple(items)
+            return value
+
+        return replace(self, arguments={name: visit(value) for name, value in self.arguments.items()})
+
 
 @dataclass(frozen=True)
 class CpuLaunch:
-    """`kernel` is "module:function"; function(k, *traits) writes the code (see `backends.cpu.kernel`).
+    """One run of a CPU kernel, which is "module:function" (see `backends.cpu.kernel`).
 
-    The back end cuts range(items) among threads. `work` counts element operations.
+    The kernel is compiled for its `constants` and for the names of its `buffers`. It reads `scalars` at run
+    time. The back end cuts range(items) among threads, and takes more of them the more `work` there is,
+    in element operations.
     """
 
     kernel: str
-    traits: tuple[str | float, ...]
-    buffers: tuple[int, ...]
-    numbers: tuple[Any, ...]
+    constants: tuple[str | float, ...]
+    buffers: tuple[str, ...]
+    scalars: tuple[Any, ...]
     items: int
     work: int
     refusal: str = ""  # the error for data that the kernel rejects
+
+    @property
+    def binary_key(self) -> tuple[Any, ...]:
+        """Launches with equal keys share one compiled kernel."""
+        return self.kernel, self.buffers, *self.constants
 
 
 @dataclass(frozen=True)
@@ -93,11 +112,13 @@ class Program:
     """Launches that run in order, and the scratch arrays that they need."""
 
     launches: tuple[GpuLaunch, ...] | tuple[CpuLaunch, ...]
-    workspaces: tuple[View, ...] = field(default=())
+    workspaces: Operands = field(default_factory=Operands)
 
 
-# Runs compiled kernels on the buffers at these addresses.
+# Runs compiled kernels, given the address of each operand and then of each workspace.
 Launcher = Callable[[Sequence[int]], None]
+# The place of each buffer's address among those, by its name.
+Slots = Mapping[str, int]
 
 
 def in_order(steps: Sequence[Launcher]) -> Launcher:

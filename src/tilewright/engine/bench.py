@@ -17,15 +17,17 @@ from tilewright._version import __version__
 from tilewright.backends.devices import place, to_numpy, toolchain
 from tilewright.core.device import Device
 from tilewright.core.errors import DeviceError
-from tilewright.core.op import Expected, NoFormula, Problem
-from tilewright.engine.data import make_input, require_memory
+from tilewright.core.op import Call, Expected, NoFormula
+from tilewright.core.problem import Problem
+from tilewright.engine.data import make_input, make_inputs, require_memory
+from tilewright.engine.harness import Harness, bytes_needed
 from tilewright.engine.measure import Method, Timing, measure, measure_copy, rotation
 from tilewright.engine.peers import Peer, as_tensor, with_autograd
-from tilewright.engine.trial import Trial, bytes_needed
 from tilewright.engine.verify import Mismatch, first_mismatch
 from tilewright.engine.workloads import Workload
-from tilewright.runtime.dispatch import call
-from tilewright.runtime.plan import best_instance
+from tilewright.runtime.cache import find, find_or_make, key_of
+from tilewright.runtime.dispatch import runner_for
+from tilewright.runtime.plan import best_instance, plan_problem
 
 FORMAT = "tilewright-bench"
 FORMAT_VERSION = 1
@@ -83,12 +85,29 @@ class _Contest:
     mismatch: Mismatch | None
 
 
+def _plain_call(workload: Workload, device: Device, inputs: Mapping[str, Any]) -> Callable[[Any], Any]:
+    """The workload as a public function would run it, as a function of its first input."""
+    op, (first, *others) = workload.op, workload.problem.inputs.names
+    placed = {name: place(inputs[name], device) for name in others}
+
+    def build(x: Any) -> Call:
+        return Call(op, {first: x, **placed}, workload.options)
+
+    rest = tuple(placed.get(name) for name in op.inputs[1:])
+
+    def run(x: Any) -> Any:
+        key = build, (x, *rest), None, None
+        return (find(key_of(*key)) or find_or_make(*key, lambda: runner_for(build(x))))((x, *rest), None)
+
+    return run
+
+
 def _forward(workload: Workload, device: Device) -> _Contest:
-    trial = Trial(workload.op, make_input(workload.problem.input), workload.arguments, None, device)
-    expected, plan = trial.expected(), trial.plan
-    return _Contest(
-        workload, plan.instance.name, plan.source, trial, trial.x, expected, trial.verify(expected)[1]
-    )
+    problem, inputs = workload.problem, make_inputs(workload.problem)
+    plan, harness = plan_problem(workload.op, problem, device), Harness(workload.op, problem, device, inputs)
+    mismatch, x = harness.verify(plan.program), place(inputs[problem.inputs.names[0]], device)
+    ours, (case,) = _plain_call(workload, device, inputs), harness.cases
+    return _Contest(workload, plan.instance.name, plan.source, ours, x, case.expected, mismatch)
 
 
 def _forward_and_backward(workload: Workload, device: Device) -> _Contest:
@@ -96,10 +115,18 @@ def _forward_and_backward(workload: Workload, device: Device) -> _Contest:
     if importlib.util.find_spec("torch") is None:
         raise DeviceError(f"{workload.name} times autograd, and PyTorch is missing; install it")
     forward, backward = workload.steps
-    x, dy = make_input(forward.problem.input), make_input(backward.problem.input, seed=1)
-    y, *indices = forward.op.reference(forward.problem, x)
-    expected = (y, *backward.op.reference(backward.problem, dy, *(each.values for each in indices)))
-    step = with_autograd(lambda x: call(workload.op, x, (), workload.arguments, None, None))
+    inputs, dy = make_inputs(forward.problem), make_input(backward.problem.input, seed=1)
+    outputs = forward.op.reference(forward.problem, **inputs)
+    known = {
+        **inputs,
+        **{name: y.values for name, y in zip(forward.problem.outputs.names, outputs, strict=True)},
+    }
+    dy_name, *saved = backward.problem.inputs.names
+    gradients = backward.op.reference(
+        backward.problem, **{dy_name: dy}, **{name: known[name] for name in saved}
+    )
+    x, expected = inputs[forward.problem.inputs.names[0]], (outputs[0], gradients[0])
+    step = with_autograd(_plain_call(workload, device, inputs))
     pair = tuple(as_tensor(place(each, device)) for each in (x, dy))
     # A second step takes the warm path, which is the one that is timed.
     checks = (first_mismatch(list(map(to_numpy, step(pair))), expected) for _ in range(2))
@@ -116,7 +143,7 @@ def _enter_peer(
 ) -> Timer:
     """Raises NoFormula if the peer lacks the op or gets it wrong."""
     workload = contest.workload
-    problem = workload.op.describe(workload.problem.input, *workload.arguments)
+    problem = workload.op.describe(workload.problem.inputs, workload.options)
     formulas = pkgutil.resolve_name(workload.op.peers) if workload.op.peers else {}
     build = peer.build_step if workload.steps else peer.build
     if build is None or peer.formula not in formulas:

@@ -61,7 +61,7 @@ def refresh(folder: KernelFolder, candidate: Candidate, built: Built) -> int:
 
 def _compile_time_arguments(launch: Launch) -> Any:
     if isinstance(launch, CpuLaunch):
-        return list(map(str, launch.traits))
+        return list(map(str, launch.constants))
     names = list(launch.arguments)
     fixed = ((path, leaf.value) for path, leaf in leaves(launch) if isinstance(leaf, Static))
     return {names[path[0]] + "".join(f"[{at}]" for at in path[1:]): repr(value) for path, value in fixed}

@@ -14,7 +14,7 @@ from tilewright.backends.gpu import cuda_driver
 from tilewright.core.c_interface import Either
 from tilewright.core.errors import UnsupportedError
 from tilewright.core.integers import ceil_div
-from tilewright.core.op import Problem
+from tilewright.core.problem import Problem
 from tilewright.core.program import GpuLaunch, Program
 from tilewright.engine.kernels import KernelFolder
 from tilewright.engine.space import Candidate, Space
@@ -137,9 +137,10 @@ def _kernel(name: str, launch: GpuLaunch, folder: KernelFolder) -> str:
 
 
 def _plan(number: int, problem: Problem, program: Program, folder: KernelFolder) -> Iterable[str]:
-    places, end = [(slot, 0) for slot in range(len(problem.buffers))], 0
-    for view in program.workspaces:
-        places.append((_WORKSPACE_SLOT, end))
+    names = [problem.inputs.names[0], *problem.outputs.names, *problem.inputs.names[1:]]
+    places, end = {name: (slot, 0) for slot, name in enumerate(names)}, 0
+    for buffer, view in program.workspaces.items():
+        places[buffer] = (_WORKSPACE_SLOT, end)
         end += ceil_div(view.nbytes, _WORKSPACE_ALIGNMENT) * _WORKSPACE_ALIGNMENT
     launches = []
     for at, launch in enumerate(program.launches):

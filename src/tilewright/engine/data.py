@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from tilewright.backends.cpu.threads import thread_map
 from tilewright.core.arguments import check_input_shape
 from tilewright.core.dtypes import BOOL, INT4, DType, from_library
 from tilewright.core.errors import ArgumentError
+from tilewright.core.problem import Problem
 from tilewright.core.views import View
 
 _BLOCK = 1 << 20
@@ -92,6 +93,17 @@ def make_input(view: View, fill: str = "uniform", seed: int = 0) -> np.ndarray:
 
     thread_map(fill_block, range(0, view.size, _BLOCK))
     return flat.reshape(view.shape)
+
+
+def make_inputs(
+    problem: Problem, fill: str = "uniform", seed: int = 0, given: Mapping[str, np.ndarray] | None = None
+) -> dict[str, np.ndarray]:
+    """An array for each of a problem's inputs, by name. Those that are not `given` are generated."""
+    ready = {**problem.sample_inputs(), **(given or {})}
+    return {
+        name: ready[name] if name in ready else make_input(view, fill, seed + number)
+        for number, (name, view) in enumerate(problem.inputs.items())
+    }
 
 
 def with_special_values(x: np.ndarray, count: int) -> np.ndarray:

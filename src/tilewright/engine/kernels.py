@@ -76,7 +76,7 @@ class KernelFolder:
         return {"NUMBA_CACHE_DIR": str(self.path / _CPU_CACHE)} if self.device.kind == "cpu" else {}
 
     def name_of(self, launch: Launch) -> str:
-        key = (launch.kernel, launch.traits) if isinstance(launch, CpuLaunch) else BinaryKey.of(launch)
+        key = launch.binary_key if isinstance(launch, CpuLaunch) else BinaryKey.of(launch)
         return hashlib.sha256(repr((key, self.device.arch)).encode()).hexdigest()[:20]
 
     def _info(self, name: str) -> Info:

@@ -17,7 +17,7 @@ from tilewright.backends.devices import duplicate, place
 from tilewright.backends.launch import prepare
 from tilewright.core.device import Device
 from tilewright.core.integers import ceil_div
-from tilewright.core.op import Problem
+from tilewright.core.problem import Problem
 from tilewright.core.program import CpuLaunch, Program
 
 METRICS = ("latency", "tflops", "bandwidth")  # in the order of `Timing.figures`
@@ -143,6 +143,8 @@ def measure_copy(bytes_moved: int, device: Device, method: Method) -> Timing:
         timings = [measure(copy, sources, 4 * size, device, method) for copy in (torch.clone, torch.neg)]
         return min(timings, key=lambda timing: timing.seconds)
     pairs = [(np.ones(size, np.float32), np.ones(size, np.float32)) for _ in range(count)]
-    launch = CpuLaunch("tilewright.backends.cpu.copy_kernel:copy_bytes", (), (0, 1), (), 4 * size, 2 * size)
-    copy = prepare(Program((launch,)), device, lambda: 0)
+    launch = CpuLaunch(
+        "tilewright.backends.cpu.copy_kernel:copy_bytes", (), ("x", "y"), (), 4 * size, 2 * size
+    )
+    copy = prepare(Program((launch,)), launch.buffers, device, lambda: 0)
     return measure(copy, [[each.ctypes.data for each in pair] for pair in pairs], 4 * size, device, method)

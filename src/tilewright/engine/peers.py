@@ -14,7 +14,8 @@ import numpy as np
 from tilewright.backends.cpu.threads import get_num_threads
 from tilewright.backends.devices import to_numpy
 from tilewright.core.device import Device
-from tilewright.core.op import NoFormula, Problem
+from tilewright.core.op import NoFormula
+from tilewright.core.problem import Problem
 
 Function = Callable[[Any], Any]
 Builder = Callable[[Any, Problem, Device], Function]

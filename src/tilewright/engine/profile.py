@@ -10,11 +10,12 @@ from tilewright.backends.devices import current, place, to_numpy
 from tilewright.core.device import Device
 from tilewright.core.errors import ArgumentError, DeviceError
 from tilewright.core.instance import Instance
-from tilewright.core.op import Op, Problem
+from tilewright.core.op import Op
+from tilewright.core.problem import Problem
 from tilewright.engine.bench import lenient
 from tilewright.engine.data import make_input
+from tilewright.engine.harness import Harness
 from tilewright.engine.measure import Method, Timing, measure, measure_copy, rotation
-from tilewright.engine.rig import Rig
 from tilewright.engine.verify import first_mismatch
 from tilewright.runtime.plan import best_instance
 
@@ -56,10 +57,12 @@ def profile(
 ) -> Profile:
     """`function` gets dense inputs in the problem's memory order, after `adopt`."""
     view = problem.input
-    if device.kind == "interpret" or problem.reads_output or not (view.size and problem.outputs[0].size):
+    if device.kind == "interpret" or problem.outputs_read or not (view.size and problem.output.size):
         raise ArgumentError("a profile needs a real device, and a problem that is not empty and has no beta")
-    if problem.index_input:
-        raise ArgumentError("a profile passes fn one array, and this problem also reads indices")
+    if len(problem.inputs) > 1:
+        raise ArgumentError(
+            f"a profile passes fn one array, and this problem also reads {problem.inputs.names[1]}"
+        )
     order, values = view.order, make_input(view, problem.fill)
     x = values.transpose(order).copy().transpose([order.index(axis) for axis in range(len(order))])
     expected = [lenient(each, problem) for each in op.reference(problem, x)]
@@ -74,8 +77,8 @@ def profile(
             )
         mismatch = first_mismatch(results, expected)
         timing = None if mismatch else measure(function, inputs, view.nbytes, device, method)
-        rig = Rig(op, problem, device)
-        if ours_wrong := rig.verify(instance):
+        harness, program = Harness(op, problem, device), instance.lower(problem, device)
+        if ours_wrong := harness.verify(program):
             raise DeviceError(f"{instance} failed verification: {ours_wrong}")
-        ours, copy = rig.time(instance, method), measure_copy(problem.bytes_moved, device, method)
+        ours, copy = harness.time(program, method), measure_copy(problem.bytes_moved, device, method)
     return Profile(str(mismatch) if mismatch else None, timing, instance, ours, copy)

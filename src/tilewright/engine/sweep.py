@@ -13,10 +13,10 @@ from typing import Any
 
 from tilewright.core.device import Device
 from tilewright.core.instance import Instance
+from tilewright.engine.harness import HarnessSpec, examine, set_up
 from tilewright.engine.journal import FORMAT_VERSION, Journal, Record
 from tilewright.engine.kernels import Compilers, KernelFolder
 from tilewright.engine.measure import METRICS, Method, Timing
-from tilewright.engine.rig import Setting, examine, set_up
 from tilewright.engine.worker import Failure, Worker
 from tilewright.engine.workloads import Workload
 
@@ -69,11 +69,11 @@ def _outcome(run: Run, result: Timing | Failure | None, verify: bool) -> dict[st
 
 
 def examine_in(
-    worker: Worker, setting: Setting, instance: Instance, verify: bool, method: Method | None, seconds: float
+    worker: Worker, spec: HarnessSpec, instance: Instance, verify: bool, method: Method | None, seconds: float
 ) -> Timing | Failure | None:
     """The time limit is the instance's alone: the data and the reference are made before it starts."""
-    failure = worker.call(SET_UP_SECONDS, set_up, setting, verify)
-    return failure or worker.call(seconds, examine, setting, instance, verify, method)
+    failure = worker.call(SET_UP_SECONDS, set_up, spec, verify)
+    return failure or worker.call(seconds, examine, spec, instance, verify, method)
 
 
 @dataclass(frozen=True)
@@ -94,8 +94,8 @@ class Task:
     def examine(self, worker: Worker) -> Timing | Failure | None:
         workload, rules = self.run.workload, self.rules
         kernels = self.folder if rules.device.kind == "gpu" else None
-        setting = Setting(workload.op, workload.problem, rules.device, kernels)
-        return examine_in(worker, setting, self.run.instance, rules.verify, rules.method, rules.seconds)
+        spec = HarnessSpec(workload.op, workload.problem, rules.device, kernels)
+        return examine_in(worker, spec, self.run.instance, rules.verify, rules.method, rules.seconds)
 
 
 def compile_tasks(

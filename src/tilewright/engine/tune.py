@@ -20,13 +20,14 @@ from tilewright._version import __version__
 from tilewright.core.device import Device
 from tilewright.core.errors import ArgumentError, DeviceError
 from tilewright.core.instance import Instance
-from tilewright.core.op import Op, Problem
+from tilewright.core.op import Op
+from tilewright.core.problem import Problem
+from tilewright.engine.harness import HarnessSpec, set_up
 from tilewright.engine.kernels import COMPILE_SECONDS, Compilers, KernelFolder
 from tilewright.engine.measure import Method, Timing
-from tilewright.engine.rig import Setting, set_up
 from tilewright.engine.sweep import SET_UP_SECONDS, examine_in, measuring_worker
 from tilewright.engine.worker import Failure, Worker
-from tilewright.runtime import dispatch, registry, store
+from tilewright.runtime import cache, registry, store
 
 DEFAULT_SECONDS = 22.0
 _SCREEN, _RETIME = Method(warmup=1, repeat=9), Method(warmup=1, repeat=10)
@@ -99,8 +100,8 @@ def winner(default: Instance, rounds: dict[Instance, list[Timing]]) -> Instance:
 
 
 class _Search:
-    def __init__(self, setting: Setting, worker: Worker, compilers: Compilers, deadline: float) -> None:
-        self.setting, self.worker, self.compilers, self.deadline = setting, worker, compilers, deadline
+    def __init__(self, spec: HarnessSpec, worker: Worker, compilers: Compilers, deadline: float) -> None:
+        self.spec, self.worker, self.compilers, self.deadline = spec, worker, compilers, deadline
         self.times: dict[Instance, float] = {}
         self.failures: dict[Instance, Failure] = {}
         self._seen: set[str] = set()
@@ -114,7 +115,7 @@ class _Search:
         return self.deadline - time.monotonic() - rounds
 
     def is_new(self, instance: Instance) -> bool:
-        problem, device = self.setting.problem, self.setting.device
+        problem, device = self.spec.problem, self.spec.device
         if not instance.supports(problem, device):
             return False
         work = self.compilers.folder.work_of(instance.lower(problem, device), {})
@@ -124,7 +125,7 @@ class _Search:
 
     def compile(self, batch: Sequence[Instance], seconds: float) -> list[Instance]:
         """Those of the batch that compiled."""
-        problem, device, folder = self.setting.problem, self.setting.device, self.compilers.folder
+        problem, device, folder = self.spec.problem, self.spec.device, self.compilers.folder
         if device.kind != "gpu":
             return list(batch)
         launches = {instance: instance.lower(problem, device).launches for instance in batch}
@@ -135,7 +136,7 @@ class _Search:
         return [instance for instance in batch if instance not in self.failures]
 
     def run(self, instance: Instance, verify: bool, method: Method, seconds: float) -> Timing | None:
-        result = examine_in(self.worker, self.setting, instance, verify, method, seconds)
+        result = examine_in(self.worker, self.spec, instance, verify, method, seconds)
         if isinstance(result, Failure):
             self.failures[instance] = result
             return None
@@ -159,8 +160,8 @@ class _Search:
         """One batch compiles while the one before it is timed."""
         self.is_new(default)
         first = list(itertools.islice(filter(self.is_new, neighbours(default)), self._batch_size))
-        first += seeds(self.setting.op, self.is_new)
-        ready = background.submit(self.worker.call, SET_UP_SECONDS, set_up, self.setting, True, _SCREEN)
+        first += seeds(self.spec.op, self.is_new)
+        ready = background.submit(self.worker.call, SET_UP_SECONDS, set_up, self.spec, True, _SCREEN)
         compiling = background.submit(self.compile, first, MOST_COMPILE_SECONDS)
         self.compile([default], COMPILE_SECONDS)
         ready.result()
@@ -205,15 +206,15 @@ def _require_sound(search: _Search, default: Instance) -> None:
 
 def tune(op: Op, problem: Problem, device: Device, seconds: float = DEFAULT_SECONDS) -> Tuning:
     """Search, and store the winner. The default is always measured, even if that outlasts `seconds`."""
-    if device.kind == "interpret" or not (problem.input.size and problem.outputs[0].size):
+    if device.kind == "interpret" or not (problem.input.size and problem.output.size):
         raise ArgumentError("there is nothing to time: the input is empty, or the device is the interpreter")
     store.require_writable()
     start, default = time.monotonic(), op.heuristic(problem, device)
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(2) as background:
         folder = KernelFolder(Path(scratch), device)
-        setting = Setting(op, problem, device, folder if device.kind == "gpu" else None)
+        spec = HarnessSpec(op, problem, device, folder if device.kind == "gpu" else None)
         with measuring_worker(device) as worker, Compilers(folder) as compilers:
-            search = _Search(setting, worker, compilers, start + seconds)
+            search = _Search(spec, worker, compilers, start + seconds)
             search.explore(default, background)
             rounds = search.retime(default)
             failures = dict(Counter(failure.kind for failure in list(search.failures.values())))
@@ -225,7 +226,7 @@ def tune(op: Op, problem: Problem, device: Device, seconds: float = DEFAULT_SECO
     notes = {"time_us": round(time_us, 3), "default": default.name, "default_us": round(default_us, 3)}
     date = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
     path = store.save(op, problem, device, best, {**notes, "tilewright": __version__, "date": date})
-    dispatch.forget_plans()
+    cache.forget_plans()
     return Tuning(
         best, time_us, default, default_us, len(search.times), failures, time.monotonic() - start, path
     )

@@ -12,7 +12,8 @@ from typing import Any
 from tilewright.core.arguments import as_choice, as_flag, check_input_shape
 from tilewright.core.errors import ArgumentError, TilewrightError, show
 from tilewright.core.files import as_object, check_version, read_json
-from tilewright.core.op import Op, Problem
+from tilewright.core.op import Op, Options
+from tilewright.core.problem import Problem
 
 FORMAT_VERSION = 1
 SUITES = Path(__file__).parent.parent / "suites"
@@ -24,7 +25,7 @@ class Workload:
 
     name: str
     op: Op
-    arguments: tuple[Any, ...]
+    options: Options
     problem: Problem
     entry: Mapping[str, Any]
     steps: tuple[Workload, ...] = ()
@@ -43,15 +44,17 @@ def make_workload(op: Op, entry: Mapping[str, Any]) -> Workload:
     facts = {key: entry[key] for key in entry if key not in ("name", "family", "_comment")}
     name = f"{entry['name']} ({_label(facts)})" if "name" in entry else _label(facts)
     with_gradient = as_flag("gradient", facts.pop("gradient", False))
-    view, arguments = op.read_workload(facts)
-    check_input_shape(view.shape)
+    inputs, options = op.read_workload(facts)
+    for view in inputs:
+        check_input_shape(view.shape)
+    problem = op.describe(inputs, options)
     if not with_gradient:
-        return Workload(name, op, arguments, op.describe(view, *arguments), entry)
-    if not (op.gradient and op.for_training):
+        return Workload(name, op, options, problem, entry)
+    if op.backward is None:
         raise ArgumentError(f"the gradient of {op.name} is no op of its own; leave 'gradient' out")
-    training = op.for_training(view, arguments)
-    forward = Workload(name, op, training, op.describe(view, *training), entry)
-    return Workload(name, op, arguments, forward.problem, entry, (forward, make_workload(op.gradient, facts)))
+    training = op.for_training(problem, options) if op.for_training else options
+    forward = Workload(name, op, training, op.describe(inputs, training), entry)
+    return Workload(name, op, options, forward.problem, entry, (forward, make_workload(op.backward, facts)))
 
 
 def _read_entry(entry: Any, ops: Mapping[str, Op]) -> Workload:

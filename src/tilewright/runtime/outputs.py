@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -11,7 +11,7 @@ import numpy as np
 
 from tilewright.backends.arrays import ArrayKind, kind_of
 from tilewright.core.errors import ArgumentError, ArgumentTypeError
-from tilewright.core.views import View
+from tilewright.core.operands import Operands
 
 _OVERLAP_EFFORT = 1 << 20  # exact answers are NP-hard; past this many steps we assume an overlap
 
@@ -25,19 +25,22 @@ def as_arrays(out: Any) -> Sequence[Any]:
 
 
 def require_companion(kind: ArrayKind, x: Any, name: str, array: Any) -> None:
-    """Refuse an array of another library or device than x's."""
+    """Refuse an array of another library or device than the first input's, x."""
     if kind_of(name, array) is not kind:
-        raise ArgumentTypeError(f"{name} is a {kind_of(name, array).label}; pass a {kind.label}, like x")
+        raise ArgumentTypeError(
+            f"{name} is a {kind_of(name, array).label}; pass a {kind.label}, like the input"
+        )
     kind.check(name, array, written=False)
     if (found := kind.device(array)) != (needed := kind.device(x)):
         raise ArgumentError(f"{name} has device {found}; pass one on the input's device, {needed}")
 
 
-def check_outputs(kind: ArrayKind, x: Any, out: Any, wanted: Sequence[View]) -> None:
+def check_outputs(kind: ArrayKind, x: Any, out: Any, wanted: Operands) -> None:
     """Everything that stays true for arrays with the same fingerprints."""
     arrays = as_arrays(out)
     if len(arrays) != len(wanted) or (len(wanted) == 1 and arrays is out):
-        form = "one array" if len(wanted) == 1 else "a pair (values, indices)"
+        form = {1: "one array", 2: "a pair"}.get(len(wanted), f"a tuple of {len(wanted)}")
+        form += f", for {' and '.join(wanted.names)}" if len(wanted) > 1 else ""
         raise ArgumentTypeError(f"out is a {type(out).__name__} of {len(arrays)} array(s); pass {form}")
     for name, array, view in zip(_names(len(wanted)), arrays, wanted, strict=True):
         require_companion(kind, x, name, array)
@@ -73,9 +76,9 @@ def _overlaps_itself(shape: Sequence[int], strides: Sequence[int], itemsize: int
 class OverlapCheck:
     """Refuses outputs that share memory with an input or each other. It depends on the addresses."""
 
-    def __init__(self, kind: ArrayKind, x: Any, outputs: Sequence[Any], indices: Any) -> None:
-        arrays = [x, *outputs] if indices is None else [x, *outputs, indices]
-        self._names = ["x", *_names(len(outputs)), "indices"]
+    def __init__(self, kind: ArrayKind, inputs: Mapping[str, Any], outputs: Sequence[Any]) -> None:
+        arrays = [*inputs.values(), *outputs]
+        self._names = [*inputs, *_names(len(outputs))]
         self._layouts = []
         self._spans = []
         for array in arrays:
@@ -87,7 +90,7 @@ class OverlapCheck:
                 {"shape": view.shape, "strides": strides, "typestr": f"|V{view.dtype.itemsize}"}
             )
         filled = [position for position, layout in enumerate(self._layouts) if 0 not in layout["shape"]]
-        self._pairs = [pair for pair in itertools.combinations(filled, 2) if pair != (0, len(outputs) + 1)]
+        self._pairs = [pair for pair in itertools.combinations(filled, 2) if pair[1] >= len(inputs)]
 
     def __call__(self, addresses: Sequence[int]) -> None:
         spans = self._spans

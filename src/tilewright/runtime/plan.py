@@ -2,160 +2,112 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Generic
 
 from tilewright.backends.arrays import ArrayKind, kind_of
-from tilewright.backends.launch import prepare
+from tilewright.backends.forks import delays_forks
 from tilewright.core.arguments import check_input_shape
 from tilewright.core.device import INTERPRETER, Device
 from tilewright.core.errors import UnsupportedError
-from tilewright.core.instance import Instance
-from tilewright.core.op import Op, Problem
+from tilewright.core.instance import Config, Instance
+from tilewright.core.op import Call, Op
+from tilewright.core.operands import Operands
+from tilewright.core.problem import P
 from tilewright.core.program import Program
 from tilewright.core.views import View
 from tilewright.runtime import store
-from tilewright.runtime.outputs import OverlapCheck, as_arrays, check_outputs, require_companion
+from tilewright.runtime.cache import forget_plans
+from tilewright.runtime.outputs import as_arrays, check_outputs, require_companion
 from tilewright.runtime.registry import resolve
 
-Runner = Callable[[Any, Any, Any], Any]  # of x, out and the indices
+_interpret = False
 
 
 @dataclass(frozen=True)
-class Request:
-    """The arguments of a public function, not yet checked."""
+class Plan(Generic[P]):
+    """What a call will do. `copies` has the name of each operand that goes through a copy, and the reason."""
 
-    op: Op
-    x: Any
-    arguments: tuple[Any, ...]
-    out: Any = None
-    config: Any = None
-    indices: Any = None
-
-
-@dataclass(frozen=True)
-class Plan:
-    """What a call will do. `copies` has, for each of the problem's buffers, the reason to copy it or None."""
-
-    op: Op
-    problem: Problem
+    op: Op[P]
+    problem: P
     device: Device
-    instance: Instance
+    instance: Instance[P]
     source: str
     program: Program
-    copies: tuple[str | None, ...]
+    copies: Mapping[str, str]
 
 
-def _adopt_outputs(kind: ArrayKind, request: Request, problem: Problem) -> tuple[Problem, list[str | None]]:
-    check_outputs(kind, request.x, request.out, problem.outputs)
-    views, copies = [], []
-    for array, wanted in zip(as_arrays(request.out), problem.outputs, strict=True):
-        given = kind.view(array)
-        reason = kind.why_copy(array)
-        if reason is None and not given.has_strides(wanted.strides):
-            reason = "it is not dense in the result's memory order"
-        copies.append(reason)
-        views.append(wanted if reason else given)
-    return problem.aligned_like(views), copies
-
-
-def best_instance(op: Op, problem: Problem, device: Device) -> tuple[Instance, str]:
+def best_instance(op: Op[P], problem: P, device: Device) -> tuple[Instance[P], str]:
     """What a plain call runs, and where that choice comes from."""
     if tuned := store.lookup(op, problem, device):
         return tuned, "tuning store"
     return op.heuristic(problem, device), "heuristic"
 
 
-def _read(kind: ArrayKind, name: str, array: Any) -> tuple[View, str | None]:
-    """The view that a kernel gets of an input, and the reason if it is a copy's."""
-    kind.check(name, array, written=False)
-    view, reason = kind.view(array), kind.why_copy(array)
-    check_input_shape(view.shape)
-    return (View.dense(view.shape, view.dtype, view.order) if reason else view), reason
-
-
-def make_plan(request: Request, *, interpret: bool = False) -> Plan:
-    """Check the request and choose its instance. Nothing is compiled."""
-    op, x = request.op, request.x
-    kind = kind_of("x", x)
-    (view, input_copy), device = _read(kind, "x", x), kind.device(x)
-    arguments, index_copies = request.arguments, []
-    if request.indices is not None:
-        require_companion(kind, x, "indices", request.indices)
-        index_view, index_copy = _read(kind, "indices", request.indices)
-        arguments, index_copies = (index_view, *arguments[1:]), [index_copy]
-    if interpret and device.kind == "cpu":
-        device = INTERPRETER
-    problem = op.describe(view, *arguments)
-    output_copies: list[str | None] = [None] * len(problem.outputs)
-    if request.out is not None:
-        problem, output_copies = _adopt_outputs(kind, request, problem)
-    if request.config is None:
-        instance, source = best_instance(op, problem, device)
-    else:
-        instance, source = resolve(op, request.config), "config"
+def plan_problem(
+    op: Op[P], problem: P, device: Device, config: Config = None, copies: Mapping[str, str] | None = None
+) -> Plan[P]:
+    """Choose the instance and lower the problem. Nothing is compiled."""
+    instance, source = (
+        best_instance(op, problem, device) if config is None else (resolve(op, config), "config")
+    )
     if reason := instance.why_not(problem, device):
         raise UnsupportedError(f"config={instance.name} cannot run this problem: {reason}")
-    program = instance.lower(problem, device) if problem.outputs[0].size else Program(())
-    return Plan(op, problem, device, instance, source, program, (input_copy, *output_copies, *index_copies))
+    program = instance.lower(problem, device) if any(view.size for view in problem.outputs) else Program(())
+    return Plan(op, problem, device, instance, source, program, copies or {})
 
 
-def make_runner(plan: Plan, request: Request) -> Runner:
-    """Compile the plan into run(x, out, indices). It keeps none of the request's arrays alive."""
-    kind = kind_of("x", request.x)
-    address, count, buffers = kind.address, len(plan.problem.outputs), plan.problem.buffers
-    launch = prepare(plan.program, plan.device, kind.stream_getter(request.x))
-    allocators = [kind.allocator(view, request.x) for view in (*buffers, *plan.program.workspaces)]
-    results, workspaces = allocators[1 : 1 + count], allocators[len(buffers) :]
-    allocate_result, allocate_last = results[0], results[-1]
-    copied = [buffer for buffer, reason in enumerate(plan.copies) if reason]
-    written = range(1, 1 + count)
+def _read_inputs(kind: ArrayKind, arrays: Mapping[str, Any], copies: dict[str, str]) -> Operands:
+    """The views that kernels get of the inputs. One that they cannot read in place is added to `copies`."""
+    views, first = {}, next(iter(arrays.values()))
+    for name, array in arrays.items():
+        require_companion(kind, first, name, array)
+        views[name] = view = kind.view(array)
+        check_input_shape(view.shape)
+        if reason := kind.why_copy(array):
+            views[name], copies[name] = View.dense(view.shape, view.dtype, view.order), reason
+    return Operands(views)
 
-    def run_simplest(x: Any, out: None, indices: None) -> Any:
-        y = allocate_result()
-        launch((address(x), address(y)))
-        return y
 
-    def run_pair(x: Any, out: None, indices: None) -> Any:
-        y, positions = allocate_result(), allocate_last()
-        launch((address(x), address(y), address(positions)))
-        return y, positions
+def _adopt_outputs(kind: ArrayKind, out: Any, problem: P, copies: dict[str, str]) -> P:
+    """The problem on the caller's arrays. One that kernels cannot write in place is added to `copies`."""
+    views = []
+    for array, (name, wanted) in zip(as_arrays(out), problem.outputs.items(), strict=True):
+        given = kind.view(array)
+        if reason := kind.why_copy(array):
+            copies[name] = reason
+        elif not given.has_strides(wanted.strides):
+            copies[name] = "it is not dense in the result's memory order"
+        views.append(wanted if name in copies else given)
+    return problem.aligned_like(views)
 
-    def run_indexed(x: Any, out: None, indices: Any) -> Any:
-        y = allocate_result()
-        launch((address(x), address(y), address(indices)))
-        return y
 
-    if request.out is None and not (copied or workspaces):
-        return run_indexed if request.indices is not None else run_simplest if count == 1 else run_pair
+@delays_forks
+def make_plan(call: Call) -> Plan:
+    """Check a call and choose its instance. Nothing is compiled."""
+    arrays, copies = call.given, dict[str, str]()
+    name, first = next(iter(arrays.items()))
+    kind = kind_of(name, first)
+    problem = call.op.describe(_read_inputs(kind, arrays, copies), call.options)
+    if call.out is not None:
+        check_outputs(kind, first, call.out, problem.outputs)
+        problem = _adopt_outputs(kind, call.out, problem, copies)
+    device = kind.device(first)
+    if _interpret and device.kind == "cpu":
+        device = INTERPRETER
+    return plan_problem(call.op, problem, device, call.config, copies)
 
-    def run_on(given: list[Any]) -> None:
-        arrays = given + [allocate() for allocate in workspaces]
-        for buffer in copied:
-            arrays[buffer] = allocators[buffer]()
-            if buffer not in written or (buffer == 1 and plan.problem.reads_output):
-                kind.copy(arrays[buffer], given[buffer])
-        launch([*map(address, arrays)])
-        for buffer in copied:
-            if buffer in written:
-                kind.copy(given[buffer], arrays[buffer])
 
-    def run(x: Any, out: None, indices: Any) -> Any:
-        outputs = [allocate() for allocate in results]
-        run_on([x, *outputs] if indices is None else [x, *outputs, indices])
-        return outputs[0] if count == 1 else tuple(outputs)
-
-    if request.out is None:
-        return run
-    check_overlap = OverlapCheck(kind, request.x, as_arrays(request.out), request.indices)
-
-    def run_into(x: Any, out: Any, indices: Any) -> Any:
-        given = [x, *as_arrays(out), indices][: len(buffers)]
-        check_overlap([*map(address, given)])
-        run_on(given)
-        for buffer in written:
-            kind.mark_written(given[buffer])
-        return out if count == 1 else tuple(out)
-
-    return run_into
+@contextmanager
+def interpreting() -> Iterator[None]:
+    """Run host arrays through the GPU kernels in Triton's interpreter, in every thread."""
+    global _interpret
+    before, _interpret = _interpret, True
+    forget_plans()
+    try:
+        yield
+    finally:
+        _interpret = before
+        forget_plans()

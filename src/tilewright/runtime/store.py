@@ -19,7 +19,8 @@ from tilewright.core.device import Device
 from tilewright.core.errors import ArgumentError, TilewrightError, TuningWarning
 from tilewright.core.files import check_format, read_json, write_json
 from tilewright.core.instance import Instance
-from tilewright.core.op import Op, Problem
+from tilewright.core.op import Op
+from tilewright.core.problem import Problem
 from tilewright.runtime.registry import resolve
 
 FORMAT = "tilewright-tuning"
@@ -32,10 +33,8 @@ def folder() -> Path:
 
 
 def _key(op: Op, problem: Problem, device: Device) -> dict[str, Any]:
-    alignments = [view.alignment for view in (problem.input, *problem.outputs)]
-    if problem.index_input:
-        alignments.append(problem.index_input.alignment)
-    traits = {**problem.signature, "alignment": [alignments[0], min(alignments[1:])]}
+    first, *others = (view.alignment for view in problem.operands)
+    traits = {**problem.signature, "alignment": [first, min(others)]}
     where = {"name": device.name, "arch": device.arch, "cores": device.cores}
     return json.loads(json.dumps({"op": op.name, "device": where, "problem": traits}))
 

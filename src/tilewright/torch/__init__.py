@@ -1,6 +1,8 @@
 """PyTorch's pooling on Tilewright's kernels: `accelerate(model)`, `functional`, and modules."""
 
-from tilewright.torch import functional, routing  # noqa: F401 (exported models need its operators)
+from tilewright.ops import OPS
+from tilewright.runtime.autograd.operators import operator_of
+from tilewright.torch import functional
 from tilewright.torch.drop_in import Finding, Report, accelerate, report
 from tilewright.torch.modules import (
     AdaptiveAvgPool1d,
@@ -42,3 +44,6 @@ __all__ = [
     "functional",
     "report",
 ]
+
+for _op in OPS.values():  # an exported model needs them to load
+    operator_of(_op)

@@ -11,6 +11,7 @@ from typing import TypeVar
 import torch
 from torch import nn
 
+from tilewright.backends.torch_private import children_by_name
 from tilewright.core.errors import ArgumentTypeError
 from tilewright.torch.intercept import intercept, own_class
 from tilewright.torch.modules import STAND_INS, Pooling
@@ -93,12 +94,12 @@ def accelerate(model: Model) -> Model:
         model.__class__ = STAND_INS[type(model)]
     stand_ins: dict[nn.Module, nn.Module] = {}
     for parent in list(model.modules()):
-        for name, child in list(parent._modules.items()):
+        for name, child in list(children_by_name(parent).items()):
             if child is not None and _has_stand_in(child):
                 if child not in stand_ins:  # a copy, since another model may hold the same module
                     stand_ins[child] = copy.copy(child)
                     stand_ins[child].__class__ = STAND_INS[type(child)]
-                parent._modules[name] = stand_ins[child]
+                children_by_name(parent)[name] = stand_ins[child]
     for module in model.modules():
         methods = _methods(module)
         if chosen := sorted({method for method, _, reason in _calls(module, methods) if not reason}):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import marshal
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -17,12 +16,13 @@ from tilewright.api.transpose import transpose
 from tilewright.backends.tensors import TORCH
 from tilewright.core.arguments import is_plain
 from tilewright.core.errors import ArgumentError, ArgumentTypeError, show
+from tilewright.core.op import Call
 from tilewright.ops.pool.unpool import UNPOOL
-from tilewright.runtime.dispatch import Probe, add_shortcut, call, shortcut
+from tilewright.ops.pool.unpool.problem import UnpoolOptions
+from tilewright.runtime.cache import find, find_or_make, key_of
+from tilewright.runtime.dispatch import Probe, operation, runner_for
 
 Function = Callable[..., Any]
-
-_fingerprint = TORCH.fingerprint
 
 
 def _overrides(input: Any) -> bool:
@@ -88,28 +88,17 @@ class _Pooling:
     autocasts: Function
 
     def run(self, public: Function, input: Any, arguments: tuple[Any, ...]) -> Any:
-        key = runner = None
-        if type(input) is Tensor and not is_dynamo_compiling():
-            try:
-                key = self, _fingerprint(input), marshal.dumps(arguments, 2)
-                runner = shortcut(key)
-            except (ValueError, RuntimeError):  # an unusual argument, or a tensor with no address
-                key = None
-        if runner:
-            return runner(input, None, None)
+        is_eager = type(input) is Tensor and not is_dynamo_compiling()
+        if is_eager and (runner := find(key_of(self, (input,), arguments))):
+            return runner((input,), None)
         if _overrides(input):
             return handle_torch_function(public, (input,), input, *arguments)
         x = _batched(input, self.rank, autocasts=self.rank == 3 and self.autocasts(*arguments))
         pooled = self.ours(x, *arguments)
         result = _as_pytorch(pooled, input, self.rank, keeps_order=self.keeps_order(x, *arguments))
-        if (
-            key is not None
-            and is_plain(arguments)
-            and x is input
-            and result is pooled
-            and not TORCH.is_traced(x)
-        ):
-            add_shortcut(key, self.ours(Probe(x), *arguments))
+        if is_eager and x is input and result is pooled and is_plain(arguments) and not TORCH.is_traced(x):
+            # The steps around the kernels changed nothing, so later calls can skip them.
+            find_or_make(self, (x,), arguments, None, lambda: runner_for(self.ours(Probe(x), *arguments)))
         return result
 
 
@@ -199,6 +188,12 @@ def _unpooled_size(pooled: Any, kernel_size: Any, stride: Any, padding: Any, out
     return sizes
 
 
+@operation(UNPOOL)
+def _unpool(values: Tensor, indices: Tensor, output_size: list[Any]) -> Call:
+    options = UnpoolOptions(output_size=output_size, gradient_to_duplicates=True)
+    return Call(UNPOOL, {"values": values, "indices": indices}, options)
+
+
 def _max_unpool(rank: int) -> Function:
     def max_unpool(
         input: Tensor,
@@ -213,7 +208,7 @@ def _max_unpool(rank: int) -> Function:
             return handle_torch_function(max_unpool, (input,), *arguments)
         x, positions = _batched(input, rank, autocasts=True), _batched(indices, rank, autocasts=False)
         sizes = _unpooled_size(x.shape[2:], kernel_size, stride, padding, output_size)
-        result = call(UNPOOL, x, (None, "channels_first", "plane"), (sizes, True), None, None, positions)
+        result = _unpool(x, positions, sizes)
         return _as_pytorch(result, input, rank, keeps_order=rank == 2 and input.is_cpu)
 
     return _named(f"max_unpool{rank}d", max_unpool)

@@ -14,8 +14,14 @@ from typing import Any
 
 import torch
 from torch import nn
-from torch.overrides import TorchFunctionMode, _get_current_function_mode, _pop_mode, _push_mode
+from torch.overrides import TorchFunctionMode
 
+from tilewright.backends.torch_private import (
+    add_hooks,
+    current_function_mode,
+    pop_function_mode,
+    push_function_mode,
+)
 from tilewright.torch import functional
 from tilewright.torch.relink import SUPPORTED, relinked
 from tilewright.torch.scan import pooling_methods
@@ -44,15 +50,15 @@ _MODE, _lifted = _Interception(), _Lifted()
 
 
 def _lift(child: nn.Module, args: Any) -> None:
-    if not torch.compiler.is_dynamo_compiling() and _get_current_function_mode() is _MODE:
-        _pop_mode()
+    if not torch.compiler.is_dynamo_compiling() and current_function_mode() is _MODE:
+        pop_function_mode()
         _lifted.children.append(child)
 
 
 def _resume(child: nn.Module, args: Any, result: Any) -> None:
     if not torch.compiler.is_dynamo_compiling() and _lifted.children and _lifted.children[-1] is child:
         _lifted.children.pop()
-        _push_mode(_MODE)
+        push_function_mode(_MODE)
 
 
 def _intercepted(method: Any, direct: bool) -> Callable[..., Any]:
@@ -65,16 +71,16 @@ def _intercepted(method: Any, direct: bool) -> Callable[..., Any]:
                 return method(self, *args, **kwargs)
         if ours is not None:
             return ours(self, *args, **kwargs)
-        if _get_current_function_mode() is _MODE:
+        if current_function_mode() is _MODE:
             return method(self, *args, **kwargs)
         depth = len(_lifted.children)
-        _push_mode(_MODE)
+        push_function_mode(_MODE)
         try:
             return method(self, *args, **kwargs)
         finally:  # Ctrl-C skips a child's hook, so the mode may be lifted still
             del _lifted.children[depth:]
-            if _get_current_function_mode() is _MODE:
-                _pop_mode()
+            if current_function_mode() is _MODE:
+                pop_function_mode()
 
     return run
 
@@ -116,5 +122,4 @@ def intercept(module: nn.Module, methods: tuple[str, ...], direct: bool) -> None
     module.__class__ = _subclass(own_class(module), methods, direct)
     for child in () if direct else _called_children(module):
         if not isinstance(child, torch.jit.ScriptModule):
-            child._forward_pre_hooks[_HOOK] = _lift
-            child._forward_hooks[_HOOK], child._forward_hooks_always_called[_HOOK] = _resume, True
+            add_hooks(child, _HOOK, _lift, _resume)

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from torch import nn
 
+from tilewright.backends.torch_private import children_by_name
 from tilewright.torch.relink import direct_calls, renamed
 
 _POOLING = re.compile(r"(adaptive_|fractional_)?(max_pool|avg_pool|lp_pool|max_unpool)[123]d(_with_indices)?")
@@ -64,7 +65,7 @@ def _reached(roots: Iterable[Any], module: nn.Module, kind: type) -> set[str]:
             found.add(_FUNCTIONS[value])
         elif isinstance(value, FunctionType) and (value in roots or not _is_library(value.__module__)):
             names = set(_names(value.__code__))
-            found |= names - module._modules.keys()
+            found |= names - children_by_name(module).keys()
             pending += [*_referred_to(value, names), *map(vars(module).get, names)]
             inherited = (vars(base).get(name) for base in kind.__mro__ for name in names)
             pending += [each for each in inherited if not isinstance(each, FunctionType)]

@@ -9,7 +9,6 @@ import hashlib
 import os
 import shutil
 import sys
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +21,7 @@ from numba.misc.appdirs import AppDirs
 from tilewright.backends.cache_warning import warn_once
 from tilewright.backends.sources import package_of, source_digest
 from tilewright.core.files import replacing
+from tilewright.core.program import CpuLaunch
 
 KEPT_VERSIONS = 8  # of a package's sources; installations may share a cache
 _CHECKSUM_BYTES = 32
@@ -36,12 +36,13 @@ class Entry:
     name: str
 
     @classmethod
-    def of(cls, kernel: str, traits: Sequence[str | float]) -> Entry:
+    def of(cls, launch: CpuLaunch) -> Entry:
+        kernel = launch.kernel
         processor = cpu_target.target_context.codegen().magic_tuple()  # its triple, model and features
         python = sys.implementation.cache_tag, getattr(sys, "abiflags", "")
         compiler = numba.__version__, llvmlite.__version__, repr(numba.config.OPT), python
         digest = source_digest(kernel)
-        identity = hashlib.sha256(repr((kernel, tuple(traits), digest, processor, compiler)).encode())
+        identity = hashlib.sha256(repr((launch.binary_key, digest, processor, compiler)).encode())
         return cls(package_of(kernel), digest, f"{kernel.partition(':')[2]}_{identity.hexdigest()[:20]}")
 
     @property

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import pickle
-from functools import cache
 from pathlib import Path
 
 import numba
@@ -19,8 +18,7 @@ from tilewright.backends.sources import sources_changed
 from tilewright.core.errors import DeviceError
 from tilewright.core.program import CpuLaunch
 
-BUFFERS = 5
-_SIGNATURE = numba.int64(*[numba.int64] * (4 + BUFFERS))
+_compiled: dict[str, CompileResult] = {}
 
 
 def _require_jit() -> None:
@@ -29,10 +27,12 @@ def _require_jit() -> None:
         raise DeviceError("NUMBA_DISABLE_JIT is set, and CPU kernels cannot run as Python; unset it")
 
 
-def _compile(kernel: str, traits: tuple[str | float, ...], entry: Entry) -> CompileResult:
-    function = as_function(spec_of(kernel, traits))
+def _compile(launch: CpuLaunch, entry: Entry) -> CompileResult:
+    function = as_function(spec_of(launch))
     function.__qualname__ = entry.name  # it names the symbols, and all loaded kernels share one linker
-    (compiled,) = numba.njit(_SIGNATURE, nogil=True, no_cfunc_wrapper=True)(function).overloads.values()
+    addresses = numba.types.UniTuple(numba.int64, len(launch.buffers) + 1)
+    signature = numba.int64(*[numba.int64] * 4, addresses)
+    (compiled,) = numba.njit(signature, nogil=True, no_cfunc_wrapper=True)(function).overloads.values()
     return compiled
 
 
@@ -45,19 +45,25 @@ def _deserialize(code: bytes) -> CompileResult:
     return CompileResult._rebuild(cpu_target.target_context, *pickle.loads(code))
 
 
-@cache
-def compile_kernel(kernel: str, traits: tuple[str | float, ...]) -> CompileResult:
+def compile_kernel(launch: CpuLaunch) -> CompileResult:
     """Numba's compiled kernel, from memory, from the disk cache, or compiled now.
 
     Python calls its `entry_point`. Its `library` has the native address of `fndesc.llvm_func_name`.
     """
+    spec = spec_of(launch)
+    if spec not in _compiled:
+        _compiled[spec] = _load_or_compile(launch)
+    return _compiled[spec]
+
+
+def _load_or_compile(launch: CpuLaunch) -> CompileResult:
     _require_jit()
     with global_compiler_lock, deferred_interrupt():
-        entry = Entry.of(kernel, traits)
+        entry = Entry.of(launch)
         if code := load(entry):
             return _deserialize(code)
-        compiled = _compile(kernel, traits, entry)
-        if not sources_changed(kernel):
+        compiled = _compile(launch, entry)
+        if not sources_changed(launch.kernel):
             save(entry, _serialize(compiled))
         return compiled
 
@@ -66,11 +72,11 @@ def store(launch: CpuLaunch, root: Path) -> None:
     """Compile into the cache at `root`. A file that cannot be written is an error here."""
     _require_jit()
     with global_compiler_lock:
-        entry = Entry.of(launch.kernel, launch.traits)
-        entry.write(root, _serialize(_compile(launch.kernel, launch.traits, entry)))
+        entry = Entry.of(launch)
+        entry.write(root, _serialize(_compile(launch, entry)))
 
 
 def is_stored(launch: CpuLaunch, root: Path) -> bool:
     """Whether the cache at `root` holds the kernel, undamaged and for this processor."""
     with global_compiler_lock:
-        return Entry.of(launch.kernel, launch.traits).read(root) is not None
+        return Entry.of(launch).read(root) is not None

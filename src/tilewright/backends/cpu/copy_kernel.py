@@ -7,6 +7,6 @@ from tilewright.backends.cpu.vectors import intrinsic
 
 
 def copy_bytes(k: Kernel) -> None:
-    source, target = ((k.buffer(number, "int8") + k.first).code for number in (0, 1))
+    source, target = ((k.buffer(name, "int8") + k.first).code for name in ("x", "y"))
     size, volatile = (k.last - k.first).code, k.constant(0, "bool").code
     intrinsic(k.builder, "llvm.memcpy.p0.p0.i64", ir.VoidType(), target, source, size, volatile)

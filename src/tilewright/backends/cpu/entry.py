@@ -20,6 +20,7 @@ from tilewright.backends.cpu.kernel import Kernel
 from tilewright.backends.cpu.memory import Pointer
 from tilewright.backends.cpu.threads import DONE
 from tilewright.backends.cpu.vectors import TYPES, Value, intrinsic
+from tilewright.core.program import CpuLaunch
 
 _THREADS, _BELL, _TICKET, _CLAIMED, _FINISHED, _STATUS = range(6)  # the board
 _SMALLEST_PIECES_PER_THREAD = 32
@@ -28,17 +29,21 @@ _SMALLEST_PIECES_PER_THREAD = 32
 _LINGERING_YIELDS = 1000
 
 
-def _new_kernel(module: Any, features: str, name: str, count: int) -> tuple[Any, Kernel]:
+def _new_kernel(
+    module: Any, features: str, name: str, count: int, buffers: Sequence[str] = ()
+) -> tuple[Any, Kernel]:
     function = ir.Function(module, ir.FunctionType(TYPES["int64"], [TYPES["int64"]] * count), name)
     function.linkage = "internal"
-    return function, Kernel(ir.IRBuilder(function.append_basic_block()), features, function.args[-8:])
+    return function, Kernel(
+        ir.IRBuilder(function.append_basic_block()), features, function.args[-4:], buffers
+    )
 
 
 def _share_out(k: Kernel, piece: Any, board: Pointer) -> None:
     """Here `k.first` is 1 for the calling thread and 0 for a helper, and `k.last` is the number of items."""
 
     def run(first: Value, last: Value) -> Value:
-        return last.like(k.builder.call(piece, [first.code, last.code, *k.builder.function.args[-6:]]))
+        return last.like(k.builder.call(piece, [first.code, last.code, *k.builder.function.args[-2:]]))
 
     def read(counter: Pointer) -> Value:
         return k.last.like(k.builder.load_atomic(counter.code, "acquire", 8))
@@ -74,36 +79,36 @@ def _share_out(k: Kernel, piece: Any, board: Pointer) -> None:
 
 
 def emit(module: Any, features: str, spec: str) -> Any:
-    """The LLVM function of a kernel. `spec` is the repr of its "module:function" and its traits."""
-    name, *traits = ast.literal_eval(spec)
-    piece, k = _new_kernel(module, features, "tilewright_piece", 8)
+    """The LLVM function of a kernel. `spec` is from `spec_of`."""
+    name, buffers, *constants = ast.literal_eval(spec)
+    piece, k = _new_kernel(module, features, "tilewright_piece", 4, buffers)
     piece.attributes.add("noinline")
-    pkgutil.resolve_name(name)(k, *(float(each[0]) if isinstance(each, list) else each for each in traits))
+    pkgutil.resolve_name(name)(k, *(float(each[0]) if isinstance(each, list) else each for each in constants))
     k.leave(DONE)
-    entry, k = _new_kernel(module, features, "tilewright_entry", 9)
+    entry, k = _new_kernel(module, features, "tilewright_entry", 5)
     _share_out(k, piece, Pointer.at(Value(k.builder, entry.args[0]), "int64"))
     return entry
 
 
 @numba_intrinsic(prefer_literal=True)
-def _run(context: Any, spec: Any, arguments: Any) -> Any:
+def _run(context: Any, spec: Any, arguments: Any, addresses: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         function = emit(builder.module, context.codegen().magic_tuple()[2], spec.literal_value)
-        return builder.call(function, cgutils.unpack_tuple(builder, values[1]))
+        table = builder.ptrtoint(cgutils.alloca_once_value(builder, values[2]), TYPES["int64"])
+        return builder.call(function, [*cgutils.unpack_tuple(builder, values[1]), table])
 
-    return types.int64(spec, arguments), generate
+    return types.int64(spec, arguments, addresses), generate
 
 
-def spec_of(name: str, traits: Sequence[str | float]) -> str:
-    return repr((name, *([str(each)] if isinstance(each, float) else each for each in traits)))
+def spec_of(launch: CpuLaunch) -> str:
+    """The launch's binary key as a literal. A float is a string in a list, since inf is no literal."""
+    return repr(tuple([str(each)] if isinstance(each, float) else each for each in launch.binary_key))
 
 
 def as_function(spec: str) -> Callable[..., int]:
     """What Numba compiles and caches. It returns a status. With a `board` of 0 it does all items alone."""
 
-    def kernel(
-        board: int, leads: int, items: int, numbers: int, a: int, b: int, c: int, d: int, e: int
-    ) -> int:
-        return _run(spec, (board, leads, items, numbers, a, b, c, d, e))
+    def kernel(board: int, leads: int, items: int, scalars: int, addresses: tuple[int, ...]) -> int:
+        return _run(spec, (board, leads, items, scalars), addresses)
 
     return kernel

@@ -40,12 +40,13 @@ class Cell:
 
 
 class Kernel:
-    """It does the items from `first` up to `last`, with the launch's numbers and buffers."""
+    """The function being written. It does the items from `first` up to `last` of a `CpuLaunch`."""
 
-    def __init__(self, builder: Any, features: str, arguments: Sequence[Any]) -> None:
+    def __init__(self, builder: Any, features: str, arguments: Sequence[Any], buffers: Sequence[str]) -> None:
         self.builder, self._blocks = builder, list[Any]()
-        self.first, self.last, numbers, *self.addresses = (Value(builder, each) for each in arguments)
-        self.numbers = Pointer.at(numbers, "int64")
+        self.first, self.last, scalars, addresses = (Value(builder, each) for each in arguments)
+        self.scalars = Pointer.at(scalars, "int64")
+        self.buffers = {name: Pointer.at(addresses, "int64")[at] for at, name in enumerate(buffers)}
         self.vector_bytes = 64 if "+avx512bw" in features else 32 if "+avx" in features else 16
         self._locality = 3 if "+sse4a" in features else 2  # AMD's are 4% faster into L1; others fetch into L2
         self.converts_halves = "+f16c" in features or builder.module.triple.startswith(("aarch64", "arm64"))
@@ -58,13 +59,14 @@ class Kernel:
         return 8 * self.vector_bytes // max(map(bits_of, kinds))
 
     def read(self, record: type[Record]) -> Record:
-        """The launch's next numbers, one for each field of a named tuple."""
-        fields = [self.numbers[at] for at in range(len(record._fields))]  # type: ignore[attr-defined]
-        self.numbers += len(fields)
+        """The launch's next scalars, one for each field of a named tuple."""
+        fields = [self.scalars[at] for at in range(len(record._fields))]  # type: ignore[attr-defined]
+        self.scalars += len(fields)
         return record(*fields)  # type: ignore[arg-type]
 
-    def buffer(self, number: int, kind: str) -> Pointer:
-        return Pointer.at(self.addresses[number], kind, self.vector_bytes)
+    def buffer(self, name: str, kind: str) -> Pointer:
+        """One of the launch's buffers, as elements of this kind."""
+        return Pointer.at(self.buffers[name], kind, self.vector_bytes)
 
     def scratch(self, kind: str, count: Value) -> Pointer:
         """Zeroed memory for this thread, with room for the widest span behind it. Ask outside any loop."""

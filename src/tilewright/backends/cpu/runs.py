@@ -9,12 +9,12 @@ from tilewright.backends.cpu.vectors import Value
 
 
 class Runs:
-    """The launch's next numbers, as `flat_numbers` wrote them. The attributes are the first run's."""
+    """The launch's next scalars, as `flat_numbers` wrote them. The attributes are the first run's."""
 
     def __init__(self, k: Kernel) -> None:
-        self._k, self._count, self._runs = k, k.numbers[0], k.numbers + 1
+        self._k, self._count, self._runs = k, k.scalars[0], k.scalars + 1
         self.extent, self.source, self.target = (self._runs[at] for at in range(3))
-        k.numbers = self._runs + 3 * self._count
+        k.scalars = self._runs + 3 * self._count
 
     def offsets(self, counter: Value) -> tuple[Value, ...]:
         """Where a counter stands in the input and the output. The last run needs no division."""

@@ -67,7 +67,7 @@ if hasattr(os, "register_at_fork"):  # a child inherits none of the threads
     os.register_at_fork(after_in_child=_helpers.cache_clear)
 
 
-def run_shared(kernel: Callable[..., int], arguments: tuple[int, ...], threads: int) -> int:
+def run_shared(kernel: Callable[..., int], arguments: tuple[Any, ...], threads: int) -> int:
     """Run a kernel in so many threads, of which this is one. A late helper touches only the board."""
     helpers = _helpers()
     board = _Board(threads, ctypes.addressof(helpers.bell), next(helpers.tickets))

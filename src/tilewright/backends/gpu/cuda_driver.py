@@ -19,7 +19,7 @@ from typing import Any
 
 from tilewright.backends.gpu.signature import leaves
 from tilewright.core.errors import DeviceError
-from tilewright.core.program import GpuLaunch, Launcher, Pointer, Static, in_order
+from tilewright.core.program import GpuLaunch, Launcher, Pointer, Slots, Static, in_order
 
 _C_TYPES: dict[str, Any] = {
     "int32": ctypes.c_int32,
@@ -132,13 +132,13 @@ def _parameters(launch: GpuLaunch) -> list[Any]:
     return own + [ctypes.c_uint64()] * _SCRATCH_POINTERS
 
 
-def _leading_buffers(launch: GpuLaunch) -> list[int]:
+def _leading_buffers(launch: GpuLaunch) -> list[str]:
     """The buffers that the kernel's first parameters point to, or none if a pointer comes later."""
     found = [(at, leaf.buffer) for at, (_, leaf) in enumerate(leaves(launch)) if isinstance(leaf, Pointer)]
     return [buffer for _, buffer in found] if found[-1][0] == len(found) - 1 else []
 
 
-def packed_parameters(launch: GpuLaunch) -> tuple[bytes, list[tuple[int, int]]]:
+def packed_parameters(launch: GpuLaunch) -> tuple[bytes, list[tuple[int, str]]]:
     """The parameters' bytes, and for each pointer among them its offset and its buffer."""
     packed, offsets = b"", []
     for value in map(bytes, _parameters(launch)):
@@ -159,11 +159,16 @@ def matches(launch: GpuLaunch, compiled: Any) -> bool:
     return usable and takes_packed_parameters(launch, compiled)
 
 
-def _bind(launch: GpuLaunch, compiled: Any, index: int, current_stream: Callable[[], int]) -> Launcher:
+def _bind(
+    launch: GpuLaunch, compiled: Any, slots: Slots, index: int, current_stream: Callable[[], int]
+) -> Launcher:
     packed, head = packed_parameters(launch)[0], ctypes.sizeof(_LaunchConfig)
     # The parameters follow the configuration, so that one write updates the stream and every pointer.
     block, buffers = bytearray(head) + packed, _leading_buffers(launch)
-    write, pick = struct.Struct(f"Q16x{len(buffers)}Q").pack_into, operator.itemgetter(*buffers)
+    write, pick = (
+        struct.Struct(f"Q16x{len(buffers)}Q").pack_into,
+        operator.itemgetter(*map(slots.__getitem__, buffers)),
+    )
     config, stream_at = _LaunchConfig.from_buffer(block), _LaunchConfig.stream.offset
     config.grid, config.block = (launch.programs, 1, 1), (32 * launch.warps, 1, 1)
     config.shared_bytes = compiled.metadata.shared
@@ -193,7 +198,7 @@ def _bind(launch: GpuLaunch, compiled: Any, index: int, current_stream: Callable
 
 
 def prepare(
-    kernels: Sequence[tuple[GpuLaunch, Any]], index: int, current_stream: Callable[[], int]
+    kernels: Sequence[tuple[GpuLaunch, Any]], slots: Slots, index: int, current_stream: Callable[[], int]
 ) -> Launcher:
     """A function that launches the kernels in order, on buffers at the given addresses."""
-    return in_order([_bind(launch, compiled, index, current_stream) for launch, compiled in kernels])
+    return in_order([_bind(launch, compiled, slots, index, current_stream) for launch, compiled in kernels])

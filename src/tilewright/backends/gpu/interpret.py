@@ -13,7 +13,7 @@ import numpy as np
 from tilewright.backends.gpu.compile import import_triton, triton_type
 from tilewright.backends.gpu.signature import Leaf, map_leaves
 from tilewright.core.errors import DeviceError
-from tilewright.core.program import GpuLaunch, Launcher, Pointer, Static
+from tilewright.core.program import GpuLaunch, Launcher, Pointer, Slots, Static
 
 
 @cache
@@ -30,7 +30,7 @@ def _mend_loop_bounds() -> None:
     interpreter._patch_lang_tensor = mended
 
 
-def prepare(launches: Sequence[GpuLaunch]) -> Launcher:
+def prepare(launches: Sequence[GpuLaunch], slots: Slots) -> Launcher:
     """A function that runs the launches on buffers at the given addresses."""
     if not import_triton().knobs.runtime.interpret:
         raise DeviceError("the interpreter needs TRITON_INTERPRET=1 to be set before Triton is imported")
@@ -44,7 +44,7 @@ def prepare(launches: Sequence[GpuLaunch]) -> Launcher:
             if isinstance(leaf, Static):
                 return leaf.value
             if isinstance(leaf, Pointer):
-                data = np.array([addresses[leaf.buffer]], np.uint64)
+                data = np.array([addresses[slots[leaf.buffer]]], np.uint64)
                 kind = tl.str_to_ty("*" + triton_type(leaf.element), None)
             else:
                 data = np.array([leaf.value], leaf.element.replace("fp", "float"))

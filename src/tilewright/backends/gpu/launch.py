@@ -11,11 +11,11 @@ from tilewright.backends.gpu.compile import compile_launch
 from tilewright.backends.gpu.signature import Leaf, map_leaves
 from tilewright.backends.gpu.support import require_fit
 from tilewright.core.device import Device
-from tilewright.core.program import GpuLaunch, Launcher, Pointer
+from tilewright.core.program import GpuLaunch, Launcher, Pointer, Slots
 
 
 def _through_triton(
-    kernels: Sequence[tuple[GpuLaunch, Any]], device: Device, current_stream: Callable[[], int]
+    kernels: Sequence[tuple[GpuLaunch, Any]], slots: Slots, device: Device, current_stream: Callable[[], int]
 ) -> Launcher:
     import torch
 
@@ -23,7 +23,7 @@ def _through_triton(
 
     def run(addresses: Sequence[int]) -> None:
         def value(leaf: Leaf) -> Any:
-            return addresses[leaf.buffer] if isinstance(leaf, Pointer) else leaf.value
+            return addresses[slots[leaf.buffer]] if isinstance(leaf, Pointer) else leaf.value
 
         with torch.cuda.device(device.index):
             for launch, compiled in kernels:
@@ -38,12 +38,14 @@ def _through_triton(
     return run
 
 
-def prepare(launches: Sequence[GpuLaunch], device: Device, current_stream: Callable[[], int]) -> Launcher:
+def prepare(
+    launches: Sequence[GpuLaunch], slots: Slots, device: Device, current_stream: Callable[[], int]
+) -> Launcher:
     """A function that runs the launches on buffers at the given addresses."""
     kernels = [(launch, compile_launch(launch, device)) for launch in launches]
     for _, compiled in kernels:  # a build folder's binaries were not compiled here
         require_fit(compiled, device)
     direct = device.sm and os.environ.get("TILEWRIGHT_LAUNCHER") != "triton"
     if direct and all(cuda_driver.matches(*kernel) for kernel in kernels):
-        return cuda_driver.prepare(kernels, device.index, current_stream)
-    return _through_triton(kernels, device, current_stream)
+        return cuda_driver.prepare(kernels, slots, device.index, current_stream)
+    return _through_triton(kernels, slots, device, current_stream)

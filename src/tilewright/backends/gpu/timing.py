@@ -8,6 +8,7 @@ from collections.abc import Callable
 import torch
 from torch.profiler import ProfilerActivity, profile
 
+from tilewright.backends.torch_private import profiler_events
 from tilewright.core.errors import DeviceError
 
 _ATTEMPTS = 5  # the tracer drops a record now and then
@@ -21,9 +22,7 @@ def trace(work: Callable[[], object]) -> list[float]:
         with profile(activities=[ProfilerActivity.CUDA]) as profiler:
             work()
             torch.cuda.synchronize()
-    events = [
-        event for event in profiler.profiler.kineto_results.events() if event.device_type().name == "CUDA"
-    ]
+    events = [event for event in profiler_events(profiler) if event.device_type().name == "CUDA"]
     return [event.duration_ns() * 1e-9 for event in sorted(events, key=lambda event: event.start_ns())]
 
 

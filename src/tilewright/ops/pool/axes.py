@@ -11,6 +11,10 @@ from tilewright.core.arguments import INT32_MAX, INT64_MAX, as_choice, as_extent
 from tilewright.core.errors import ArgumentError, ArgumentTypeError, show
 from tilewright.core.integers import ceil_div
 
+PerAxis = int | Sequence[int]
+OutputSize = int | Sequence[int | None] | None
+Padding = int | str | Sequence[int | Sequence[int]]
+
 _PADDING_WORDS = ("valid", "same", "same_lower")
 
 

@@ -64,7 +64,7 @@ def pooling(problem: PoolProblem) -> Callable[[Any], Any]:
     )
 
     def run(x: Any) -> Any:
-        y = x.new_empty(problem.outputs[0].shape)
+        y = x.new_empty(problem.output.shape)
         x_data, y_data = ctypes.c_void_p(x.data_ptr()), ctypes.c_void_p(y.data_ptr())
         _call("PoolingForward", _session(), window, one, source, x_data, zero, target, y_data)
         return y

@@ -5,15 +5,25 @@ from __future__ import annotations
 import math
 import numbers
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 from tilewright.core.arguments import INT32_MAX, INT64_MAX, as_choice, as_flag, as_int
-from tilewright.core.dtypes import BOOL, FP64, INDEX_DTYPES, DType, as_index_dtype, require_computable
+from tilewright.core.dtypes import (
+    BOOL,
+    FP64,
+    INDEX_DTYPES,
+    DType,
+    DTypeLike,
+    as_index_dtype,
+    require_computable,
+)
 from tilewright.core.errors import ArgumentError, ArgumentTypeError, show
-from tilewright.core.op import Problem
+from tilewright.core.op import Options
+from tilewright.core.operands import Operands
+from tilewright.core.problem import Problem
 from tilewright.core.views import View, dense_strides
-from tilewright.ops.pool.axes import Axis, adaptive_axes, read_axes
+from tilewright.ops.pool.axes import Axis, OutputSize, Padding, PerAxis, adaptive_axes, read_axes
 from tilewright.ops.pool.layout import is_channels_last, memory_order, read_layout, spatial_axes
 
 OPS = ("max", "min", "avg")
@@ -23,9 +33,43 @@ _LEAST_POWER = 1e-6
 _MIN_FP32_POWER = 0.25  # the root multiplies a sum's rounding error by 1 / p
 
 
+@dataclass(frozen=True, kw_only=True)
+class WindowOptions(Options):
+    """The options that a pooling shares with its gradient. `tw.max_pool` and `tw.avg_pool` explain them."""
+
+    op: str
+    layout: str = "channels_first"
+    index_mode: str = "plane"
+    window: PerAxis | None = None
+    stride: PerAxis | None = None
+    padding: Padding = 0
+    dilation: PerAxis = 1
+    ceil_mode: bool = False
+    count_include_pad: bool = True
+    divisor: int | None = None
+
+    @property
+    def shared(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(WindowOptions)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class PoolOptions(WindowOptions):
+    """The options of a pooling. `output_size` takes the place of the window, and "same" keeps every size."""
+
+    index_dtype: DTypeLike | None = None
+    propagate_nan: bool = True
+    return_indices: bool = False
+    p: float | None = None
+    output_size: OutputSize | str = None
+
+
 @dataclass(frozen=True)
 class PoolProblem(Problem):
-    """`channel_axis` says which axis is which; `channels_last` is the order in memory."""
+    """A pooling of x into y, and perhaps indices.
+
+    `channel_axis` says which axis is which, and `channels_last` is the order in memory.
+    """
 
     op: str
     axes: tuple[Axis, ...]
@@ -53,7 +97,7 @@ class PoolProblem(Problem):
 
     @property
     def flops(self) -> int:
-        return self.outputs[0].size * self.taps
+        return self.output.size * self.taps
 
     @property
     def signature(self) -> dict[str, Any]:
@@ -87,6 +131,11 @@ class PoolProblem(Problem):
     @property
     def indexed(self) -> bool:
         return self.index_mode is not None
+
+    @property
+    def index_buffer(self) -> str:
+        """What a kernel's pointer to the indices points to. Without indices it is never used."""
+        return "indices" if "indices" in self.outputs.names else "y"
 
     @property
     def axes3(self) -> tuple[Axis, ...]:
@@ -151,36 +200,23 @@ def _read_power(op: str, p: Any, x: View) -> float:
     return float(p)
 
 
-def describe(
-    x: View,
-    op: str,
-    layout: Any = "channels_first",
-    index_mode: Any = "plane",
-    index_dtype: Any = None,
-    window: Any = None,
-    stride: Any = None,
-    padding: Any = 0,
-    dilation: Any = 1,
-    ceil_mode: Any = False,
-    propagate_nan: Any = True,
-    return_indices: Any = False,
-    count_include_pad: Any = True,
-    divisor: Any = None,
-    p: Any = None,
-    output_size: Any = None,
-) -> PoolProblem:
-    """Check a call's arguments against its input. `output_size` takes the place of the window."""
+def describe(inputs: Operands, options: PoolOptions) -> PoolProblem:
+    """Check a call's options against its input."""
+    x, op, window, stride, padding = inputs["x"], options.op, options.window, options.stride, options.padding
+    dilation, output_size, index_mode = options.dilation, options.output_size, options.index_mode
     require_computable(x.dtype)
     if as_choice("op", op, (*OPS, "lp")) == "avg" and x.dtype is BOOL:
         raise ArgumentTypeError("x has dtype bool, which has no average; convert it to a float type")
-    channel_axis = read_layout(layout, x.shape)
+    channel_axis = read_layout(options.layout, x.shape)
     spatial = spatial_axes(len(x.shape), channel_axis)
     sizes = [x.shape[axis] for axis in spatial]
     if 0 in sizes:
         raise ArgumentError(
             f"x has shape {x.shape}, with an empty spatial axis; each needs at least 1 element"
         )
-    ceil_mode = as_flag("ceil_mode", ceil_mode) and not (isinstance(padding, str) and padding != "valid")
+    ceil_mode = as_flag("ceil_mode", options.ceil_mode) and not (
+        isinstance(padding, str) and padding != "valid"
+    )
     if output_size is None:
         axes, adaptive = read_axes(sizes, window, stride, padding, dilation, ceil_mode), False
     elif window is None and stride is None and (padding, dilation, ceil_mode) == (0, 1, False):
@@ -189,7 +225,8 @@ def describe(
         raise ArgumentError("output_size sets the windows; leave window, stride, padding and dilation out")
     if (taps := math.prod(axis.window for axis in axes)) > INT32_MAX:
         raise ArgumentError(f"window={show(window)} has {taps} taps; the limit is {INT32_MAX}")
-    if divisor is not None and (divisor := as_int("divisor", divisor, -INT64_MAX, INT64_MAX)) == 0:
+    divisor = None if options.divisor is None else as_int("divisor", options.divisor, -INT64_MAX, INT64_MAX)
+    if divisor == 0:
         raise ArgumentError("divisor=0 would divide by zero; pass a non-zero int, or None to count the taps")
 
     shape = list(x.shape)
@@ -198,28 +235,26 @@ def describe(
     check_size(shape)
     channels_last = is_channels_last(x, channel_axis)
     order = memory_order(len(shape), channel_axis, channels_last)
-    outputs = [View.dense(shape, x.dtype, order)]
 
     positions = {"plane": math.prod(sizes), "flat": x.size, "window": taps}
     as_choice("index_mode", index_mode, INDEX_MODES)
-    indexed = as_flag("return_indices", return_indices)
-    index_type = as_index_dtype(index_dtype, positions[index_mode] - 1 if indexed else 0)
-    if indexed:
-        if op in ("avg", "lp"):
-            raise ArgumentError("an average or a norm has no indices; use max or min, or ask for no indices")
-        outputs.append(View.dense(shape, index_type, order))
+    indexed = as_flag("return_indices", options.return_indices)
+    index_type = as_index_dtype(options.index_dtype, positions[index_mode] - 1 if indexed else 0)
+    if indexed and op in ("avg", "lp"):
+        raise ArgumentError("an average or a norm has no indices; use max or min, or ask for no indices")
+    indices = View.dense(shape, index_type, order) if indexed else None
     return PoolProblem(
-        input=x,
-        outputs=tuple(outputs),
+        inputs=inputs,
+        outputs=Operands(y=View.dense(shape, x.dtype, order), indices=indices),
         op=op,
         axes=axes,
         channel_axis=channel_axis,
         channels_last=channels_last,
         ceil_mode=ceil_mode,
-        propagate_nan=as_flag("propagate_nan", propagate_nan),
+        propagate_nan=as_flag("propagate_nan", options.propagate_nan),
         index_mode=index_mode if indexed else None,
-        count_include_pad=as_flag("count_include_pad", count_include_pad),
+        count_include_pad=as_flag("count_include_pad", options.count_include_pad),
         divisor=divisor,
         adaptive=adaptive,
-        power=_read_power(op, p, x),
+        power=_read_power(op, options.p, x),
     )

@@ -178,7 +178,7 @@ def by_planes(
 
 
 def reference(problem: PoolProblem, x: np.ndarray) -> tuple[Expected, ...]:
-    dtype, shape = problem.input.dtype, problem.outputs[0].shape
+    dtype, shape = problem.input.dtype, problem.output.shape
     inexact = problem.adds and dtype.is_float
     results = [np.empty(shape, np.float64 if inexact else dtype.numpy)]
     if inexact or problem.indexed:

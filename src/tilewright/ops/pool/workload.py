@@ -5,9 +5,9 @@ from typing import Any
 from tilewright.core.arguments import as_choice, as_int, as_shape
 from tilewright.core.dtypes import as_dtype
 from tilewright.core.files import as_object, check_keys
-from tilewright.core.op import arguments_for
+from tilewright.core.operands import Operands
 from tilewright.core.views import View
-from tilewright.ops.pool.problem import describe
+from tilewright.ops.pool.problem import PoolOptions
 
 _REQUIRED = ("op", "dtype", "batch", "channels", "spatial")
 _PASSED_ON = (
@@ -27,7 +27,7 @@ _PASSED_ON = (
 )
 
 
-def read_workload(entry: Any) -> tuple[View, tuple[Any, ...]]:
+def read_workload(entry: Any) -> tuple[Operands, PoolOptions]:
     check_keys(entry, _REQUIRED, (*_PASSED_ON[1:], "indices"))
     if "output_size" not in entry:
         as_object(entry, "window")
@@ -36,7 +36,5 @@ def read_workload(entry: Any) -> tuple[View, tuple[Any, ...]]:
     layout = as_choice("layout", entry.get("layout", "channels_first"), ("channels_first", "channels_last"))
     shape = (batch, *spatial, channels) if layout == "channels_last" else (batch, channels, *spatial)
     given = {key: entry[key] for key in _PASSED_ON if key in entry}
-    arguments = arguments_for(
-        describe, **given, return_indices=entry.get("indices", False), index_dtype="int32"
-    )
-    return View.dense(shape, as_dtype("dtype", entry["dtype"])), arguments
+    options = PoolOptions(**given, return_indices=entry.get("indices", False), index_dtype="int32")
+    return Operands(x=View.dense(shape, as_dtype("dtype", entry["dtype"]))), options

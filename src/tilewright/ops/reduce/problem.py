@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -18,12 +19,15 @@ from tilewright.core.dtypes import (
     FP64,
     INT64,
     DType,
+    DTypeLike,
     as_dtype,
     as_index_dtype,
     require_computable,
 )
 from tilewright.core.errors import ArgumentError, ArgumentTypeError, show
-from tilewright.core.op import Problem
+from tilewright.core.op import Options
+from tilewright.core.operands import Operands
+from tilewright.core.problem import Problem
 from tilewright.core.views import View, dense_strides
 
 OPS = ("sum", "prod", "min", "max", "absmax", "avg", "norm1", "norm2", "sum_square", "logsumexp")
@@ -32,9 +36,29 @@ _ALIASES = {"add": "sum", "mul": "prod", "mean": "avg"}
 OP_NAMES = (*OPS, *_ALIASES)
 
 
+Axes = int | Sequence[int] | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReduceOptions(Options):
+    """The options of a reduction, which `tw.reduce` explains. Without `has_values` it gives only indices."""
+
+    op: str
+    axis: Axes = None
+    keepdims: bool = False
+    propagate_nan: bool = True
+    return_indices: bool = False
+    has_values: bool = True
+    index_dtype: DTypeLike | None = None
+    dtype: DTypeLike | None = None
+    alpha: float = 1
+    beta: float = 0
+    has_out: bool = False
+
+
 @dataclass(frozen=True)
 class ReduceProblem(Problem):
-    """The outputs are the values, then the indices, of which either may be absent."""
+    """A reduction of x into y, into indices, or into both."""
 
     op: str
     axes: tuple[int, ...]
@@ -56,8 +80,8 @@ class ReduceProblem(Problem):
         return self.input.size
 
     @property
-    def reads_output(self) -> bool:
-        return self.beta != 0
+    def outputs_read(self) -> tuple[str, ...]:
+        return ("y",) if self.beta else ()
 
     @property
     def signature(self) -> dict[str, Any]:
@@ -168,28 +192,17 @@ def _read_scale(name: str, value: Any, result: DType) -> float:
     return int(number)
 
 
-def describe(
-    x: View,
-    op: Any,
-    index_dtype: Any = None,
-    dtype: Any = None,
-    axis: Any = None,
-    keepdims: Any = False,
-    propagate_nan: Any = True,
-    return_indices: Any = False,
-    has_values: bool = True,
-    alpha: Any = 1,
-    beta: Any = 0,
-    has_out: bool = False,
-) -> ReduceProblem:
-    """Check a call's arguments against its input."""
+def describe(inputs: Operands, options: ReduceOptions) -> ReduceProblem:
+    """Check a call's options against its input."""
+    x = inputs["x"]
     require_computable(x.dtype)
-    name, op = op, _read_op(op)
+    name, op, axis = options.op, _read_op(options.op), options.axis
     axes = tuple(sorted(as_axes("axis", range(len(x.shape)) if axis is None else axis, x.shape)))
-    keepdims, indexed = as_flag("keepdims", keepdims), as_flag("return_indices", return_indices)
-    result = _result_type(x.dtype, name, dtype)
-    alpha, beta = _read_scale("alpha", alpha, result), _read_scale("beta", beta, result)
-    if beta != 0 and not has_out:
+    keepdims = as_flag("keepdims", options.keepdims)
+    indexed = as_flag("return_indices", options.return_indices)
+    result = _result_type(x.dtype, name, options.dtype)
+    alpha, beta = _read_scale("alpha", options.alpha, result), _read_scale("beta", options.beta, result)
+    if beta != 0 and not options.has_out:
         raise ArgumentError(f"beta={beta} scales what out holds, and there is no out; pass out, or beta=0")
     if indexed and op not in RANKING_OPS:
         raise ArgumentError(f"op={name!r} has no indices; use min, max or absmax, or ask for no indices")
@@ -203,16 +216,17 @@ def describe(
         raise ArgumentError(f"axis={show(axis)} of shape {x.shape} is empty, so there is {lacking}")
 
     shape = [1 if at in axes else extent for at, extent in enumerate(x.shape) if keepdims or at not in axes]
-    index_type = as_index_dtype(index_dtype, count - 1 if indexed else 0)
-    types = [result] * has_values + [index_type] * indexed
+    index_type = as_index_dtype(options.index_dtype, count - 1 if indexed else 0)
+    y = View.dense(shape, result) if options.has_values else None
+    indices = View.dense(shape, index_type) if indexed else None
     return ReduceProblem(
-        input=x,
-        outputs=tuple(View.dense(shape, each) for each in types),
+        inputs=inputs,
+        outputs=Operands(y=y, indices=indices),
         op=op,
         axes=axes,
         keepdims=keepdims,
-        propagate_nan=as_flag("propagate_nan", propagate_nan),
-        has_values=has_values,
+        propagate_nan=as_flag("propagate_nan", options.propagate_nan),
+        has_values=options.has_values,
         indexed=indexed,
         accumulator=INT64 if not result.is_float else FP64 if FP64 in (x.dtype, result) else FP32,
         alpha=alpha,

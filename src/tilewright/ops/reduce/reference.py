@@ -60,7 +60,7 @@ def _accumulate(problem: ReduceProblem, rows: np.ndarray) -> Pair:
 
 
 def _reduce_rows(problem: ReduceProblem, x: np.ndarray) -> Pair:
-    ranks, outputs = problem.op in RANKING_OPS, problem.outputs[0].size
+    ranks, outputs = problem.op in RANKING_OPS, problem.output.size
     work = np.float64 if (problem.input.dtype if ranks else problem.accumulator).is_float else np.int64
     kept = [axis for axis in range(x.ndim) if axis not in problem.axes]
     rows = x.transpose(*kept, *problem.axes).reshape(outputs, problem.count)
@@ -79,7 +79,7 @@ def _reduce_rows(problem: ReduceProblem, x: np.ndarray) -> Pair:
 def _scaled(
     problem: ReduceProblem, values: np.ndarray, extras: np.ndarray, prior: np.ndarray | None
 ) -> Expected:
-    result, ranks = problem.outputs[0], problem.op in RANKING_OPS
+    result, ranks = problem.output, problem.op in RANKING_OPS
     work = np.float64 if result.dtype.is_float else np.int64
     values = values.astype(work)
     scaled = values * problem.alpha
@@ -94,13 +94,14 @@ def _scaled(
     return Expected("value", scaled, (error + tiny).reshape(result.shape))
 
 
-def reference(problem: ReduceProblem, x: np.ndarray, prior: np.ndarray | None = None) -> tuple[Expected, ...]:
+def reference(problem: ReduceProblem, x: np.ndarray, y: np.ndarray | None = None) -> tuple[Expected, ...]:
+    """The expected outputs. `y` is what the result held before, for a call with beta."""
     values, extras = _reduce_rows(problem, x)
     expected = []
     if problem.has_values:
         with np.errstate(all="ignore"):
-            expected.append(_scaled(problem, values, extras, prior))
+            expected.append(_scaled(problem, values, extras, y))
     if problem.indexed:
-        view = problem.outputs[-1]
+        view = problem.outputs["indices"]
         expected.append(Expected("index", extras.astype(view.dtype.numpy).reshape(view.shape)))
     return tuple(expected)

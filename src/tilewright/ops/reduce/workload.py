@@ -5,14 +5,14 @@ from typing import Any
 from tilewright.core.arguments import INT32_MAX, as_choice, as_shape
 from tilewright.core.dtypes import as_dtype
 from tilewright.core.files import check_keys
-from tilewright.core.op import arguments_for
+from tilewright.core.operands import Operands
 from tilewright.core.views import View
-from tilewright.ops.reduce.problem import OP_NAMES, describe
+from tilewright.ops.reduce.problem import OP_NAMES, ReduceOptions
 
 WORKLOAD_OPS = (*OP_NAMES, "argmax", "argmin")
 
 
-def read_workload(entry: Any) -> tuple[View, tuple[Any, ...]]:
+def read_workload(entry: Any) -> tuple[Operands, ReduceOptions]:
     check_keys(entry, ("op", "dtype", "shape", "dims"))
     view = View.dense(as_shape("shape", entry["shape"]), as_dtype("dtype", entry["dtype"]))
     op = as_choice("op", entry["op"], WORKLOAD_OPS)
@@ -20,4 +20,4 @@ def read_workload(entry: Any) -> tuple[View, tuple[Any, ...]]:
     if op.startswith("arg"):
         index_dtype = "int32" if view.size <= INT32_MAX else "int64"
         given |= {"return_indices": True, "has_values": False, "index_dtype": index_dtype}
-    return view, arguments_for(describe, **given)
+    return Operands(x=view), ReduceOptions(**given)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,7 +13,9 @@ from tilewright.core.axes import Run, as_axes, by_source, merge_runs
 from tilewright.core.dtypes import as_dtype
 from tilewright.core.errors import ArgumentError, ArgumentTypeError, show
 from tilewright.core.files import check_keys
-from tilewright.core.op import Problem
+from tilewright.core.op import Options
+from tilewright.core.operands import Operands
+from tilewright.core.problem import Problem
 from tilewright.core.program import Pointer, needs_wide
 from tilewright.core.views import View
 
@@ -20,9 +23,17 @@ _ITEM_SIZES = (1, 2, 4, 8, 16)
 WORDS = {1: "uint8", 2: "int16", 4: "int32", 8: "int64"}
 
 
+@dataclass(frozen=True, kw_only=True)
+class TransposeOptions(Options):
+    """The options of a transpose. `layouts`, a pair of strings of letters, takes the place of `perm`."""
+
+    perm: Sequence[int] | None = None
+    layouts: Sequence[str] | None = None
+
+
 @dataclass(frozen=True)
 class TransposeProblem(Problem):
-    """Axis i of the result is axis perm[i] of the input."""
+    """A transpose of x into y, whose axis i is axis perm[i] of x."""
 
     perm: tuple[int, ...]
 
@@ -39,7 +50,7 @@ class TransposeProblem(Problem):
         return self.moves_up_to(max(WORDS))
 
     def moves_up_to(self, widest_word: int) -> Moves:
-        x, y = self.input, self.outputs[0]
+        x, y = self.input, self.output
         size = x.dtype.itemsize
         pairs = zip(self.perm, y.strides, strict=True)
         axes = [Run(x.shape[axis], x.strides[axis] * size, step * size) for axis, step in pairs]
@@ -84,7 +95,7 @@ class Moves:
         return math.gcd(self.problem.input.alignment // self.word, *counts)
 
     def store_limit(self, *counts: int) -> int:
-        return math.gcd(self.problem.outputs[0].alignment // self.word, *counts)
+        return math.gcd(self.problem.output.alignment // self.word, *counts)
 
     @property
     def load_vector(self) -> int:
@@ -100,8 +111,8 @@ class Moves:
     def pointers(self, load_vector: int, store_vector: int) -> dict[str, Any]:
         element = WORDS[self.word]
         return {
-            "x": Pointer(0, element, load_vector * self.word),
-            "y": Pointer(1, element, store_vector * self.word),
+            "x": Pointer("x", element, load_vector * self.word),
+            "y": Pointer("y", element, store_vector * self.word),
         }
 
 
@@ -124,8 +135,9 @@ def _read_layouts(src: Any, dst: Any, shape: tuple[int, ...]) -> tuple[int, ...]
     return tuple(src.upper().index(letter) for letter in dst.upper())
 
 
-def describe(x: View, perm: Any, layouts: Any = None) -> TransposeProblem:
-    """Check a call's arguments against its input. `layouts`, a pair, takes the place of `perm`."""
+def describe(inputs: Operands, options: TransposeOptions) -> TransposeProblem:
+    """Check a call's options against its input."""
+    x, perm, layouts = inputs["x"], options.perm, options.layouts
     if x.dtype.itemsize not in _ITEM_SIZES:
         raise ArgumentTypeError(
             f"x has dtype {x.dtype}, of {x.dtype.itemsize} bytes; use a type of 1, 2, 4, 8 or 16 bytes"
@@ -138,9 +150,10 @@ def describe(x: View, perm: Any, layouts: Any = None) -> TransposeProblem:
         raise ArgumentError(
             f"perm={show(perm)} has {len(axes)} entries but x has shape {x.shape}; name each axis"
         )
-    return TransposeProblem(x, (View.dense([x.shape[axis] for axis in axes], x.dtype),), axes)
+    return TransposeProblem(inputs, Operands(y=View.dense([x.shape[axis] for axis in axes], x.dtype)), axes)
 
 
-def read_workload(entry: Any) -> tuple[View, tuple[Any, ...]]:
+def read_workload(entry: Any) -> tuple[Operands, TransposeOptions]:
     check_keys(entry, ("dtype", "shape", "perm"))
-    return View.dense(as_shape("shape", entry["shape"]), as_dtype("dtype", entry["dtype"])), (entry["perm"],)
+    x = View.dense(as_shape("shape", entry["shape"]), as_dtype("dtype", entry["dtype"]))
+    return Operands(x=x), TransposeOptions(perm=entry["perm"])

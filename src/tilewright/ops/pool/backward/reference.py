@@ -50,9 +50,11 @@ def _named_inputs(
     return coordinates, valid
 
 
-def reference(problem: BackwardProblem, dy: np.ndarray, *indices: np.ndarray) -> tuple[Expected, ...]:
+def reference(
+    problem: BackwardProblem, dy: np.ndarray, indices: np.ndarray | None = None
+) -> tuple[Expected, ...]:
     forward, unit = problem.forward, _relative_error(problem.forward)
-    values, error = np.empty((2, *problem.outputs[0].shape))
+    values, error = np.empty((2, *problem.output.shape))
 
     def scatter(
         image: np.ndarray, channel: np.ndarray, block: np.ndarray, won: np.ndarray
@@ -65,8 +67,8 @@ def reference(problem: BackwardProblem, dy: np.ndarray, *indices: np.ndarray) ->
         total, magnitude = (np.bincount(places, each, math.prod(shape)) for each in (shares, np.abs(shares)))
         return [total.reshape(shape), unit * magnitude.reshape(shape)]
 
-    if indices:
-        by_planes(forward, scatter, [dy, *indices], [values, error])
+    if indices is not None:
+        by_planes(forward, scatter, [dy, indices], [values, error])
         return (Expected("gradient", values, error),)
 
     boxes, divisors = [windows_of_inputs(forward, axis) for axis in forward.axes], divisors_of(forward)

@@ -8,9 +8,11 @@ from typing import Any
 
 from tilewright.core.c_interface import CInterface, Either, Planner, constant, defaulting
 from tilewright.core.instance import Instance
+from tilewright.ops.pool.backward.problem import BackwardProblem
 from tilewright.ops.pool.gpu.ck_tile import CkTile
 from tilewright.ops.pool.layout import spatial_axes
 from tilewright.ops.pool.problem import PoolProblem
+from tilewright.ops.pool.unpool.problem import UnpoolProblem
 
 _HEADER = Path(__file__).with_name("tilewright_pool.h")
 
@@ -40,7 +42,7 @@ def _pool_fields(entry: Mapping[str, Any], problem: PoolProblem) -> dict[str, An
             "pad_right": [axis.right for axis in axes],
             "ceil_mode": int(problem.ceil_mode),
         }
-    index_type = constant(problem.outputs[1].dtype if problem.indexed else "int32")
+    index_type = constant(problem.outputs["indices"].dtype if problem.indexed else "int32")
     return fields | {
         "exclude_pad": int(not problem.count_include_pad) if problem.op == "avg" else ignored,
         "divisor": problem.divisor or 0,
@@ -51,12 +53,12 @@ def _pool_fields(entry: Mapping[str, Any], problem: PoolProblem) -> dict[str, An
     }
 
 
-def _gradient_fields(entry: Mapping[str, Any], problem: Any) -> dict[str, Any]:
+def _gradient_fields(entry: Mapping[str, Any], problem: BackwardProblem) -> dict[str, Any]:
     return _pool_fields(entry, problem.forward) | {"skip_nan": Either(0, 1)}
 
 
-def _unpool_fields(entry: Mapping[str, Any], problem: Any) -> dict[str, Any]:
-    x, y = problem.input.shape, problem.outputs[0].shape
+def _unpool_fields(entry: Mapping[str, Any], problem: UnpoolProblem) -> dict[str, Any]:
+    x, y = problem.input.shape, problem.output.shape
     spatial, size = ([s[at] for at in spatial_axes(len(s), problem.channel_axis % len(s))] for s in (x, y))
     return {
         "dtype": constant(problem.input.dtype),

@@ -66,7 +66,7 @@ def _walk(problem: PoolProblem, steps: Steps, inner: int) -> str:
 
 
 def _habits(problem: PoolProblem, inner: int) -> Habits:
-    height, result = problem.axes3[1], problem.outputs[0]
+    height, result = problem.axes3[1], problem.output
     whole_lines = math.gcd(inner, problem.channels) * result.dtype.itemsize % LINE_BYTES == 0
     return Habits(
         height.stride == height.dilation == 1 < height.window
@@ -77,7 +77,7 @@ def _habits(problem: PoolProblem, inner: int) -> Habits:
 
 
 @dataclass(frozen=True)
-class Lines(Instance):
+class Lines(Instance[PoolProblem]):
     """A task has up to `channels` channels, and lines of about `line` elements in all."""
 
     variant = "lines"
@@ -118,9 +118,9 @@ class Lines(Instance):
             strip, pitch = 1, 0
         counts = (ceil_div(problem.channels, inner), ceil_div(width.out, tile), ceil_div(height.out, strip))
         numbers_taps = problem.index_mode == "window"
-        numbers = (
+        scalars = (
             *x_steps,
-            *problem.ncdhw(problem.outputs[0].strides),
+            *problem.ncdhw(problem.output.strides),
             *(Steps(0, 0, 0, 0, 1) if numbers_taps else problem.index_steps),
             *line_numbers(problem),
             *Tasks(problem.channels, inner, strip, tile, pitch, problem.divisor or 0),
@@ -130,7 +130,7 @@ class Lines(Instance):
         dtype, reach = problem.input.dtype, math.prod(a.size + a.left + a.covered for a in problem.axes)
         code = "int32" if max(reach, problem.taps) < _MOST_INT32_CODE else "int64"
         skips_nan = dtype.is_float and not (problem.propagate_nan or problem.adds)
-        indices = (problem.outputs[1].dtype.name, code) if problem.indexed else ("", "")
+        indices = (problem.outputs["indices"].dtype.name, code) if problem.indexed else ("", "")
         rule = (
             problem.op,
             dtype.name,
@@ -140,10 +140,10 @@ class Lines(Instance):
             problem.needs_anchor(FP64),
         )
         kernel = "tilewright.ops.pool.cpu.kernels:pool_lines"
-        traits = (*rule, *indices, numbers_taps, walk, gathers)
-        work = problem.outputs[0].size * (depth.window * height.window * step + width.window)
-        buffers, items = (0, 1, len(problem.outputs)), problem.batch * math.prod(counts) * depth.out
-        return Program((CpuLaunch(kernel, traits, buffers, numbers, items, work),))
+        constants = (*rule, *indices, numbers_taps, walk, gathers)
+        work = problem.output.size * (depth.window * height.window * step + width.window)
+        buffers, items = problem.operands.names, problem.batch * math.prod(counts) * depth.out
+        return Program((CpuLaunch(kernel, constants, buffers, scalars, items, work),))
 
 
 VARIANTS = (Lines,)

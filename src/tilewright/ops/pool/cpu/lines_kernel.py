@@ -44,12 +44,12 @@ class Pooling:
         self.x_steps, self.y_steps, self.index_steps = (k.read(Steps) for _ in range(3))
         self.depth, self.height, self.width = (k.read(Line) for _ in range(3))
         self.tasks, self.lanes = k.read(Tasks), k.lanes(*rule.kinds)
-        self.habits, self.batch = k.read(Habits), k.numbers[0]
+        self.habits, self.batch = k.read(Habits), k.scalars[0]
         self.plain_pixels = (
             walk == "pixels" and len(rule.kinds) == 1 and not gathers
         )  # only these have habits
-        self.x, self.y = (k.buffer(number, storage(rule.dtype)) for number in (0, 1))
-        self.indices = k.buffer(2, index) if index else None
+        self.x, self.y = (k.buffer(name, storage(rule.dtype)) for name in ("x", "y"))
+        self.indices = k.buffer("indices", index) if index else None
         self.lines = [k.scratch(kind, self.tasks.strip * self.tasks.pitch) for kind in rule.kinds]
         # The windows of the tile's columns, and for each of the strip's rows the taps that count.
         self.columns = [k.scratch(kind, self.tasks.tile) for kind in ("int64", "int64", "int64", "int32")]

@@ -152,7 +152,7 @@ class Geometry:
     def of(cls, problem: PoolProblem, *, signals_as_rows: bool = False) -> Geometry:
         """`signals_as_rows` stacks 1-D signals along the height, so that a lane can take several."""
         leading, axes = [problem.batch, problem.channels], list(problem.axes3)
-        x, y = (list(problem.ncdhw(view.strides)) for view in (problem.input, problem.outputs[0]))
+        x, y = (list(problem.ncdhw(view.strides)) for view in (problem.input, problem.output))
         index_steps, rank = list(problem.index_steps), len(problem.axes)
         if signals_as_rows and rank == 1:
             rank, moved = 2, int(problem.channels >= problem.batch)
@@ -172,7 +172,7 @@ class Geometry:
         if not self.problem.channels_last or self.x.c != 1:
             return 1
         others = (self.channels, self.x.n, *self.x[2:])
-        return min(view.vector_limit(*others) for view in (self.problem.input, self.problem.outputs[0]))
+        return min(view.vector_limit(*others) for view in (self.problem.input, self.problem.output))
 
     def channel_vector_objections(self, vector: int) -> Iterable[str]:
         if vector > (most := self.channel_vector()):
@@ -219,11 +219,11 @@ class Geometry:
 
         A stride of 1 stays 1: it then steps from one vector to the next.
         """
-        outputs = self.problem.outputs
+        operands = self.problem.operands
         return {
-            "x": Pointer.to(0, self.problem.input, load_vector),
-            "y": Pointer.to(1, outputs[0], store_vector),
-            "indices": Pointer.to(len(outputs), outputs[-1], store_vector),
+            "x": Pointer.to(operands, "x", load_vector),
+            "y": Pointer.to(operands, "y", store_vector),
+            "indices": Pointer.to(operands, self.problem.index_buffer, store_vector),
             "x_strides": self.x.in_vectors(load_vector),
             "y_strides": self.y.in_vectors(store_vector),
         }

@@ -40,7 +40,7 @@ def _frame(geometry: Geometry) -> Frame:
 
 
 @dataclass(frozen=True)
-class Boxes(Instance):
+class Boxes(Instance[PoolProblem]):
     """`rows` x `columns` lanes walk each of a program's `outputs` windows, `unroll` taps at a time."""
 
     variant = "boxes"
@@ -72,7 +72,7 @@ class Boxes(Instance):
         deals = last and can_deal(self.outputs * self.vector, self.rows * self.columns, self.warps, 8)
         box = Box(self.vector, self.outputs, self.rows, self.columns, *steps, last, deals)
         vectors, outs = problem.channels // self.vector, [axis.out for axis in reversed(geometry.axes)]
-        outputs = problem.outputs[0].size // self.vector
+        outputs = problem.output.size // self.vector
         programs = ceil_div(outputs, self.outputs)
         arguments = {
             **geometry.buffers(self.vector, self.vector),

@@ -14,7 +14,7 @@ from tilewright.ops.reduce import REDUCE
 
 
 @dataclass(frozen=True)
-class ByReduce(Instance):
+class ByReduce(Instance[PoolProblem]):
     """It runs whatever a plain `reduce` over the spatial axes would."""
 
     variant = "reduce"
@@ -29,6 +29,7 @@ class ByReduce(Instance):
     def lower(self, problem: PoolProblem, device: Device) -> Program:
         x = problem.input
         spatial = spatial_axes(len(x.shape), problem.channel_axis)
-        reduction = REDUCE.describe(x, problem.op, axis=spatial, propagate_nan=problem.propagate_nan)
+        options = REDUCE.options_type(op=problem.op, axis=spatial, propagate_nan=problem.propagate_nan)
+        reduction = REDUCE.describe(problem.inputs, options)
         reduction = reduction.aligned_like(problem.outputs)
         return REDUCE.heuristic(reduction, device).lower(reduction, device)

@@ -55,7 +55,7 @@ class Block:
 
 
 @dataclass(frozen=True)
-class CkTile(Instance):
+class CkTile(Instance[PoolProblem]):
     """M is every output, channels fastest, and N is the window's taps. The geometry is not compiled in.
 
     The five traits are all set (CK's names) or all None (any problem). A warp tile makes it schema B.
@@ -191,17 +191,17 @@ class CkTile(Instance):
 
     def lower(self, problem: PoolProblem, device: Device) -> Program:
         geometry, vector = Geometry.of(problem), self.thread_tile_m
-        outputs = problem.outputs[0].size
+        outputs = problem.output.size
         index_alignment = min(VECTOR_BYTES, vector * problem.outputs[-1].dtype.itemsize)
         aligned = vector <= geometry.channel_vector() and index_alignment <= problem.outputs[-1].alignment
         fast = aligned and not geometry.is_wide(outputs)
         unit = vector if fast else 1
         depth, height, width = geometry.axes
-        views = (problem.input, problem.outputs[0], problem.outputs[-1])
+        views = [(name, problem.operands[name]) for name in ("x", "y", problem.index_buffer)]
         # Only the fast path relies on this alignment, so one binary serves every pointer.
         x, y, indices = (
             Pointer(buffer, view.dtype.storage, min(VECTOR_BYTES, vector * view.dtype.itemsize))
-            for buffer, view in zip((0, 1, len(problem.outputs)), views, strict=True)
+            for buffer, view in views
         )
         arguments = {
             **geometry.buffers(unit, unit),

@@ -84,7 +84,7 @@ def row_pitch(width: Axis) -> int:
 
 
 @dataclass(frozen=True)
-class Doubling(Instance):
+class Doubling(Instance[PoolProblem]):
     """A lane reduces one column for `tile_h` outputs; lanes then combine through shared memory.
 
     A program has `columns` x `group` lanes of `vector` channels each. Rows are laid end to end across

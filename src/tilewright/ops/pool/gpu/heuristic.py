@@ -49,7 +49,7 @@ def _has_pixels(problem: PoolProblem) -> bool:
 
 
 def _is_small(problem: PoolProblem, device: Device) -> bool:
-    return problem.outputs[0].size < _SMALL_OUTPUTS_PER_CORE * device.cores
+    return problem.output.size < _SMALL_OUTPUTS_PER_CORE * device.cores
 
 
 def _inputs(axes: tuple[Axis, ...], tile: list[int]) -> int:
@@ -79,7 +79,7 @@ def _grow(
 def _marching_tile(problem: PoolProblem, vector: int, tile: list[int], device: Device) -> list[int] | None:
     """A flat patch to move along the depth, if that beats one that is two slabs thick."""
     depth, busy = problem.axes3[0], problem.indexed or problem.input.dtype.itemsize <= 2
-    large = depth.out >= 4 and problem.outputs[0].size >= _MARCHING_OUTPUTS_PER_CORE * device.cores
+    large = depth.out >= 4 and problem.output.size >= _MARCHING_OUTPUTS_PER_CORE * device.cores
     if not (busy and large and tile[0] == 2 and depth.stride == depth.dilation == 1 < depth.window):
         return None
     return [1, 4 if vector <= 2 and tile[1] == 2 else tile[1], tile[2]]
@@ -103,7 +103,7 @@ def _pixels(problem: PoolProblem, device: Device) -> Instance:
     registers = 16 if problem.indexed and not paired else registers
     free = [1, 2, 0][: geometry.rank] if geometry.rank > 1 else [2]
     most = min(16 if geometry.rank > 1 or reuse > 3 else 8, registers // vector)
-    if problem.outputs[0].size // (vector * most) < _LANES_PER_CORE * device.cores:
+    if problem.output.size // (vector * most) < _LANES_PER_CORE * device.cores:
         most = min(most, 4)
     tile = _grow(geometry.axes, [1, 1, 1], free, most, _MOST_LOADS, vector * itemsize)
     # With narrow loads or pixels, a wide patch spreads a warp's loads over too many lines.
@@ -200,7 +200,7 @@ def _with_best_height(
 ) -> Instance:
     """`heights` count input rows."""
     height = strip.geometry(problem).axes[1]
-    flat = height.out < 3 or problem.outputs[0].size < _TINY_OUTPUTS_PER_CORE * device.cores
+    flat = height.out < 3 or problem.output.size < _TINY_OUTPUTS_PER_CORE * device.cores
     most = 1 if flat else max(1, 80 * 32 * strip.warps // (strip.columns * strip.group * strip.vector))
     most = min(most, 4) if _is_small(problem, device) else most
     tiles = [max(1, min(most, target // height.stride)) for target in heights]
@@ -238,7 +238,7 @@ def _whole(problem: PoolProblem) -> Instance:
 def _boxes(problem: PoolProblem, device: Device) -> Instance:
     (_, height, width), pixels = problem.axes3, _has_pixels(problem)
     vector = min(8, Geometry.of(problem).channel_vector())
-    outputs, plane = problem.outputs[0].size // vector, height.window * width.window
+    outputs, plane = problem.output.size // vector, height.window * width.window
     taps_per_lane = 12 if vector > 1 else 16 if problem.input.dtype.itemsize > 2 else 32
     # A lane has a fixed cost, so small windows get few: along a signal, one for each sector.
     sectors = min(4, plane * problem.input.dtype.itemsize // 32) if height.window == 1 else 1

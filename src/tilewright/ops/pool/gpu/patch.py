@@ -83,7 +83,7 @@ def row_store_vector(vector: int, width: Axis) -> int:
 
 
 @dataclass(frozen=True)
-class PatchInstance(Instance):
+class PatchInstance(Instance[PoolProblem]):
     along_width: ClassVar[bool]
 
     vector: int = knob(1, powers_of_two(16))
@@ -212,7 +212,7 @@ class Rows(PatchInstance):
         if self.vector > (most := problem.input.vector_limit(width.size, *geometry.x[:4])):
             yield f"the input's rows are aligned for loads of {most} elements, not {self.vector}"
         stored = row_store_vector(self.vector, width)
-        if stored > (most := problem.outputs[0].vector_limit(width.out)):
+        if stored > (most := problem.output.vector_limit(width.out)):
             yield f"the output's rows are aligned for stores of {most} elements, not {stored}"
         if self.tile_w * width.stride % self.vector:
             yield f"tile_w x stride = {self.tile_w * width.stride} is no multiple of vector = {self.vector}"

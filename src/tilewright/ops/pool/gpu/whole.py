@@ -12,8 +12,8 @@ from tilewright.backends.gpu.shared_memory import exchange_objections
 from tilewright.core.device import Device
 from tilewright.core.instance import Instance, knob
 from tilewright.core.integers import ceil_div, powers_of_two
+from tilewright.core.operands import partial_results
 from tilewright.core.program import Divider, GpuLaunch, Pointer, Program, Static, ample_registers
-from tilewright.core.views import View
 from tilewright.ops.pool.gpu.arguments import Geometry, Rule
 from tilewright.ops.pool.problem import PoolProblem
 
@@ -61,7 +61,7 @@ def vector_limit(geometry: Geometry) -> int:
 
 
 @dataclass(frozen=True)
-class Whole(Instance):
+class Whole(Instance[PoolProblem]):
     """A program walks `outputs` x `taps` lanes of `vector` elements over its images.
 
     Few large images are split among programs. That takes a workspace and a second launch.
@@ -117,15 +117,13 @@ class Whole(Instance):
             arguments = {**buffers, **shared, "TILE": Static(tile)}
             return Program((GpuLaunch(kernel, blocks, self.warps, arguments, wide, registers),))
 
-        outputs = problem.outputs[0].size
-        workspaces = tuple(View.dense((splits, outputs), dtype) for dtype in rule.part_types)
-        partials = [
-            Pointer.to(len(problem.buffers) + at, view, self.vector) for at, view in enumerate(workspaces)
-        ]
+        outputs = problem.output.size
+        workspaces = partial_results((splits, outputs), rule.part_types)
+        partials = [Pointer.to(workspaces, name, self.vector) for name in workspaces.names]
         first = {**buffers, "y": partials[0], "indices": partials[-1], **shared, "TILE": Static(tile)}
         second = {
-            "values": Pointer.to(partials[0].buffer, workspaces[0]),
-            "taps": Pointer.to(partials[-1].buffer, workspaces[-1]),
+            "values": Pointer.to(workspaces, workspaces.names[0]),
+            "taps": Pointer.to(workspaces, workspaces.names[-1]),
             **{name: geometry.buffers(1, 1)[name] for name in ("y", "indices")},
             **shared,
             "planes": planes._replace(outputs=outputs, channels=Divider.of(problem.channels)),

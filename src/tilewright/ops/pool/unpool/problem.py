@@ -13,25 +13,48 @@ from tilewright.core.axes import Run, merge_runs
 from tilewright.core.dtypes import INT64, as_dtype, require_computable
 from tilewright.core.errors import ArgumentError, show
 from tilewright.core.files import check_keys
-from tilewright.core.op import Problem
+from tilewright.core.op import Options
+from tilewright.core.operands import Operands
+from tilewright.core.problem import Problem
 from tilewright.core.views import View
+from tilewright.ops.pool.axes import PerAxis
 from tilewright.ops.pool.layout import is_channels_last, memory_order, read_layout, spatial_axes
 from tilewright.ops.pool.problem import check_indices, check_size
 
 _MOST_AXES = 62  # with the batch and the channels, NumPy's limit
 
 
+@dataclass(frozen=True, kw_only=True)
+class UnpoolOptions(Options):
+    """The options of an unpooling, which `tw.max_unpool` explains.
+
+    With `gradient_to_duplicates`, autograd also gives overwritten values a gradient, as PyTorch does.
+    """
+
+    output_size: PerAxis
+    layout: str = "channels_first"
+    index_mode: str = "plane"
+    gradient_to_duplicates: bool = False
+
+
 @dataclass(frozen=True)
 class UnpoolProblem(Problem):
-    """A group is what an index counts in: a plane, or with flat indices the whole array."""
+    """An unpooling of values into y, at their indices.
+
+    A group is what an index counts in: a plane, or with flat indices the whole array.
+    """
 
     channel_axis: int  # 1 or -1
     flat: bool
 
     @property
     def indices(self) -> View:
-        assert self.index_input is not None
-        return self.index_input
+        return self.inputs["indices"]
+
+    @property
+    def views(self) -> tuple[View, View, View]:
+        """The values, the result and the indices, in the order that the kernels and stored tunings have."""
+        return self.input, self.output, self.indices
 
     def _inner_axes(self, view: View) -> list[int]:
         rank = len(view.shape)
@@ -55,41 +78,36 @@ class UnpoolProblem(Problem):
     @property
     def places(self) -> int:
         """The positions in a group."""
-        return math.prod(self.outputs[0].shape[axis] for axis in self._inner_axes(self.outputs[0]))
+        return math.prod(self.output.shape[axis] for axis in self._inner_axes(self.output))
 
     @property
     def signature(self) -> dict[str, Any]:
-        sizes = [view.dtype.itemsize for view in self.buffers]
+        sizes = [view.dtype.itemsize for view in self.views]
         return {
             "item_sizes": sizes,
-            "axes": [[self.groups(view), self.members(view)] for view in self.buffers],
+            "axes": [[self.groups(view), self.members(view)] for view in self.views],
         }
 
     @property
     def fill(self) -> str:
         return "bits"
 
-    def sample_indices(self) -> list[np.ndarray]:
+    def sample_inputs(self) -> dict[str, np.ndarray]:
         """With duplicates, and with -1."""
         view = self.indices
         end = min(self.places, int(view.dtype.highest))
-        return [np.random.default_rng(2).integers(-1, end, view.shape, view.dtype.numpy)]
+        return {"indices": np.random.default_rng(2).integers(-1, end, view.shape, view.dtype.numpy)}
 
 
-def describe(
-    values: View,
-    indices: View | None,
-    layout: Any = "channels_first",
-    index_mode: Any = "plane",
-    output_size: Any = None,
-    gradient_to_duplicates: bool = False,
-) -> UnpoolProblem:
-    """With `gradient_to_duplicates`, autograd also gives overwritten values a gradient, as PyTorch does."""
+def describe(inputs: Operands, options: UnpoolOptions) -> UnpoolProblem:
+    """Check a call's options against its inputs."""
+    values, indices = inputs["values"], inputs.get("indices")
+    output_size: Any = options.output_size
     require_computable(values.dtype)
     if indices is None:
         raise ArgumentError("indices=None says nothing of where the values go; pass those of max_pool")
     check_indices(indices, values)
-    channel_axis = read_layout(layout, values.shape, any_rank=True)
+    channel_axis = read_layout(options.layout, values.shape, any_rank=True)
     entries = output_size if is_sequence(output_size) else [output_size] * (len(values.shape) - 2)
     if not 1 <= len(entries) <= _MOST_AXES:
         raise ArgumentError(
@@ -101,16 +119,20 @@ def describe(
     check_size(shape)
     own_axis = 1 if channel_axis == 1 else len(shape) - 1
     order = memory_order(len(shape), own_axis, is_channels_last(values, channel_axis))
-    flat = as_choice("index_mode", index_mode, ("plane", "flat")) == "flat"
-    outputs = (View.dense(shape, values.dtype, order),)
-    return UnpoolProblem(values, outputs, 1 if channel_axis == 1 else -1, flat, index_input=indices)
+    flat = as_choice("index_mode", options.index_mode, ("plane", "flat")) == "flat"
+    outputs = Operands(y=View.dense(shape, values.dtype, order))
+    return UnpoolProblem(inputs, outputs, 1 if channel_axis == 1 else -1, flat)
 
 
-def read_workload(entry: Any) -> tuple[View, tuple[Any, ...]]:
+def read_workload(entry: Any) -> tuple[Operands, UnpoolOptions]:
     check_keys(entry, ("dtype", "batch", "channels", "spatial", "output_size"), ("layout", "index_mode"))
     batch, channels = as_int("batch", entry["batch"], 1), as_int("channels", entry["channels"], 1)
     spatial = as_shape("spatial", entry["spatial"])
     layout = as_choice("layout", entry.get("layout", "channels_first"), ("channels_first", "channels_last"))
     shape = (batch, *spatial, channels) if layout == "channels_last" else (batch, channels, *spatial)
-    arguments = (View.dense(shape, INT64), layout, entry.get("index_mode", "plane"), entry["output_size"])
-    return View.dense(shape, as_dtype("dtype", entry["dtype"])), arguments
+    inputs = Operands(
+        values=View.dense(shape, as_dtype("dtype", entry["dtype"])), indices=View.dense(shape, INT64)
+    )
+    return inputs, UnpoolOptions(
+        output_size=entry["output_size"], layout=layout, index_mode=entry.get("index_mode", "plane")
+    )

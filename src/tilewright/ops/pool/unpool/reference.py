@@ -10,7 +10,7 @@ def reference(problem: UnpoolProblem, values: np.ndarray, indices: np.ndarray) -
     def as_groups(array: np.ndarray) -> np.ndarray:
         return array if problem.flat else np.moveaxis(array, problem.channel_axis, 1)
 
-    result = np.zeros(problem.outputs[0].shape, values.dtype)
+    result = np.zeros(problem.output.shape, values.dtype)
     group = np.arange(values.size) // max(problem.sources, 1)
     named = as_groups(indices).reshape(-1).astype(np.int64)
     (valid,) = np.nonzero((named >= 0) & (named < problem.places))

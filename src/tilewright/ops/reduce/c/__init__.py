@@ -10,7 +10,7 @@ from tilewright.ops.reduce.problem import ReduceProblem
 
 
 def _fields(entry: Mapping[str, Any], problem: ReduceProblem) -> dict[str, Any]:
-    x, result = problem.input, problem.outputs[0].dtype
+    x, result = problem.input, problem.output.dtype
     widens = result is FP64 and not x.dtype.is_float  # "mean" of integers, which TW_AVG alone does not say
     return {
         "dtype": constant(x.dtype),

@@ -14,8 +14,8 @@ from tilewright.core.device import Device
 from tilewright.core.dtypes import FP64, INT32, INT64, DType
 from tilewright.core.instance import Instance, knob
 from tilewright.core.integers import ceil_div, powers_of_two
+from tilewright.core.operands import Operands, partial_results
 from tilewright.core.program import CpuLaunch, Program
-from tilewright.core.views import View
 from tilewright.ops.reduce.problem import RANKING_OPS, ReduceProblem
 
 WHOLE, TO_PARTS, FROM_PARTS = range(3)  # what a launch does
@@ -54,7 +54,7 @@ def _part_types(problem: ReduceProblem) -> list[DType]:
 
 
 @dataclass(frozen=True)
-class Slots(Instance):
+class Slots(Instance[ReduceProblem]):
     """A task keeps up to `width` running results."""
 
     variant = "slots"
@@ -85,33 +85,34 @@ class Slots(Instance):
             and reduced.extent >= 4 * BUNDLE
         ):
             walk = "narrow_columns"
-        groups = problem.outputs[0].size // kept.extent * ceil_div(kept.extent, width)
+        groups = problem.output.size // kept.extent * ceil_div(kept.extent, width)
         splits = max(1, min(_ENOUGH_TASKS // groups, count * width // _LEAST_TASK_ELEMENTS))
         splits = 1 if walk.startswith(("rows of", "medium")) else splits
         share = ceil_div(count, splits)
         block = max(64, math.isqrt(share)) * (1 if walk == "columns" else min(64, reduced.extent))
 
-        part_types, last = _part_types(problem), len(problem.outputs)
+        part_types = _part_types(problem)
+        workspaces = partial_results((groups, splits, width), part_types) if splits > 1 else Operands()
         scales = np.array([problem.alpha, problem.beta], "f8" if problem.accumulator.is_float else "i8")
-        traits: tuple[str | float, ...] = (
+        constants: tuple[str | float, ...] = (
             *(problem.op, problem.prepare, problem.combine, problem.neutral),
             *(problem.input.dtype.name, problem.accumulator.name, " ".join(each.name for each in part_types)),
-            problem.outputs[0].dtype.name if problem.has_values else "",
-            problem.outputs[-1].dtype.name if problem.indexed else "",
+            problem.output.dtype.name if problem.has_values else "",
+            problem.outputs["indices"].dtype.name if problem.indexed else "",
             *(walk, along.source != 1 and along.extent > 1, kept.target != 1 and kept.extent > 1),
         )
 
         def launch(phase: int, items: int, work: int) -> CpuLaunch:
             tasks = Tasks(phase, width, count, splits, share, block, *scales.view("i8").tolist())
-            numbers = (*tasks, *flat_numbers(problem.kept), *flat_numbers(problem.reduced))
-            buffers = (0, 1, last, *(() if phase == WHOLE else (last + 1, last + len(part_types))))
+            scalars = (*tasks, *flat_numbers(problem.kept), *flat_numbers(problem.reduced))
+            buffers = (problem.operands | workspaces).names
             kernel = "tilewright.ops.reduce.cpu.slots_kernel:reduce_slots"
-            return CpuLaunch(kernel, traits, buffers, numbers, items, work)
+            return CpuLaunch(kernel, constants, buffers, scalars, items, work)
 
         if splits == 1:
             return Program((launch(WHOLE, groups, problem.input.size),))
         launches = (launch(TO_PARTS, groups * splits, problem.input.size), launch(FROM_PARTS, groups, 0))
-        return Program(launches, tuple(View.dense((groups, splits, width), dtype) for dtype in part_types))
+        return Program(launches, workspaces)
 
 
 VARIANTS = (Slots,)

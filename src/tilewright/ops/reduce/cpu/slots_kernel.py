@@ -166,13 +166,13 @@ class _Reduction:
         )
         for span in k.spans(used, self.lanes, wide=False):
             part = _load(self.totals, span.whole)
-            for number, kind in ((2, index), (1, result and storage(DTYPES[result]))):
+            for name, kind in (("indices", index), ("y", result and storage(DTYPES[result]))):
                 if kind and not scatters:
-                    k.prefetch(k.buffer(number, kind) + target + used, span)
+                    k.prefetch(k.buffer(name, kind) + target + used, span)
             if index:
-                (k.buffer(2, index) + target).store(span, part[1], step)
+                (k.buffer("indices", index) + target).store(span, part[1], step)
             if result:
-                y = k.buffer(1, storage(DTYPES[result])) + target
+                y = k.buffer("y", storage(DTYPES[result])) + target
                 value = Cell(self.rule.finish(part, self.tasks.terms, scaled) * alpha)
                 with k.when(beta != 0):
                     value.set(value.get()[0] + beta * decode(k, y.load(span, step), DTYPES[result], scaled))
@@ -198,13 +198,14 @@ def reduce_slots(
     rule = Rule(k, op, prepare, combine, neutral, DTYPES[dtype], kinds.split())
     reduction = _Reduction(k, rule, gathers, BUNDLE if walk == "narrow_columns" else 1)
     tasks, kept = reduction.tasks, reduction.kept
-    parts = [k.buffer(3 + number, kind) for number, kind in enumerate(rule.kinds)]
+    workspaces = [name for name in k.buffers if name not in ("x", "y", "indices")]  # only splits have them
+    parts = [k.buffer(name, kind) for name, kind in zip(workspaces, rule.kinds, strict=False)]
     for item in k.loop(k.first, k.last):
         group, split = divmod(item, (tasks.phase == TO_PARTS).where(tasks.splits, 1))
         outer, piece = divmod(group, (kept.extent + tasks.width - 1) // tasks.width)
         source, target = kept.offsets(outer * kept.extent + piece * tasks.width)
         x, used = (
-            k.buffer(0, storage(rule.dtype)) + source,
+            k.buffer("x", storage(rule.dtype)) + source,
             tasks.width.at_most(kept.extent - piece * tasks.width),
         )
         reduction.clear(reduction.totals, used)
@@ -214,12 +215,12 @@ def reduce_slots(
                 reduction.short_rows(x, used, int(walk.split()[-1]))
             else:
                 getattr(reduction, walk)(x, used, begin, tasks.terms.at_most(begin + tasks.share))
-        with k.when(tasks.phase == FROM_PARTS):
-            reduction.add_splits([each + group * tasks.splits * tasks.width for each in parts], used)
-        with k.when(tasks.phase == TO_PARTS):
-            for span in k.spans(used, reduction.lanes, wide=False):
-                _store(
-                    [each + item * tasks.width for each in parts], span, _load(reduction.totals, span.whole)
-                )
+        if parts:
+            with k.when(tasks.phase == FROM_PARTS):
+                reduction.add_splits([each + group * tasks.splits * tasks.width for each in parts], used)
+            with k.when(tasks.phase == TO_PARTS):
+                own = [each + item * tasks.width for each in parts]
+                for span in k.spans(used, reduction.lanes, wide=False):
+                    _store(own, span, _load(reduction.totals, span.whole))
         with k.when(tasks.phase != TO_PARTS):
             reduction.finish(target, used, scaled, result, index, scatters)

@@ -26,7 +26,10 @@ class Ending(NamedTuple):
     @classmethod
     def of(cls, problem: ReduceProblem, vector: int = 1) -> Ending:
         outputs, scalar = problem.outputs, problem.accumulator.name
-        values, indices = Pointer.to(1, outputs[0], vector), Pointer.to(len(outputs), outputs[-1], vector)
+        # The pointer to an absent output is never used.
+        values, indices = (
+            Pointer.to(outputs, name, vector) for name in (outputs.names[0], outputs.names[-1])
+        )
         scales = Scalar(problem.alpha, scalar), Scalar(problem.beta, scalar)
         return cls(values, indices, Scalar(problem.count, "int64"), *scales)
 
@@ -89,7 +92,7 @@ class Rule:
             combine=problem.combine,
             source=source,
             total=total,
-            result=Codec(problem.outputs[0].dtype, problem.accumulator.name, device.sm),
+            result=Codec(problem.output.dtype, problem.accumulator.name, device.sm),
             ranking=Ranking(
                 "min" if op == "min" else "max", "skip" if problem.skips_nan else "first", ranked
             ),
@@ -97,13 +100,13 @@ class Rule:
             position=("int64" if is_wide(problem) else "int32") if problem.indexed else "",
             has_values=problem.has_values,
             scales=problem.alpha != 1,
-            blends=problem.reads_output,
+            blends=bool(problem.beta),
             anchored=problem.needs_anchor(problem.accumulator),
         )
 
 
 def is_wide(problem: ReduceProblem) -> bool:
-    return needs_wide(problem.input.size, problem.input.reach, problem.outputs[0].size)
+    return needs_wide(problem.input.size, problem.input.reach, problem.output.size)
 
 
 def vector_limit(problem: ReduceProblem) -> int:

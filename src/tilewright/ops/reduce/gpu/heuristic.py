@@ -30,14 +30,14 @@ _SECTOR_BYTES, _WIDE_ROW_BYTES = 32, 160  # a program reads a sector of each row
 
 def _long_rows(problem: ReduceProblem, vector: int, device: Device) -> Instance:
     # With about two rows for each multiprocessor, a second launch costs more than splitting gains.
-    whole = 4 * problem.outputs[0].size >= 7 * device.cores and vector > 1
+    whole = 4 * problem.output.size >= 7 * device.cores and vector > 1
     unroll = 4 if vector * problem.input.dtype.itemsize >= 8 else 16
     return Split(vector, 1, unroll, warps=8, terms=256, per_core=2 if whole else 4)
 
 
 def _rows(problem: ReduceProblem, device: Device) -> Instance:
     itemsize, count, limit = problem.input.dtype.itemsize, problem.count, vector_limit(problem)
-    full, few = VECTOR_BYTES // itemsize, problem.outputs[0].size <= _FEW_ROWS_PER_CORE * device.cores
+    full, few = VECTOR_BYTES // itemsize, problem.output.size <= _FEW_ROWS_PER_CORE * device.cores
     short_run = bool(problem.reduced) and problem.reduced[0].extent <= _SHORT_RUN
     narrow = limit * itemsize >= 4 and (short_run or itemsize == 1)
     vector = limit if limit == full or narrow else 1
@@ -63,13 +63,13 @@ def _long_columns(problem: ReduceProblem, half: int, across: int, device: Device
     """A second launch costs 1 to 4 µs, so programs take whole columns where that is quick enough."""
     itemsize, limit, count = problem.input.dtype.itemsize, vector_limit(problem), problem.count
     vector = min(8, limit) if limit * itemsize == VECTOR_BYTES else half
-    row_bytes = problem.outputs[0].size * itemsize / device.cores  # for each multiprocessor
+    row_bytes = problem.output.size * itemsize / device.cores  # for each multiprocessor
     if count <= _MOST_UNSPLIT_COLUMN and half * itemsize >= 8:
         if row_bytes >= _WIDE_ROW_BYTES and vector * itemsize == VECTOR_BYTES:
             return Blockwise(vector, 8, 8, warps=8, terms=32)
         if row_bytes < _WIDE_ROW_BYTES and (row_bytes >= _SECTOR_BYTES or count <= _QUICK_COLUMN):
             return Blockwise(half, 4, 8, warps=8, terms=64)
-    elif count <= _QUICK_COLUMN and problem.outputs[0].size // half <= 24 * device.cores:
+    elif count <= _QUICK_COLUMN and problem.output.size // half <= 24 * device.cores:
         return Blockwise(half, 8, 8, warps=16, terms=64)
     lanes = 32 if vector == 1 else 16 if across > 16 else 8
     return Split(vector, lanes, 4 if vector * itemsize >= 8 else 16, warps=8, terms=256 // lanes, per_core=4)
@@ -79,7 +79,7 @@ def _columns(problem: ReduceProblem, device: Device) -> Instance:
     itemsize, count, limit = problem.input.dtype.itemsize, problem.count, vector_limit(problem)
     half = max(2, 8 // itemsize)  # half-width vectors make twice the lanes, with fewer registers each
     vector = min(half, limit) if limit >= min(half, 4) else 1
-    per_core = problem.outputs[0].size // vector // device.cores
+    per_core = problem.output.size // vector // device.cores
     if count <= 8 or per_core >= _LANES_TO_FILL_A_CORE * (2 if vector == 1 and count > 32 else 1):
         return Threadwise(
             vector, 128, 2 if count <= 2 else 4 if count <= 4 or problem.op == "logsumexp" else 8

@@ -25,7 +25,7 @@ def has_dense_rows(problem: ReduceProblem) -> bool:
 
 
 @dataclass(frozen=True)
-class Spans(Instance):
+class Spans(Instance[ReduceProblem]):
     """A program loads `rows` rows of up to `length` elements as one span, and deals them out on chip."""
 
     variant = "spans"
@@ -51,10 +51,10 @@ class Spans(Instance):
             yield f"{threads} threads share {elements} elements; each must have 1 to {_MOST_THREAD_ELEMENTS}"
 
     def lower(self, problem: ReduceProblem, device: Device) -> Program:
-        x, outputs = problem.input, problem.outputs[0].size
+        x, outputs = problem.input, problem.output.size
         vector = x.vector_limit(self.rows, x.size)
         arguments = {
-            "x": Pointer.to(0, x, vector),
+            "x": Pointer.to(problem.inputs, "x", vector),
             "ending": Ending.of(problem),
             "target": digits(problem.kept, "target"),
             "outputs": outputs,

@@ -6,7 +6,7 @@ import itertools
 import math
 from abc import abstractmethod
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 from tilewright.backends.gpu.shared_memory import exchange_objections
@@ -14,6 +14,7 @@ from tilewright.core.axes import Run, digits, padded
 from tilewright.core.device import Device
 from tilewright.core.instance import Instance, knob
 from tilewright.core.integers import ceil_div, powers_of_two
+from tilewright.core.operands import partial_results
 from tilewright.core.program import (
     Divider,
     GpuLaunch,
@@ -24,7 +25,6 @@ from tilewright.core.program import (
     can_deal,
     needs_wide,
 )
-from tilewright.core.views import View
 from tilewright.ops.reduce.gpu.arguments import MOST_BLOCK_TERMS, Ending, Rule, is_wide, vector_limit
 from tilewright.ops.reduce.problem import ReduceProblem
 
@@ -80,7 +80,7 @@ def _padded_runs(problem: ReduceProblem) -> list[tuple[Run, ...]]:
 
 
 @dataclass(frozen=True)
-class Strategy(Instance):
+class Strategy(Instance[ReduceProblem]):
     """A program has `outputs` x `terms` lanes, each with `unroll` loads of up to `vector` elements."""
 
     vector: int = knob(16, powers_of_two(16))
@@ -107,7 +107,7 @@ class Strategy(Instance):
             yield from exchange_objections(self.outputs * self.term_lanes, vector, types, self.warps, device)
 
     def extents(self, problem: ReduceProblem, vector: int, device: Device) -> Extents:
-        size, count = problem.outputs[0].size, problem.count
+        size, count = problem.output.size, problem.count
         outputs, terms = (size // vector, count) if problem.by_columns else (size, count // vector)
         groups, step = ceil_div(outputs, self.outputs), self.term_lanes * self.unroll
         steps = max(1, ceil_div(terms, step))
@@ -137,18 +137,20 @@ class Strategy(Instance):
     def lower(self, problem: ReduceProblem, device: Device) -> Program:
         by_columns, vector = problem.by_columns, min(self.vector, vector_limit(problem))
         rule, extents = Rule.of(problem, device), self.extents(problem, vector, device)
-        tile, splits, size = self.tile(problem, vector, rule), extents.splits, problem.outputs[0].size
+        tile, splits, size = self.tile(problem, vector, rule), extents.splits, problem.output.size
         store_vector = vector if tile.stores_vectors else 1
         kept, reduced = _padded_runs(problem)
-        workspaces = tuple(View.dense((splits, size), dtype) for dtype in rule.part_types)
+        workspaces = partial_results((splits, size), rule.part_types)
 
         def parts(vector: int) -> tuple[Pointer, ...]:
             # Without splits these point at the result and go unused, so both cases share a binary.
-            numbered = enumerate(workspaces, 1 + len(problem.outputs))
-            return tuple(Pointer.to(buffer if splits > 1 else 1, view, vector) for buffer, view in numbered)
+            pointers = (Pointer.to(workspaces, name, vector) for name in workspaces.names)
+            return tuple(
+                each if splits > 1 else replace(each, buffer=problem.outputs.names[0]) for each in pointers
+            )
 
         arguments = {
-            "x": Pointer.to(0, problem.input, vector),
+            "x": Pointer.to(problem.inputs, "x", vector),
             "parts": parts(vector if by_columns else 1),
             "ending": Ending.of(problem, store_vector),
             "walks": Walks(

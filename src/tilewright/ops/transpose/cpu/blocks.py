@@ -39,7 +39,7 @@ def _walk(moves: Moves, sides: Sides) -> str:
 
 
 @dataclass(frozen=True)
-class Blocks(Instance):
+class Blocks(Instance[TransposeProblem]):
     """A task is a tile of about `side` x `side` groups of four bytes."""
 
     variant = "blocks"
@@ -66,12 +66,14 @@ class Blocks(Instance):
             tile_n = min(width, max(side, area // tile_m))
         items = ceil_div(height, tile_m) * ceil_div(width, tile_n) * volume(batch)
         runs = (number for each in (sides.height, sides.width, batch) for number in flat_numbers(each))
-        numbers = (*Tiles(height, width, tile_m, tile_n), *runs)
+        scalars = (*Tiles(height, width, tile_m, tile_n), *runs)
         kernel = "tilewright.ops.transpose.cpu.blocks_kernel:transpose_blocks"
         gathers, stretch = moves.read_run.source != 1, {"squares": tile_m, "rows": tile_n}.get(walk, 0)
         large = problem.input.nbytes >= _LEAST_STREAMED_BYTES and stretch * moves.word >= _LEAST_STRETCH_BYTES
-        traits = (f"int{8 * moves.word}", walk, gathers, large and not gathers)
-        return Program((CpuLaunch(kernel, traits, (0, 1), numbers, items, 2 * moves.count),))
+        constants = (f"int{8 * moves.word}", walk, gathers, large and not gathers)
+        return Program(
+            (CpuLaunch(kernel, constants, problem.operands.names, scalars, items, 2 * moves.count),)
+        )
 
 
 VARIANTS = (Blocks,)

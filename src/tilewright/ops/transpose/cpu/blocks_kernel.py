@@ -55,9 +55,8 @@ class _Mover:
         k, tiles = self.k, self.tiles
         rest, m = divmod(item, (tiles.height + tiles.tile_m - 1) // tiles.tile_m)
         rest, n = divmod(rest, (tiles.width + tiles.tile_n - 1) // tiles.tile_n)
-        x, y = (
-            k.buffer(number, self.word) + offset for number, offset in enumerate(self.batch.offsets(rest))
-        )
+        source, target = self.batch.offsets(rest)
+        x, y = k.buffer("x", self.word) + source, k.buffer("y", self.word) + target
         m0, n0 = m * tiles.tile_m, n * tiles.tile_n
         return _Tile(
             x, y, m0, n0, tiles.tile_m.at_most(tiles.height - m0), tiles.tile_n.at_most(tiles.width - n0)

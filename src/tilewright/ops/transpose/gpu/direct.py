@@ -16,7 +16,7 @@ from tilewright.ops.transpose.sides import interleaved
 
 
 @dataclass(frozen=True)
-class Direct(Instance):
+class Direct(Instance[TransposeProblem]):
     """Each thread moves `loads` vectors. It takes any problem, but others then load scattered words."""
 
     variant = "direct"

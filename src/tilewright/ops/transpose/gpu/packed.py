@@ -89,7 +89,7 @@ def _streamed_bytes(moves: Moves) -> int:
 
 
 @dataclass(frozen=True)
-class Packed(Instance):
+class Packed(Instance[TransposeProblem]):
     """A box has at most `words` words. A program moves `boxes` of them, and works out their offsets once."""
 
     variant = "packed"

@@ -40,7 +40,7 @@ def find_planes(moves: Moves) -> Planes | None:
 
 
 @dataclass(frozen=True)
-class Thin(Instance):
+class Thin(Instance[TransposeProblem]):
     """A lane holds up to `vector` pixels, and regroups them in its registers. A thread has `lanes` lanes."""
 
     variant = "thin"

@@ -59,7 +59,7 @@ class Block:
 
 
 @dataclass(frozen=True)
-class Tile(Instance):
+class Tile(Instance[TransposeProblem]):
     """[batch, height, width] becomes [batch, width, height]. M is the height and N the width.
 
     `universal` transposes a patch in each thread's registers; `lds` goes through shared memory.

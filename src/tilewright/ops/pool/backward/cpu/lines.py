@@ -18,7 +18,7 @@ _MOST_SPAN = 1 << 12
 
 
 @dataclass(frozen=True)
-class Lines(Instance):
+class Lines(Instance[BackwardProblem]):
     """A task takes up to `channels` channels, and about `line` elements."""
 
     variant = "lines"
@@ -33,7 +33,7 @@ class Lines(Instance):
         return (cls(), cls(64, 2048))
 
     def lower(self, problem: BackwardProblem, device: Device) -> Program:
-        forward, dx, indices = problem.forward, problem.outputs[0], problem.index_input
+        forward, dx, indices = problem.forward, problem.output, problem.indices
         depth, height, width = forward.axes3
         inner = min(forward.channels, self.channels) if forward.channels_last else 1
         steps = [
@@ -61,7 +61,7 @@ class Lines(Instance):
             )
             for a, n in zip(forward.axes3, (1, 1, tile), strict=True)
         ]
-        numbers = (
+        scalars = (
             *(number for each in steps for number in each),
             *forward.index_steps,
             *line_numbers(forward),
@@ -72,10 +72,10 @@ class Lines(Instance):
         long_sums = max(forward.taps, problem.input.size // dx.size) > FP32_SUM_TAPS
         work = "fp64" if forward.needs_fp64 or long_sums else "fp32"
         index = indices.dtype.name if indices else ""
-        traits = (dx.dtype.name, work, index, forward.index_mode == "window", walk, gathers)
+        constants = (dx.dtype.name, work, index, forward.index_mode == "window", walk, gathers)
         kernel = "tilewright.ops.pool.backward.cpu.lines_kernel:pool_backward_lines"
-        buffers, items = (0, 2 if indices else 0, 1), forward.batch * math.prod(counts) * depth.size
-        return Program((CpuLaunch(kernel, traits, buffers, numbers, items, dx.size + problem.flops),))
+        buffers, items = problem.operands.names, forward.batch * math.prod(counts) * depth.size
+        return Program((CpuLaunch(kernel, constants, buffers, scalars, items, dx.size + problem.flops),))
 
 
 VARIANTS = (Lines,)

@@ -24,10 +24,13 @@ class _Gradient:
         self.dy_steps, self.key_steps, self.dx_steps, self.index_steps = (k.read(Steps) for _ in range(4))
         self.depth, self.height, self.width = (k.read(Line) for _ in range(3))
         self.tasks, self.key = k.read(Tasks), "int64" if index == "int64" else "int32"
-        self.dy, self.indices = k.buffer(0, storage(self.dtype)), k.buffer(1, index or "int8")
+        self.dy, self.indices = (
+            k.buffer("dy", storage(self.dtype)),
+            k.buffer("indices" if index else "dy", index or "int8"),
+        )
         # For each row of windows that holds the current row: its place in dy and the indices, the number
         # of its first tap there, and one over its count.
-        self.rows = [k.scratch(kind, k.numbers[0]) for kind in ("int64", "int64", "int64", work)]
+        self.rows = [k.scratch(kind, k.scalars[0]) for kind in ("int64", "int64", "int64", work)]
         self.row_count = Cell(k.constant(0))
         # The tile's windows from the first on, and each column's range of them.
         self.starts, self.ends, self.weights = (
@@ -166,7 +169,7 @@ def pool_backward_lines(
     """`walk` is "pixels", "stride 1", "stride 2" or "windows"."""
     gradient = _Gradient(k, dtype, work, index, numbers_taps, gathers)
     tasks, height, width, surveyed = gradient.tasks, gradient.height, gradient.width, Cell(k.constant(-1))
-    batch = k.numbers[1]
+    batch = k.scalars[1]
     for item in k.loop(k.first, k.last):
         rest, strip = divmod(item, (height.size + tasks.strip - 1) // tasks.strip)
         rest, d = divmod(rest, gradient.depth.size)
@@ -179,7 +182,7 @@ def pool_backward_lines(
             surveyed.set(tile)
         for h in k.loop(h0, height.size.at_most(h0 + tasks.strip)):
             gradient.list_rows(n, c, d, h)
-            dx = k.buffer(2, storage(gradient.dtype)) + gradient.dx_steps.offset(n, c, d, h, w0)
+            dx = k.buffer("dx", storage(gradient.dtype)) + gradient.dx_steps.offset(n, c, d, h, w0)
             position = gradient.index_steps.offset(n, c, d, h, w0)
             if walk == "pixels":
                 gradient.by_pixels(dx, w0, columns, tasks.inner.at_most(tasks.channels - c), position)

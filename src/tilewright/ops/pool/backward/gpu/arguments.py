@@ -9,6 +9,7 @@ from typing import Any
 from tilewright.backends.gpu.codec import Codec, plain_work
 from tilewright.core.device import Device
 from tilewright.core.dtypes import FP8_E4M3
+from tilewright.core.operands import Operands
 from tilewright.core.program import Pointer, Static, needs_wide
 from tilewright.core.views import View
 from tilewright.ops.pool.backward.problem import BackwardProblem
@@ -26,15 +27,15 @@ class Sides:
     @classmethod
     def of(cls, problem: BackwardProblem, *, signals_as_rows: bool = False) -> Sides:
         def geometry(y: View) -> Geometry:
-            pooling = replace(problem.forward, input=problem.outputs[0], outputs=(y,))
+            pooling = replace(problem.forward, inputs=Operands(x=problem.output), outputs=Operands(y=y))
             return Geometry.of(pooling, signals_as_rows=signals_as_rows)
 
-        views = (problem.input, problem.index_input or problem.input)
+        views = (problem.input, problem.indices or problem.input)
         return cls(problem, geometry(problem.input), tuple((view, geometry(view).y) for view in views))
 
     def channel_vector(self) -> int:
         """The most neighbouring channels that one aligned load or store can move."""
-        arrays = (*self.read, (self.problem.outputs[0], self.geometry.x))
+        arrays = (*self.read, (self.problem.output, self.geometry.x))
         if any(steps.c != 1 for _, steps in arrays) or not self.problem.forward.channels_last:
             return 1
         return min(view.vector_limit(self.geometry.channels, s.n, *s[2:]) for view, s in arrays)
@@ -44,16 +45,17 @@ class Sides:
             yield f"the layouts, channel count and alignment allow loads of {most} channel(s), not {vector}"
 
     def is_wide(self, lanes: int) -> bool:
-        reaches = [view.reach for view in self.problem.buffers]
+        reaches = [view.reach for view in self.problem.operands]
         return self.geometry.is_wide(lanes) or needs_wide(*(2 * reach for reach in reaches))
 
     def buffers(self, load_vector: int, store_vector: int) -> dict[str, Any]:
         """The first parameters of a kernel. Strides count vectors."""
-        (dy, dy_steps), (indices, index_steps) = self.read
+        (_, dy_steps), (_, index_steps) = self.read
+        operands = self.problem.operands
         return {
-            "dy": Pointer.to(0, dy, load_vector),
-            "indices": Pointer.to(2 if self.problem.index_input else 0, indices, load_vector),
-            "dx": Pointer.to(1, self.problem.outputs[0], store_vector),
+            "dy": Pointer.to(operands, "dy", load_vector),
+            "indices": Pointer.to(operands, "indices" if self.problem.indices else "dy", load_vector),
+            "dx": Pointer.to(operands, "dx", store_vector),
             "dy_strides": dy_steps.in_vectors(load_vector),
             "index_strides": index_steps.in_vectors(load_vector),
             "dx_strides": self.geometry.x.in_vectors(store_vector),

@@ -7,13 +7,14 @@ from dataclasses import dataclass, replace
 
 from tilewright.core.device import Device
 from tilewright.core.instance import Instance
-from tilewright.core.program import Program
+from tilewright.core.operands import Operands
+from tilewright.core.program import GpuLaunch, Program
 from tilewright.ops.pool.backward.problem import BackwardProblem
 from tilewright.ops.pool.gpu import heuristic
 
 
 @dataclass(frozen=True)
-class ByForward(Instance):
+class ByForward(Instance[BackwardProblem]):
     """It runs what pooling's heuristic picks for that average."""
 
     variant = "forward"
@@ -32,7 +33,10 @@ class ByForward(Instance):
             replace(a, size=a.out, out=a.size, left=a.span - 1 - a.left, right=a.span - 1 - a.right)
             for a in forward.axes
         )
-        mirrored = replace(
-            forward, input=problem.input, outputs=problem.outputs, axes=axes, divisor=forward.fixed_divisor
+        inputs, outputs = Operands(x=problem.input), Operands(y=problem.output)
+        mirrored = replace(forward, inputs=inputs, outputs=outputs, axes=axes, divisor=forward.fixed_divisor)
+        program = heuristic.choose(mirrored, device).lower(mirrored, device)
+        launches = (
+            each.renamed({"x": "dy", "y": "dx"}) for each in program.launches if isinstance(each, GpuLaunch)
         )
-        return heuristic.choose(mirrored, device).lower(mirrored, device)
+        return replace(program, launches=tuple(launches))

@@ -16,7 +16,7 @@ from tilewright.ops.pool.gpu.arguments import Lanes
 
 
 @dataclass(frozen=True)
-class Direct(Instance):
+class Direct(Instance[BackwardProblem]):
     """A lane takes `repeat` vectors of channels, which share the work of finding the windows."""
 
     variant = "direct"
@@ -42,7 +42,7 @@ class Direct(Instance):
             tries = [min(axis.out, ceil_div(axis.out, axis.size) + 1) for axis in axes]
         else:
             tries = [a.window if dilated else min(a.out, ceil_div(a.window, a.stride)) for a in axes]
-        lanes = problem.outputs[0].size // forward.channels * vectors
+        lanes = problem.output.size // forward.channels * vectors
         arguments = {
             **sides.buffers(self.vector, self.vector),
             "frame": sides.geometry.frame(fixed_window=True),

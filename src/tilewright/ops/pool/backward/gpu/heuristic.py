@@ -50,7 +50,7 @@ def _rows(problem: BackwardProblem, small: bool, shared: bool) -> Instance:
     geometry = Sides.of(problem, signals_as_rows=True).geometry
     width = geometry.axes[2]
     tall = shared and problem.forward.taps > 9  # a square patch then loads the fewest windows
-    vector = problem.outputs[0].vector_limit(width.size, 4 if small or tall else 8)
+    vector = problem.output.vector_limit(width.size, 4 if small or tall else 8)
     if width.stride & width.stride - 1:  # a lane would hold several vectors of each row
         vector = min(vector, 2)
     tile = [1, 1, max(vector // math.gcd(vector, width.stride), 2 // width.stride)]
@@ -61,7 +61,7 @@ def _rows(problem: BackwardProblem, small: bool, shared: bool) -> Instance:
 
 
 def choose(problem: BackwardProblem, device: Device) -> Instance:
-    forward, small = problem.forward, problem.outputs[0].size < _SMALL_ELEMENTS_PER_CORE * device.cores
+    forward, small = problem.forward, problem.output.size < _SMALL_ELEMENTS_PER_CORE * device.cores
     vector = min(8, Sides.of(problem).channel_vector())
     direct = Direct(
         vector,

@@ -97,7 +97,7 @@ class Patch:
 
 
 @dataclass(frozen=True)
-class PatchInstance(Instance):
+class PatchInstance(Instance[BackwardProblem]):
     along_width: ClassVar[bool]
 
     vector: int = knob(1, powers_of_two(16))
@@ -191,7 +191,7 @@ class Rows(PatchInstance):
         width, dx_steps = sides.geometry.axes[2], sides.geometry.x
         if dx_steps.w != (width.size > 1) or any(steps.w != (width.out > 1) for _, steps in sides.read):
             yield "the elements of a row are not neighbours in memory"
-        if self.vector > (most := problem.outputs[0].vector_limit(width.size)):
+        if self.vector > (most := problem.output.vector_limit(width.size)):
             yield f"the result's rows are aligned for stores of {most} elements, not {self.vector}"
         if self.tile_w * width.stride % self.vector:
             yield f"tile_w x stride = {self.tile_w * width.stride} is no multiple of vector = {self.vector}"

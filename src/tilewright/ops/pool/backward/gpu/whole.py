@@ -18,12 +18,12 @@ def vector_limit(problem: BackwardProblem) -> int:
     """Channels-first, a vector may span two planes, but no more."""
     if problem.forward.channels_last:
         return Sides.of(problem).channel_vector()
-    dx = problem.outputs[0]
+    dx = problem.output
     return min(dx.vector_limit(dx.size), 1 << problem.forward.taps.bit_length() - 1)
 
 
 @dataclass(frozen=True)
-class Whole(Instance):
+class Whole(Instance[BackwardProblem]):
     variant = "global"
     pattern = "pool_backward_global_v{vector}_w{warps}"
 
@@ -44,7 +44,7 @@ class Whole(Instance):
 
     def lower(self, problem: BackwardProblem, device: Device) -> Program:
         sides, forward, threads = Sides.of(problem), problem.forward, self.warps * device.warp_size
-        loaded, lanes = self.vector if forward.channels_last else 1, problem.outputs[0].size // self.vector
+        loaded, lanes = self.vector if forward.channels_last else 1, problem.output.size // self.vector
         buffers = sides.buffers(loaded, self.vector)
         arguments = {
             **{name: value for name, value in buffers.items() if name != "dx_strides"},

@@ -33,7 +33,7 @@ class Groups(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Scatter(Instance):
+class Scatter(Instance[UnpoolProblem]):
     """In channels-last memory, a task takes up to `channels` channels of an image."""
 
     variant = "scatter"
@@ -43,20 +43,22 @@ class Scatter(Instance):
     channels: int = knob(64, powers_of_two(4096))
 
     def lower(self, problem: UnpoolProblem, device: Device) -> Program:
-        result = problem.outputs[0]
+        result = problem.output
         channels, batch = problem.groups(result)
         inner = min(self.channels, channels.extent) if channels.source == 1 else 1
         step = 1 if problem.flat or problem.places == 1 else problem.members(result)[0].source
-        numbers = (
+        scalars = (
             *(channels.extent, inner, problem.sources, problem.places, step),
-            *(run.source for view in problem.buffers for run in problem.groups(view)),
-            *(number for view in problem.buffers for number in flat_numbers(problem.members(view))),
+            *(run.source for view in problem.views for run in problem.groups(view)),
+            *(number for view in problem.views for number in flat_numbers(problem.members(view))),
         )
-        traits = (_WORDS[result.dtype.itemsize], problem.indices.dtype.name)
+        constants = (_WORDS[result.dtype.itemsize], problem.indices.dtype.name)
         items = math.prod((batch.extent, ceil_div(channels.extent, inner)))
         kernel = "tilewright.ops.pool.unpool.cpu.scatter_kernel:unpool_scatter"
         refusal = f"indices holds a value out of range; output_size allows -1 to {problem.places - 1}"
-        return Program((CpuLaunch(kernel, traits, (0, 1, 2), numbers, items, 4 * result.size, refusal),))
+        return Program(
+            (CpuLaunch(kernel, constants, problem.operands.names, scalars, items, 4 * result.size, refusal),)
+        )
 
 
 VARIANTS = (Scatter,)

@@ -14,9 +14,9 @@ def unpool_scatter(k: Kernel, word: str, index: str) -> None:
         n, chunk = divmod(item, (groups.channels + groups.inner - 1) // groups.inner)
         c0 = chunk * groups.inner
         inner = groups.inner.at_most(groups.channels - c0)
-        values = k.buffer(0, word) + n * groups.value_n + c0 * groups.value_c
-        result = k.buffer(1, word) + n * groups.result_n + c0 * groups.result_c
-        indices = k.buffer(2, index) + n * groups.index_n + c0 * groups.index_c
+        values = k.buffer("values", word) + n * groups.value_n + c0 * groups.value_c
+        result = k.buffer("y", word) + n * groups.result_n + c0 * groups.result_c
+        indices = k.buffer("indices", index) + n * groups.index_n + c0 * groups.index_c
         dense = groups.place_step == inner
         for place in k.loop(0, dense.where(1, groups.places)):
             for span in k.spans(dense.where(groups.places * inner, inner), k.lanes(word)):

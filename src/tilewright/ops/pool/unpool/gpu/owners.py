@@ -10,6 +10,7 @@ from tilewright.core.device import Device
 from tilewright.core.dtypes import INT32, INT64
 from tilewright.core.instance import Instance, knob
 from tilewright.core.integers import ceil_div, powers_of_two
+from tilewright.core.operands import Operands
 from tilewright.core.program import Divider, GpuLaunch, Pointer, Program, Static, needs_wide
 from tilewright.core.views import View
 from tilewright.ops.pool.unpool.problem import UnpoolProblem
@@ -23,7 +24,7 @@ class Walk(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Owners(Instance):
+class Owners(Instance[UnpoolProblem]):
     """Three launches: clear the owners, bid, and fetch each place's value. A program takes `block` places."""
 
     variant = "owners"
@@ -33,22 +34,22 @@ class Owners(Instance):
     warps: int = knob(4, powers_of_two(16))
 
     def lower(self, problem: UnpoolProblem, device: Device) -> Program:
-        values, result, indices = problem.buffers
-        wide = needs_wide(*(max(view.size, view.reach) for view in problem.buffers))
-        owners = View(result.shape, result.strides, INT64 if wide else INT32)
+        values, result, operands = problem.input, problem.output, problem.operands
+        wide = needs_wide(*(max(view.size, view.reach) for view in problem.views))
+        workspaces = Operands(owners=View(result.shape, result.strides, INT64 if wide else INT32))
         channels = problem.groups(result)[0]
         # Lanes follow the result's memory order, in which channels may be the fastest axis.
         fastest = channels.extent if channels.source == 1 else 1
         walks = [
             Walk(*(digits(runs(view), "source") for runs in (problem.groups, problem.members)))
-            for view in problem.buffers
+            for view in problem.views
         ]
         vector = result.vector_limit(result.size)
         arguments = {
-            "values": Pointer.to(0, values),
-            "result": Pointer.to(1, result, vector),
-            "indices": Pointer.to(2, indices),
-            "owners": Pointer.to(3, owners, 4),
+            "values": Pointer.to(operands, "values"),
+            "result": Pointer.to(operands, "y", vector),
+            "indices": Pointer.to(operands, "indices"),
+            "owners": Pointer.to(workspaces, "owners", 4),
             **dict(zip(("value_walk", "result_walk", "index_walk"), walks, strict=True)),
             "fastest": Divider.of(max(1, fastest)),
             "sources": Divider.of(max(1, problem.sources)),
@@ -67,7 +68,7 @@ class Owners(Instance):
 
         bids = [launch("bid", values.size, 1)] if values.size else []
         return Program(
-            (launch("clear", result.size, vector), *bids, launch("fetch", result.size, vector)), (owners,)
+            (launch("clear", result.size, vector), *bids, launch("fetch", result.size, vector)), workspaces
         )
 
 

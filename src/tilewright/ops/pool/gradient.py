@@ -9,21 +9,20 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from tilewright.backends.tensors import TORCH
 from tilewright.core.dtypes import FP32, FP64
 from tilewright.core.integers import ceil_div
+from tilewright.core.op import Call
 from tilewright.ops.pool import POOL
 from tilewright.ops.pool.backward import POOL_BACKWARD
-from tilewright.ops.pool.backward.problem import BackwardProblem, backward_options, training_options
+from tilewright.ops.pool.backward.problem import BackwardOptions, BackwardProblem, backward_options
 from tilewright.ops.pool.layout import memory_order, spatial_axes
-from tilewright.ops.pool.problem import PoolProblem
-from tilewright.ops.pool.unpool import UNPOOL
-from tilewright.ops.pool.unpool.problem import UnpoolProblem
+from tilewright.ops.pool.problem import PoolOptions, PoolProblem
+from tilewright.ops.pool.unpool.problem import UnpoolOptions, UnpoolProblem
 from tilewright.ops.transpose import TRANSPOSE
-from tilewright.runtime.dispatch import kernel_runner
-from tilewright.runtime.plan import Runner
-from tilewright.torch.calls import Call, Gradient
-from tilewright.torch.operators import apply
+from tilewright.runtime.autograd.functions import apply
+from tilewright.runtime.autograd.gradient import Gradient, Tensors
+from tilewright.runtime.autograd.operators import kernel_runner
+from tilewright.runtime.cache import Runner
 
 
 def _take(source: Tensor, positions: Tensor, channel_axis: int, flat: bool) -> Tensor:
@@ -74,61 +73,73 @@ def _windows_of_elements(problem: PoolProblem, *pooled: Tensor) -> Iterator[tupl
         yield holds, taken
 
 
-class Pooling(Gradient, op=POOL):
-    problem: PoolProblem
+class PoolGradient(Gradient[PoolProblem, PoolOptions]):
+    @cached_property
+    def saved(self) -> tuple[str, ...]:
+        if self.problem.adds:
+            return ("x",) if self.problem.power else ()
+        return ("indices",)
 
     @cached_property
-    def _training(self) -> Call:
-        return Call(POOL, training_options(self.call.options, self.problem))
-
-    @cached_property
-    def _backward(self) -> Call:
-        return Call(POOL_BACKWARD, backward_options(self._training.options, self.problem))
+    def _backward_options(self) -> BackwardOptions:
+        return backward_options(self.problem, self.options)
 
     @cached_property
     def _order(self) -> list[int]:
+        """The input's axes in memory order."""
         return memory_order(
             len(self.problem.input.shape), self.problem.channel_axis, self.problem.channels_last
         )
 
     @cached_property
-    def _reordering(self) -> tuple[Call, list[int]]:
-        """The transpose into the input's memory order, and the permutation that restores the axes."""
-        return Call(TRANSPOSE, {"perm": self._order}), sorted(self._order, key=self._order.__getitem__)
+    def _inverse_order(self) -> list[int]:
+        return sorted(self._order, key=self._order.__getitem__)
 
-    def keep(self, x: Tensor, indices: Tensor | None, outputs: Sequence[Tensor]) -> Sequence[Tensor]:
-        if self.problem.adds:
-            return (x,) if self.problem.power else ()
-        return (outputs if self.problem.indexed else apply(self._training, x.detach()))[1:]
-
-    def _loads_vectors(self, dy: Tensor) -> bool:
-        return dy.stride(self._order[-1]) == 1 or dy.shape[self._order[-1]] <= 1
-
-    def plain_backward(self, dy: Tensor, taps: Tensor | None) -> Runner | None:
-        """The gradient's kernels, if neither autograd nor a tracer must see them."""
-        if TORCH.is_traced(dy) or TORCH.needs_gradient(dy):
+    def _reordering(self, dy: Tensor) -> Call | None:
+        """The transpose of dy into the input's memory order, if the kernels could not load vectors of it."""
+        if dy.stride(self._order[-1]) == 1 or dy.shape[self._order[-1]] <= 1:
             return None
-        if self._loads_vectors(dy):
-            return kernel_runner(POOL_BACKWARD, dy, self._backward.encoded[0], taps)
-        transpose, axes = self._reordering
-        reorder = kernel_runner(TRANSPOSE, dy, transpose.encoded[0], None)
-        return lambda dy, out, taps: self._backward.launch(reorder(dy, None, None).permute(axes), taps)[0]
+        return Call(TRANSPOSE, {"x": dy}, TRANSPOSE.options_type(perm=self._order))
 
-    def _spread(self, dy: Tensor, taps: Tensor | None = None) -> Tensor:
-        if not self._loads_vectors(dy):
-            transpose, axes = self._reordering
-            dy = apply(transpose, dy)[0].permute(axes)
-        return apply(self._backward, dy, taps)[0]
+    def _spreading(self, dy: Tensor, indices: Tensor | None) -> Call:
+        return Call(POOL_BACKWARD, {"dy": dy, "indices": indices}, self._backward_options)
 
-    def backward(self, dy: Tensor, *kept: Tensor) -> Tensor:
-        return self._of_norm(dy, *kept) if self.problem.power else self._spread(dy, *kept)
+    def _spread(self, dy: Tensor, indices: Tensor | None = None) -> Tensor:
+        if reordering := self._reordering(dy):
+            dy = apply(reordering)[0].permute(self._inverse_order)
+        return apply(self._spreading(dy, indices))[0]
+
+    def backward_runner(self, gradients: Tensors, saved: Tensors) -> Runner | None:
+        if self.problem.power:
+            return None
+        dy, absent = gradients["y"], () if saved else (None,)
+        reorder = None
+        if reordering := self._reordering(dy):
+            reorder = kernel_runner(reordering)
+            dy = reorder((dy,), None).permute(self._inverse_order)
+        spread = kernel_runner(self._spreading(dy, saved.get("indices")))
+
+        def run(tensors: tuple[Tensor, ...], out: None) -> tuple[Tensor]:
+            if reorder:
+                tensors = (reorder(tensors[:1], None).permute(self._inverse_order), *tensors[1:])
+            return (spread(tensors + absent, None),)
+
+        return run
+
+    def backward(self, gradients: Tensors, saved: Tensors) -> Tensors:
+        dy = gradients["y"]
+        return {
+            "x": self._of_norm(dy, saved["x"])
+            if self.problem.power
+            else self._spread(dy, saved.get("indices"))
+        }
 
     def _of_norm(self, dy: Tensor, kept: Tensor) -> Tensor:
         """Each window gives an element dy x sign(x) x (|x| / norm)^(p - 1)."""
         problem, p = self.problem, self.problem.power
         works = [work for work in (FP32, FP64) if p <= 2 or work.holds_powers_of(problem.input.dtype, p - 1)]
         x = kept.to(torch.float64 if problem.needs_fp64 or works == [FP64] else torch.float32)
-        (norm,) = apply(Call(POOL, self.call.options), x)
+        (norm,) = apply(Call(POOL, {"x": x}, self.options))
         # Zeros are replaced before each power, or a second derivative would meet 0 x inf.
         is_zero = norm < torch.finfo(x.dtype).tiny
         norm, dy = torch.where(is_zero, 1, norm), torch.where(is_zero, 0, dy.to(x.dtype))
@@ -143,29 +154,36 @@ class Pooling(Gradient, op=POOL):
         return (x.sign() * dx).to(kept.dtype)
 
 
-class PoolingBackward(Gradient, op=POOL_BACKWARD):
-    problem: BackwardProblem
+class BackwardGradient(Gradient[BackwardProblem, BackwardOptions]):
+    """The gradient of pooling's gradient, which is pooling with the same winners."""
 
-    def backward(self, dy: Tensor, *kept: Tensor) -> Tensor:
-        forward = self.problem.forward
-        if kept:
-            positions = _plane_positions(kept[0], forward) if forward.index_mode == "window" else kept[0]
-            return _take(dy, positions, forward.channel_axis, forward.index_mode == "flat")
-        own = ("indices", "input_size", "channels_last")
-        options = {name: value for name, value in self.call.options.items() if name not in own}
-        if options["window"] is None:
-            options["output_size"] = [axis.out for axis in forward.axes]
-        return apply(Call(POOL, options), dy)[0]
+    @property
+    def saved(self) -> tuple[str, ...]:
+        return ("indices",) if self.problem.indices else ()
+
+    def backward(self, gradients: Tensors, saved: Tensors) -> Tensors:
+        forward, ddx = self.problem.forward, gradients["dx"]
+        if (indices := saved.get("indices")) is not None:
+            positions = _plane_positions(indices, forward) if forward.index_mode == "window" else indices
+            return {"dy": _take(ddx, positions, forward.channel_axis, forward.index_mode == "flat")}
+        output_size = [axis.out for axis in forward.axes] if self.options.window is None else None
+        return {
+            "dy": apply(Call(POOL, {"x": ddx}, PoolOptions(**self.options.shared, output_size=output_size)))[
+                0
+            ]
+        }
 
 
-class Unpooling(Gradient, op=UNPOOL):
-    problem: UnpoolProblem
+class UnpoolGradient(Gradient[UnpoolProblem, UnpoolOptions]):
+    @property
+    def saved(self) -> tuple[str, ...]:
+        return ("indices",)
 
-    def backward(self, dy: Tensor, *kept: Tensor) -> Tensor:
-        (indices,), where = kept, (self.problem.channel_axis, self.problem.flat)
-        taken = _take(dy, indices, *where)
-        if self.call.options["gradient_to_duplicates"]:
-            return taken
-        numbers = torch.arange(indices.numel(), device=dy.device).view(indices.shape)
-        (winners,) = apply(self.call, numbers, indices)
-        return torch.where(_take(winners, indices, *where) == numbers, taken, 0)
+    def backward(self, gradients: Tensors, saved: Tensors) -> Tensors:
+        indices, where = saved["indices"], (self.problem.channel_axis, self.problem.flat)
+        taken = _take(gradients["y"], indices, *where)
+        if self.options.gradient_to_duplicates:
+            return {"values": taken}
+        numbers = torch.arange(indices.numel(), device=taken.device).view(indices.shape)
+        (winners,) = apply(Call(self.op, {"values": numbers, "indices": indices}, self.options))
+        return {"values": torch.where(_take(winners, indices, *where) == numbers, taken, 0)}

@@ -1,48 +1,39 @@
-"""The gradients of reductions and transposes. Elementwise steps are PyTorch's; reductions are ours."""
+"""The gradient of a reduction. Elementwise steps are PyTorch's, and reductions are ours."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from tilewright.backends.tensors import torch_dtype
-from tilewright.ops.reduce import REDUCE
-from tilewright.ops.reduce.problem import RANKING_OPS, ReduceProblem
-from tilewright.ops.transpose import TRANSPOSE
-from tilewright.ops.transpose.problem import TransposeProblem
-from tilewright.torch.calls import Call, Gradient
-from tilewright.torch.operators import apply
+from tilewright.core.op import Call
+from tilewright.ops.reduce.problem import RANKING_OPS, ReduceOptions, ReduceProblem
+from tilewright.runtime.autograd.functions import apply
+from tilewright.runtime.autograd.gradient import Gradient, Tensors
 
 
-class Transposing(Gradient, op=TRANSPOSE):
-    problem: TransposeProblem
+class ReduceGradient(Gradient[ReduceProblem, ReduceOptions]):
+    """A reduction's gradient. It computes the result again, since the caller's may be scaled or rounded."""
 
-    @cached_property
-    def _inverse(self) -> Call:
-        perm = self.problem.perm
-        return Call(TRANSPOSE, {"perm": [perm.index(axis) for axis in range(len(perm))]})
-
-    def backward(self, dy: Tensor, *kept: Tensor) -> Tensor:
-        return apply(self._inverse, dy)[0]
-
-
-class Reducing(Gradient, op=REDUCE):
-    """A result is computed again where it is needed: the caller's may be scaled, rounded or overwritten."""
-
-    problem: ReduceProblem
-
-    def keep(self, x: Tensor, indices: Tensor | None, outputs: Sequence[Tensor]) -> Sequence[Tensor]:
+    @property
+    def saved(self) -> tuple[str, ...]:
         if self.problem.indexed:
-            return (outputs[-1], x) if self.problem.op == "absmax" else outputs[-1:]
-        return () if self.problem.op in ("sum", "avg") else (x,)
+            return ("indices", "x") if self.problem.op == "absmax" else ("indices",)
+        return () if self.problem.op in ("sum", "avg") else ("x",)
+
+    def blend(self, inputs: Tensors, earlier: Tensors) -> Sequence[Tensor]:
+        plain = replace(self.options, beta=0, dtype=self.problem.accumulator.name)
+        y, *indices = apply(Call(self.op, inputs, plain, config=self.config))
+        return y + self.problem.beta * earlier["y"].to(y.dtype), *indices
 
     def _reduce(self, op: str, x: Tensor) -> Tensor:
-        options = {"op": op, "axis": self.problem.axes, "keepdims": True}
-        return apply(Call(REDUCE, options | {"propagate_nan": self.problem.propagate_nan}), x)[0]
+        problem = self.problem
+        options = ReduceOptions(op=op, axis=problem.axes, keepdims=True, propagate_nan=problem.propagate_nan)
+        return apply(Call(self.op, {"x": x}, options))[0]
 
     def _shape(self, *, reduced: bool) -> list[int]:
         """The input's shape, with 1 along every axis but the reduced ones, or but the kept ones."""
@@ -61,17 +52,17 @@ class Reducing(Gradient, op=REDUCE):
 
         return (before(rows) * before(rows.flip(-1)).flip(-1)).reshape(moved.shape).movedim(last, axes)
 
-    def _to_winners(self, dy: Tensor, kept: Sequence[Tensor]) -> Tensor:
+    def _to_winners(self, dy: Tensor, saved: Tensors) -> Tensor:
         op = self.problem.op
         if self.problem.indexed:
             positions = torch.arange(self.problem.count, device=dy.device).view(self._shape(reduced=True))
-            wins = positions == kept[0].reshape(dy.shape)
+            wins = positions == saved["indices"].reshape(dy.shape)
         else:
-            x = kept[0].detach().to(dy.dtype)
+            x = saved["x"].detach().to(dy.dtype)
             ranked, best = x.abs() if op == "absmax" else x, self._reduce(op, x)
             wins = (ranked == best) | (ranked.isnan() & best.isnan())
             dy = dy / self._reduce("sum", wins)
-        return torch.where(wins, dy * kept[-1].to(dy.dtype).sign() if op == "absmax" else dy, 0)
+        return torch.where(wins, dy * saved["x"].to(dy.dtype).sign() if op == "absmax" else dy, 0)
 
     def _slope(self, x: Tensor) -> Tensor:
         match self.problem.op:
@@ -87,14 +78,14 @@ class Reducing(Gradient, op=REDUCE):
         total = self._reduce("logsumexp", x)
         return (x - torch.where(total == -math.inf, 0, total)).exp()  # -inf - -inf would be NaN
 
-    def backward(self, dy: Tensor, *kept: Tensor) -> Tensor:
+    def backward(self, gradients: Tensors, saved: Tensors) -> Tensors:
         problem, dtype = self.problem, torch_dtype(self.problem.input.dtype)
-        dy = dy.reshape(self._shape(reduced=False)).to(torch_dtype(problem.accumulator))
+        dy = gradients["y"].reshape(self._shape(reduced=False)).to(torch_dtype(problem.accumulator))
         dy = dy if problem.alpha == 1 else dy * problem.alpha
         if problem.op in RANKING_OPS:
-            dy = self._to_winners(dy, kept)
+            dy = self._to_winners(dy, saved)
         elif problem.op == "avg":
             dy = dy / problem.count
         elif problem.op != "sum":
-            dy = dy * self._slope(kept[0].to(dy.dtype))
-        return dy.to(dtype).expand(problem.input.shape)
+            dy = dy * self._slope(saved["x"].to(dy.dtype))
+        return {"x": dy.to(dtype).expand(problem.input.shape)}

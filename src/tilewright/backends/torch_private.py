@@ -1,0 +1,50 @@
+"""Every private name of PyTorch's that Tilewright uses. Check this file against each new version."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import nn
+from torch.autograd import forward_ad
+
+is_jit_tracing = torch._C._is_tracing
+are_transforms_active = torch._C._are_functorch_transforms_active
+dispatch_mode_count = torch._C._len_torch_dispatch_stack
+
+current_function_mode = torch.overrides._get_current_function_mode
+push_function_mode, pop_function_mode = torch.overrides._push_mode, torch.overrides._pop_mode
+
+# What torch.compile checks its inputs with. One call compares a tensor's type, device, shape, strides and
+# lazy flags, and most of the thread's modes, in a third of the time that reading them takes.
+TensorGuards = getattr(torch._C._dynamo.guards, "TensorGuards", None)
+# What torch.compile allocates with. It takes half the usual time, but always uses the current GPU.
+empty_strided_cuda = getattr(torch._C._dynamo.guards, "_empty_strided_cuda", None)
+# A GPU's stream as an int. `torch.cuda.current_stream` builds an object, which costs microseconds.
+current_raw_stream = getattr(torch._C, "_cuda_getCurrentRawStream", None)
+
+
+def is_forward_mode_on() -> bool:
+    return forward_ad._current_level >= 0
+
+
+def bare_apply(function: Any) -> Callable[..., Any]:
+    """An autograd function's `apply`, without the public one's search for torch.func transforms."""
+    return super(torch.autograd.Function, function).apply
+
+
+def children_by_name(module: nn.Module) -> dict[str, nn.Module | None]:
+    """The module's own table. `named_children` skips a child that has two names."""
+    return module._modules
+
+
+def add_hooks(module: nn.Module, key: str, before: Callable[..., None], after: Callable[..., None]) -> None:
+    """Add a pair of forward hooks under a fixed key. The second also runs if the module raises."""
+    module._forward_pre_hooks[key] = before
+    module._forward_hooks[key], module._forward_hooks_always_called[key] = after, True
+
+
+def profiler_events(profiler: torch.profiler.profile) -> list[Any]:
+    """A finished profile's raw events, which are quicker to read than `events()`."""
+    return profiler.profiler.kineto_results.events()

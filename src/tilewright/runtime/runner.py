@@ -1,0 +1,80 @@
+"""Compile a plan into a function that allocates the results and launches the kernels."""
+
+from __future__ import annotations
+
+import operator
+from itertools import compress
+from typing import Any
+
+from tilewright.backends.arrays import kind_of
+from tilewright.backends.launch import prepare
+from tilewright.core.op import Call
+from tilewright.runtime.cache import Runner
+from tilewright.runtime.outputs import OverlapCheck, as_arrays
+from tilewright.runtime.plan import Plan
+
+
+def make_runner(plan: Plan, call: Call) -> Runner:
+    """The runner returns one array, or a tuple of several. It keeps none of the call's arrays alive."""
+    problem, like = plan.problem, call.arrays[0]
+    kind, names = kind_of("x", like), problem.operands.names
+    address, launch = kind.address, prepare(plan.program, names, plan.device, kind.stream_getter(like))
+    results = [kind.allocator(view, like) for view in problem.outputs]
+    workspaces = [kind.allocator(view, like) for view in plan.program.workspaces]
+    passed, single = [name in problem.inputs.names for name in plan.op.inputs], len(results) == 1
+
+    if call.out is None and not plan.copies and len(names) == 2 and not workspaces:
+        (allocate,) = results
+
+        def run_unary(inputs: tuple[Any, ...], out: None) -> Any:
+            y = allocate()
+            launch((address(inputs[0]), address(y)))
+            return y
+
+        return run_unary
+
+    # For each operand that is copied: its place, its allocator, and whether it is read and written.
+    stand_ins = [
+        (
+            at,
+            kind.allocator(view, like),
+            name in (*problem.inputs.names, *problem.outputs_read),
+            name in problem.outputs.names,
+        )
+        for at, (name, view) in enumerate(problem.operands.items())
+        if name in plan.copies
+    ]
+
+    def launch_with_copies(operands: list[Any]) -> None:
+        arrays = [*operands, *map(operator.call, workspaces)]
+        for at, allocate, is_read, _ in stand_ins:
+            arrays[at] = allocate()
+            if is_read:
+                kind.copy(arrays[at], operands[at])
+        launch([*map(address, arrays)])
+        for at, _, _, is_written in stand_ins:
+            if is_written:
+                kind.copy(operands[at], arrays[at])
+
+    def run(inputs: tuple[Any, ...], out: None) -> Any:
+        outputs = (*map(operator.call, results),)
+        if stand_ins or workspaces:
+            launch_with_copies([*compress(inputs, passed), *outputs])
+        else:
+            launch([*map(address, compress(inputs, passed)), *map(address, outputs)])
+        return outputs[0] if single else outputs
+
+    if call.out is None:
+        return run
+    check_overlap = OverlapCheck(kind, call.given, as_arrays(call.out))
+
+    def run_into(inputs: tuple[Any, ...], out: Any) -> Any:
+        outputs = as_arrays(out)
+        operands = [*compress(inputs, passed), *outputs]
+        check_overlap([*map(address, operands)])
+        launch_with_copies(operands)
+        for array in outputs:
+            kind.mark_written(array)
+        return out if single else tuple(out)
+
+    return run_into
