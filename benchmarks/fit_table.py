@@ -17,8 +17,8 @@ from tilewright.ops.pool import POOL
 from tilewright.ops.pool.gpu import table
 from tilewright.ops.pool.gpu.heuristic import by_rules
 
-_LEAST_PROBLEMS = 3
-_LEAST_MEAN_GAIN, _LEAST_GAIN = 1.03, 0.96
+_MIN_PROBLEMS = 3
+_MIN_MEAN_GAIN, _MIN_GAIN = 1.03, 0.96
 
 
 def winners(records: list[dict], device: Device) -> Iterator[tuple[str, str]]:
@@ -33,9 +33,9 @@ def winners(records: list[dict], device: Device) -> Iterator[tuple[str, str]]:
         safe = {
             name: geometric_mean(each)
             for name, each in found.items()
-            if len(each) >= _LEAST_PROBLEMS and min(each) >= _LEAST_GAIN
+            if len(each) >= _MIN_PROBLEMS and min(each) >= _MIN_GAIN
         }
-        if safe and max(safe.values()) >= _LEAST_MEAN_GAIN:
+        if safe and max(safe.values()) >= _MIN_MEAN_GAIN:
             yield kind, max(safe, key=safe.__getitem__)
 
 

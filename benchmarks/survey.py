@@ -22,13 +22,13 @@ from tilewright.core.program import Program
 from tilewright.core.views import View
 from tilewright.engine.kernels import COMPILE_SECONDS, Compilers, KernelFolder
 from tilewright.engine.measure import Method
-from tilewright.engine.tune import MOST_COMPILE_SECONDS, neighbours, seeds
+from tilewright.engine.tune import MAX_COMPILE_SECONDS, neighbours, seeds
 from tilewright.engine.workloads import Workload, read_workloads
 from tilewright.ops import OPS
 
 _CALLS = 5
 _SAMPLE_INDICES = 100
-_LEAST_GAIN = 0.01
+_MIN_GAIN = 0.01
 
 
 class Search:
@@ -55,7 +55,7 @@ class Search:
     @property
     def best(self) -> Instance:
         best = min(self.times, key=self.times.__getitem__)
-        return best if self.times[best] < (1 - _LEAST_GAIN) * self.times[self.default] else self.default
+        return best if self.times[best] < (1 - _MIN_GAIN) * self.times[self.default] else self.default
 
     def race(self, batch: Sequence[Instance], calls: int) -> dict[Instance, float]:
         """Microseconds, on cold data, for the default and for those of the batch that agree with it."""
@@ -168,7 +168,7 @@ def main(flags: argparse.Namespace, kernels: Path) -> None:
     with Compilers(KernelFolder(kernels, device)) as compilers, compilers.folder.in_use():
         list(compiled(compilers, {search: [search.default] for search in searches}, COMPILE_SECONDS))
         for later in reversed(range(flags.rounds)):
-            for search, batch in compiled(compilers, batches, MOST_COMPILE_SECONDS):
+            for search, batch in compiled(compilers, batches, MAX_COMPILE_SECONDS):
                 if flags.target:
                     return
                 if batch or not search.times:

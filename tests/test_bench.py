@@ -61,7 +61,7 @@ def test_a_peer_with_a_wrong_result_is_not_timed(tilewright, monkeypatch):
 
 def test_our_own_wrong_result_exits_1(tilewright, monkeypatch):
     write_suite(POOL)
-    monkeypatch.setattr("tilewright.engine.trial.call", lambda *arguments: None)
+    monkeypatch.setattr("tilewright.engine.harness.prepare", lambda *_: lambda addresses: None)
     finished = tilewright(f"{BENCH} --peers none")
     assert finished.code == 1
     assert "WRONG" in finished.out
@@ -71,7 +71,7 @@ def test_our_own_wrong_result_exits_1(tilewright, monkeypatch):
 @pytest.mark.parametrize(
     ("text", "words"),
     [
-        ("", ["line 1"]),
+        ("", ["is empty"]),
         ('[\n{"name": "a",}]', ["line 2"]),
         ("[]", ["no workloads"]),
         ("[3]", ["workload 1", "expected an object"]),
@@ -104,7 +104,7 @@ def test_forward_and_backward(tilewright, monkeypatch):
     assert list(document["summary"]) == ["pool+gradient"]
 
     monkeypatch.setattr(
-        "tilewright.torch.pool_gradients.kernel_runner", lambda *_: lambda dy, *_: dy.new_zeros(2, 4, 8, 8)
+        "tilewright.ops.pool.gradient.kernel_runner", lambda *_: lambda read, _: read[0].new_zeros(2, 4, 8, 8)
     )
     forget_plans()
     finished = tilewright(f"{BENCH} --peers none")

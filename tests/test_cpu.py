@@ -117,7 +117,7 @@ def test_forked_data_loader_workers():
 
 
 def test_a_results_memory_is_reused_only_after_its_last_view_dies():
-    x = np.arange(recycling.LEAST_BYTES // 4 + 1024, dtype=np.int32).reshape(-1, 1024)
+    x = np.arange(recycling.MIN_BYTES // 4 + 1024, dtype=np.int32).reshape(-1, 1024)
     view = tw.transpose(x)[:3]
     address = view.ctypes.data
     other = tw.transpose(x + 1)
@@ -130,7 +130,7 @@ def test_a_results_memory_is_reused_only_after_its_last_view_dies():
 @pytest.mark.parametrize("dtype", ["int8", "fp32"])
 @pytest.mark.parametrize("perm", [(0, 2, 1), (1, 0, 2)])
 def test_results_written_past_the_caches(cpu, dtype, perm, monkeypatch):
-    monkeypatch.setattr(blocks, "_LEAST_STREAMED_BYTES", 0)
+    monkeypatch.setattr(blocks, "_MIN_STREAMED_BYTES", 0)
     forget_plans()
     x = sample((2, 601, 531), dtype)
     assert plan_of(tw.transpose, x, perm).program.launches[0].constants[-1]
@@ -144,7 +144,7 @@ def test_pooling_written_past_the_caches(cpu, fn, dtype, offset, monkeypatch):
     """Only a result that starts on a cache line can be."""
     x, arguments = sample((2, 7, 9, 96), dtype, special=0.01), {"window": 3, "stride": 1, "layout": "NHWC"}
     (wanted,) = cpu.check(fn, x, **arguments)
-    monkeypatch.setattr(lines, "_LEAST_STREAMED_BYTES", 0)
+    monkeypatch.setattr(lines, "_MIN_STREAMED_BYTES", 0)
     forget_plans()
     out = recycling.lease(wanted.nbytes + offset)[offset:].view(wanted.dtype).reshape(wanted.shape)
     assert_same(fn(x, **arguments, out=out), wanted)

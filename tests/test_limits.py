@@ -71,7 +71,7 @@ def test_more_programs_than_a_gpu_takes():
     ids=range(6),
 )
 def test_absurd_flags_and_files(tilewright, monkeypatch, line, words):
-    monkeypatch.setattr(files, "_MOST_BYTES", 1 << 20)
+    monkeypatch.setattr(files, "_MAX_BYTES", 1 << 20)
     entry = {
         "name": "a",
         "family": "reduce",
@@ -133,7 +133,7 @@ def test_a_full_disk_leaves_a_csv_whole(tilewright):
 
 def test_memory_stays_bounded_as_shapes_change(monkeypatch):
     monkeypatch.setattr(cache, "MAX_RUNNERS", 50)
-    monkeypatch.setattr(tensors, "_MOST_SHAPES", 50)
+    monkeypatch.setattr(tensors, "_MAX_SHAPES", 50)
 
     def blocks_after(lengths):
         for length in lengths:

@@ -18,7 +18,7 @@ from tilewright.runtime.cache import forget_plans
 
 
 def test_ctrl_c_survives_the_death_of_a_recycled_result():
-    results = [tw.transpose(np.ones((recycling.LEAST_BYTES // 4096, 1024), np.float32))]
+    results = [tw.transpose(np.ones((recycling.MIN_BYTES // 4096, 1024), np.float32))]
     steps = functools.partial(_thread.interrupt_main, signal.SIGINT), results.clear
     with pytest.raises(KeyboardInterrupt):
         list(map(operator.call, steps))  # no Python code runs between the two

@@ -59,6 +59,6 @@ if __name__ == "__main__":
     for fn, dtype, args, kwargs in SAMPLES:
         check(fn, sample(SHAPE, dtype, special=0.01), *args, **kwargs)
     check(tw.max_pool, sample((2, 37, 4, 4), "fp32"), 2, return_indices=True)
-    blocks._LEAST_STREAMED_BYTES = 0
+    blocks._MIN_STREAMED_BYTES = 0
     check(tw.transpose, sample((301, 131), "int16"))
     print("passed")

@@ -12,7 +12,7 @@ from tilewright.ops.pool import reference_windows
 
 F = torch.nn.functional
 INDEXED = {"return_indices": True}
-MOST_LINES = 3000  # each case has more taps than this
+MAX_LINES = 3000  # each case has more taps than this
 
 
 def counting_lines(function, *args, **kwargs):
@@ -24,7 +24,7 @@ def counting_lines(function, *args, **kwargs):
         if "/ops/pool/" not in frame.f_code.co_filename or "reference" not in frame.f_code.co_filename:
             return None
         lines += event == "line"
-        assert lines < MOST_LINES
+        assert lines < MAX_LINES
         return trace
 
     earlier = sys.gettrace()

@@ -138,7 +138,7 @@ def test_a_saved_model_loads_in_a_new_process(tmp_path):
         sys.modules.update({{name: types.ModuleType(name) for name in ("tests", "tests.pytorch")}})
         model = torch.load({str(tmp_path / "model.pt")!r}, weights_only=False)
         print(type(model[1](torch.ones(1, 1, 4, 4).double().requires_grad_()).grad_fn).__name__)"""
-    assert run_python("-c", code) == "PooledBackward\n"
+    assert run_python("-c", code) == "EagerBackward\n"
 
 
 class Pooled(nn.Module):

@@ -97,7 +97,7 @@ def test_gpu_variant(gpu, variant, dtype, seed):
 def test_cpu_variant(cpu, dtype, rule, monkeypatch):
     for seed in range(80):
         if seed == 40:
-            monkeypatch.setattr(slots, "_LEAST_TASK_ELEMENTS", 8)
+            monkeypatch.setattr(slots, "_MIN_TASK_ELEMENTS", 8)
         check_random_call(cpu, "slots", dtype, rule, seed)
 
 

@@ -44,7 +44,7 @@ INSTANCES = [
     (torch.float32, "universal_64x64_1x1_pad"),
     (torch.float8_e4m3fn, "universal_256x32_2x2_nopad"),
 ]
-_MOST_INTERPRETED = 4096  # elements
+_MAX_INTERPRETED = 4096  # elements
 
 
 @pytest.mark.parametrize(("dtype", "name"), INSTANCES, ids=str)
@@ -66,7 +66,7 @@ def test_matrix(gpu, dtype, name):
                 tw.UnsupportedError, match=r"pad_[mn] is off, and block_[mn] = \d+ does not divide"
             ):
                 tw.convert_layout(x.view(dtype), src, dst, config=instance)
-        elif where == "cuda" or math.prod(shape) <= _MOST_INTERPRETED:
+        elif where == "cuda" or math.prod(shape) <= _MAX_INTERPRETED:
             wanted = x.random_(torch.iinfo(bits).min, None).permute(perm).contiguous()
             out = ~wanted
             tw.convert_layout(x.view(dtype), src, dst, out=out.view(dtype), config=instance)

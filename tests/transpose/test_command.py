@@ -44,7 +44,7 @@ def test_own_data(tilewright, flags, perm):
 
 
 def test_a_wrong_result_exits_1(tilewright, monkeypatch):
-    monkeypatch.setattr("tilewright.engine.trial.call", lambda *arguments: None)
+    monkeypatch.setattr("tilewright.engine.harness.prepare", lambda *_: lambda addresses: None)
     finished = tilewright(QUICK)
     assert (finished.code, "(0, 0, 0, 0) was never written" in finished.err) == (1, True)
 

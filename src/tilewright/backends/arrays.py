@@ -123,7 +123,7 @@ class NumpyArrays(ArrayKind):
         same = view.dtype == from_numpy_dtype(like.dtype)
         dtype = like.dtype.newbyteorder("=") if same else view.dtype.numpy
         shape, strides = view.shape, tuple(stride * dtype.itemsize for stride in view.strides)
-        if recycling.LEAST_BYTES <= (nbytes := view.nbytes) <= recycling.MOST_BYTES:
+        if recycling.MIN_BYTES <= (nbytes := view.nbytes) <= recycling.MAX_BYTES:
             return lambda: np.ndarray(shape, dtype, recycling.lease(nbytes), 0, strides)
         if view.size == 0 or view.strides == dense_strides(shape):
             return partial(np.empty, shape, dtype)

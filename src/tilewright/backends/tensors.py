@@ -11,7 +11,7 @@ from torch.autograd import forward_ad
 
 from tilewright.backends.arrays import KINDS, ArrayKind
 from tilewright.backends.cpu.host import host
-from tilewright.backends.cpu.recycling import LEAST_BYTES, ask_for_huge_pages
+from tilewright.backends.cpu.recycling import MIN_BYTES, ask_for_huge_pages
 from tilewright.backends.torch_private import (
     TensorGuards,
     are_transforms_active,
@@ -28,7 +28,7 @@ from tilewright.core.views import VECTOR_BYTES, View, alignment_of
 
 _BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64, 16: torch.complex128}
 _is_grad_enabled = torch.is_grad_enabled
-_MOST_SHAPES, _MOST_GUARDS_PER_SHAPE = 4096, 32
+_MAX_SHAPES, _MAX_GUARDS_PER_SHAPE = 4096, 32
 _guards: dict[torch.Size, tuple[Callable[[torch.Tensor], bool], ...]] = {}
 
 
@@ -87,9 +87,9 @@ def _new_guard(tensor: torch.Tensor) -> Callable[[torch.Tensor], bool]:
     """A test that only tensors like this one pass."""
     assert TensorGuards is not None
     guard = TensorGuards(tensor, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
-    if len(_guards) >= _MOST_SHAPES:
+    if len(_guards) >= _MAX_SHAPES:
         _guards.clear()
-    _guards[tensor.shape] = (guard, *_guards.get(tensor.shape, ()))[:_MOST_GUARDS_PER_SHAPE]
+    _guards[tensor.shape] = (guard, *_guards.get(tensor.shape, ()))[:_MAX_GUARDS_PER_SHAPE]
     return guard
 
 
@@ -160,7 +160,7 @@ class TorchTensors(ArrayKind):
         if empty_strided_cuda and like.is_cuda and torch.cuda.device_count() == 1:
             return partial(empty_strided_cuda, view.shape, view.strides, dtype)
         allocate = partial(torch.empty_strided, view.shape, view.strides, dtype=dtype, device=like.device)
-        return partial(_on_huge_pages, allocate) if like.is_cpu and view.nbytes >= LEAST_BYTES else allocate
+        return partial(_on_huge_pages, allocate) if like.is_cpu and view.nbytes >= MIN_BYTES else allocate
 
     def copy(self, target: torch.Tensor, source: torch.Tensor) -> None:
         if self.why_copy(source) or self.why_copy(target):

@@ -32,7 +32,7 @@ from tilewright.engine.measure import METRICS, Method, Timing
 from tilewright.engine.verify import Mismatch
 from tilewright.runtime.plan import Plan, plan_problem
 
-_MOST_CALLS = 10**6
+_MAX_CALLS = 10**6
 
 # A problem's fields: (JSON key, CSV column, value)
 Fields = list[tuple[str, str, Any]]
@@ -40,10 +40,10 @@ Fields = list[tuple[str, str, Any]]
 
 def add_timing_flags(parser: Parser, *, warmup: int, repeat: int) -> None:
     parser.flag(
-        "-warmup", type=integer(0, _MOST_CALLS), default=warmup, help=f"untimed calls (default: {warmup})"
+        "-warmup", type=integer(0, _MAX_CALLS), default=warmup, help=f"untimed calls (default: {warmup})"
     )
     parser.flag(
-        "-repeat", type=integer(1, _MOST_CALLS), default=repeat, help=f"timed calls (default: {repeat})"
+        "-repeat", type=integer(1, _MAX_CALLS), default=repeat, help=f"timed calls (default: {repeat})"
     )
     parser.flag(
         "-timer", type=boolean, default=True, help="true: the device's timer (default); false: the host's"

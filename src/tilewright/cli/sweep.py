@@ -32,7 +32,7 @@ from tilewright.engine.cluster.client import Cluster, model_of, models
 from tilewright.engine.cluster.work import measure_on
 from tilewright.engine.journal import JOURNAL, Journal, Record
 from tilewright.engine.manifest import MANIFEST, Manifest, read_manifest
-from tilewright.engine.space import MOST_PAIRS, Candidate, Entry, Matcher, Space, expand
+from tilewright.engine.space import MAX_PAIRS, Candidate, Entry, Matcher, Space, expand
 from tilewright.engine.sweep import Ledger, Rules, Run, compile_tasks, measure_here
 from tilewright.engine.workloads import read_workloads
 from tilewright.ops import OPS
@@ -106,9 +106,9 @@ def _ck_problems(flags: Namespace, source: _Source) -> list[Entry]:
     ranks = {getattr(candidate.instance, "pool_dim", None) or 3 for candidate in source.candidates}
     problems: list[Entry] = []
     lists = (flags.problem_sizes or [_CK_PROBLEM], flags.window_sizes or [(2,)], flags.stride_sizes or [(2,)])
-    if (pairs := math.prod(map(len, lists)) * len(source.candidates)) > MOST_PAIRS:
+    if (pairs := math.prod(map(len, lists)) * len(source.candidates)) > MAX_PAIRS:
         raise ArgumentError(
-            f"the sizes give {pairs:,} pairs of instance and problem; the limit is {MOST_PAIRS:,}"
+            f"the sizes give {pairs:,} pairs of instance and problem; the limit is {MAX_PAIRS:,}"
         )
     for size, window, stride in itertools.product(*lists):
         if len(size) not in (4, 5) or max(len(window), len(stride)) > 3:

@@ -12,8 +12,8 @@ from tilewright.core.errors import ArgumentError, ArgumentTypeError, show, sugge
 
 INT32_MAX = 2**31 - 1
 INT64_MAX = 2**63 - 1
-MOST_AXES = 64  # NumPy's limit
-_MOST_ELEMENTS = 2**42  # past any memory, and a broadcast input of this size takes minutes
+MAX_AXES = 64  # NumPy's limit
+_MAX_ELEMENTS = 2**42  # past any memory, and a broadcast input of this size takes minutes
 
 
 def is_sequence(value: object) -> bool:
@@ -33,11 +33,11 @@ def is_plain(value: object) -> bool:
 
 def snapshot(value: Any) -> Any:
     """An argument's present value, as plain data where it has such a form. Later changes do not reach it."""
-    if isinstance(value, np.generic) or (isinstance(value, np.ndarray) and value.size <= MOST_AXES):
+    if isinstance(value, np.generic) or (isinstance(value, np.ndarray) and value.size <= MAX_AXES):
         return value.tolist()
     if isinstance(value, list):
         return [snapshot(each) for each in value]
-    if isinstance(value, tuple) or (isinstance(value, range) and not value[MOST_AXES:]):
+    if isinstance(value, tuple) or (isinstance(value, range) and not value[MAX_AXES:]):
         return tuple(snapshot(each) for each in value)
     if isinstance(value, Mapping):
         return {key: snapshot(each) for key, each in value.items()}
@@ -67,15 +67,15 @@ def as_extent(name: str, value: Any, lowest: int) -> int:
 def as_shape(name: str, value: Any) -> tuple[int, ...]:
     if not is_sequence(value):
         raise ArgumentTypeError(f"{name}={show(value)} is not a list; pass a list of extents")
-    if len(value) > MOST_AXES:
-        raise ArgumentError(f"{name} has {len(value)} axes, and the limit is {MOST_AXES}")
+    if len(value) > MAX_AXES:
+        raise ArgumentError(f"{name} has {len(value)} axes, and the limit is {MAX_AXES}")
     return tuple(as_int(name, extent, 1, INT64_MAX) for extent in value)
 
 
 def check_input_shape(shape: Sequence[int]) -> None:
-    if len(shape) > MOST_AXES:
-        raise ArgumentError(f"the input has {len(shape)} axes, and the limit is {MOST_AXES}")
-    if math.prod(shape) > _MOST_ELEMENTS:
+    if len(shape) > MAX_AXES:
+        raise ArgumentError(f"the input has {len(shape)} axes, and the limit is {MAX_AXES}")
+    if math.prod(shape) > _MAX_ELEMENTS:
         raise ArgumentError(f"the input has shape {show(tuple(shape))}; the limit is 2^42 elements")
 
 

@@ -14,7 +14,7 @@ from typing import IO, Any
 
 from tilewright.core.errors import ArgumentError, show, suggest
 
-_MOST_BYTES = 512 << 20
+_MAX_BYTES = 512 << 20
 
 
 def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -30,11 +30,11 @@ def read_bytes(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
             pieces = iter(lambda: file.read(1 << 20), b"")  # one large read would reserve its whole size
-            content = b"".join(itertools.islice(pieces, (_MOST_BYTES >> 20) + 1))
+            content = b"".join(itertools.islice(pieces, (_MAX_BYTES >> 20) + 1))
     except OSError as error:
         raise ArgumentError(f"cannot read {path}: {error.strerror}") from None
-    if len(content) > _MOST_BYTES:
-        raise ArgumentError(f"{path} is too large; the limit is {_MOST_BYTES >> 20} MiB")
+    if len(content) > _MAX_BYTES:
+        raise ArgumentError(f"{path} is too large; the limit is {_MAX_BYTES >> 20} MiB")
     return content
 
 

@@ -16,9 +16,6 @@ if TYPE_CHECKING:
     from tilewright.core.device import Device
     from tilewright.core.program import Program
 
-# Within a single warp Triton gathers by shuffles, whose number is the square of a thread's elements.
-GATHERING_WARPS = (2, 4, 8, 16)
-
 
 def knob(default: Any, values: Sequence[Any]) -> Any:
     """A field of an instance, with the values that it may take."""

@@ -127,26 +127,3 @@ def in_order(steps: Sequence[Launcher]) -> Launcher:
             step(addresses)
 
     return steps[0] if len(steps) == 1 else run
-
-
-def ample_registers(warps: int, elements: int) -> int:
-    """A cap for a loop that loads this many elements a step.
-
-    Left alone, NVIDIA's assembler issues the loads one by one to stay within 32 registers. Given a cap,
-    it issues them together (column means on an H100: 0.94 of copy against 0.79).
-    """
-    return min(128 if elements <= 64 * 32 * warps else 255, 2048 // warps)
-
-
-def can_deal(columns: int, rows: int, warps: int, itemsize: int) -> bool:
-    """Whether to reduce a block's columns through shared memory. Of few, every thread would read all."""
-    return columns >= 32 and min(rows, warps) > 1 and columns * rows * itemsize <= 32 << 10
-
-
-# Leaves room for the lanes past the end of the last tile.
-NARROW_LIMIT = 2**31 - 2**20
-
-
-def needs_wide(*magnitudes: int) -> bool:
-    """Whether any offset or count outgrows 32-bit arithmetic."""
-    return max(magnitudes) >= NARROW_LIMIT

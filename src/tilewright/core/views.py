@@ -8,8 +8,7 @@ from dataclasses import dataclass
 
 from tilewright.core.dtypes import DType
 
-VECTOR_BYTES = 16  # the widest load or store of a GPU thread
-SECTOR_BYTES = 32  # the least that a GPU's memory moves
+VECTOR_BYTES = 16  # the largest alignment that a kernel makes use of
 
 
 @dataclass(frozen=True)

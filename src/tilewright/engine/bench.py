@@ -73,7 +73,7 @@ def lenient(expected: Expected, problem: Problem) -> Expected:
 
 
 @dataclass(frozen=True)
-class _Contest:
+class _Benchmark:
     """What every library runs. An input is an array, or the pair (x, dy)."""
 
     workload: Workload
@@ -102,15 +102,15 @@ def _plain_call(workload: Workload, device: Device, inputs: Mapping[str, Any]) -
     return run
 
 
-def _forward(workload: Workload, device: Device) -> _Contest:
+def _forward(workload: Workload, device: Device) -> _Benchmark:
     problem, inputs = workload.problem, make_inputs(workload.problem)
     plan, harness = plan_problem(workload.op, problem, device), Harness(workload.op, problem, device, inputs)
     mismatch, x = harness.verify(plan.program), place(inputs[problem.inputs.names[0]], device)
     ours, (case,) = _plain_call(workload, device, inputs), harness.cases
-    return _Contest(workload, plan.instance.name, plan.source, ours, x, case.expected, mismatch)
+    return _Benchmark(workload, plan.instance.name, plan.source, ours, x, case.expected, mismatch)
 
 
-def _forward_and_backward(workload: Workload, device: Device) -> _Contest:
+def _forward_and_backward(workload: Workload, device: Device) -> _Benchmark:
     """Through autograd, as training runs it."""
     if importlib.util.find_spec("torch") is None:
         raise DeviceError(f"{workload.name} times autograd, and PyTorch is missing; install it")
@@ -135,14 +135,14 @@ def _forward_and_backward(workload: Workload, device: Device) -> _Contest:
         *(best_instance(each.op, each.problem, device) for each in workload.steps), strict=True
     )
     names = " + ".join(map(str, instances)), " + ".join(dict.fromkeys(sources))
-    return _Contest(workload, *names, step, pair, expected, mismatch)
+    return _Benchmark(workload, *names, step, pair, expected, mismatch)
 
 
 def _enter_peer(
-    peer: Peer, contest: _Contest, inputs: Sequence[Any], device: Device, method: Method
+    peer: Peer, benchmark: _Benchmark, inputs: Sequence[Any], device: Device, method: Method
 ) -> Timer:
     """Raises NoFormula if the peer lacks the op or gets it wrong."""
-    workload = contest.workload
+    workload = benchmark.workload
     problem = workload.op.describe(workload.problem.inputs, workload.options)
     formulas = pkgutil.resolve_name(workload.op.peers) if workload.op.peers else {}
     build = peer.build_step if workload.steps else peer.build
@@ -152,7 +152,7 @@ def _enter_peer(
     adopted = [tuple(map(peer.adopt, x)) if workload.steps else peer.adopt(x) for x in inputs]
     result = function(adopted[0])
     results = [peer.export(part) for part in (result if isinstance(result, tuple) else (result,))]
-    if mismatch := first_mismatch(results, [lenient(each, problem) for each in contest.expected]):
+    if mismatch := first_mismatch(results, [lenient(each, problem) for each in benchmark.expected]):
         raise NoFormula(f"wrong result: {mismatch}")
     start = time.perf_counter()
     function(adopted[-1])
@@ -205,24 +205,24 @@ def run_workload(
     problems = [each.problem for each in workload.steps or (workload,)]
     announce("checking")
     require_memory(sum(bytes_needed(problem, verify=True) for problem in problems))
-    contest = (_forward_and_backward if workload.steps else _forward)(workload, device)
+    benchmark = (_forward_and_backward if workload.steps else _forward)(workload, device)
     moved, input_bytes = sum(problem.bytes_moved for problem in problems), problems[0].input.nbytes
     record = {
         "name": workload.name,
         "workload": dict(workload.entry),
         "bytes": moved,
-        "instance": contest.instances,
-        "chosen_by": contest.chosen_by,
-        "verified": contest.mismatch is None,
+        "instance": benchmark.instances,
+        "chosen_by": benchmark.chosen_by,
+        "verified": benchmark.mismatch is None,
     }
-    if contest.mismatch:
-        return {**record, "mismatch": str(contest.mismatch)}
+    if benchmark.mismatch:
+        return {**record, "mismatch": str(benchmark.mismatch)}
 
-    inputs = rotation(contest.first_input, max(2, method.copies(input_bytes, device)))
+    inputs = rotation(benchmark.first_input, max(2, method.copies(input_bytes, device)))
     ours, copy, others = _race(
-        partial(measure, contest.ours, inputs, input_bytes, device, method),
+        partial(measure, benchmark.ours, inputs, input_bytes, device, method),
         partial(measure_copy, moved, device, method),
-        {peer.name: partial(_enter_peer, peer, contest, inputs, device, method) for peer in peers},
+        {peer.name: partial(_enter_peer, peer, benchmark, inputs, device, method) for peer in peers},
         _CPU_ROUNDS if device.kind == "cpu" else 1,
         announce,
     )

@@ -22,8 +22,8 @@ from tilewright.core.program import CpuLaunch, Program
 
 METRICS = ("latency", "tflops", "bandwidth")  # in the order of `Timing.figures`
 _CACHE_MULTIPLE = 5  # data is cold once this many caches' worth of other data has passed through
-_MOST_COPIES = 10_000
-_MOST_ROTATED_BYTES = 1 << 30
+_MAX_COPIES = 10_000
+_MAX_ROTATED_BYTES = 1 << 30
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Method:
     rotating_count: int = 1000
 
     def copies(self, nbytes: int, device: Device) -> int:
-        return max(1, min(self.rotating_count, _MOST_COPIES, ceil_div(_cold_bytes(device), max(nbytes, 1))))
+        return max(1, min(self.rotating_count, _MAX_COPIES, ceil_div(_cold_bytes(device), max(nbytes, 1))))
 
     def flushes(self, nbytes: int, device: Device) -> bool:
         return self.flush_cache and self.copies(nbytes, device) * nbytes < _cold_bytes(device)
@@ -70,7 +70,7 @@ class Timing:
 
 
 def _cold_bytes(device: Device) -> int:
-    return min(_CACHE_MULTIPLE * device.cache_bytes, _MOST_ROTATED_BYTES)
+    return min(_CACHE_MULTIPLE * device.cache_bytes, _MAX_ROTATED_BYTES)
 
 
 def rotation(array: Any, count: int) -> list[Any]:

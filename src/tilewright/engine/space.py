@@ -22,7 +22,7 @@ from tilewright.core.op import Op
 from tilewright.engine.workloads import Workload, make_workload
 
 FORMAT_VERSION = 1
-MOST_PAIRS = 100_000  # of an instance and a problem
+MAX_PAIRS = 100_000  # of an instance and a problem
 DEFAULT_CONFIG = "default_config.json"
 NOTES = ("$schema", "format_version", "description", "_comment")
 SECTION_KEYS = ("variant", "tile_config", "trait_config", "description", "_comment")
@@ -88,8 +88,8 @@ def _values(field: dataclasses.Field[Any], spec: Any) -> Sequence[Any]:
     if "min" in spec or "max" in spec:
         check_keys(spec, ("min", "max"), ("step", "exclude", "_comment"))
         low, high, step = (as_int(f"{name}.{key}", spec.get(key, 1), 1) for key in ("min", "max", "step"))
-        if len(range(low, high + 1, step)) > MOST_PAIRS:
-            raise ArgumentError(f"{name} has more than {MOST_PAIRS:,} values; narrow its range")
+        if len(range(low, high + 1, step)) > MAX_PAIRS:
+            raise ArgumentError(f"{name} has more than {MAX_PAIRS:,} values; narrow its range")
         excluded = {
             as_int(f"{name}.exclude", each, 0) for each in _as_list("exclude", spec.get("exclude", []))
         }
@@ -158,9 +158,9 @@ def _read(op: Op, path: Path, document: Any, dtypes: Sequence[str], ops: Sequenc
         tuple(ops),
     )
     points = sum(math.prod(map(len, section.knobs.values())) for section in sections)
-    if (pairs := points * max(1, len(problems))) > MOST_PAIRS:
+    if (pairs := points * max(1, len(problems))) > MAX_PAIRS:
         raise ArgumentError(
-            f"the space has {pairs:,} pairs of instance and problem; the limit is {MOST_PAIRS:,}"
+            f"the space has {pairs:,} pairs of instance and problem; the limit is {MAX_PAIRS:,}"
         )
     check_problems(op, problems, dtypes, ops)
     return space

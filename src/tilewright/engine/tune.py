@@ -31,11 +31,11 @@ from tilewright.runtime import cache, registry, store
 
 DEFAULT_SECONDS = 22.0
 _SCREEN, _RETIME = Method(warmup=1, repeat=9), Method(warmup=1, repeat=10)
-_FINALISTS, _LEAST_ROUNDS, _ROUNDS = 4, 3, 5
+_FINALISTS, _MIN_ROUNDS, _ROUNDS = 4, 3, 5
 _SEEDS_PER_VARIANT = 3
-_LEAST_BATCH = 8
-MOST_COMPILE_SECONDS = 6.0  # a slower kernel would make a plain call's first use slow, too
-_LEAST_GAIN = 0.01
+_MIN_BATCH = 8
+MAX_COMPILE_SECONDS = 6.0  # a slower kernel would make a plain call's first use slow, too
+_MIN_GAIN = 0.01
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,7 @@ def winner(default: Instance, rounds: dict[Instance, list[Timing]]) -> Instance:
         instance: Timing.of([each.seconds for each in timings]) for instance, timings in rounds.items()
     }
     best = min(overall, key=lambda instance: overall[instance].seconds)
-    noise = max(_LEAST_GAIN, overall[best].noise, overall[default].noise)
+    noise = max(_MIN_GAIN, overall[best].noise, overall[default].noise)
     return best if overall[best].seconds < overall[default].seconds * (1 - noise) else default
 
 
@@ -105,7 +105,7 @@ class _Search:
         self.times: dict[Instance, float] = {}
         self.failures: dict[Instance, Failure] = {}
         self._seen: set[str] = set()
-        self._batch_size = max(_LEAST_BATCH, compilers.count)
+        self._batch_size = max(_MIN_BATCH, compilers.count)
         self._most_for_rounds = (deadline - time.monotonic()) / 3
         self._run_seconds = 0.0  # of one screening run
 
@@ -162,13 +162,13 @@ class _Search:
         first = list(itertools.islice(filter(self.is_new, neighbours(default)), self._batch_size))
         first += seeds(self.spec.op, self.is_new)
         ready = background.submit(self.worker.call, SET_UP_SECONDS, set_up, self.spec, True, _SCREEN)
-        compiling = background.submit(self.compile, first, MOST_COMPILE_SECONDS)
+        compiling = background.submit(self.compile, first, MAX_COMPILE_SECONDS)
         self.compile([default], COMPILE_SECONDS)
         ready.result()
         self.measure_default(default)
         while self.time_left() > 0:
             batch = compiling.result()
-            seconds = min(self.time_left() - 1, MOST_COMPILE_SECONDS)
+            seconds = min(self.time_left() - 1, MAX_COMPILE_SECONDS)
             following = self.next_batch() if seconds > 1 else []
             if not (batch or following):
                 return
@@ -191,7 +191,7 @@ class _Search:
         finalists = dict.fromkeys([default, *sorted(self.times, key=self.times.__getitem__)[:_FINALISTS]])
         rounds: dict[Instance, list[Timing]] = {instance: [] for instance in finalists}
         for number in range(_ROUNDS):
-            if number >= _LEAST_ROUNDS and time.monotonic() > self.deadline:
+            if number >= _MIN_ROUNDS and time.monotonic() > self.deadline:
                 break
             for instance in finalists.keys() - self.failures.keys():
                 if timing := self.run(instance, False, _RETIME, COMPILE_SECONDS):

@@ -101,7 +101,7 @@ def reciprocal_of_power_of_two(value: Value) -> Value:
     return (2 * dtype.bits(1.0) - value.view(f"int{8 * dtype.itemsize}")).view(value.kind)
 
 
-def decay(x: Value) -> Value:
+def exp_negative(x: Value) -> Value:
     """exp(-x) for x that is not negative. LLVM's own would call the C library for each lane."""
     is_double = x.kind == "fp64"
     bits, digits, bias, terms = ("int64", 52, 1023, 13) if is_double else ("int32", 23, 127, 7)

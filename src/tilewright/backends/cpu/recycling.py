@@ -18,8 +18,8 @@ import numpy as np
 
 from tilewright.backends.cpu.host import LINE_BYTES
 
-LEAST_BYTES = 4 << 20
-MOST_BYTES = 128 << 20
+MIN_BYTES = 4 << 20
+MAX_BYTES = 128 << 20
 
 
 class _Receipt(weakref.ref["_Lease"]):

@@ -21,7 +21,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 DONE, OUT_OF_MEMORY, REFUSED = range(3)  # what a kernel returns
-_MOST_THREADS = 1024
+_MAX_THREADS = 1024
 _Board = ctypes.c_int64 * 6
 _chosen: int | None = None
 
@@ -29,7 +29,7 @@ _chosen: int | None = None
 def set_num_threads(count: int | None) -> None:
     """The most threads that a CPU call uses. None is the default: the CPU affinity, up to OMP_NUM_THREADS."""
     global _chosen
-    _chosen = None if count is None else as_int("count", count, 1, _MOST_THREADS)
+    _chosen = None if count is None else as_int("count", count, 1, _MAX_THREADS)
 
 
 def get_num_threads() -> int:

@@ -9,7 +9,7 @@ from typing import Any
 import triton
 import triton.language as tl
 
-from tilewright.backends.gpu.lanes import fixed
+from tilewright.backends.gpu.lanes import as_constexpr
 
 
 @triton.constexpr_function
@@ -73,7 +73,7 @@ def decode(raw: tl.tensor, CODEC: tl.constexpr) -> tl.tensor:
     elif CODEC.work == "bf16" and raw.numel >= 4:  # Triton refuses a tensor that does not fill a pack
         value = tl.inline_asm_elementwise(CODEC.widening, "=r,=r,r", [raw], tl.bfloat16, True, 4)
     elif CODEC.dtype.is_float and CODEC.dtype.itemsize == 1:
-        value = _widen_fp8(raw, fixed(CODEC.dtype))
+        value = _widen_fp8(raw, as_constexpr(CODEC.dtype))
     elif NAME == "int4":
         value = (raw << 4) >> 4
     elif NAME == "bool":  # any byte but 0 is True
@@ -98,7 +98,7 @@ def encode(value: tl.tensor, CODEC: tl.constexpr) -> tl.tensor:
         exact = value if CODEC.work == "fp16" else value.to(tl.float32)
         raw = exact.to(tl.float8e4nv).to(tl.uint8, bitcast=True)
     elif NAME == "bf16" or (CODEC.dtype.is_float and CODEC.dtype.itemsize == 1):
-        raw = _narrow(value.to(tl.float32), fixed(CODEC.dtype))
+        raw = _narrow(value.to(tl.float32), as_constexpr(CODEC.dtype))
     elif NAME == "int4":
         raw = value & 15
     elif NAME == "bool":

@@ -9,7 +9,7 @@ from tilewright.core.program import Divider
 
 
 @triton.constexpr_function
-def fixed(record: Any) -> Any:
+def as_constexpr(record: Any) -> Any:
     """Triton unwraps a constexpr's attributes. This wraps one again, so that it can be an argument."""
     return record
 
@@ -85,7 +85,7 @@ def reshape_each(blocks: tl.tuple, SLOW: tl.constexpr, FAST: tl.constexpr) -> tl
 
 
 @triton.jit
-def dealt_out(blocks: tl.tuple) -> tl.tuple:
+def relayout(blocks: tl.tuple) -> tl.tuple:
     """The same blocks, with one element per thread in turn. It needs more than one warp.
 
     A sum down the columns then stays within threads. Triton's own sum across warps would take
@@ -105,11 +105,11 @@ _PREFETCH = tl.constexpr(
 
 
 @triton.jit
-def fetch_ahead(x: tl.tensor, ahead: tl.tuple) -> None:
+def prefetch_l2(x: tl.tensor, prefetch: tl.tuple) -> None:
     """Prefetch this program's part of the plan, if there is one."""
-    if ahead is not None:
-        place = tl.program_id(0).to(tl.uint32).to(tl.uint64) * ahead.rate
-        first = (place >> 16).to(tl.uint32) + ahead.lead
-        end = tl.minimum(((place + ahead.rate) >> 16).to(tl.uint32) + ahead.lead, ahead.end)
+    if prefetch is not None:
+        place = tl.program_id(0).to(tl.uint32).to(tl.uint64) * prefetch.rate
+        first = (place >> 16).to(tl.uint32) + prefetch.lead
+        end = tl.minimum(((place + prefetch.rate) >> 16).to(tl.uint32) + prefetch.lead, prefetch.end)
         start = ((x.to(tl.int64) + 15) & -16) + first.to(tl.int64) * 128
         tl.inline_asm_elementwise(_PREFETCH, "=r,l,r", [start, (end - first) * 128], tl.int32, False, 1)

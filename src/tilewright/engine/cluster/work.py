@@ -17,14 +17,14 @@ from tilewright.engine.worker import Failure
 
 _TRIES = 3
 _DIED = Failure("crash", f"its Dask worker died {_TRIES} times")
-_MOST_IN_FLIGHT = 1024
+_MAX_IN_FLIGHT = 1024
 
 
 class ClusterCompilers(Compilers):
     def __init__(self, cluster: Cluster, folder: KernelFolder, most: int | None) -> None:
         threads = sum(cluster.wait_for(cluster.workers, "a worker").values())
         cluster.seats()  # it checks that they have this Tilewright
-        super().__init__(folder, most or min(2 * threads, _MOST_IN_FLIGHT))
+        super().__init__(folder, most or min(2 * threads, _MAX_IN_FLIGHT))
         self._cluster = cluster
         self.push(cluster.abandon_on_error)
 
@@ -87,7 +87,7 @@ def measure_on(cluster: Cluster, tasks: Sequence[Task], ledger: Ledger) -> None:
     def able() -> list[Seat]:
         return [seat for seat in cluster.seats() if queues.has_work_for(seat)]
 
-    with ThreadPoolExecutor(_MOST_IN_FLIGHT) as threads, ExitStack() as stack:
+    with ThreadPoolExecutor(_MAX_IN_FLIGHT) as threads, ExitStack() as stack:
         stack.push(cluster.abandon_on_error)
         while queues or flights:
             busy = {seat.name for seat, _ in flights.values()}

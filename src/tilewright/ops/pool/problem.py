@@ -28,8 +28,8 @@ from tilewright.ops.pool.layout import is_channels_last, memory_order, read_layo
 
 OPS = ("max", "min", "avg")
 INDEX_MODES = ("plane", "flat", "window")
-_MOST_OUTPUTS = 2**48
-_LEAST_POWER = 1e-6
+_MAX_OUTPUTS = 2**48
+_MIN_POWER = 1e-6
 _MIN_FP32_POWER = 0.25  # the root multiplies a sum's rounding error by 1 / p
 
 
@@ -175,7 +175,7 @@ class PoolProblem(Problem):
 
 
 def check_size(shape: Sequence[int]) -> None:
-    if math.prod(max(extent, 1) for extent in shape) > _MOST_OUTPUTS:
+    if math.prod(max(extent, 1) for extent in shape) > _MAX_OUTPUTS:
         raise ArgumentError(f"the result would have shape {show(tuple(shape))}; the limit is 2^48 elements")
 
 
@@ -193,7 +193,7 @@ def _read_power(op: str, p: Any, x: View) -> float:
         return 0
     if isinstance(p, bool) or not isinstance(p, numbers.Real):
         raise ArgumentTypeError(f"p={show(p)} is not a real number; pass one such as 2")
-    if not _LEAST_POWER <= p <= 1 / _LEAST_POWER:  # type: ignore[operator]
+    if not _MIN_POWER <= p <= 1 / _MIN_POWER:  # type: ignore[operator]
         raise ArgumentError(f"p={show(p)} is out of range; use 1e-6 to 1e6 (for p=inf, max_pool of abs(x))")
     if not x.dtype.is_float:
         raise ArgumentTypeError(f"x has dtype {x.dtype}, and a norm needs floats; convert it to a float type")

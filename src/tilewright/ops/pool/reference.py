@@ -22,7 +22,7 @@ from tilewright.ops.pool.reference_windows import (
 )
 
 _BLOCK_ELEMENTS = 1 << 19  # planes are pooled a block at a time, which bounds the temporaries
-_LEAST_INT64 = -(2**63)
+_MIN_INT64 = -(2**63)
 
 
 def unravel(numbers: np.ndarray, shape: Sequence[int]) -> list[np.ndarray]:
@@ -118,9 +118,9 @@ def _winners(problem: PoolProblem, x: np.ndarray, boxes: Sequence[Ranges]) -> tu
             np.where(np.isnan(x), nan_score, score),
             np.where(np.isnan(x), nan_priority, priority),
         )
-    nothing = [-np.inf if is_float else _LEAST_INT64, _LEAST_INT64]
+    nothing = [-np.inf if is_float else _MIN_INT64, _MIN_INT64]
     best = reduce_boxes(_better, nothing, [score, priority], boxes)[1]
-    places = np.where(best == _LEAST_INT64, -1, np.abs(best) % size)
+    places = np.where(best == _MIN_INT64, -1, np.abs(best) % size)
     values = x.reshape(size, -1)[places, np.arange(x.shape[-1])]
     return np.where(places < 0, _identity(problem), values), places
 

@@ -10,7 +10,7 @@ from tilewright.core.op import Expected
 from tilewright.ops.reduce.problem import RANKING_OPS, ReduceProblem
 
 _BLOCK_ELEMENTS = 1 << 20  # rows are reduced a block at a time, which bounds the temporaries
-_MOST_ROUNDINGS = 64  # of a sum in blocks, whatever its length
+_MAX_ROUNDINGS = 64  # of a sum in blocks, whatever its length
 
 # Values, then indices or what a rounding error is proportional to.
 Pair = tuple[np.ndarray, np.ndarray]
@@ -51,7 +51,7 @@ def _accumulate(problem: ReduceProblem, rows: np.ndarray) -> Pair:
         return _norm2(rows)
     if op == "prod":
         product = rows.prod(1)
-        return product, np.abs(product) * max(1, count / _MOST_ROUNDINGS)
+        return product, np.abs(product) * max(1, count / _MAX_ROUNDINGS)
     terms = np.abs(rows) if op == "norm1" else rows * rows if op == "sum_square" else rows
     total, magnitude = terms.sum(1), np.abs(terms).sum(1)
     if op == "avg" and not problem.accumulator.is_float:
@@ -89,7 +89,7 @@ def _scaled(
     if unchanged or not result.dtype.is_float:
         return Expected("value", result.dtype.cast(scaled), signed_zeros=problem.indexed)
     unit, tiny = (2.0**-52, 2.0**-1022) if problem.accumulator is FP64 else (2.0**-24, 2.0**-126)
-    roundings = 4 + (0 if ranks else min(problem.count, _MOST_ROUNDINGS))
+    roundings = 4 + (0 if ranks else min(problem.count, _MAX_ROUNDINGS))
     error = roundings * unit * (abs(problem.alpha) * (np.abs(values) if ranks else extras) + np.abs(blend))
     return Expected("value", scaled, (error + tiny).reshape(result.shape))
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from tilewright.backends.gpu.limits import needs_wide
 from tilewright.core.arguments import as_shape
 from tilewright.core.axes import Run, as_axes, by_source, merge_runs
 from tilewright.core.dtypes import as_dtype
@@ -16,7 +17,7 @@ from tilewright.core.files import check_keys
 from tilewright.core.op import Options
 from tilewright.core.operands import Operands
 from tilewright.core.problem import Problem
-from tilewright.core.program import Pointer, needs_wide
+from tilewright.core.program import Pointer
 from tilewright.core.views import View
 
 _ITEM_SIZES = (1, 2, 4, 8, 16)

@@ -13,19 +13,19 @@ from tilewright.core.dtypes import FP32, FP64
 from tilewright.core.instance import Instance, knob
 from tilewright.core.integers import ceil_div, powers_of_two
 from tilewright.core.program import CpuLaunch, Program
-from tilewright.ops.pool.cpu.numbers import FP32_SUM_TAPS, Habits, Steps, Tasks, line_numbers
+from tilewright.ops.pool.cpu.numbers import FP32_SUM_TAPS, PixelFlags, Steps, Tasks, line_numbers
 from tilewright.ops.pool.gpu.by_reduce import ByReduce
 from tilewright.ops.pool.problem import PoolProblem
 
-_MOST_PADDED_SPAN = 1 << 12
-_MOST_SHEET_COLUMNS = 256
+_MAX_PADDED_SPAN = 1 << 12
+_MAX_SHEET_COLUMNS = 256
 _NARROW_PIXEL_BYTES = 32
 _WIDE_WINDOW = 16
-_LEAST_PLANES, _MOST_PLANES = 32, 128
-_MOST_PLANE_MOVES = 80  # up to here, gathering and scattering cost less than starting each short row
-_LEAST_STREAMED_BYTES = 8 << 20  # a smaller result is likely to be read from the cache
+_MIN_PLANES, _MAX_PLANES = 32, 128
+_MAX_PLANE_MOVES = 80  # up to here, gathering and scattering cost less than starting each short row
+_MIN_STREAMED_BYTES = 8 << 20  # a smaller result is likely to be read from the cache
 _SPILL = 64  # elements that a partial vector may write past the end of a line
-_MOST_INT32_CODE = 1 << 28
+_MAX_INT32_CODE = 1 << 28
 
 
 def _work_type(problem: PoolProblem) -> str:
@@ -43,7 +43,7 @@ def _has_one_field(problem: PoolProblem) -> bool:
 
 def _walk(problem: PoolProblem, steps: Steps, inner: int) -> str:
     depth, height, width = problem.axes3
-    pads = width.span <= _MOST_PADDED_SPAN and width.window <= 4 * width.size and not problem.adaptive
+    pads = width.span <= _MAX_PADDED_SPAN and width.window <= 4 * width.size and not problem.adaptive
     wide = width.window >= _WIDE_WINDOW and (problem.adaptive or 2 * width.stride >= width.span)
     if problem.channels_last and problem.channels > 1:
         narrow = problem.channels * min(problem.input.dtype.itemsize, 4) <= _NARROW_PIXEL_BYTES
@@ -53,26 +53,26 @@ def _walk(problem: PoolProblem, steps: Steps, inner: int) -> str:
         alone = problem.taps == width.window >= 4 and width.stride >= width.span  # a line would only copy
         return "wide pixels" if (wide or alone) and steps.c == 1 else "pixels"
     moves = depth.out * height.out * (depth.window * height.window * width.size + width.out)
-    if moves <= _MOST_PLANE_MOVES and problem.channels >= _LEAST_PLANES:
+    if moves <= _MAX_PLANE_MOVES and problem.channels >= _MIN_PLANES:
         return "planes"
     if wide and steps.w == width.dilation == 1:
         return "wide rows"
     if not (pads and width.stride <= 4):
         return "table" if width.out >= 4 and width.window <= 4 * width.size else "pixels"
     overlaps = height.stride < height.window <= min(64, 2 * height.size) and height.dilation == 1
-    short = max(height.stride, width.stride) <= 2 and width.covered <= _MOST_SHEET_COLUMNS
+    short = max(height.stride, width.stride) <= 2 and width.covered <= _MAX_SHEET_COLUMNS
     plain = _has_one_field(problem) and (steps.w == 1 or width.size == 1)
     return f"{'sheets' if overlaps and short and plain else 'stride'} {width.stride}"
 
 
-def _habits(problem: PoolProblem, inner: int) -> Habits:
+def _pixel_flags(problem: PoolProblem, inner: int) -> PixelFlags:
     height, result = problem.axes3[1], problem.output
     whole_lines = math.gcd(inner, problem.channels) * result.dtype.itemsize % LINE_BYTES == 0
-    return Habits(
+    return PixelFlags(
         height.stride == height.dilation == 1 < height.window
         and not problem.adaptive
         and _has_one_field(problem),
-        problem.channels_last and whole_lines and result.nbytes >= _LEAST_STREAMED_BYTES,
+        problem.channels_last and whole_lines and result.nbytes >= _MIN_STREAMED_BYTES,
     )
 
 
@@ -98,7 +98,7 @@ class Lines(Instance[PoolProblem]):
         inner = min(problem.channels, self.channels) if problem.channels_last else 1
         walk = _walk(problem, x_steps, inner)
         if walk == "planes":
-            inner = min(problem.channels, self.channels, _MOST_PLANES)
+            inner = min(problem.channels, self.channels, _MAX_PLANES)
         if walk == "pixels":
             inner = max(1, min(inner, 4 * self.line // min(width.span, width.size)))
         step = ceil_div(width.size, width.out) if problem.adaptive else width.stride
@@ -111,8 +111,8 @@ class Lines(Instance[PoolProblem]):
         gathers = x_steps.c != 1 if inner > 1 else x_steps.w != 1 and width.size > 1
         pitch = ceil_div(pitch, 2) * 2 if sheets else ceil_div(pitch, _SPILL) * _SPILL
         strip = max(1, min(height.out, self.line // (pitch * (1 + sheets))))
-        habits = _habits(problem, inner) if walk == "pixels" else Habits(False, False)
-        if habits.pairs:
+        flags = _pixel_flags(problem, inner) if walk == "pixels" else PixelFlags(False, False)
+        if flags.pairs:
             strip = max(2, strip // 2 * 2)
         if walk.startswith("wide"):
             strip, pitch = 1, 0
@@ -124,11 +124,11 @@ class Lines(Instance[PoolProblem]):
             *(Steps(0, 0, 0, 0, 1) if numbers_taps else problem.index_steps),
             *line_numbers(problem),
             *Tasks(problem.channels, inner, strip, tile, pitch, problem.divisor or 0),
-            *habits,
+            *flags,
             problem.batch,
         )
         dtype, reach = problem.input.dtype, math.prod(a.size + a.left + a.covered for a in problem.axes)
-        code = "int32" if max(reach, problem.taps) < _MOST_INT32_CODE else "int64"
+        code = "int32" if max(reach, problem.taps) < _MAX_INT32_CODE else "int64"
         skips_nan = dtype.is_float and not (problem.propagate_nan or problem.adds)
         indices = (problem.outputs["indices"].dtype.name, code) if problem.indexed else ("", "")
         rule = (

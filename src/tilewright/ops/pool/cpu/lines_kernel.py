@@ -13,11 +13,11 @@ from tilewright.backends.cpu.host import LINE_BYTES
 from tilewright.backends.cpu.kernel import Cell, Kernel, Part
 from tilewright.backends.cpu.memory import Pointer, Span
 from tilewright.backends.cpu.vectors import Value
-from tilewright.ops.pool.cpu.numbers import Habits, Line, Steps, Tasks
+from tilewright.ops.pool.cpu.numbers import Line, PixelFlags, Steps, Tasks
 from tilewright.ops.pool.cpu.rule import Rule
 from tilewright.ops.pool.cpu.windows import Window, window_at
 
-LEAST_AHEAD_BYTES = 2048
+MIN_AHEAD_BYTES = 2048
 
 
 class Task(NamedTuple):
@@ -44,10 +44,8 @@ class Pooling:
         self.x_steps, self.y_steps, self.index_steps = (k.read(Steps) for _ in range(3))
         self.depth, self.height, self.width = (k.read(Line) for _ in range(3))
         self.tasks, self.lanes = k.read(Tasks), k.lanes(*rule.kinds)
-        self.habits, self.batch = k.read(Habits), k.scalars[0]
-        self.plain_pixels = (
-            walk == "pixels" and len(rule.kinds) == 1 and not gathers
-        )  # only these have habits
+        self.flags, self.batch = k.read(PixelFlags), k.scalars[0]
+        self.plain_pixels = walk == "pixels" and len(rule.kinds) == 1 and not gathers  # only these have flags
         self.x, self.y = (k.buffer(name, storage(rule.dtype)) for name in ("x", "y"))
         self.indices = k.buffer("indices", index) if index else None
         self.lines = [k.scratch(kind, self.tasks.strip * self.tasks.pitch) for kind in rule.kinds]
@@ -56,9 +54,9 @@ class Pooling:
         self.row_counts = k.scratch("int32", self.tasks.strip)
         self.padded = walk.startswith("stride")
         # What the next row needs, or for short rows what one a little further on does.
-        self.ahead = (self.x_steps.h * self.height.stride).at_least(LEAST_AHEAD_BYTES // self.x.itemsize)
+        self.ahead = (self.x_steps.h * self.height.stride).at_least(MIN_AHEAD_BYTES // self.x.itemsize)
 
-    def survey(self, ow: Value, outputs: Value) -> None:
+    def prepare_tile(self, ow: Value, outputs: Value) -> None:
         """Once for each tile: its windows, and the padding of its lines."""
         k = self.k
         for o in k.loop(0, outputs, k.lanes("int64")):
@@ -128,7 +126,7 @@ class Pooling:
         k, values = self.k, self.rule.finish(part, count, self.tasks.divisor)
         streams, step = k.constant(0, "bool"), self.y_steps.c if self.walk == "planes" else None
         if self.plain_pixels and span.count is None:
-            streams = (self.habits.streams != 0) & (self.y.address & LINE_BYTES - 1 == 0)
+            streams = (self.flags.streams != 0) & (self.y.address & LINE_BYTES - 1 == 0)
             with k.when(streams):
                 for lane in range(0, span.lanes, self.lanes):
                     (self.y + at).stream(
@@ -136,7 +134,7 @@ class Pooling:
                     )
         with k.when(~streams):
             for output in filter(None, (self.y, self.indices)):
-                k.prefetch(output + at + LEAST_AHEAD_BYTES // output.itemsize, span)
+                k.prefetch(output + at + MIN_AHEAD_BYTES // output.itemsize, span)
             (self.y + at).store(span, values, step)
         if self.indices is not None:
             kind = max(part[1].kind, self.indices.kind, key=lambda name: name == "int64")
@@ -185,18 +183,18 @@ class Pooling:
         k, tasks, width = self.k, self.tasks, self.width
         sizes = ((self.height.out, tasks.strip), (tasks.channels, tasks.inner))
         strips, chunks = ((total + part - 1) // part for total, part in sizes)
-        surveyed = Cell(k.constant(-1))
+        prepared = Cell(k.constant(-1))
         for item in k.loop(k.first, k.last):
             rest, strip = divmod(item, strips)
             rest, od = divmod(rest, self.depth.out)
             rest, chunk = divmod(rest, chunks)
-            tile, n = divmod(rest, self.batch)  # the slowest, since each tile needs a survey
+            tile, n = divmod(rest, self.batch)  # the slowest, since each tile needs its tables
             c, oh, ow = chunk * tasks.inner, strip * tasks.strip, tile * tasks.tile
             inner, rows = tasks.inner.at_most(tasks.channels - c), tasks.strip.at_most(self.height.out - oh)
             outputs, depth = tasks.tile.at_most(width.out - ow), window_at(k, od, self.depth)
-            with k.when(surveyed.get()[0] != tile):
-                self.survey(ow, outputs)
-                surveyed.set(tile)
+            with k.when(prepared.get()[0] != tile):
+                self.prepare_tile(ow, outputs)
+                prepared.set(tile)
             w = self.columns[0][0].at_least(0)
             end = self.columns[0][outputs - 1] + (width.window - 1) * width.dilation + 1
             x = self.x + self.x_steps.offset(n, c, depth.start, 0, w)
@@ -210,7 +208,7 @@ class Pooling:
         k, tasks, steps, inner = self.k, self.tasks, self.x_steps, task.inner
         origin = 0 - (self.columns[0][0] if self.padded else task.w) * inner
         joined = (tasks.inner == 1) | (steps.w == inner * steps.c)
-        paired = ((self.habits.pairs != 0) & joined).where(task.rows & -2, 0) if self.plain_pixels else 0
+        paired = ((self.flags.pairs != 0) & joined).where(task.rows & -2, 0) if self.plain_pixels else 0
         for r in k.loop(0, task.rows):
             self.row_counts[r] = task.depth.counted * window_at(k, task.oh + r, self.height).counted
         for r in k.loop(0, paired, 2) if isinstance(paired, Value) else ():

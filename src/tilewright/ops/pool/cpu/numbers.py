@@ -46,7 +46,7 @@ class Tasks(NamedTuple):
     divisor: Any
 
 
-class Habits(NamedTuple):
+class PixelFlags(NamedTuple):
     """Whether output rows are made two at a time, and whether results are written past the caches."""
 
     pairs: Any

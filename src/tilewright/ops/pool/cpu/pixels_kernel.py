@@ -22,8 +22,8 @@ class NarrowPixels(Pooling):
             k.scratch(kind, size) for kind in ("int64", "int32", "int64")
         )
 
-    def survey(self, ow: Value, outputs: Value) -> None:
-        super().survey(ow, outputs)
+    def prepare_tile(self, ow: Value, outputs: Value) -> None:
+        super().prepare_tile(ow, outputs)
         for o in self.k.loop(0, outputs):
             for at in self.k.loop(0, self.tasks.inner, self.lanes):
                 span = Span(o * self.tasks.inner + at, self.lanes)

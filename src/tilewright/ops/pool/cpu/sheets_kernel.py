@@ -31,8 +31,8 @@ class Sheets(Pooling):
             self.sheet + (number & self.shift) * self.phase_size + (number >> self.shift) * self.tasks.pitch
         )
 
-    def survey(self, ow: Value, outputs: Value) -> None:
-        super().survey(ow, outputs)
+    def prepare_tile(self, ow: Value, outputs: Value) -> None:
+        super().prepare_tile(ow, outputs)
         for at in self.k.loop(0, self.height.stride * self.phase_size, self.lanes):
             self.sheet.store(Span(at, self.lanes), *self.rule.empty(self.lanes))
 

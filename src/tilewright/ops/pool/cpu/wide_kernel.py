@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from tilewright.backends.cpu.kernel import Cell, Kernel
 from tilewright.backends.cpu.memory import Pointer, Span
 from tilewright.backends.cpu.vectors import Value
-from tilewright.ops.pool.cpu.lines_kernel import LEAST_AHEAD_BYTES, Pooling, Task
+from tilewright.ops.pool.cpu.lines_kernel import MIN_AHEAD_BYTES, Pooling, Task
 from tilewright.ops.pool.cpu.rule import Rule
 from tilewright.ops.pool.cpu.windows import Window, window_at
 
@@ -52,7 +52,7 @@ class WideWindows(Pooling):
         total = Cell(*rule.empty(lanes))
         for row, codes in self._rows(task, height, width.start):
             for span in k.spans(width.end - width.first, lanes, wide=False):
-                k.prefetch(row + LEAST_AHEAD_BYTES // row.itemsize, span)
+                k.prefetch(row + MIN_AHEAD_BYTES // row.itemsize, span)
                 part = rule.lift((row + width.first).load(span), *codes)
                 part = self.with_column(part, width.start, span.numbers() + (span.at + width.first))
                 part = tuple(map(span.mask.where, part, rule.empty(lanes)))

@@ -8,11 +8,12 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from tilewright.backends.gpu.codec import Codec, Ranking, narrow_work, plain_work
+from tilewright.backends.gpu.limits import needs_wide
 from tilewright.core.arguments import INT32_MAX
 from tilewright.core.device import Device
 from tilewright.core.dtypes import DTYPES, INT32, DType
 from tilewright.core.integers import ceil_div
-from tilewright.core.program import Divider, Pointer, Scalar, Static, needs_wide
+from tilewright.core.program import Divider, Pointer, Scalar, Static
 from tilewright.core.views import dense_strides
 from tilewright.ops.pool.axes import Axis
 from tilewright.ops.pool.problem import PoolProblem

@@ -6,15 +6,16 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
+from tilewright.backends.gpu.limits import register_cap, relayout_pays
 from tilewright.backends.gpu.shared_memory import exchange_objections
 from tilewright.core.device import Device
 from tilewright.core.instance import Instance, knob
 from tilewright.core.integers import ceil_div, powers_of_two
-from tilewright.core.program import GpuLaunch, Program, Scalar, Static, ample_registers, can_deal
+from tilewright.core.program import GpuLaunch, Program, Scalar, Static
 from tilewright.ops.pool.gpu.arguments import Frame, Geometry, Lanes, Rule
 from tilewright.ops.pool.problem import PoolProblem
 
-_MOST_THREAD_ELEMENTS = 256
+_MAX_THREAD_ELEMENTS = 256
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Box:
     down: int
     along: int
     channels_last: bool
-    deals: bool
+    relayouts: bool
 
 
 def _frame(geometry: Geometry) -> Frame:
@@ -59,8 +60,8 @@ class Boxes(Instance[PoolProblem]):
 
     def objections(self, problem: PoolProblem, device: Device) -> Iterable[str]:
         lanes, threads = self.outputs * self.rows * self.columns, self.warps * device.warp_size
-        if (held := lanes * self.vector * self.unroll // threads) > _MOST_THREAD_ELEMENTS:
-            yield f"a thread would hold {held} elements, and the limit is {_MOST_THREAD_ELEMENTS}"
+        if (held := lanes * self.vector * self.unroll // threads) > _MAX_THREAD_ELEMENTS:
+            yield f"a thread would hold {held} elements, and the limit is {_MAX_THREAD_ELEMENTS}"
         yield from Geometry.of(problem).channel_vector_objections(self.vector)
         types = Rule.of(problem, device, fixed_window=False).part_types
         yield from exchange_objections(lanes, self.vector, types, self.warps, device)
@@ -69,8 +70,10 @@ class Boxes(Instance[PoolProblem]):
         geometry, last = Geometry.of(problem), problem.channels_last
         steps = (self.unroll, 1) if geometry.rank > 1 else (1, self.unroll)
         elements = self.outputs * self.rows * self.columns * self.vector
-        deals = last and can_deal(self.outputs * self.vector, self.rows * self.columns, self.warps, 8)
-        box = Box(self.vector, self.outputs, self.rows, self.columns, *steps, last, deals)
+        relayouts = last and relayout_pays(
+            self.outputs * self.vector, self.rows * self.columns, self.warps, 8
+        )
+        box = Box(self.vector, self.outputs, self.rows, self.columns, *steps, last, relayouts)
         vectors, outs = problem.channels // self.vector, [axis.out for axis in reversed(geometry.axes)]
         outputs = problem.output.size // self.vector
         programs = ceil_div(outputs, self.outputs)
@@ -84,5 +87,5 @@ class Boxes(Instance[PoolProblem]):
             "BOX": Static(box),
         }
         kernel, wide = "tilewright.ops.pool.gpu.boxes_kernel:pool_boxes", geometry.is_wide(outputs)
-        registers = ample_registers(self.warps, elements * self.unroll)
+        registers = register_cap(self.warps, elements * self.unroll)
         return Program((GpuLaunch(kernel, programs, self.warps, arguments, wide, registers),))

@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from tilewright.backends.gpu.lanes import dealt_out, fixed, lane_grid, reshape_each
+from tilewright.backends.gpu.lanes import as_constexpr, lane_grid, relayout, reshape_each
 from tilewright.ops.pool.gpu.arguments import Frame, Lanes, Strides
 from tilewright.ops.pool.gpu.windows import (
     advance,
@@ -66,7 +66,7 @@ def pool_boxes(
                 pointers = corner + (steps[0] * d + steps[1] * h + steps[2] * w) * VECTOR
                 rows_left, columns_left = rows - h, tl.where(d < slabs, columns - w, 0)
                 tap = ((kd + d) * frame.h.window + kh + h) * frame.w.window + kw + w
-                for i in tl.static_range(fixed(BOX.down * BOX.along)):
+                for i in tl.static_range(as_constexpr(BOX.down * BOX.along)):
                     real = (rows_left > i % BOX.down * BOX.rows) & (
                         columns_left > i % BOX.along * BOX.columns
                     )
@@ -80,8 +80,8 @@ def pool_boxes(
                         tap += BOX.columns
 
     if BOX.channels_last:
-        if BOX.deals:
-            part = dealt_out(part)
+        if BOX.relayouts:
+            part = relayout(part)
         part = merge_along(reshape_each(part, TAPS, OUTPUTS), 0, RULE)
         output = tl.arange(0, OUTPUTS)[None, :, None]
     else:

@@ -21,7 +21,7 @@ from tilewright.ops.pool.problem import OPS, PoolProblem
 _SIZES = powers_of_two(1 << 14)
 _DTYPE_NAMES = (*DTYPES, "fp8", "bf8")
 _FNUZ_ON_GFX94 = {"fp8": FP8_E4M3_FNUZ, "bf8": FP8_E5M2_FNUZ}
-_MOST_TILE = 1 << 16
+_MAX_TILE = 1 << 16
 
 _TILES = (
     r"(?P<block_m>\d{1,9})x(?P<block_n>\d{1,9})_(?P<warp_m>\d{1,9})x(?P<warp_n>\d{1,9})_"
@@ -168,8 +168,8 @@ class CkTile(Instance[PoolProblem]):
                 self.warp_n * tile_n
             ):
                 yield "warps x warp tile does not divide the block"
-        if self.block_m * self.block_n > _MOST_TILE:
-            yield f"the block has more than {_MOST_TILE} elements"
+        if self.block_m * self.block_n > _MAX_TILE:
+            yield f"the block has more than {_MAX_TILE} elements"
 
     def objections(self, problem: PoolProblem, device: Device) -> Iterable[str]:
         if self.reduce_op == "avg" and self.output_index:

@@ -7,7 +7,7 @@ problem allows them, and single elements with 64-bit offsets where it does not.
 import triton
 import triton.language as tl
 
-from tilewright.backends.gpu.lanes import divide, fixed, lane_grid, reshape_each
+from tilewright.backends.gpu.lanes import as_constexpr, divide, lane_grid, reshape_each
 from tilewright.ops.pool.gpu.arguments import Frame, Lanes, Line, Strides
 from tilewright.ops.pool.gpu.ck_tile import Taps
 from tilewright.ops.pool.gpu.windows import (
@@ -72,7 +72,7 @@ def _pool_block(
 
     part = empty_part(corner, RULE)
     for step in range((taps.count - 1) // BLOCK.n + 1):
-        for i in tl.static_range(fixed(BLOCK.thread_n)):
+        for i in tl.static_range(as_constexpr(BLOCK.thread_n)):
             tap = step * BLOCK.n + lane * BLOCK.thread_n + i
             row, kw = divide(tap, taps.w)
             if RULE.rank == 3:

@@ -9,11 +9,12 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Self
 
-from tilewright.backends.gpu.ahead import plan_fetching
+from tilewright.backends.gpu.limits import GATHERING_WARPS
+from tilewright.backends.gpu.prefetch import plan_prefetch
 from tilewright.backends.gpu.shared_memory import shared_objections
 from tilewright.core.device import Device
 from tilewright.core.dtypes import DTYPES
-from tilewright.core.instance import GATHERING_WARPS, Instance, knob
+from tilewright.core.instance import Instance, knob
 from tilewright.core.integers import ceil_div, next_power_of_two, powers_of_two
 from tilewright.core.program import GpuLaunch, Program, Static
 from tilewright.ops.pool.axes import Axis
@@ -21,7 +22,7 @@ from tilewright.ops.pool.gpu.arguments import Geometry, Lanes, Rule
 from tilewright.ops.pool.gpu.sweep import Sweep, plan_sweep
 from tilewright.ops.pool.problem import PoolProblem
 
-_MOST_LANE_ELEMENTS = 1 << 15  # a program's outputs, which all live in registers
+_MAX_LANE_ELEMENTS = 1 << 15  # a program's outputs, which all live in registers
 _PACKET_BYTES = 16  # as in the kernel's `_packet_rows`
 _STEP_COST = 2  # a write to shared memory and its barriers, in reads
 
@@ -122,8 +123,8 @@ class Doubling(Instance[PoolProblem]):
             yield "the windows are adaptive"
         if (span := problem.axes[-1].span) > self.columns:
             yield f"the window spans {span} columns, and a program has only {self.columns}"
-        if (held := self.columns * self.group * self.vector * self.tile_h) > _MOST_LANE_ELEMENTS:
-            yield f"a program would hold {held} elements, and the limit is {_MOST_LANE_ELEMENTS}"
+        if (held := self.columns * self.group * self.vector * self.tile_h) > _MAX_LANE_ELEMENTS:
+            yield f"a program would hold {held} elements, and the limit is {_MAX_LANE_ELEMENTS}"
         yield from self.geometry(problem).channel_vector_objections(self.vector)
         yield from shared_objections(self.shared_bytes(problem, device), device)
 
@@ -149,5 +150,5 @@ class Doubling(Instance[PoolProblem]):
         }
         kernel = "tilewright.ops.pool.gpu.doubling_kernel:pool_doubling"
         programs = ceil_div(lanes, fresh) * chunks
-        arguments["ahead"] = plan_fetching(geometry.streamed_bytes(), programs, device)
+        arguments["prefetch"] = plan_prefetch(geometry.streamed_bytes(), programs, device)
         return Program((GpuLaunch(kernel, programs, self.warps, arguments, geometry.is_wide(lanes)),))

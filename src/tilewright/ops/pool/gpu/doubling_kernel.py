@@ -7,7 +7,7 @@ holds with what a few lanes to its right hold, which multiplies the width that i
 import triton
 import triton.language as tl
 
-from tilewright.backends.gpu.lanes import divide, fetch_ahead, fixed, log2, stack, unstack
+from tilewright.backends.gpu.lanes import as_constexpr, divide, log2, prefetch_l2, stack, unstack
 from tilewright.ops.pool.gpu.arguments import Frame, Lanes, Strides
 from tilewright.ops.pool.gpu.windows import (
     advance,
@@ -102,7 +102,7 @@ def _widen(column: tl.tuple, frame: Frame, STRIP: tl.constexpr, RULE: tl.constex
         fields = ()
         for field in tl.static_range(len(column)):
             fields = fields + (
-                _from_right(runs[i][field], fixed(STRIP.steps[i]), frame.w.dilation * STRIP.group),
+                _from_right(runs[i][field], as_constexpr(STRIP.steps[i]), frame.w.dilation * STRIP.group),
             )
         run = runs[STRIP.steps[i].own]
         for j in tl.static_range(len(STRIP.steps[i].shifts)):
@@ -155,9 +155,9 @@ def pool_doubling(
     lanes: Lanes,
     RULE: tl.constexpr,
     STRIP: tl.constexpr,
-    ahead: tl.tuple,
+    prefetch: tl.tuple,
 ) -> None:
-    fetch_ahead(x, ahead)
+    prefetch_l2(x, prefetch)
     VECTOR: tl.constexpr = STRIP.vector
     TILE_H: tl.constexpr = len(STRIP.h.results)
     block, chunk = divide(tl.program_id(0).to(frame.batch.dtype), lanes.chunks)
@@ -175,13 +175,13 @@ def pool_doubling(
     column_ok = ok & inside(w, frame.w)
     step = x_strides.h * VECTOR
 
-    rows = _reduce_slab(column, column_ok & inside(d0, frame.d), h0, step, frame, fixed(STRIP.h), RULE)
+    rows = _reduce_slab(column, column_ok & inside(d0, frame.d), h0, step, frame, as_constexpr(STRIP.h), RULE)
     if frame.d.window > 1:
         for tap in range(1, frame.d.window):
             depth = tl.cast(tap, d0.dtype) * frame.d.dilation
             slab_ok = column_ok & inside(d0 + depth, frame.d)
             slab = _reduce_slab(
-                column + x_strides.d * depth * VECTOR, slab_ok, h0, step, frame, fixed(STRIP.h), RULE
+                column + x_strides.d * depth * VECTOR, slab_ok, h0, step, frame, as_constexpr(STRIP.h), RULE
             )
             merged = ()
             for r in tl.static_range(TILE_H):

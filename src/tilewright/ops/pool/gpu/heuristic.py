@@ -27,8 +27,8 @@ from tilewright.ops.pool.problem import PoolProblem
 
 VARIANTS = (Pixels, Rows, MarchingPixels, MarchingRows, Doubling, Boxes, whole.Whole, ByReduce, CkTile)
 
-_MOST_LOADS = 64  # unrolled in one lane; Triton's compile time grows with the square of their number
-_MOST_SMALL_TAPS = 48  # past this, several lanes may share a window
+_MAX_LOADS = 64  # unrolled in one lane; Triton's compile time grows with the square of their number
+_MAX_SMALL_TAPS = 48  # past this, several lanes may share a window
 _BYTES_IN_FLIGHT = 64  # fresh input per lane that hides the memory's latency
 _WORTHWHILE = 0.8  # a patch doubles only if that cuts its inputs per output to this fraction
 _SMALL_OUTPUTS_PER_CORE = 2048  # below this, patches would leave multiprocessors idle
@@ -36,7 +36,7 @@ _TINY_OUTPUTS_PER_CORE = 256  # below this, so would strips of several rows
 _MARCHING_OUTPUTS_PER_CORE = 32 << 10  # a marching lane takes several patches, so there are fewer lanes
 _LANES_PER_CORE = 512
 _WIDE_WINDOW = 7  # from this width on, overlapping windows are cheaper by doubling
-_MOST_DOUBLING_SPAN = 2048
+_MAX_DOUBLING_SPAN = 2048
 
 
 def _overlaps(axis: Axis) -> bool:
@@ -105,7 +105,7 @@ def _pixels(problem: PoolProblem, device: Device) -> Instance:
     most = min(16 if geometry.rank > 1 or reuse > 3 else 8, registers // vector)
     if problem.output.size // (vector * most) < _LANES_PER_CORE * device.cores:
         most = min(most, 4)
-    tile = _grow(geometry.axes, [1, 1, 1], free, most, _MOST_LOADS, vector * itemsize)
+    tile = _grow(geometry.axes, [1, 1, 1], free, most, _MAX_LOADS, vector * itemsize)
     # With narrow loads or pixels, a wide patch spreads a warp's loads over too many lines.
     narrow = vector * itemsize < 8 and not (paired and crowded)
     if (narrow or problem.channels * itemsize < 32) and problem.axes[-1].window < _WIDE_WINDOW:
@@ -139,7 +139,7 @@ def _rows(problem: PoolProblem, device: Device) -> Instance | None:
         vectors = (1,) if small else (2, 1)
     candidates = (Rows(vector, 1, 1, vector // math.gcd(vector, width.stride)) for vector in vectors)
     rows = next((each for each in candidates if each.supports(problem, device)), None)
-    if rows is None or _row_loads(width, rows) * depth.window * height.window > _MOST_LOADS:
+    if rows is None or _row_loads(width, rows) * depth.window * height.window > _MAX_LOADS:
         return None
     if small:
         return rows
@@ -149,7 +149,7 @@ def _rows(problem: PoolProblem, device: Device) -> Instance | None:
         (8 if width.stride == 1 else 4) * rows.tile_w,
         (16 if width.stride == 1 else 8) if problem.indexed else 32,
     )
-    most_inputs = min(128, _MOST_LOADS // _row_loads(width, rows) * inputs_along(width, rows.tile_w))
+    most_inputs = min(128, _MAX_LOADS // _row_loads(width, rows) * inputs_along(width, rows.tile_w))
     free = [1, 0] if geometry.rank == 3 else [1]
     tile = _grow(
         geometry.axes, [1, 1, rows.tile_w], free, most_outputs, most_inputs, problem.input.dtype.itemsize
@@ -206,7 +206,7 @@ def _with_best_height(
     tiles = [max(1, min(most, target // height.stride)) for target in heights]
     # Rows loaded, plus rows carried through the doubling steps, over the whole height.
     tile_h = min(tiles, key=lambda t: ceil_div(height.out, t) * (inputs_along(height, t) + 2 * t))
-    while tile_h > 1 and _unrolled_rows(height, tile_h) * min(2, problem.axes3[0].window) > _MOST_LOADS:
+    while tile_h > 1 and _unrolled_rows(height, tile_h) * min(2, problem.axes3[0].window) > _MAX_LOADS:
         tile_h //= 2
     return _within_shared_memory(replace(strip, tile_h=tile_h), problem, device)
 
@@ -268,9 +268,9 @@ def by_rules(problem: PoolProblem, device: Device) -> Instance:
     for instance in (ByReduce(), _whole(problem)) if problem.is_global and not problem.adaptive else ():
         if instance.supports(problem, device):
             return instance
-    if _shares_little(problem) and problem.taps > _MOST_SMALL_TAPS:
+    if _shares_little(problem) and problem.taps > _MAX_SMALL_TAPS:
         wide_pixels = len(problem.axes) > 1 and Geometry.of(problem).channel_vector() >= 4
-        if problem.taps > _MOST_LOADS or (_is_small(problem, device) and not pixels) or wide_pixels:
+        if problem.taps > _MAX_LOADS or (_is_small(problem, device) and not pixels) or wide_pixels:
             return _boxes(problem, device)
     if problem.adaptive:
         # In planes, `boxes` is up to twice as fast from this width on, and slower below it.
@@ -280,7 +280,7 @@ def by_rules(problem: PoolProblem, device: Device) -> Instance:
     slides = _overlaps(width) and width.window >= _WIDE_WINDOW and width.window > 2 * width.stride
     if (
         pixels
-        and problem.taps <= _MOST_LOADS
+        and problem.taps <= _MAX_LOADS
         and (not slides or (len(problem.axes) == 1 and width.window <= 32))
     ):
         return _pixels(problem, device)
@@ -288,11 +288,11 @@ def by_rules(problem: PoolProblem, device: Device) -> Instance:
         return rows
     # Doubling visits every column, so it wastes lanes where windows skip most of them.
     shares_columns = _overlaps(width) or not pixels
-    if shares_columns and width.span <= _MOST_DOUBLING_SPAN and width.stride <= 4 * width.window:
+    if shares_columns and width.span <= _MAX_DOUBLING_SPAN and width.stride <= 4 * width.window:
         instance = (_doubling_pixels if pixels else _doubling_rows)(problem, device)
         if instance.supports(problem, device):
             return instance
-    return _pixels(problem, device) if problem.taps <= _MOST_LOADS else _boxes(problem, device)
+    return _pixels(problem, device) if problem.taps <= _MAX_LOADS else _boxes(problem, device)
 
 
 def choose(problem: PoolProblem, device: Device) -> Instance:

@@ -9,17 +9,18 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import ClassVar, Self
 
-from tilewright.backends.gpu.ahead import NO_FETCHING, plan_fetching
+from tilewright.backends.gpu.limits import register_cap
+from tilewright.backends.gpu.prefetch import NO_PREFETCH, plan_prefetch
 from tilewright.core.device import Device
 from tilewright.core.instance import Instance, knob
 from tilewright.core.integers import ceil_div, powers_of_two
-from tilewright.core.program import GpuLaunch, Program, Static, ample_registers
+from tilewright.core.program import GpuLaunch, Program, Static
 from tilewright.ops.pool.axes import Axis
 from tilewright.ops.pool.gpu.arguments import Geometry, Lanes, Rule
 from tilewright.ops.pool.gpu.sweep import Sweep, plan_sweep
 from tilewright.ops.pool.problem import PoolProblem
 
-MOST_INPUTS = 256  # per lane; the loads are unrolled, and compile time grows with their number
+MAX_INPUTS = 256  # per lane; the loads are unrolled, and compile time grows with their number
 
 
 @dataclass(frozen=True)
@@ -105,8 +106,8 @@ class PatchInstance(Instance[PoolProblem]):
         if problem.adaptive and (self.along_width or max(self.tile(geometry)) > 1):
             yield "adaptive windows need a patch of one pixel"
         inputs = math.prod(map(inputs_along, geometry.axes, self.tile(geometry)))
-        if inputs > MOST_INPUTS:
-            yield f"a lane would unroll {inputs} taps, and the limit is {MOST_INPUTS}"
+        if inputs > MAX_INPUTS:
+            yield f"a lane would unroll {inputs} taps, and the limit is {MAX_INPUTS}"
 
     def rule(self, problem: PoolProblem, device: Device) -> Rule:
         rule = Rule.of(problem, device, fixed_window=True)
@@ -148,10 +149,10 @@ class PatchInstance(Instance[PoolProblem]):
         # Wide loads of whole pixels keep memory busy by themselves, unless windows overlap in depth.
         narrow = self.vector * geometry.problem.input.dtype.itemsize < 8 and geometry.rank < 3
         fetches = self.along_width or narrow or (geometry.rank == 3 and geometry.axes[0].stride == 1)
-        ahead = plan_fetching(geometry.streamed_bytes(), programs, device)
-        arguments["ahead"] = ahead if fetches else NO_FETCHING
+        prefetch = plan_prefetch(geometry.streamed_bytes(), programs, device)
+        arguments["prefetch"] = prefetch if fetches else NO_PREFETCH
         # Without a cap, the assembler saves registers by pairing a row's taps again at each use.
-        registers = ample_registers(self.warps, 0) if self.along_width and rule.paired else None
+        registers = register_cap(self.warps, 0) if self.along_width and rule.paired else None
         return GpuLaunch(kernel, programs, self.warps, arguments, geometry.is_wide(lanes), registers)
 
 

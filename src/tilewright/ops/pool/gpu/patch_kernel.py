@@ -8,7 +8,7 @@ import triton
 import triton.language as tl
 
 from tilewright.backends.gpu.elements import load
-from tilewright.backends.gpu.lanes import divide, fetch_ahead, fixed, stack, unstack
+from tilewright.backends.gpu.lanes import as_constexpr, divide, prefetch_l2, stack, unstack
 from tilewright.ops.pool.gpu.arguments import Frame, Lanes, Strides
 from tilewright.ops.pool.gpu.windows import (
     advance,
@@ -52,7 +52,9 @@ def _load_columns(
     for i in tl.static_range(len(LOADS.offsets)):
         pointers = row + LOADS.offsets[i] + tl.arange(0, LOADS.widths[i])[None, :]
         mask = ok & inside(w0 + LOADS.offsets[i], frame.w)
-        vectors = vectors + (unstack(load(pointers, mask, RULE.missing, fixed(RULE.codec)), LOADS.widths[i]),)
+        vectors = vectors + (
+            unstack(load(pointers, mask, RULE.missing, as_constexpr(RULE.codec)), LOADS.widths[i]),
+        )
     taps = ()
     for i in tl.static_range(len(LOADS.loads)):
         taps = taps + (vectors[LOADS.loads[i]][LOADS.elements[i]],)
@@ -131,12 +133,12 @@ def _load_slabs(
         for r in tl.static_range(len(PATCH.h.offsets)):
             row_ok = slab_ok & inside(h0 + PATCH.h.offsets[r], frame.h)
             if PATCH.along_width:
-                taps = _load_columns(row, row_ok, w0, frame, RULE, fixed(PATCH.row_loads))
+                taps = _load_columns(row, row_ok, w0, frame, RULE, as_constexpr(PATCH.row_loads))
             else:
                 taps = _load_pixels(row, row_ok, w0, x_strides.w, frame, RULE, PATCH)
-            rows = rows + (sweep(taps, fixed(PATCH.w), 1, RULE),)
+            rows = rows + (sweep(taps, as_constexpr(PATCH.w), 1, RULE),)
             row += x_strides.h * (PATCH.h.gaps[r] * VECTOR)
-        slabs = slabs + (_sweep_across(rows, fixed(PATCH.h), frame.w.window, RULE),)
+        slabs = slabs + (_sweep_across(rows, as_constexpr(PATCH.h), frame.w.window, RULE),)
     return slabs
 
 
@@ -169,7 +171,7 @@ def _store_patch(
     TILE_H: tl.constexpr = len(PATCH.h.results)
     TILE_W: tl.constexpr = PATCH.width
     n, c, od, oh, ow = corner
-    windows = _sweep_across(slabs, fixed(PATCH.d), frame.h.window * frame.w.window, RULE)
+    windows = _sweep_across(slabs, as_constexpr(PATCH.d), frame.h.window * frame.w.window, RULE)
     if len(PATCH.w.results) < TILE_W:
         windows = _unfold(windows, TILE_W // 2)
     across = tl.arange(0, UNIT)[None, :]
@@ -204,9 +206,9 @@ def pool_patch(
     lanes: Lanes,
     RULE: tl.constexpr,
     PATCH: tl.constexpr,
-    ahead: tl.tuple,
+    prefetch: tl.tuple,
 ) -> None:
-    fetch_ahead(x, ahead)
+    prefetch_l2(x, prefetch)
     ok, n, c, d, h, w = _place(frame, lanes, RULE, PATCH)
     od, oh, ow = d * len(PATCH.d.results), h * len(PATCH.h.results), w * PATCH.width
     own, corner = own_frame(frame, od, oh, ow, RULE), (n, c, od, oh, ow)
@@ -225,13 +227,13 @@ def pool_marching(
     lanes: Lanes,
     RULE: tl.constexpr,
     PATCH: tl.constexpr,
-    ahead: tl.tuple,
+    prefetch: tl.tuple,
     depth: tl.tensor,
 ) -> None:
     """A lane takes `depth` outputs along that axis, a patch at a time, and keeps the shared slabs."""
     SLABS: tl.constexpr = len(PATCH.d.offsets)
     KEPT: tl.constexpr = frame.d.window - frame.d.stride
-    fetch_ahead(x, ahead)
+    prefetch_l2(x, prefetch)
     ok, n, c, d, h, w = _place(frame, lanes, RULE, PATCH)
     oh, ow = h * len(PATCH.h.results), w * PATCH.width
     kept = _load_slabs(x, x_strides, ok, (n, c, d * depth, oh, ow), frame, RULE, PATCH, 0, KEPT)

@@ -8,18 +8,19 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
+from tilewright.backends.gpu.limits import register_cap
 from tilewright.backends.gpu.shared_memory import exchange_objections
 from tilewright.core.device import Device
 from tilewright.core.instance import Instance, knob
 from tilewright.core.integers import ceil_div, powers_of_two
 from tilewright.core.operands import partial_results
-from tilewright.core.program import Divider, GpuLaunch, Pointer, Program, Static, ample_registers
+from tilewright.core.program import Divider, GpuLaunch, Pointer, Program, Static
 from tilewright.ops.pool.gpu.arguments import Geometry, Rule
 from tilewright.ops.pool.problem import PoolProblem
 
 _PROGRAMS_PER_CORE = 12  # with fewer programs than this, images are split among several
-_LEAST_STEPS = 8  # tiles that a split must have to pay for the second launch
-_MOST_TILE = 1 << 15
+_MIN_STEPS = 8  # tiles that a split must have to pay for the second launch
+_MAX_TILE = 1 << 15
 
 
 class Planes(NamedTuple):
@@ -87,8 +88,8 @@ class Whole(Instance[PoolProblem]):
             yield "the pixels of an image are not evenly spaced in memory"
         if self.vector > (most := vector_limit(geometry)):
             yield f"the input is aligned for loads of {most} element(s), not {self.vector}"
-        if (tile := self.vector * self.outputs * self.taps) > _MOST_TILE:
-            yield f"the tile has {tile} elements, and the limit is {_MOST_TILE}"
+        if (tile := self.vector * self.outputs * self.taps) > _MAX_TILE:
+            yield f"the tile has {tile} elements, and the limit is {_MAX_TILE}"
         if problem.channels_last:
             types = Rule.of(problem, device, fixed_window=False).part_types
             yield from exchange_objections(self.outputs * self.taps, self.vector, types, self.warps, device)
@@ -99,7 +100,7 @@ class Whole(Instance[PoolProblem]):
         taps = problem.taps if across else problem.taps // self.vector
         blocks = ceil_div(problem.batch * channels, self.outputs)
         steps = ceil_div(taps, self.taps)
-        splits = max(1, min(device.cores * _PROGRAMS_PER_CORE // blocks, steps // _LEAST_STEPS))
+        splits = max(1, min(device.cores * _PROGRAMS_PER_CORE // blocks, steps // _MIN_STEPS))
         taps_per_split = ceil_div(steps, splits) * self.taps
         splits = ceil_div(taps, taps_per_split)
         stride = (tap_stride(geometry) or 0) // self.vector if across or self.vector == 1 else 1
@@ -112,7 +113,7 @@ class Whole(Instance[PoolProblem]):
         wide = geometry.is_wide(problem.input.size)
         tile = Tile(self.outputs, self.taps, self.vector, across, partial=splits > 1)
         kernel = "tilewright.ops.pool.gpu.whole_kernel:pool_global"
-        registers = ample_registers(self.warps, self.outputs * self.taps * self.vector)
+        registers = register_cap(self.warps, self.outputs * self.taps * self.vector)
         if splits == 1:
             arguments = {**buffers, **shared, "TILE": Static(tile)}
             return Program((GpuLaunch(kernel, blocks, self.warps, arguments, wide, registers),))

@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 
 from tilewright.backends.gpu.elements import encode, load, mean, raised, type_named
-from tilewright.backends.gpu.lanes import divide, fixed, stack
+from tilewright.backends.gpu.lanes import as_constexpr, divide, stack
 from tilewright.backends.gpu.ranking import (
     best_along,
     best_in_any_order,
@@ -44,7 +44,7 @@ def empty_part(like: tl.tensor, RULE: tl.constexpr) -> tl.tuple:
 
 @triton.jit
 def load_part(pointers: tl.tensor, mask: tl.tensor, RULE: tl.constexpr) -> tl.tuple:
-    return as_part(load(pointers, mask, RULE.missing, fixed(RULE.codec)), RULE)
+    return as_part(load(pointers, mask, RULE.missing, as_constexpr(RULE.codec)), RULE)
 
 
 @triton.jit
@@ -64,13 +64,13 @@ def merge(a: tl.tuple, b: tl.tuple, shift: tl.tensor, RULE: tl.constexpr, ORDERE
     elif RULE.adds:
         part = (a[0] + b[0],)
     elif RULE.index == "":
-        part = (best_value(a[0], b[0], fixed(RULE.ranking)),)
+        part = (best_value(a[0], b[0], as_constexpr(RULE.ranking)),)
     elif RULE.paired and RULE.ranking.paired_merge != "" and a[0].numel + b[0].numel > 2:
-        part = best_in_pairs(a, b, shift, fixed(RULE.ranking))
+        part = best_in_pairs(a, b, shift, as_constexpr(RULE.ranking))
     elif ORDERED:
-        part = best_in_order(a, (b[0], b[1] + shift), fixed(RULE.ranking))
+        part = best_in_order(a, (b[0], b[1] + shift), as_constexpr(RULE.ranking))
     else:
-        part = best_in_any_order(a, (b[0], b[1] + shift), fixed(RULE.ranking))
+        part = best_in_any_order(a, (b[0], b[1] + shift), as_constexpr(RULE.ranking))
     return part
 
 
@@ -83,9 +83,9 @@ def merge_along(part: tl.tuple, AXIS: tl.constexpr, RULE: tl.constexpr) -> tl.tu
     elif RULE.adds:
         merged = (tl.sum(part[0], AXIS, keep_dims=True),)
     elif RULE.index == "":
-        merged = (best_value_along(part[0], AXIS, fixed(RULE.ranking)),)
+        merged = (best_value_along(part[0], AXIS, as_constexpr(RULE.ranking)),)
     else:
-        merged = best_along(part[0], part[1], AXIS, fixed(RULE.ranking))
+        merged = best_along(part[0], part[1], AXIS, as_constexpr(RULE.ranking))
     return merged
 
 
@@ -217,17 +217,19 @@ def finish(part: tl.tuple, place: tl.tuple, frame: Frame, RULE: tl.constexpr) ->
         value = raised(value, 1 / RULE.power)
     elif RULE.adds:
         value = mean(
-            value, tl.where(frame.divisor != 0, frame.divisor, tl.maximum(count, 1)), fixed(RULE.codec)
+            value, tl.where(frame.divisor != 0, frame.divisor, tl.maximum(count, 1)), as_constexpr(RULE.codec)
         )
     elif RULE.ranking.nan == "skip":
         value = tl.where(count > 0, value, tl.full(value.shape, RULE.ranking.identity, value.dtype))
-    result = (encode(value, fixed(RULE.codec)),)
+    result = (encode(value, as_constexpr(RULE.codec)),)
     if RULE.index != "":
         # A padded tap can win only if no real one is better than padding; then the first real one does.
         first_real = (first_d * h.window + first_h) * w.window + first_w
         if RULE.index == "tap":  # -1 if there is none. By axes, so that a patch's outputs share the work.
             first_real |= ((count_d - 1) >> 31) | ((count_h - 1) >> 31) | ((count_w - 1) >> 31)
-        index = tl.where(is_neutral(part[0], fixed(RULE.ranking)), first_real.to(part[1].dtype), part[1])
+        index = tl.where(
+            is_neutral(part[0], as_constexpr(RULE.ranking)), first_real.to(part[1].dtype), part[1]
+        )
         if RULE.index == "position":
             index = index.to(tl.int32)
             row = (index.to(tl.uint32) // tl.cast(w.window, tl.uint32)).to(tl.int32)

@@ -21,7 +21,7 @@ from tilewright.ops.pool.axes import PerAxis
 from tilewright.ops.pool.layout import is_channels_last, memory_order, read_layout, spatial_axes
 from tilewright.ops.pool.problem import check_indices, check_size
 
-_MOST_AXES = 62  # with the batch and the channels, NumPy's limit
+_MAX_AXES = 62  # with the batch and the channels, NumPy's limit
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,9 +109,9 @@ def describe(inputs: Operands, options: UnpoolOptions) -> UnpoolProblem:
     check_indices(indices, values)
     channel_axis = read_layout(options.layout, values.shape, any_rank=True)
     entries = output_size if is_sequence(output_size) else [output_size] * (len(values.shape) - 2)
-    if not 1 <= len(entries) <= _MOST_AXES:
+    if not 1 <= len(entries) <= _MAX_AXES:
         raise ArgumentError(
-            f"output_size={show(output_size)} is no spatial shape; pass 1 to {_MOST_AXES} sizes"
+            f"output_size={show(output_size)} is no spatial shape; pass 1 to {_MAX_AXES} sizes"
         )
     sizes = [as_extent("output_size", size, 0) for size in entries]
     batch, channels = values.shape[0], values.shape[channel_axis]

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 
 from tilewright.backends.cpu.elements import (
     Ranking,
-    decay,
     decode,
+    exp_negative,
     floor_power_of_two,
     logarithm,
     mean,
@@ -73,7 +73,7 @@ class Rule:
             return Ranking(self.combine == "max", nan).best(a, b, ordered=ordered)
         leads = a[0] >= b[0]
         ahead, behind = leads.where(a[1], b[1]), leads.where(b[1], a[1])
-        scaled = (behind == math.inf).where(behind, behind * decay(abs(a[0] - b[0])))
+        scaled = (behind == math.inf).where(behind, behind * exp_negative(abs(a[0] - b[0])))
         return leads.where(a[0], b[0]), ahead + scaled
 
     def folded(self, part: Part, lanes: int) -> Part:

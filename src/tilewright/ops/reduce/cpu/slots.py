@@ -25,7 +25,7 @@ _NARROW = 32
 BUNDLE = 64  # narrow rows that are read as one
 # Splits depend on the problem alone, so results do not depend on the number of threads.
 _ENOUGH_TASKS = 64
-_LEAST_TASK_ELEMENTS = 1 << 18
+_MIN_TASK_ELEMENTS = 1 << 18
 
 
 class Tasks(NamedTuple):
@@ -74,7 +74,7 @@ class Slots(Instance[ReduceProblem]):
             walk, along = f"rows of {count}", reduced
         elif not problem.by_columns and reduced.extent > min(_SHORT_ROW // 2, kept.extent):
             width, walk, along = (
-                max(1, min(width, _LEAST_TASK_ELEMENTS // 4 // reduced.extent)),
+                max(1, min(width, _MIN_TASK_ELEMENTS // 4 // reduced.extent)),
                 "rows",
                 reduced,
             )
@@ -86,7 +86,7 @@ class Slots(Instance[ReduceProblem]):
         ):
             walk = "narrow_columns"
         groups = problem.output.size // kept.extent * ceil_div(kept.extent, width)
-        splits = max(1, min(_ENOUGH_TASKS // groups, count * width // _LEAST_TASK_ELEMENTS))
+        splits = max(1, min(_ENOUGH_TASKS // groups, count * width // _MIN_TASK_ELEMENTS))
         splits = 1 if walk.startswith(("rows of", "medium")) else splits
         share = ceil_div(count, splits)
         block = max(64, math.isqrt(share)) * (1 if walk == "columns" else min(64, reduced.extent))

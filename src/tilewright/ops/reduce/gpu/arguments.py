@@ -6,15 +6,16 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from tilewright.backends.gpu.codec import Codec, Ranking, narrow_work, plain_work
+from tilewright.backends.gpu.limits import needs_wide
 from tilewright.core.device import Device
 from tilewright.core.dtypes import DTYPES, INT32, INT64, DType
-from tilewright.core.program import Pointer, Scalar, needs_wide
+from tilewright.core.program import Pointer, Scalar
 from tilewright.ops.reduce.problem import RANKING_OPS, ReduceProblem, anchor_range
 
-MOST_BLOCK_TERMS = 1 << 15  # this many 16-bit integers cannot overflow 32 bits
+MAX_BLOCK_TERMS = 1 << 15  # this many 16-bit integers cannot overflow 32 bits
 
 
-class Ending(NamedTuple):
+class Epilogue(NamedTuple):
     """What turns a total into a result."""
 
     y: Any
@@ -24,7 +25,7 @@ class Ending(NamedTuple):
     beta: Any
 
     @classmethod
-    def of(cls, problem: ReduceProblem, vector: int = 1) -> Ending:
+    def of(cls, problem: ReduceProblem, vector: int = 1) -> Epilogue:
         outputs, scalar = problem.outputs, problem.accumulator.name
         # The pointer to an absent output is never used.
         values, indices = (

@@ -6,6 +6,7 @@ spends some 250 instructions outside its loop, so each class gives it at least 3
 
 from __future__ import annotations
 
+from tilewright.backends.gpu.limits import SECTOR_BYTES
 from tilewright.core.device import Device
 from tilewright.core.instance import Instance
 from tilewright.core.integers import next_power_of_two
@@ -18,14 +19,14 @@ from tilewright.ops.reduce.problem import ReduceProblem
 VARIANTS = (Threadwise, Blockwise, Split, Spans)
 
 _SHORT_RUN = 800  # only runs this short get classes for narrow vectors
-_MOST_SPAN_LENGTH = 64
-_MOST_WARP_ROW_BYTES = 12 << 10
-_MOST_FEW_ROW_VECTORS = 600
+_MAX_SPAN_LENGTH = 64
+_MAX_WARP_ROW_BYTES = 12 << 10
+_MAX_FEW_ROW_VECTORS = 600
 _FEW_ROWS_PER_CORE = 16
 _LANES_TO_FILL_A_CORE = 1024
 _SHORT_COLUMN, _LONG_THIN_COLUMN = 128, 2048
-_QUICK_COLUMN, _MOST_UNSPLIT_COLUMN = 1280, 4096
-_SECTOR_BYTES, _WIDE_ROW_BYTES = 32, 160  # a program reads a sector of each row, or of wide ones a line
+_QUICK_COLUMN, _MAX_UNSPLIT_COLUMN = 1280, 4096
+_WIDE_ROW_BYTES = 160  # from here on a program reads a cache line of each row, and below it a sector
 
 
 def _long_rows(problem: ReduceProblem, vector: int, device: Device) -> Instance:
@@ -41,9 +42,9 @@ def _rows(problem: ReduceProblem, device: Device) -> Instance:
     short_run = bool(problem.reduced) and problem.reduced[0].extent <= _SHORT_RUN
     narrow = limit * itemsize >= 4 and (short_run or itemsize == 1)
     vector = limit if limit == full or narrow else 1
-    if count * itemsize > _MOST_WARP_ROW_BYTES or (few and count // vector > _MOST_FEW_ROW_VECTORS):
+    if count * itemsize > _MAX_WARP_ROW_BYTES or (few and count // vector > _MAX_FEW_ROW_VECTORS):
         return _long_rows(problem, vector if limit == full or itemsize == 1 else 1, device)
-    if vector * itemsize < 8 and count <= _MOST_SPAN_LENGTH and has_dense_rows(problem) and not few:
+    if vector * itemsize < 8 and count <= _MAX_SPAN_LENGTH and has_dense_rows(problem) and not few:
         if problem.indexed and itemsize <= 2 and 4 < count <= 16:
             return Threadwise(vector, 256, 1)  # the L1 cache deals such rows out faster than shared memory
         length = max(4, next_power_of_two(count))
@@ -64,10 +65,10 @@ def _long_columns(problem: ReduceProblem, half: int, across: int, device: Device
     itemsize, limit, count = problem.input.dtype.itemsize, vector_limit(problem), problem.count
     vector = min(8, limit) if limit * itemsize == VECTOR_BYTES else half
     row_bytes = problem.output.size * itemsize / device.cores  # for each multiprocessor
-    if count <= _MOST_UNSPLIT_COLUMN and half * itemsize >= 8:
+    if count <= _MAX_UNSPLIT_COLUMN and half * itemsize >= 8:
         if row_bytes >= _WIDE_ROW_BYTES and vector * itemsize == VECTOR_BYTES:
             return Blockwise(vector, 8, 8, warps=8, terms=32)
-        if row_bytes < _WIDE_ROW_BYTES and (row_bytes >= _SECTOR_BYTES or count <= _QUICK_COLUMN):
+        if row_bytes < _WIDE_ROW_BYTES and (row_bytes >= SECTOR_BYTES or count <= _QUICK_COLUMN):
             return Blockwise(half, 4, 8, warps=8, terms=64)
     elif count <= _QUICK_COLUMN and problem.output.size // half <= 24 * device.cores:
         return Blockwise(half, 8, 8, warps=16, terms=64)

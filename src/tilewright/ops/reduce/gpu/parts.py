@@ -17,9 +17,9 @@ from tilewright.backends.gpu.elements import (
     reciprocal_of_power_of_two,
     type_named,
 )
-from tilewright.backends.gpu.lanes import fixed, unstack
+from tilewright.backends.gpu.lanes import as_constexpr, unstack
 from tilewright.backends.gpu.ranking import best_along, best_in_order, best_value, best_value_along
-from tilewright.ops.reduce.gpu.arguments import Ending
+from tilewright.ops.reduce.gpu.arguments import Epilogue
 
 
 @triton.jit
@@ -113,9 +113,9 @@ def merge(a: tl.tuple, b: tl.tuple, RULE: tl.constexpr) -> tl.tuple:
     elif RULE.combine == "mul":
         part = (a[0] * b[0],)
     elif RULE.position != "":
-        part = best_in_order(a, b, fixed(RULE.ranking))
+        part = best_in_order(a, b, as_constexpr(RULE.ranking))
     else:
-        part = (best_value(a[0], b[0], fixed(RULE.ranking)),)
+        part = (best_value(a[0], b[0], as_constexpr(RULE.ranking)),)
     return part
 
 
@@ -137,19 +137,19 @@ def merge_along(part: tl.tuple, AXIS: tl.constexpr, RULE: tl.constexpr) -> tl.tu
     elif RULE.combine == "mul":
         merged = (tl.reduce(part[0], AXIS, _product, keep_dims=True),)
     elif RULE.position != "":
-        merged = best_along(part[0], part[1], AXIS, fixed(RULE.ranking))
+        merged = best_along(part[0], part[1], AXIS, as_constexpr(RULE.ranking))
     else:
-        merged = (best_value_along(part[0], AXIS, fixed(RULE.ranking)),)
+        merged = (best_value_along(part[0], AXIS, as_constexpr(RULE.ranking)),)
     return merged
 
 
 @triton.jit
-def finish(part: tl.tuple, at: tl.tensor, ok: tl.tensor, ending: Ending, RULE: tl.constexpr) -> None:
+def finish(part: tl.tuple, at: tl.tensor, ok: tl.tensor, epilogue: Epilogue, RULE: tl.constexpr) -> None:
     """Store whole results at these offsets."""
     if RULE.has_values:
         value = part[0].to(type_named(RULE.result.work))
         if RULE.op == "avg":
-            value = mean(value, ending.terms, fixed(RULE.result))
+            value = mean(value, epilogue.terms, as_constexpr(RULE.result))
         elif RULE.op == "norm2" and RULE.anchored:
             value *= raised(part[1], 0.5)
         elif RULE.op == "norm2":
@@ -157,10 +157,10 @@ def finish(part: tl.tuple, at: tl.tensor, ok: tl.tensor, ending: Ending, RULE: t
         elif RULE.op == "logsumexp":
             value += tl.log(part[1])
         if RULE.scales:
-            value *= ending.alpha
+            value *= epilogue.alpha
         if RULE.blends:
-            value += ending.beta * decode(tl.load(ending.y + at, ok), fixed(RULE.result))
+            value += epilogue.beta * decode(tl.load(epilogue.y + at, ok), as_constexpr(RULE.result))
             tl.debug_barrier()  # several threads may hold one output, and none may see it already stored
-        tl.store(ending.y + at, encode(value, fixed(RULE.result)), ok)
+        tl.store(epilogue.y + at, encode(value, as_constexpr(RULE.result)), ok)
     if RULE.position != "":
-        tl.store(ending.indices + at, part[1].to(ending.indices.dtype.element_ty), ok)
+        tl.store(epilogue.indices + at, part[1].to(epilogue.indices.dtype.element_ty), ok)

@@ -6,16 +6,17 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
+from tilewright.backends.gpu.limits import GATHERING_WARPS
 from tilewright.core.axes import Run, digits, merge_runs
 from tilewright.core.device import Device
-from tilewright.core.instance import GATHERING_WARPS, Instance, knob
+from tilewright.core.instance import Instance, knob
 from tilewright.core.integers import ceil_div, powers_of_two
 from tilewright.core.program import GpuLaunch, Pointer, Program, Static
-from tilewright.ops.reduce.gpu.arguments import Ending, Rule, is_wide
+from tilewright.ops.reduce.gpu.arguments import Epilogue, Rule, is_wide
 from tilewright.ops.reduce.problem import ReduceProblem
 
-_MOST_BYTES = 32 << 10
-_MOST_THREAD_ELEMENTS = 128
+_MAX_BYTES = 32 << 10
+_MAX_THREAD_ELEMENTS = 128
 
 
 def has_dense_rows(problem: ReduceProblem) -> bool:
@@ -45,17 +46,17 @@ class Spans(Instance[ReduceProblem]):
             yield "the rows are not dense, one after the other"
         if problem.count > self.length:
             yield f"a row has {problem.count} elements, and length is {self.length}"
-        if (nbytes := elements * problem.input.dtype.itemsize) > _MOST_BYTES:
-            yield f"a span has {nbytes} bytes, and the limit is {_MOST_BYTES}"
-        if not threads <= elements <= threads * _MOST_THREAD_ELEMENTS:
-            yield f"{threads} threads share {elements} elements; each must have 1 to {_MOST_THREAD_ELEMENTS}"
+        if (nbytes := elements * problem.input.dtype.itemsize) > _MAX_BYTES:
+            yield f"a span has {nbytes} bytes, and the limit is {_MAX_BYTES}"
+        if not threads <= elements <= threads * _MAX_THREAD_ELEMENTS:
+            yield f"{threads} threads share {elements} elements; each must have 1 to {_MAX_THREAD_ELEMENTS}"
 
     def lower(self, problem: ReduceProblem, device: Device) -> Program:
         x, outputs = problem.input, problem.output.size
         vector = x.vector_limit(self.rows, x.size)
         arguments = {
             "x": Pointer.to(problem.inputs, "x", vector),
-            "ending": Ending.of(problem),
+            "epilogue": Epilogue.of(problem),
             "target": digits(problem.kept, "target"),
             "outputs": outputs,
             "length": problem.count,

@@ -4,8 +4,8 @@ import triton
 import triton.language as tl
 
 from tilewright.backends.gpu.elements import decode
-from tilewright.backends.gpu.lanes import fixed, walk
-from tilewright.ops.reduce.gpu.arguments import Ending
+from tilewright.backends.gpu.lanes import as_constexpr, walk
+from tilewright.ops.reduce.gpu.arguments import Epilogue
 from tilewright.ops.reduce.gpu.parts import (
     add_anchored,
     as_part,
@@ -19,7 +19,7 @@ from tilewright.ops.reduce.gpu.parts import (
 @triton.jit
 def reduce_spans(
     x: tl.tensor,
-    ending: Ending,
+    epilogue: Epilogue,
     target: tl.tuple,
     outputs: tl.tensor,
     length: tl.tensor,
@@ -36,12 +36,12 @@ def reduce_spans(
     # Neighbouring threads take neighbouring rows, so most of each sum stays within one thread.
     slot = tl.arange(0, ROWS * LENGTH)
     dealt = tl.gather(span, slot % ROWS * length.to(tl.int32) + slot // ROWS, 0)
-    values = decode(tl.reshape(dealt, (LENGTH, ROWS)), fixed(RULE.source))
+    values = decode(tl.reshape(dealt, (LENGTH, ROWS)), as_constexpr(RULE.source))
     position, output = tl.arange(0, LENGTH)[:, None], first + tl.arange(0, ROWS)[None, :]
     missing = tl.full((), float("-inf") if RULE.op == "logsumexp" else RULE.neutral, values.dtype)
     values = tl.where(position < length, values, missing)
     if RULE.anchored:
-        total = add_anchored(empty_part(output, fixed(RULE.total), RULE), (values,), 0, RULE)
+        total = add_anchored(empty_part(output, as_constexpr(RULE.total), RULE), (values,), 0, RULE)
     else:
         total = merge_along(as_part(values, position, RULE), 0, RULE)
-    finish(widened(total, RULE), walk(output, target), output < outputs, ending, RULE)
+    finish(widened(total, RULE), walk(output, target), output < outputs, epilogue, RULE)

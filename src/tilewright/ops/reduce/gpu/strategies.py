@@ -9,30 +9,22 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
+from tilewright.backends.gpu.limits import needs_wide, register_cap, relayout_pays
 from tilewright.backends.gpu.shared_memory import exchange_objections
 from tilewright.core.axes import Run, digits, padded
 from tilewright.core.device import Device
 from tilewright.core.instance import Instance, knob
 from tilewright.core.integers import ceil_div, powers_of_two
 from tilewright.core.operands import partial_results
-from tilewright.core.program import (
-    Divider,
-    GpuLaunch,
-    Pointer,
-    Program,
-    Static,
-    ample_registers,
-    can_deal,
-    needs_wide,
-)
-from tilewright.ops.reduce.gpu.arguments import MOST_BLOCK_TERMS, Ending, Rule, is_wide, vector_limit
+from tilewright.core.program import Divider, GpuLaunch, Pointer, Program, Static
+from tilewright.ops.reduce.gpu.arguments import MAX_BLOCK_TERMS, Epilogue, Rule, is_wide, vector_limit
 from tilewright.ops.reduce.problem import ReduceProblem
 
 _KERNELS = "tilewright.ops.reduce.gpu.strategies_kernel"
-_MOST_THREAD_ELEMENTS = 256
-_LEAST_BLOCK_STEPS = 16
-_MOST_LOOPLESS_TERMS = 32  # longer rows share the binary that loops, even if one step covers them
-_MOST_UNSPLIT_STEPS = 4  # a second launch takes about as long as this many
+_MAX_THREAD_ELEMENTS = 256
+_MIN_BLOCK_STEPS = 16
+_MAX_LOOPLESS_TERMS = 32  # longer rows share the binary that loops, even if one step covers them
+_MAX_UNSPLIT_STEPS = 4  # a second launch takes about as long as this many
 
 
 class Walks(NamedTuple):
@@ -68,7 +60,7 @@ class Tile:
     by_columns: bool
     stores_vectors: bool
     loops: bool
-    deals: bool
+    relayouts: bool
     folds: bool
 
 
@@ -100,8 +92,8 @@ class Strategy(Instance[ReduceProblem]):
         if threads > 1024:
             yield "the block has more than 1024 threads"
         held = self.outputs * self.term_lanes * vector * self.unroll // threads
-        if held > _MOST_THREAD_ELEMENTS:
-            yield f"a thread would hold {held} elements, and the limit is {_MOST_THREAD_ELEMENTS}"
+        if held > _MAX_THREAD_ELEMENTS:
+            yield f"a thread would hold {held} elements, and the limit is {_MAX_THREAD_ELEMENTS}"
         if problem.by_columns:
             types = Rule.of(problem, device).part_types
             yield from exchange_objections(self.outputs * self.term_lanes, vector, types, self.warps, device)
@@ -113,7 +105,7 @@ class Strategy(Instance[ReduceProblem]):
         steps = max(1, ceil_div(terms, step))
         split_steps = ceil_div(steps, self.splits(groups, steps, device))
         # A sum of sums, each of about the root of the length, keeps rounding errors small.
-        block_steps = min(max(_LEAST_BLOCK_STEPS, math.isqrt(split_steps)), MOST_BLOCK_TERMS // self.unroll)
+        block_steps = min(max(_MIN_BLOCK_STEPS, math.isqrt(split_steps)), MAX_BLOCK_TERMS // self.unroll)
         splits = ceil_div(steps, split_steps)
         return Extents(outputs, terms, Divider.of(groups), split_steps * step, block_steps * step, splits)
 
@@ -129,8 +121,8 @@ class Strategy(Instance[ReduceProblem]):
             unroll=self.unroll,
             by_columns=by_columns,
             stores_vectors=by_columns and aligned and problem.kept[0].target == 1,
-            loops=problem.count > min(step, _MOST_LOOPLESS_TERMS),
-            deals=by_columns and can_deal(self.outputs * vector, lanes, self.warps, itemsize),
+            loops=problem.count > min(step, _MAX_LOOPLESS_TERMS),
+            relayouts=by_columns and relayout_pays(self.outputs * vector, lanes, self.warps, itemsize),
             folds=not by_columns and len(rule.part_types) > 1,
         )
 
@@ -152,7 +144,7 @@ class Strategy(Instance[ReduceProblem]):
         arguments = {
             "x": Pointer.to(problem.inputs, "x", vector),
             "parts": parts(vector if by_columns else 1),
-            "ending": Ending.of(problem, store_vector),
+            "epilogue": Epilogue.of(problem, store_vector),
             "walks": Walks(
                 digits(kept, "source", vector, along=by_columns),
                 digits(kept, "target", store_vector, along=by_columns),
@@ -163,7 +155,7 @@ class Strategy(Instance[ReduceProblem]):
             "TILE": Static(tile),
         }
         wide, programs = is_wide(problem) or needs_wide(splits * size), extents.groups.value * splits
-        registers = ample_registers(self.warps, self.outputs * self.term_lanes * vector * self.unroll)
+        registers = register_cap(self.warps, self.outputs * self.term_lanes * vector * self.unroll)
         first = GpuLaunch(f"{_KERNELS}:reduce_tile", programs, self.warps, arguments, wide, registers)
         if splits == 1:
             return Program((first,))
@@ -171,7 +163,7 @@ class Strategy(Instance[ReduceProblem]):
         lanes, split_lanes = (1, 2048) if size < 4 else (8, 512) if size < 4096 else (128, 16)
         merging = {
             "parts": parts(1),
-            "ending": Ending.of(problem),
+            "epilogue": Epilogue.of(problem),
             "target": digits(kept, "target"),
             "outputs": size,
             "splits": splits,
@@ -233,5 +225,5 @@ class Split(Blockwise):
 
     def splits(self, groups: int, steps: int, device: Device) -> int:
         return (
-            1 if steps <= _MOST_UNSPLIT_STEPS else max(1, min(steps, device.cores * self.per_core // groups))
+            1 if steps <= _MAX_UNSPLIT_STEPS else max(1, min(steps, device.cores * self.per_core // groups))
         )

@@ -4,8 +4,8 @@ import triton
 import triton.language as tl
 
 from tilewright.backends.gpu.elements import load
-from tilewright.backends.gpu.lanes import dealt_out, divide, fixed, lane_grid, reshape_each, walk
-from tilewright.ops.reduce.gpu.arguments import Ending
+from tilewright.backends.gpu.lanes import as_constexpr, divide, lane_grid, relayout, reshape_each, walk
+from tilewright.ops.reduce.gpu.arguments import Epilogue
 from tilewright.ops.reduce.gpu.parts import (
     add_anchored,
     as_part,
@@ -32,17 +32,17 @@ def _step(
 ) -> tl.tuple:
     """Merge each lane's next terms into `part`, which is empty unless the tile loops."""
     loaded = ()
-    for i in tl.static_range(fixed(TILE.unroll)):
+    for i in tl.static_range(as_constexpr(TILE.unroll)):
         at = first + i * TILE.terms
         real = ok & (at < end)
-        values = load(rows + walk(at, terms) * TILE.vector, real, RULE.neutral, fixed(RULE.source))
+        values = load(rows + walk(at, terms) * TILE.vector, real, RULE.neutral, as_constexpr(RULE.source))
         if RULE.op == "logsumexp":
             values = tl.where(real, values, float("-inf"))
         loaded = loaded + (values,)
     if RULE.anchored:
         part = add_anchored(part, loaded, 1 if TILE.folds else None, RULE)
     else:
-        for i in tl.static_range(fixed(TILE.unroll)):
+        for i in tl.static_range(as_constexpr(TILE.unroll)):
             if TILE.folds:
                 term = best_of_vector(loaded[i], first + i * TILE.terms, RULE)
             else:
@@ -58,7 +58,7 @@ def _step(
 def reduce_tile(
     x: tl.tensor,
     parts: tl.tuple,
-    ending: Ending,
+    epilogue: Epilogue,
     walks: Walks,
     extents: Extents,
     RULE: tl.constexpr,
@@ -83,7 +83,7 @@ def reduce_tile(
         held = lane
     else:
         held = rows + lane
-    total = empty_part(held, fixed(RULE.total), RULE)
+    total = empty_part(held, as_constexpr(RULE.total), RULE)
     if not TILE.loops:
         total = widened(_step(total, rows, ok, begin + lane, end, walks.terms, RULE, TILE), RULE)
     elif RULE.ranks:  # nothing rounds, so blocks would only cost registers
@@ -91,15 +91,15 @@ def reduce_tile(
             total = _step(total, rows, ok, first + lane, end, walks.terms, RULE, TILE)
     else:
         for start in range(begin, end, extents.terms_per_block):
-            block = empty_part(held, fixed(RULE.source.work), RULE)
+            block = empty_part(held, as_constexpr(RULE.source.work), RULE)
             for first in range(start, tl.minimum(start + extents.terms_per_block, end), STEP):
                 block = _step(block, rows, ok, first + lane, end, walks.terms, RULE, TILE)
             total = merge(total, widened(block, RULE), RULE)
 
     across = tl.arange(0, VECTOR)[None, None, :]
     if TILE.by_columns:
-        if TILE.deals:
-            total = dealt_out(total)
+        if TILE.relayouts:
+            total = relayout(total)
         total = merge_along(reshape_each(total, TERMS, OUTPUTS), 0, RULE)
         output = group * OUTPUTS + tl.arange(0, OUTPUTS)[None, :, None]
         number, size = output * VECTOR + across, extents.outputs * VECTOR
@@ -116,7 +116,7 @@ def reduce_tile(
         number, size, at = output, extents.outputs, walk(output, walks.target)
     ok = output < extents.outputs
     if extents.splits == 1:
-        finish(total, at, ok, ending, RULE)
+        finish(total, at, ok, epilogue, RULE)
     else:
         for field in tl.static_range(len(parts)):
             tl.store(parts[field] + split * size + number, total[field].to(parts[field].dtype.element_ty), ok)
@@ -125,7 +125,7 @@ def reduce_tile(
 @triton.jit
 def reduce_splits(
     parts: tl.tuple,
-    ending: Ending,
+    epilogue: Epilogue,
     target: tl.tuple,
     outputs: tl.tensor,
     splits: tl.tensor,
@@ -135,7 +135,7 @@ def reduce_splits(
 ) -> None:
     output = tl.program_id(0).to(outputs.dtype) * OUTPUTS + tl.arange(0, OUTPUTS)[None, :]
     lane = tl.arange(0, SPLITS)[:, None]
-    empty = empty_part(output + lane, fixed(RULE.total), RULE)
+    empty = empty_part(output + lane, as_constexpr(RULE.total), RULE)
     total = empty
     for first in range(0, splits, SPLITS):
         real = (output < outputs) & (first + lane < splits)
@@ -144,4 +144,4 @@ def reduce_splits(
             stored = tl.load(parts[field] + (first + lane) * outputs + output, real)
             part = part + (tl.where(real, stored.to(empty[field].dtype), empty[field]),)
         total = merge(total, part, RULE)
-    finish(merge_along(total, 0, RULE), walk(output, target), output < outputs, ending, RULE)
+    finish(merge_along(total, 0, RULE), walk(output, target), output < outputs, epilogue, RULE)

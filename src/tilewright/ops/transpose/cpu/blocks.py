@@ -14,8 +14,8 @@ from tilewright.core.program import CpuLaunch, Program
 from tilewright.ops.transpose.problem import Moves, TransposeProblem
 from tilewright.ops.transpose.sides import Sides, continued_sides, plain_sides
 
-_LEAST_STREAMED_BYTES = 8 << 20  # a smaller result is likely to be read from the cache
-_LEAST_STRETCH_BYTES = 512
+_MIN_STREAMED_BYTES = 8 << 20  # a smaller result is likely to be read from the cache
+_MIN_STRETCH_BYTES = 512
 _THIN = 8  # a side up to this long is regrouped in registers
 
 
@@ -69,7 +69,7 @@ class Blocks(Instance[TransposeProblem]):
         scalars = (*Tiles(height, width, tile_m, tile_n), *runs)
         kernel = "tilewright.ops.transpose.cpu.blocks_kernel:transpose_blocks"
         gathers, stretch = moves.read_run.source != 1, {"squares": tile_m, "rows": tile_n}.get(walk, 0)
-        large = problem.input.nbytes >= _LEAST_STREAMED_BYTES and stretch * moves.word >= _LEAST_STRETCH_BYTES
+        large = problem.input.nbytes >= _MIN_STREAMED_BYTES and stretch * moves.word >= _MIN_STRETCH_BYTES
         constants = (f"int{8 * moves.word}", walk, gathers, large and not gathers)
         return Program(
             (CpuLaunch(kernel, constants, problem.operands.names, scalars, items, 2 * moves.count),)

@@ -11,19 +11,19 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
-from tilewright.backends.gpu.ahead import plan_fetching
+from tilewright.backends.gpu.limits import GATHERING_WARPS, SECTOR_BYTES
+from tilewright.backends.gpu.prefetch import plan_prefetch
 from tilewright.core.axes import UNIT, Run, by_source, digits, merge_runs, padded, volume
 from tilewright.core.device import Device
-from tilewright.core.instance import GATHERING_WARPS, Instance, knob
+from tilewright.core.instance import Instance, knob
 from tilewright.core.integers import ceil_div, powers_of_two
 from tilewright.core.program import Divider, GpuLaunch, Program, Static
-from tilewright.core.views import SECTOR_BYTES
 from tilewright.ops.transpose.problem import Moves, TransposeProblem
 from tilewright.ops.transpose.sides import interleaved
 
-_MOST_BYTES = 32 << 10
-_MOST_THREAD_WORDS = 64
-_MOST_SLAB_BYTES = 1 << 20
+_MAX_BYTES = 32 << 10
+_MAX_THREAD_WORDS = 64
+_MAX_SLAB_BYTES = 1 << 20
 
 
 class Outer(NamedTuple):
@@ -84,7 +84,7 @@ def _streamed_bytes(moves: Moves) -> int:
     """The input's size if it is dense, and small slabs of it stay in their order; else 0."""
     dense = merge_runs(Run(run.extent, run.source) for run in by_source(moves.runs)) == (Run(moves.count, 1),)
     slab = moves.runs[-1]
-    stays = slab.source == slab.target and slab.source * moves.word <= _MOST_SLAB_BYTES
+    stays = slab.source == slab.target and slab.source * moves.word <= _MAX_SLAB_BYTES
     return moves.count * moves.word if dense and stays else 0
 
 
@@ -105,10 +105,10 @@ class Packed(Instance[TransposeProblem]):
 
     def objections(self, problem: TransposeProblem, device: Device) -> Iterable[str]:
         threads = self.warps * device.warp_size
-        if not threads <= self.words <= threads * _MOST_THREAD_WORDS:
-            yield f"{threads} threads share {self.words} words, and each must have 1 to {_MOST_THREAD_WORDS}"
-        if problem.input.size and (nbytes := self.words * problem.moves.word) > _MOST_BYTES:
-            yield f"a box has {nbytes} bytes, and the limit is {_MOST_BYTES}"
+        if not threads <= self.words <= threads * _MAX_THREAD_WORDS:
+            yield f"{threads} threads share {self.words} words, and each must have 1 to {_MAX_THREAD_WORDS}"
+        if problem.input.size and (nbytes := self.words * problem.moves.word) > _MAX_BYTES:
+            yield f"a box has {nbytes} bytes, and the limit is {_MAX_BYTES}"
 
     def vectors(self, moves: Moves, device: Device) -> tuple[int, int]:
         """Words per load and per store."""
@@ -146,7 +146,7 @@ class Packed(Instance[TransposeProblem]):
             "WORDS": Static(self.words),
             "LOAD": Static(load),
             "STORE": Static(store),
-            "ahead": plan_fetching(_streamed_bytes(moves), programs, device, _MOST_SLAB_BYTES),
+            "prefetch": plan_prefetch(_streamed_bytes(moves), programs, device, _MAX_SLAB_BYTES),
         }
         kernel = "tilewright.ops.transpose.gpu.packed_kernel:transpose_packed"
         return Program((GpuLaunch(kernel, programs, self.warps, arguments, moves.wide),))

@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from tilewright.backends.gpu.lanes import divide, fetch_ahead, walk
+from tilewright.backends.gpu.lanes import divide, prefetch_l2, walk
 
 
 @triton.jit
@@ -31,9 +31,9 @@ def transpose_packed(
     WORDS: tl.constexpr,
     LOAD: tl.constexpr,
     STORE: tl.constexpr,
-    ahead: tl.tuple,
+    prefetch: tl.tuple,
 ) -> None:
-    fetch_ahead(x, ahead)
+    prefetch_l2(x, prefetch)
     reader = tl.arange(0, WORDS // LOAD)[:, None].to(size.dtype)
     writer = tl.arange(0, WORDS // STORE)[:, None].to(size.dtype)
     read_offsets, write_offsets = walk(reader, source), walk(writer, target)

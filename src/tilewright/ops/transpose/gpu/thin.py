@@ -13,7 +13,7 @@ from tilewright.core.integers import ceil_div, powers_of_two
 from tilewright.core.program import GpuLaunch, Program, Static
 from tilewright.ops.transpose.problem import Moves, TransposeProblem
 
-MOST_PLANES = 8
+MAX_PLANES = 8
 
 
 class Planes(NamedTuple):
@@ -32,7 +32,7 @@ def find_planes(moves: Moves) -> Planes | None:
     found = []
     for splits, (thin, long, *rest) in ((True, by_source(moves.runs)), (False, list(moves.runs))):
         other_fastest, step = (moves.runs[0], long.source) if splits else (moves.read_run, long.target)
-        if long == other_fastest and step == thin.extent <= MOST_PLANES:
+        if long == other_fastest and step == thin.extent <= MAX_PLANES:
             planar = [thin.target if splits else thin.source, *(step for run in rest for step in run[1:])]
             vector = min(moves.load_limit(long.extent, *planar), moves.store_limit())
             found.append(Planes(thin, long, rest, splits, vector))
@@ -56,7 +56,7 @@ class Thin(Instance[TransposeProblem]):
 
     def objections(self, problem: TransposeProblem, device: Device) -> Iterable[str]:
         if problem.input.size and find_planes(problem.moves) is None:
-            yield f"it does not swap a last axis of 2 to {MOST_PLANES} elements with its dense neighbour"
+            yield f"it does not swap a last axis of 2 to {MAX_PLANES} elements with its dense neighbour"
 
     def lower(self, problem: TransposeProblem, device: Device) -> Program:
         moves = problem.moves

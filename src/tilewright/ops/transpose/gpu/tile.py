@@ -8,19 +8,19 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
+from tilewright.backends.gpu.limits import SECTOR_BYTES
 from tilewright.backends.gpu.shared_memory import shared_objections
 from tilewright.core.axes import Run, digits, merge_runs, volume
 from tilewright.core.device import Device
 from tilewright.core.instance import Instance, knob
 from tilewright.core.integers import ceil_div, powers_of_two
 from tilewright.core.program import Divider, GpuLaunch, Program, Static
-from tilewright.core.views import SECTOR_BYTES
 from tilewright.ops.transpose.problem import Moves, TransposeProblem
 from tilewright.ops.transpose.sides import Sides, filled_sides, interleaved, plain_sides
 
 PIPELINES = ("universal", "lds")
-_MOST_TILE_BYTES = 64 << 10  # the shared memory of every GPU since sm_70
-_MOST_THREAD_WORDS = 256
+_MAX_TILE_BYTES = 64 << 10  # the shared memory of every GPU since sm_70
+_MAX_THREAD_WORDS = 256
 _NAME = (
     r"transpose_(?P<pipeline>[a-z]+)_(?P<block_m>\d{1,9})x(?P<block_n>\d{1,9})_"
     r"(?P<warp_m>\d{1,9})x(?P<warp_n>\d{1,9})_(?P<pad>nopad|padm|padn|pad)"
@@ -105,7 +105,7 @@ class Tile(Instance[TransposeProblem]):
         )
 
     def moves(self, problem: TransposeProblem) -> Moves:
-        return problem.moves_up_to(_MOST_TILE_BYTES // (self.block_m * self.block_n))
+        return problem.moves_up_to(_MAX_TILE_BYTES // (self.block_m * self.block_n))
 
     def sides(self, moves: Moves) -> Sides:
         return (
@@ -118,12 +118,12 @@ class Tile(Instance[TransposeProblem]):
         threads, words = self.warp_m * self.warp_n * device.warp_size, self.block_m * self.block_n
         if threads > 1024:
             yield "the block has more than 1024 threads"
-        if not threads <= words <= threads * _MOST_THREAD_WORDS:
-            yield f"{threads} threads share {words} elements, and each must have 1 to {_MOST_THREAD_WORDS}"
+        if not threads <= words <= threads * _MAX_THREAD_WORDS:
+            yield f"{threads} threads share {words} elements, and each must have 1 to {_MAX_THREAD_WORDS}"
         if problem.input.size == 0:
             return
-        if (nbytes := words * min(problem.input.dtype.itemsize, problem.moves.word)) > _MOST_TILE_BYTES:
-            yield f"the tile has {nbytes} bytes, and the limit is {_MOST_TILE_BYTES}"
+        if (nbytes := words * min(problem.input.dtype.itemsize, problem.moves.word)) > _MAX_TILE_BYTES:
+            yield f"the tile has {nbytes} bytes, and the limit is {_MAX_TILE_BYTES}"
         if self.pipeline == "lds":
             yield from shared_objections(words * self.moves(problem).word, device)
         height, width, _ = plain_sides(self.moves(problem))

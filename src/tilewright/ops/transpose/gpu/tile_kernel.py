@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from tilewright.backends.gpu.lanes import divide, fixed, lane_grid, stack, unstack, walk
+from tilewright.backends.gpu.lanes import as_constexpr, divide, lane_grid, stack, unstack, walk
 from tilewright.ops.transpose.gpu.tile import Matrix, Walks
 
 
@@ -37,15 +37,15 @@ def transpose_lds(
     LOAD: tl.constexpr = BLOCK.load_vector
     STORE: tl.constexpr = BLOCK.store_vector
     batch, tile_m, tile_n = _locate(matrix)
-    m, n = lane_grid(fixed(BLOCK.m), BLOCK.n // LOAD)
+    m, n = lane_grid(as_constexpr(BLOCK.m), BLOCK.n // LOAD)
     FRESH: tl.constexpr = BLOCK.m - BLOCK.overlap
     m, n = tile_m * FRESH + m, tile_n * (BLOCK.n // LOAD) + n
     pointers = x + _offset(m, n, batch, source) * LOAD + tl.arange(0, LOAD)[None, :]
     tile = tl.load(pointers, _within(m, n * LOAD, matrix, BLOCK))
 
     # Threads hold rows here and columns below, so Triton passes the tile through shared memory.
-    tile = tl.trans(tl.reshape(tile, (fixed(BLOCK.m), fixed(BLOCK.n))))
-    n, row = lane_grid(fixed(BLOCK.n), BLOCK.m // STORE)
+    tile = tl.trans(tl.reshape(tile, (as_constexpr(BLOCK.m), as_constexpr(BLOCK.n))))
+    n, row = lane_grid(as_constexpr(BLOCK.n), BLOCK.m // STORE)
     n, m = tile_n * BLOCK.n + n, tile_m * (FRESH // STORE) + row
     at, ok = _offset(m, n, batch, target) * STORE, _within(m * STORE, n, matrix, BLOCK)
     if BLOCK.overlap > 0:  # a sector belongs to the tile in whose fresh rows it starts

@@ -14,7 +14,7 @@ from tilewright.core.program import CpuLaunch, Program
 from tilewright.ops.pool.backward.problem import BackwardProblem
 from tilewright.ops.pool.cpu.numbers import FP32_SUM_TAPS, Steps, Tasks, line_numbers
 
-_MOST_SPAN = 1 << 12
+_MAX_SPAN = 1 << 12
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Lines(Instance[BackwardProblem]):
         ]
         walk, gathers = "pixels", inner > 1 and any(each.c != 1 for each in steps)
         if inner == 1 and steps[2].w == 1:
-            even = width.stride <= 2 and width.span <= _MOST_SPAN and not forward.adaptive
+            even = width.stride <= 2 and width.span <= _MAX_SPAN and not forward.adaptive
             neighbours = all(each.w == 1 for each in steps)
             walk = (
                 f"stride {width.stride}"

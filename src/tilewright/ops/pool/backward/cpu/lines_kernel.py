@@ -10,7 +10,7 @@ from tilewright.backends.cpu.kernel import Cell, Kernel
 from tilewright.backends.cpu.memory import Pointer, Span
 from tilewright.backends.cpu.vectors import Value, joined
 from tilewright.core.dtypes import DTYPES
-from tilewright.ops.pool.cpu.lines_kernel import LEAST_AHEAD_BYTES
+from tilewright.ops.pool.cpu.lines_kernel import MIN_AHEAD_BYTES
 from tilewright.ops.pool.cpu.numbers import Line, Steps, Tasks
 from tilewright.ops.pool.cpu.windows import window_at, windows_over
 
@@ -87,7 +87,7 @@ class _Gradient:
         return (keys == wanted.to(self.key)).where(value, 0)
 
     def _store(self, dx: Pointer, span: Span, value: Value) -> None:
-        self.k.prefetch(dx + LEAST_AHEAD_BYTES // dx.itemsize, span)
+        self.k.prefetch(dx + MIN_AHEAD_BYTES // dx.itemsize, span)
         dx.store(span, encode(self.k, value, self.dtype))
 
     def by_pixels(self, dx: Pointer, w0: Value, columns: Value, inner: Value, position: Value) -> None:

@@ -7,10 +7,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tilewright.backends.gpu.codec import Codec, plain_work
+from tilewright.backends.gpu.limits import needs_wide
 from tilewright.core.device import Device
 from tilewright.core.dtypes import FP8_E4M3
 from tilewright.core.operands import Operands
-from tilewright.core.program import Pointer, Static, needs_wide
+from tilewright.core.program import Pointer, Static
 from tilewright.core.views import View
 from tilewright.ops.pool.backward.problem import BackwardProblem
 from tilewright.ops.pool.gpu.arguments import Geometry, Rule, Strides

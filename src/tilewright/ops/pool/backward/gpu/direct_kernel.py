@@ -4,7 +4,7 @@ import triton
 import triton.language as tl
 
 from tilewright.backends.gpu.elements import encode, load, type_named
-from tilewright.backends.gpu.lanes import divide, fixed
+from tilewright.backends.gpu.lanes import as_constexpr, divide
 from tilewright.ops.pool.gpu.arguments import Frame, Lanes, Line, Strides
 from tilewright.ops.pool.gpu.windows import adaptive_line, counted_taps, locate, offset, within
 
@@ -77,7 +77,9 @@ def pool_backward_direct(
                 for r in tl.static_range(REPEAT):
                     step = r * spacing
                     mask = holds & ((c + step) * VECTOR < frame.channels)
-                    gradient = load(gradients + step * dy_strides.c * VECTOR, mask, 0, fixed(RULE.codec))
+                    gradient = load(
+                        gradients + step * dy_strides.c * VECTOR, mask, 0, as_constexpr(RULE.codec)
+                    )
                     if RULE.adds:
                         total = totals[r] + gradient * weight
                     else:
@@ -94,4 +96,4 @@ def pool_backward_direct(
     for r in tl.static_range(REPEAT):
         step = r * spacing
         mask = ok & ((c + step) * VECTOR < frame.channels)
-        tl.store(target + step * dx_strides.c * VECTOR, encode(totals[r], fixed(RULE.codec)), mask)
+        tl.store(target + step * dx_strides.c * VECTOR, encode(totals[r], as_constexpr(RULE.codec)), mask)

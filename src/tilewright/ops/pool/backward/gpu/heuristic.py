@@ -17,7 +17,7 @@ from tilewright.ops.pool.backward.problem import BackwardProblem
 
 VARIANTS = (Pixels, Rows, whole.Whole, ByForward, Direct)
 
-_MOST_WINDOWS = 64  # unrolled in one lane
+_MAX_WINDOWS = 64  # unrolled in one lane
 _WORTHWHILE = 0.8  # a patch doubles only if that cuts its windows per element to this fraction
 _SMALL_ELEMENTS_PER_CORE = 2048  # below this, patches would leave multiprocessors idle
 
@@ -31,7 +31,7 @@ def _grow(axes: tuple[Axis, ...], tile: list[int], free: list[int], most_element
     while 2 * math.prod(axis.stride * step for axis, step in zip(axes, tile, strict=True)) <= most_elements:
         options = [[step << (axis == grown) for axis, step in enumerate(tile)] for grown in free]
         best = min(options, key=lambda option: _windows(axes, option))
-        if best[0] > 8 or _windows(axes, best) > min(_MOST_WINDOWS, 2 * _WORTHWHILE * _windows(axes, tile)):
+        if best[0] > 8 or _windows(axes, best) > min(_MAX_WINDOWS, 2 * _WORTHWHILE * _windows(axes, tile)):
             break
         tile = best
     return tile
@@ -72,7 +72,7 @@ def choose(problem: BackwardProblem, device: Device) -> Instance:
     if forward.adaptive:
         return direct
     candidates = [whole.Whole(min(8, whole.vector_limit(problem))), ByForward()]
-    if _windows(forward.axes3, [1, 1, 1]) <= _MOST_WINDOWS:
+    if _windows(forward.axes3, [1, 1, 1]) <= _MAX_WINDOWS:
         # Where few windows share an element, the smallest patch is best (3x3, stride 2: 0.97 against 0.95).
         shared = forward.taps >= 4 * math.prod(axis.stride for axis in forward.axes)
         candidates.append((_pixels if forward.channels_last else _rows)(problem, small, shared))

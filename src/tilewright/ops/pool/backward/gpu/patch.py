@@ -19,7 +19,7 @@ from tilewright.ops.pool.gpu.arguments import Lanes
 from tilewright.ops.pool.gpu.patch import RowLoads, even_group, row_store_vector
 
 # A lane's loads, stores and additions are all unrolled.
-_MOST_WINDOWS, _MOST_ELEMENTS, _MOST_TERMS, _MOST_PADDING = 160, 128, 2048, 1024
+_MAX_WINDOWS, _MAX_ELEMENTS, _MAX_TERMS, _MAX_PADDING = 160, 128, 2048, 1024
 
 
 @dataclass(frozen=True, repr=False)
@@ -120,10 +120,10 @@ class PatchInstance(Instance[BackwardProblem]):
             yield "the windows are adaptive"
         tile = self.tile(self.sides(problem))
         for what, count, most in (
-            ("windows", math.prod(windows_along(*each) for each in tile), _MOST_WINDOWS),
-            ("elements", math.prod(axis.stride * step for axis, step in tile), _MOST_ELEMENTS),
-            ("additions", math.prod(axis.window * step for axis, step in tile), _MOST_TERMS),
-            ("columns or rows of padding", max(axis.left for axis, _ in tile), _MOST_PADDING),
+            ("windows", math.prod(windows_along(*each) for each in tile), _MAX_WINDOWS),
+            ("elements", math.prod(axis.stride * step for axis, step in tile), _MAX_ELEMENTS),
+            ("additions", math.prod(axis.window * step for axis, step in tile), _MAX_TERMS),
+            ("columns or rows of padding", max(axis.left for axis, _ in tile), _MAX_PADDING),
         ):
             if count > most:
                 yield f"a lane would unroll {count} {what}, and the limit is {most}"

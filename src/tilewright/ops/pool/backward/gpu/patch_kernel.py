@@ -10,7 +10,7 @@ import triton
 import triton.language as tl
 
 from tilewright.backends.gpu.elements import encode, load, mean, type_named
-from tilewright.backends.gpu.lanes import divide, fixed, stack, unstack
+from tilewright.backends.gpu.lanes import as_constexpr, divide, stack, unstack
 from tilewright.ops.pool.gpu.arguments import Frame, Lanes, Line, Strides
 from tilewright.ops.pool.gpu.windows import counted_taps, locate, offset, within
 
@@ -35,7 +35,7 @@ def _weight(output: tl.tensor, line: Line, RULE: tl.constexpr) -> tl.tensor:
 def _load(pointers: tl.tensor, mask: tl.tensor, RULE: tl.constexpr, KEY: tl.constexpr) -> tl.tensor:
     """Gradients, or with a KEY type, indices."""
     if KEY is None:
-        loaded = load(pointers, mask, 0, fixed(RULE.codec))
+        loaded = load(pointers, mask, 0, as_constexpr(RULE.codec))
     else:
         whole = tl.load(pointers, mask, 0)
         loaded = whole.to(KEY)
@@ -85,7 +85,7 @@ def _spread(
         else:
             shares = shares + (gradients[i],)
     columns = ()
-    for q in tl.static_range(fixed(COVER.elements)):
+    for q in tl.static_range(as_constexpr(COVER.elements)):
         total = -tl.zeros_like(gradients[0])  # adding to -0.0 changes nothing, so it costs nothing
         for i in tl.static_range(len(gradients)):
             if _tap(COVER, q, i) >= 0:
@@ -224,7 +224,7 @@ def pool_backward_patch(
     steps = frame.index_steps
 
     sums = ()
-    for _ in tl.static_range(fixed(D.elements * H.elements * W.elements)):
+    for _ in tl.static_range(as_constexpr(D.elements * H.elements * W.elements)):
         sums = sums + (tl.zeros(channel.shape, type_named(RULE.codec.work)),)
     for a in tl.static_range(len(D.offsets)):
         for b in tl.static_range(len(H.offsets)):
@@ -249,8 +249,8 @@ def pool_backward_patch(
                     sums = _add_window(sums, gradients[i], keys[i], _taps_of(PATCH, a, b, i), AT_ONCE)
             else:
                 updated = ()
-                for z in tl.static_range(fixed(D.elements)):
-                    for r in tl.static_range(fixed(H.elements)):
+                for z in tl.static_range(as_constexpr(D.elements)):
+                    for r in tl.static_range(as_constexpr(H.elements)):
                         line = sums[len(updated) : len(updated) + W.elements]
                         if _tap(D, z, a) >= 0 and _tap(H, r, b) >= 0:
                             if RULE.adds:
@@ -262,17 +262,17 @@ def pool_backward_patch(
                 sums = updated
 
     corner = _corner(dx, (n, c, d0, h0), w0, dx_strides, VECTOR, PATCH)
-    for z in tl.static_range(fixed(D.elements)):
-        for r in tl.static_range(fixed(H.elements)):
+    for z in tl.static_range(as_constexpr(D.elements)):
+        for r in tl.static_range(as_constexpr(H.elements)):
             row_ok = ok & (d0 + z < frame.d.size) & (h0 + r < frame.h.size)
             row = corner + (dx_strides.d * z + dx_strides.h * r) * VECTOR
             line = sums[(z * H.elements + r) * W.elements :]
-            for q in tl.static_range(0, fixed(W.elements), VECTOR if PATCH.along_width else 1):
+            for q in tl.static_range(0, as_constexpr(W.elements), VECTOR if PATCH.along_width else 1):
                 if PATCH.along_width:
                     total = stack(line[q : q + VECTOR])
                     target = row + q + tl.arange(0, VECTOR)[None, :]
                 else:
                     total, target = line[q], row + dx_strides.w * (q * VECTOR)
                 if frame.divisor != 0:
-                    total = mean(total, tl.full((), frame.divisor, tl.int64), fixed(RULE.codec))
-                tl.store(target, encode(total, fixed(RULE.codec)), row_ok & (w0 + q < frame.w.size))
+                    total = mean(total, tl.full((), frame.divisor, tl.int64), as_constexpr(RULE.codec))
+                tl.store(target, encode(total, as_constexpr(RULE.codec)), row_ok & (w0 + q < frame.w.size))

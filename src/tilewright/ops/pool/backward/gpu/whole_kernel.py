@@ -4,7 +4,7 @@ import triton
 import triton.language as tl
 
 from tilewright.backends.gpu.elements import encode, load, mean
-from tilewright.backends.gpu.lanes import divide, fixed
+from tilewright.backends.gpu.lanes import as_constexpr, divide
 from tilewright.core.program import Divider
 from tilewright.ops.pool.gpu.arguments import Strides
 
@@ -23,10 +23,10 @@ def _gradient(
 ) -> tl.tensor:
     across = tl.arange(0, LOADED)[None, :]
     value = load(
-        sources[0] + (n * strides[0].n + c * strides[0].c) * LOADED + across, ok, 0, fixed(RULE.codec)
+        sources[0] + (n * strides[0].n + c * strides[0].c) * LOADED + across, ok, 0, as_constexpr(RULE.codec)
     )
     if RULE.adds:
-        value = mean(value, divisor, fixed(RULE.codec))
+        value = mean(value, divisor, as_constexpr(RULE.codec))
     else:
         key = tl.load(sources[1] + (n * strides[1].n + c * strides[1].c) * LOADED + across, ok, 0)
         value = tl.where(key == pixel, value, 0.0)
@@ -67,4 +67,4 @@ def pool_backward_global(
             _gradient(sources, strides, n, c, pixel, n < batch, divisor, RULE, 1),
             _gradient(sources, strides, next_n, next_c, beyond, next_n < batch, divisor, RULE, 1),
         )
-    tl.store(dx + lane * VECTOR + across, encode(value, fixed(RULE.codec)), n < batch)
+    tl.store(dx + lane * VECTOR + across, encode(value, as_constexpr(RULE.codec)), n < batch)

@@ -5,13 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from tilewright.backends.gpu.limits import needs_wide
 from tilewright.core.axes import digits
 from tilewright.core.device import Device
 from tilewright.core.dtypes import INT32, INT64
 from tilewright.core.instance import Instance, knob
 from tilewright.core.integers import ceil_div, powers_of_two
 from tilewright.core.operands import Operands
-from tilewright.core.program import Divider, GpuLaunch, Pointer, Program, Static, needs_wide
+from tilewright.core.program import Divider, GpuLaunch, Pointer, Program, Static
 from tilewright.core.views import View
 from tilewright.ops.pool.unpool.problem import UnpoolProblem
 

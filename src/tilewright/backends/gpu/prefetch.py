@@ -12,12 +12,12 @@ from tilewright.core.device import Device
 from tilewright.core.program import Scalar, Static
 
 _LINE_BYTES = 128
-_MOST_PROGRAM_BYTES = 256 << 10
-_MOST_LINES = 1 << 30
-NO_FETCHING = Static(None)
+_MAX_PROGRAM_BYTES = 256 << 10
+_MAX_LINES = 1 << 30
+NO_PREFETCH = Static(None)
 
 
-class Ahead(NamedTuple):
+class Prefetch(NamedTuple):
     """All count cache lines. A program's share of the input is `rate` / 2^16."""
 
     rate: Any
@@ -25,11 +25,11 @@ class Ahead(NamedTuple):
     end: Any
 
 
-def plan_fetching(nbytes: int, programs: int, device: Device, lead_bytes: int = 4 << 20) -> Ahead | Static:
+def plan_prefetch(nbytes: int, programs: int, device: Device, lead_bytes: int = 4 << 20) -> Prefetch | Static:
     """For programs that read the first `nbytes` of their input in order."""
     if device.sm < 90:
-        return NO_FETCHING
+        return NO_PREFETCH
     lines = nbytes // _LINE_BYTES - 1  # the first may start up to 15 bytes in
-    fits = 0 < lines < _MOST_LINES and nbytes <= programs * _MOST_PROGRAM_BYTES
+    fits = 0 < lines < _MAX_LINES and nbytes <= programs * _MAX_PROGRAM_BYTES
     numbers = ((lines << 16) // programs, lead_bytes // _LINE_BYTES, lines) if fits else (0, 0, 0)
-    return Ahead(*(Scalar(each, "uint32") for each in numbers))
+    return Prefetch(*(Scalar(each, "uint32") for each in numbers))
