@@ -61,7 +61,7 @@ class Search:
         """Microseconds, on cold data, for the default and for those of the batch that agree with it."""
         import torch
 
-        from tilewright.backends.gpu.timing import whole_trace
+        from tilewright.backends.gpu.timing import complete_trace
         from tilewright.backends.tensors import torch_dtype
 
         problem = self.workload.problem
@@ -90,7 +90,7 @@ class Search:
             launchers[self.default](next(turns))
         order = [instance for instance in launchers for _ in range(calls + 1)]
         counts = [len(self.programs[instance].launches) for instance in order]
-        times = whole_trace(
+        times = complete_trace(
             lambda: [launchers[instance](next(turns)) for instance in order],
             lambda found: found == sum(counts),
         )

@@ -19,7 +19,7 @@ import tilewright as tw
 from tilewright.backends.devices import find_device
 from tilewright.core.dtypes import DTYPES
 from tilewright.engine.harness import running_on
-from tilewright.ops.reduce.problem import OPS, RANKING_OPS
+from tilewright.ops.reduce.problem import RANKING_OPS, REDUCTIONS
 from tilewright.runtime.dispatch import call_of
 
 # Refusals that the contract asks for. Any other error is a failure.
@@ -144,7 +144,7 @@ def transposing(draw):
 
 
 def reducing(draw):
-    op, dtype, rank = draw.choice(OPS), draw.dtype(), draw.one(1, 2, 2, 3, 3, 4, 5)
+    op, dtype, rank = draw.choice(REDUCTIONS), draw.dtype(), draw.one(1, 2, 2, 3, 3, 4, 5)
     is_float, shape = DTYPES[dtype].is_float, draw.shape(rank, range(rank))
     x = draw.data(shape, dtype, op not in RANKING_OPS)
     if op == "prod" and is_float:  # other factors would overflow, at a point that depends on their order

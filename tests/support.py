@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 import tilewright as tw
-from tilewright.backends.devices import place, to_numpy
+from tilewright.backends.devices import to_device, to_numpy
 from tilewright.cli.main import main
 from tilewright.core.device import Device
 from tilewright.core.dtypes import DTYPES, as_dtype
@@ -101,12 +101,12 @@ class Machine:
     def put(self, x):
         """The array on the device, with its strides and its alignment."""
         if self.device.kind != "gpu" or x.size == 0 or min(x.strides, default=0) < 0:
-            return place(x, self.device)
+            return to_device(x, self.device)
         strides = [stride // x.itemsize for stride in x.strides]
         span = 1 + sum((extent - 1) * stride for extent, stride in zip(x.shape, strides, strict=True))
         shift = x.ctypes.data % 16 // x.itemsize
         flat = np.concatenate([np.zeros(shift, x.dtype), as_strided(x, (span,), (x.itemsize,))])
-        return place(flat, self.device).as_strided(x.shape, strides, shift)
+        return to_device(flat, self.device).as_strided(x.shape, strides, shift)
 
     def _with_indices_put(self, kwargs):
         return kwargs if kwargs.get("indices") is None else kwargs | {"indices": self.put(kwargs["indices"])}
@@ -140,7 +140,7 @@ class Machine:
             output = as_strided(flat[_GUARD:], view.shape, byte_strides)
             output[...] = prior if priors and not outputs else poison(wanted, dtype)
             if self.device.kind == "gpu":
-                flat = place(flat, self.device)
+                flat = to_device(flat, self.device)
                 output = flat.as_strided(view.shape, view.strides, _GUARD)
             buffers.append(flat)
             outputs.append(output)

@@ -136,7 +136,7 @@ def test_a_damaged_cpu_kernel_is_replaced(cpu_cache):
 
 
 def test_another_processor_or_compiler_has_its_own_entry(tmp_path, monkeypatch):
-    entries = [cache.Entry.of(CpuLaunch(KERNEL, (), (), (), 1, 1))]
+    entries = [cache.CacheEntry.of(CpuLaunch(KERNEL, (), (), (), 1, 1))]
     for change in (
         (JITCPUCodegen, "magic_tuple", lambda self: ("x86_64", "one model", "+avx2")),
         (JITCPUCodegen, "magic_tuple", lambda self: ("x86_64", "another", "+avx2")),
@@ -145,7 +145,7 @@ def test_another_processor_or_compiler_has_its_own_entry(tmp_path, monkeypatch):
         (llvmlite, "__version__", "99"),
     ):
         monkeypatch.setattr(*change)
-        entries.append(cache.Entry.of(CpuLaunch(KERNEL, (), (), (), 1, 1)))
+        entries.append(cache.CacheEntry.of(CpuLaunch(KERNEL, (), (), (), 1, 1)))
     for number, entry in enumerate(entries):
         entry.write(tmp_path, b"%d" % number)
     assert [entry.read(tmp_path) for entry in entries] == [b"0", b"1", b"2", b"3", b"4", b"5"]
@@ -159,7 +159,7 @@ def test_an_unusable_cpu_cache_warns_once(cpu_cache, tmp_path, cause):
         (tmp_path / "not").touch()
     else:
         launch = make_plan(call_of(tw.transpose, X)).program.launches[0]
-        path = cache.Entry.of(launch).path(cpu_cache.folder)
+        path = cache.CacheEntry.of(launch).path(cpu_cache.folder)
         path.parent.mkdir(parents=True)
         path.symlink_to("/dev/full")
     with warnings.catch_warnings(record=True) as caught, pytest.MonkeyPatch.context() as patch:
@@ -173,8 +173,10 @@ def test_an_unusable_cpu_cache_warns_once(cpu_cache, tmp_path, cause):
 
 
 def test_only_the_latest_used_versions_are_kept(tmp_path):
-    versions = [cache.Entry("tilewright", f"{number:016x}", "k") for number in range(cache.KEPT_VERSIONS + 1)]
-    plug_in = cache.Entry("plug_in", "0" * 16, "k")
+    versions = [
+        cache.CacheEntry("tilewright", f"{number:016x}", "k") for number in range(cache.KEPT_VERSIONS + 1)
+    ]
+    plug_in = cache.CacheEntry("plug_in", "0" * 16, "k")
     for age, entry in enumerate([plug_in, *versions[:-1]]):
         entry.write(tmp_path, b"code")
         os.utime(entry.path(tmp_path).parent, (age, age))
@@ -210,7 +212,8 @@ def test_a_loaded_cpu_kernel_has_a_native_address(cpu_cache):
 def test_an_edit_to_a_plug_in_reaches_its_cpu_kernel(tmp_path):
     (tmp_path / "plug_in").mkdir()
     (tmp_path / "plug_in/kernels.py").write_text(
-        "from plug_in.rule import STATUS\ndef leave(k):\n    with k.when(k.first == 0): k.leave(STATUS)"
+        "from plug_in.rule import STATUS\n"
+        "def leave(k):\n    with k.when(k.first == 0): k.return_status(STATUS)"
     )
     code = (
         "import sys; from tilewright.backends.cpu.compile import compile_kernel; sys.path += sys.argv[1:];"

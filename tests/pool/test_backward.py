@@ -10,7 +10,7 @@ from support import DISGUISES, H100, assert_same, disguise, problem_of, referenc
 from torch.nn import functional
 
 import tilewright as tw
-from tilewright.core import program
+from tilewright.backends.gpu import limits
 from tilewright.core.dtypes import FLOATS
 from tilewright.ops.pool.backward import POOL_BACKWARD
 from tilewright.runtime.cache import forget_plans
@@ -100,7 +100,7 @@ def test_cpu_variant(cpu, dtype, index_dtype):
 
 @pytest.mark.parametrize("variant", GPU_VARIANTS)
 def test_64_bit_offsets(gpu, variant, monkeypatch):
-    monkeypatch.setattr(program, "NARROW_LIMIT", 0)
+    monkeypatch.setattr(limits, "MAX_32BIT_OFFSET", 0)
     forget_plans()
     for index_dtype in [None] if variant == "forward" else [None, "int64"]:
         check_random_call(gpu, variant, "fp16", index_dtype, 1)

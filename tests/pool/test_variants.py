@@ -9,7 +9,7 @@ import pytest
 from support import DISGUISES, disguise, sample
 
 import tilewright as tw
-from tilewright.core import program
+from tilewright.backends.gpu import limits
 from tilewright.core.dtypes import DTYPES
 from tilewright.ops.pool import POOL
 from tilewright.ops.pool.gpu.arguments import Rule
@@ -131,7 +131,7 @@ def test_cpu_variant(cpu, dtype, number):
 @pytest.mark.parametrize("variant", GPU_VARIANTS)
 @pytest.mark.parametrize("number", [1, 2])
 def test_64_bit_offsets(gpu, variant, number, monkeypatch):
-    monkeypatch.setattr(program, "NARROW_LIMIT", 0)
+    monkeypatch.setattr(limits, "MAX_32BIT_OFFSET", 0)
     forget_plans()
     check_random_call(gpu, variant, "fp16", RULES[number], number)
     forget_plans()

@@ -8,7 +8,7 @@ from support import plan_of, reference
 
 import tilewright as tw
 from tilewright.engine.verify import first_mismatch
-from tilewright.ops.reduce.self_test import CASES, telling_input
+from tilewright.ops.reduce.self_test import CASES, self_test_input
 
 QUICK = "reduce -warmup=1 -repeat=2 -flush_cache=false"
 
@@ -58,7 +58,7 @@ def test_a_failed_self_test_exits_1(tilewright, monkeypatch):
 
 @pytest.mark.parametrize(("shape", "axes", "dtype", "op"), CASES, ids=str)
 def test_self_test_data_exposes_wrong_kernels(shape, axes, dtype, op):
-    x = telling_input((*shape[: len(axes)], 96), axes, dtype, op)
+    x = self_test_input((*shape[: len(axes)], 96), axes, dtype, op)
     plan = plan_of(tw.reduce, x, op, axes)
     expected = plan.op.reference(plan.problem, x)
     lossy = x.copy()

@@ -8,15 +8,15 @@ import pytest
 from support import DISGUISES, disguise, numpy_type, sample
 
 import tilewright as tw
-from tilewright.core import program
+from tilewright.backends.gpu import limits
 from tilewright.core.dtypes import DTYPES
 from tilewright.ops.reduce.cpu import slots
-from tilewright.ops.reduce.problem import OPS, RANKING_OPS
+from tilewright.ops.reduce.problem import RANKING_OPS, REDUCTIONS
 from tilewright.runtime.cache import forget_plans
 
 VARIANTS = ["threadwise", "blockwise", "split", "spans", None]
 # (op, indices, propagate_nan)
-RULES = [(op, False, True) for op in OPS] + [
+RULES = [(op, False, True) for op in REDUCTIONS] + [
     ("max", True, True),
     ("min", True, False),
     ("absmax", True, True),
@@ -104,7 +104,7 @@ def test_cpu_variant(cpu, dtype, rule, monkeypatch):
 @pytest.mark.parametrize("variant", VARIANTS)
 @pytest.mark.parametrize("rule", [RULES[5], RULES[10]], ids=str)
 def test_64_bit_offsets(gpu, variant, rule, monkeypatch):
-    monkeypatch.setattr(program, "NARROW_LIMIT", 0)
+    monkeypatch.setattr(limits, "MAX_32BIT_OFFSET", 0)
     forget_plans()
     check_random_call(gpu, variant, "fp16", rule, 5)
     forget_plans()

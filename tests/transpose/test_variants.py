@@ -8,7 +8,7 @@ import pytest
 from support import DISGUISES, disguise
 
 import tilewright as tw
-from tilewright.core import program
+from tilewright.backends.gpu import limits
 from tilewright.runtime.cache import forget_plans
 
 TYPES = ["uint8", "float16", "float32", "float64", "complex128"]
@@ -79,7 +79,7 @@ def test_cpu_variant(cpu, dtype):
 
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_64_bit_offsets(gpu, variant, monkeypatch):
-    monkeypatch.setattr(program, "NARROW_LIMIT", 0)
+    monkeypatch.setattr(limits, "MAX_32BIT_OFFSET", 0)
     forget_plans()
     check_random_call(gpu, variant, "float16", 7)
     forget_plans()

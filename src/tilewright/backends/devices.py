@@ -49,7 +49,7 @@ def find_device(name: str) -> Device:
 
 
 @contextmanager
-def current(device: Device) -> Iterator[None]:
+def use_device(device: Device) -> Iterator[None]:
     """Make the device the one that other libraries launch on and wait for."""
     if device.kind != "gpu":
         yield
@@ -60,7 +60,7 @@ def current(device: Device) -> Iterator[None]:
         yield
 
 
-def place(array: np.ndarray, device: Device) -> Any:
+def to_device(array: np.ndarray, device: Device) -> Any:
     """The array as the kind that runs on this device. On the host it is not copied."""
     if device.kind != "gpu":
         return array

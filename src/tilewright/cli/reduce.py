@@ -24,7 +24,7 @@ from tilewright.core.instance import Instance
 from tilewright.core.views import View
 from tilewright.ops.reduce import REDUCE
 from tilewright.ops.reduce.problem import OP_NAMES, ReduceOptions, ReduceProblem
-from tilewright.ops.reduce.self_test import CASES, telling_input
+from tilewright.ops.reduce.self_test import CASES, self_test_input
 from tilewright.runtime.plan import Plan
 
 _TYPES = {0: FP16, 1: FP32, 3: INT8, 5: BF16, 6: FP64, 7: INT4}
@@ -149,7 +149,7 @@ def _job(flags: Namespace) -> Job:
 def _self_test(flags: Namespace, device: Device) -> int:
     records, failures = [], 0
     for shape, axes, dtype, op in CASES:
-        x, options = telling_input(shape, axes, dtype, op), ReduceOptions(op=op, axis=axes)
+        x, options = self_test_input(shape, axes, dtype, op), ReduceOptions(op=op, axis=axes)
         outcome = run_job(Job(REDUCE, x, options, _fields), flags, device)
         records.append(outcome.as_json())
         label = f"{op} of {dtype}{list(shape)} over {list(axes)}"

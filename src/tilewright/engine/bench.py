@@ -14,7 +14,7 @@ from functools import partial
 from typing import Any
 
 from tilewright._version import __version__
-from tilewright.backends.devices import place, to_numpy, toolchain
+from tilewright.backends.devices import to_device, to_numpy, toolchain
 from tilewright.core.device import Device
 from tilewright.core.errors import DeviceError
 from tilewright.core.op import Call, Expected, NoFormula
@@ -88,7 +88,7 @@ class _Benchmark:
 def _plain_call(workload: Workload, device: Device, inputs: Mapping[str, Any]) -> Callable[[Any], Any]:
     """The workload as a public function would run it, as a function of its first input."""
     op, (first, *others) = workload.op, workload.problem.inputs.names
-    placed = {name: place(inputs[name], device) for name in others}
+    placed = {name: to_device(inputs[name], device) for name in others}
 
     def build(x: Any) -> Call:
         return Call(op, {first: x, **placed}, workload.options)
@@ -105,7 +105,7 @@ def _plain_call(workload: Workload, device: Device, inputs: Mapping[str, Any]) -
 def _forward(workload: Workload, device: Device) -> _Benchmark:
     problem, inputs = workload.problem, make_inputs(workload.problem)
     plan, harness = plan_problem(workload.op, problem, device), Harness(workload.op, problem, device, inputs)
-    mismatch, x = harness.verify(plan.program), place(inputs[problem.inputs.names[0]], device)
+    mismatch, x = harness.verify(plan.program), to_device(inputs[problem.inputs.names[0]], device)
     ours, (case,) = _plain_call(workload, device, inputs), harness.cases
     return _Benchmark(workload, plan.instance.name, plan.source, ours, x, case.expected, mismatch)
 
@@ -127,7 +127,7 @@ def _forward_and_backward(workload: Workload, device: Device) -> _Benchmark:
     )
     x, expected = inputs[forward.problem.inputs.names[0]], (outputs[0], gradients[0])
     step = with_autograd(_plain_call(workload, device, inputs))
-    pair = tuple(as_tensor(place(each, device)) for each in (x, dy))
+    pair = tuple(as_tensor(to_device(each, device)) for each in (x, dy))
     # A second step takes the warm path, which is the one that is timed.
     checks = (first_mismatch(list(map(to_numpy, step(pair))), expected) for _ in range(2))
     mismatch = next(filter(None, checks), None)

@@ -11,7 +11,7 @@ from typing import Any, Generic
 import numpy as np
 
 from tilewright.backends.arrays import kind_of
-from tilewright.backends.devices import current, duplicate, place, to_numpy
+from tilewright.backends.devices import duplicate, to_device, to_numpy, use_device
 from tilewright.backends.launch import prepare
 from tilewright.core.device import Device
 from tilewright.core.dtypes import from_numpy_dtype
@@ -43,7 +43,7 @@ def bytes_needed(problem: Problem, *, verify: bool) -> int:
 @contextmanager
 def running_on(device: Device) -> Iterator[None]:
     """Make this the device that calls run on and wait for."""
-    with current(device), interpreting() if device.kind == "interpret" else nullcontext():
+    with use_device(device), interpreting() if device.kind == "interpret" else nullcontext():
         yield
 
 
@@ -91,7 +91,7 @@ class Harness(Generic[P]):
         block = np.zeros(2 * VECTOR_BYTES + (view.reach + 1) * view.dtype.itemsize, np.uint8)
         if values is not None:
             _viewed(block, view, self._type(view))[...] = values
-        return place(block, self.device)
+        return to_device(block, self.device)
 
     def _read(self, blocks: Sequence[Any]) -> list[np.ndarray]:
         pairs = zip(blocks, self.problem.outputs, strict=True)
@@ -206,7 +206,7 @@ def _harness(spec: HarnessSpec) -> Harness:
 def set_up(spec: HarnessSpec, verify: bool, method: Method | None = None) -> None:
     """In a worker: make the data and the reference, and start the GPU's tracer. Each is done only once."""
     harness = _harness(spec)
-    with current(spec.device):
+    with use_device(spec.device):
         require_memory(bytes_needed(spec.problem, verify=verify))
         if verify:
             _ = harness.cases
@@ -223,7 +223,7 @@ def examine(
 ) -> Timing | Failure | None:
     """In a worker: verify the instance, then time it."""
     harness, program = _harness(spec), instance.lower(spec.problem, spec.device)
-    with current(spec.device), spec.kernels.in_use() if spec.kernels else nullcontext():
+    with use_device(spec.device), spec.kernels.in_use() if spec.kernels else nullcontext():
         if verify and (mismatch := harness.verify(program)):
             return Failure("mismatch", str(mismatch))
         return harness.time(program, method) if method else None

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from tilewright.backends.cpu.threads import thread_map
-from tilewright.backends.devices import duplicate, place
+from tilewright.backends.devices import duplicate, to_device
 from tilewright.backends.launch import prepare
 from tilewright.core.device import Device
 from tilewright.core.integers import ceil_div
@@ -80,7 +80,7 @@ def rotation(array: Any, count: int) -> list[Any]:
 @cache
 def cache_flusher(device: Device) -> Callable[[], object]:
     """Reads a large buffer. Writing one would leave the next call to pay for the write-backs."""
-    buffer = place(np.ones(_cold_bytes(device) // 4, np.int32), device)
+    buffer = to_device(np.ones(_cold_bytes(device) // 4, np.int32), device)
     if device.kind == "gpu":
         return buffer.max
     return lambda: thread_map(np.max, np.array_split(buffer, 4 * device.cores))

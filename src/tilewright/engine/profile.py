@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from tilewright.backends.devices import current, place, to_numpy
+from tilewright.backends.devices import to_device, to_numpy, use_device
 from tilewright.core.device import Device
 from tilewright.core.errors import ArgumentError, DeviceError
 from tilewright.core.instance import Instance
@@ -67,8 +67,8 @@ def profile(
     x = values.transpose(order).copy().transpose([order.index(axis) for axis in range(len(order))])
     expected = [lenient(each, problem) for each in op.reference(problem, x)]
     instance, _ = best_instance(op, problem, device)
-    with current(device):
-        inputs = list(map(adopt, rotation(place(x, device), max(2, method.copies(view.nbytes, device)))))
+    with use_device(device):
+        inputs = list(map(adopt, rotation(to_device(x, device), max(2, method.copies(view.nbytes, device)))))
         result = function(inputs[0])
         results = list(map(to_numpy, result if isinstance(result, tuple | list) else (result,)))
         if len(results) != len(expected):

@@ -28,7 +28,7 @@ _CHECKSUM_BYTES = 32
 
 
 @dataclass(frozen=True)
-class Entry:
+class CacheEntry:
     """A kernel's file in any cache. Each version of a package's sources has a folder of its own."""
 
     package: str
@@ -36,7 +36,7 @@ class Entry:
     name: str
 
     @classmethod
-    def of(cls, launch: CpuLaunch) -> Entry:
+    def of(cls, launch: CpuLaunch) -> CacheEntry:
         kernel = launch.kernel
         processor = cpu_target.target_context.codegen().magic_tuple()  # its triple, model and features
         python = sys.implementation.cache_tag, getattr(sys, "abiflags", "")
@@ -94,11 +94,11 @@ def _roots() -> list[Path]:
     return [Path(__file__).with_name("__pycache__"), Path(AppDirs("numba", appauthor=False).user_cache_dir)]
 
 
-def load(entry: Entry) -> bytes | None:
+def load(entry: CacheEntry) -> bytes | None:
     return next((code for root in _roots() if (code := entry.read(root))), None)
 
 
-def save(entry: Entry, code: bytes) -> None:
+def save(entry: CacheEntry, code: bytes) -> None:
     """Write to the first place that takes the file, and warn if none does."""
     for root in _roots():
         try:

@@ -11,7 +11,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 from numba.core.serialize import dumps
 
-from tilewright.backends.cpu.cache import Entry, load, save
+from tilewright.backends.cpu.cache import CacheEntry, load, save
 from tilewright.backends.cpu.entry import as_function, spec_of
 from tilewright.backends.cpu.interrupts import deferred_interrupt
 from tilewright.backends.sources import sources_changed
@@ -27,7 +27,7 @@ def _require_jit() -> None:
         raise DeviceError("NUMBA_DISABLE_JIT is set, and CPU kernels cannot run as Python; unset it")
 
 
-def _compile(launch: CpuLaunch, entry: Entry) -> CompileResult:
+def _compile(launch: CpuLaunch, entry: CacheEntry) -> CompileResult:
     function = as_function(spec_of(launch))
     function.__qualname__ = entry.name  # it names the symbols, and all loaded kernels share one linker
     addresses = numba.types.UniTuple(numba.int64, len(launch.buffers) + 1)
@@ -59,7 +59,7 @@ def compile_kernel(launch: CpuLaunch) -> CompileResult:
 def _load_or_compile(launch: CpuLaunch) -> CompileResult:
     _require_jit()
     with global_compiler_lock, deferred_interrupt():
-        entry = Entry.of(launch)
+        entry = CacheEntry.of(launch)
         if code := load(entry):
             return _deserialize(code)
         compiled = _compile(launch, entry)
@@ -72,11 +72,11 @@ def store(launch: CpuLaunch, root: Path) -> None:
     """Compile into the cache at `root`. A file that cannot be written is an error here."""
     _require_jit()
     with global_compiler_lock:
-        entry = Entry.of(launch)
+        entry = CacheEntry.of(launch)
         entry.write(root, _serialize(_compile(launch, entry)))
 
 
 def is_stored(launch: CpuLaunch, root: Path) -> bool:
     """Whether the cache at `root` holds the kernel, undamaged and for this processor."""
     with global_compiler_lock:
-        return Entry.of(launch).read(root) is not None
+        return CacheEntry.of(launch).read(root) is not None

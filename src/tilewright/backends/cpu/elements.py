@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from tilewright.backends.cpu.kernel import Kernel
+from tilewright.backends.cpu.kernel import KernelBuilder
 from tilewright.backends.cpu.vectors import Value
 from tilewright.core.dtypes import BF16, BOOL, DTYPES, FP16, INT4, UINT8, DType
 
@@ -42,13 +42,13 @@ def _narrow(value: Value, dtype: DType) -> Value:
     anchor = 128 - dtype.bias + shift
     subnormal = (abs(value) + 2.0 ** (anchor - 127)).view("int32") - (anchor << 23)
     normal = magnitude - (127 - dtype.bias << 23) + half >> shift
-    code = (magnitude < 128 - dtype.bias << 23).where(subnormal, normal).at_most(dtype.highest_bits)
+    code = (magnitude < 128 - dtype.bias << 23).where(subnormal, normal).minimum(dtype.highest_bits)
     negative = bits < 0 if dtype.has_negative_zero else (bits < 0) & (code != 0)
     return (value != value).where(dtype.nan_bits, negative.where(code | sign_bit, code))
 
 
-def decode(k: Kernel, raw: Value, dtype: DType, work: str) -> Value:
-    if dtype is FP16 and k.converts_halves:
+def decode(k: KernelBuilder, raw: Value, dtype: DType, work: str) -> Value:
+    if dtype is FP16 and k.has_fp16_conversion:
         raw = raw.view("fp16").to("fp32")
     elif dtype.is_float and dtype.itemsize < 4:
         raw = _widen(raw, dtype)
@@ -61,9 +61,9 @@ def decode(k: Kernel, raw: Value, dtype: DType, work: str) -> Value:
     return raw.to(work)
 
 
-def encode(k: Kernel, value: Value, dtype: DType) -> Value:
+def encode(k: KernelBuilder, value: Value, dtype: DType) -> Value:
     """Floats round to nearest even, and saturate where there is no infinity. Integers wrap."""
-    if dtype is FP16 and k.converts_halves:
+    if dtype is FP16 and k.has_fp16_conversion:
         value = value.to("fp32").to("fp16").view("int16")
     elif dtype.is_float and dtype.itemsize < 4:
         value = _narrow(value.to("fp32"), dtype)
@@ -83,7 +83,7 @@ def mean(total: Value, count: Value) -> Value:
     return traps.where(0 - total, total / traps.where(1, count))
 
 
-def raised(base: Value, power: float) -> Value:
+def raise_to(base: Value, power: float) -> Value:
     if power in (1, 2, 3):
         return math.prod([base] * (int(power) - 1), start=base)
     return base.apply("sqrt") if power == 0.5 else base.to("fp64").apply("pow", power).to(base.kind)
@@ -106,10 +106,10 @@ def exp_negative(x: Value) -> Value:
     is_double = x.kind == "fp64"
     bits, digits, bias, terms = ("int64", 52, 1023, 13) if is_double else ("int32", 23, 127, 7)
     limit, anchor = (bias - 1) * math.log(2), 1.5 * 2.0**digits
-    shifted = x.at_most(limit) * (-1 / math.log(2)) + anchor  # its low bits hold the rounded exponent
+    shifted = x.minimum(limit) * (-1 / math.log(2)) + anchor  # its low bits hold the rounded exponent
     whole = shifted - anchor
     # The first part of ln 2 has so few digits that its product is exact.
-    rest = whole * -0.693145751953125 - x.at_most(limit) - whole * 1.4286068203094173e-06
+    rest = whole * -0.693145751953125 - x.minimum(limit) - whole * 1.4286068203094173e-06
     series = rest * (1 / math.factorial(terms))
     for order in range(terms - 1, 0, -1):
         series = (series + 1 / math.factorial(order)) * rest
@@ -119,7 +119,7 @@ def exp_negative(x: Value) -> Value:
 def logarithm(x: Value) -> Value:
     """For x that is neither negative nor subnormal."""
     bits, digits, terms = ("int64", 52, 11) if x.kind == "fp64" else ("int32", 23, 5)
-    exponent = x.view(bits) - x.paired(math.sqrt(0.5))[1].view(bits) >> digits
+    exponent = x.view(bits) - x.coerce(math.sqrt(0.5))[1].view(bits) >> digits
     near_one = (x.view(bits) - (exponent << digits)).view(x.kind)
     ratio = (near_one - 1) / (near_one + 1)
     series = ratio * ratio * (2 / (2 * terms + 1))  # of 2 atanh(ratio)
@@ -130,7 +130,7 @@ def logarithm(x: Value) -> Value:
 
 
 @dataclass(frozen=True)
-class Ranking:
+class CpuRanking:
     """What makes one element beat another. `nan` is "first" or "last" (that NaN wins) or "skip"."""
 
     is_max: bool

@@ -16,8 +16,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic as numba_intrinsic
 
-from tilewright.backends.cpu.kernel import Kernel
-from tilewright.backends.cpu.memory import Pointer
+from tilewright.backends.cpu.kernel import KernelBuilder
+from tilewright.backends.cpu.memory import CpuPointer
 from tilewright.backends.cpu.threads import DONE
 from tilewright.backends.cpu.vectors import TYPES, Value, intrinsic
 from tilewright.core.program import CpuLaunch
@@ -31,24 +31,24 @@ _LINGERING_YIELDS = 1000
 
 def _new_kernel(
     module: Any, features: str, name: str, count: int, buffers: Sequence[str] = ()
-) -> tuple[Any, Kernel]:
+) -> tuple[Any, KernelBuilder]:
     function = ir.Function(module, ir.FunctionType(TYPES["int64"], [TYPES["int64"]] * count), name)
     function.linkage = "internal"
-    return function, Kernel(
+    return function, KernelBuilder(
         ir.IRBuilder(function.append_basic_block()), features, function.args[-4:], buffers
     )
 
 
-def _share_out(k: Kernel, piece: Any, board: Pointer) -> None:
+def _share_out(k: KernelBuilder, piece: Any, board: CpuPointer) -> None:
     """Here `k.first` is 1 for the calling thread and 0 for a helper, and `k.last` is the number of items."""
 
     def run(first: Value, last: Value) -> Value:
         return last.like(k.builder.call(piece, [first.code, last.code, *k.builder.function.args[-2:]]))
 
-    def read(counter: Pointer) -> Value:
+    def read(counter: CpuPointer) -> Value:
         return k.last.like(k.builder.load_atomic(counter.code, "acquire", 8))
 
-    def change(counter: Pointer, how: str, value: Value) -> Value:
+    def change(counter: CpuPointer, how: str, value: Value) -> Value:
         return value.like(k.builder.atomic_rmw(how, counter.code, value.code, "acq_rel"))
 
     def give_way() -> None:
@@ -58,22 +58,22 @@ def _share_out(k: Kernel, piece: Any, board: Pointer) -> None:
     with k.when(board.address == 0):
         k.builder.ret(run(k.constant(0), k.last).code)
     claimed, finished, status = board + _CLAIMED, board + _FINISHED, board + _STATUS
-    bell, ticket = Pointer.at(board[_BELL], "int64"), board[_TICKET]
+    bell, ticket = CpuPointer.at(board[_BELL], "int64"), board[_TICKET]
     change(bell, "max", ticket)  # only now is the GIL free for a helper that hears it
     smallest = k.last // (board[_THREADS] * _SMALLEST_PIECES_PER_THREAD) + 1
-    for _ in k.repeat(lambda: read(claimed) < k.last):
+    for _ in k.while_loop(lambda: read(claimed) < k.last):
         # Pieces shrink, so that the threads end together.
-        size = ((k.last - read(claimed)).at_least(0) // (board[_THREADS] * 2)).at_least(smallest)
+        size = ((k.last - read(claimed)).maximum(0) // (board[_THREADS] * 2)).maximum(smallest)
         first = change(claimed, "add", size)
-        last = k.last.at_most(first + size)
+        last = k.last.minimum(first + size)
         with k.when(first < last):
             change(status, "max", run(first, last))
             change(finished, "add", last - first)
-    for _ in k.repeat(lambda: read(finished) < k.last):
+    for _ in k.while_loop(lambda: read(finished) < k.last):
         give_way()
     for _ in k.loop(0, (k.first == 0).where(k.constant(_LINGERING_YIELDS), 0)):
         with k.when(read(bell) > ticket):
-            k.leave(DONE)
+            k.return_status(DONE)
         give_way()
     k.builder.ret(read(status).code)
 
@@ -84,9 +84,9 @@ def emit(module: Any, features: str, spec: str) -> Any:
     piece, k = _new_kernel(module, features, "tilewright_piece", 4, buffers)
     piece.attributes.add("noinline")
     pkgutil.resolve_name(name)(k, *(float(each[0]) if isinstance(each, list) else each for each in constants))
-    k.leave(DONE)
+    k.return_status(DONE)
     entry, k = _new_kernel(module, features, "tilewright_entry", 5)
-    _share_out(k, piece, Pointer.at(Value(k.builder, entry.args[0]), "int64"))
+    _share_out(k, piece, CpuPointer.at(Value(k.builder, entry.args[0]), "int64"))
     return entry
 
 

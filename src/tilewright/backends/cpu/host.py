@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tilewright.core.device import Device
 
-LINE_BYTES = 64
+CACHE_LINE_BYTES = 64
 _ASSUMED_CACHE_BYTES = 64 << 20
 
 

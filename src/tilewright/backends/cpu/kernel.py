@@ -1,7 +1,7 @@
 """Control flow for CPU kernels.
 
 A kernel is a Python function that runs once, at compile time, and writes instructions. The body of
-`for i in k.loop(...)` is therefore entered once, and what changes from step to step lives in a `Cell`.
+`for i in k.loop(...)` is therefore entered once, and what changes from step to step lives in a `Variable`.
 """
 
 from __future__ import annotations
@@ -12,18 +12,18 @@ from typing import Any, TypeVar
 from llvmlite import ir
 from numba.core import cgutils
 
-from tilewright.backends.cpu.host import LINE_BYTES
-from tilewright.backends.cpu.memory import Pointer, Span
+from tilewright.backends.cpu.host import CACHE_LINE_BYTES
+from tilewright.backends.cpu.memory import CpuPointer, Span
 from tilewright.backends.cpu.threads import OUT_OF_MEMORY, REFUSED
 from tilewright.backends.cpu.vectors import TYPES, Value, bits_of, constant, intrinsic
 
-Part = tuple[Value, ...]
+Partial = tuple[Value, ...]
 Record = TypeVar("Record", bound=tuple[Any, ...])
 
 _WIDE = 4  # registers in one step of a main loop: enough to hide an addition's latency
 
 
-class Cell:
+class Variable:
     """Values that can change."""
 
     def __init__(self, *values: Value) -> None:
@@ -31,7 +31,7 @@ class Cell:
         self._places = [cgutils.alloca_once(self._builder, value.code.type) for value in values]
         self.set(*values)
 
-    def get(self) -> Part:
+    def get(self) -> Partial:
         return tuple(Value(self._builder, self._builder.load(place)) for place in self._places)
 
     def set(self, *values: Value) -> None:
@@ -39,17 +39,19 @@ class Cell:
             self._builder.store(value.code, place)
 
 
-class Kernel:
+class KernelBuilder:
     """The function being written. It does the items from `first` up to `last` of a `CpuLaunch`."""
 
     def __init__(self, builder: Any, features: str, arguments: Sequence[Any], buffers: Sequence[str]) -> None:
         self.builder, self._blocks = builder, list[Any]()
         self.first, self.last, scalars, addresses = (Value(builder, each) for each in arguments)
-        self.scalars = Pointer.at(scalars, "int64")
-        self.buffers = {name: Pointer.at(addresses, "int64")[at] for at, name in enumerate(buffers)}
+        self.scalars = CpuPointer.at(scalars, "int64")
+        self.buffers = {name: CpuPointer.at(addresses, "int64")[at] for at, name in enumerate(buffers)}
         self.vector_bytes = 64 if "+avx512bw" in features else 32 if "+avx" in features else 16
         self._locality = 3 if "+sse4a" in features else 2  # AMD's are 4% faster into L1; others fetch into L2
-        self.converts_halves = "+f16c" in features or builder.module.triple.startswith(("aarch64", "arm64"))
+        self.has_fp16_conversion = "+f16c" in features or builder.module.triple.startswith(
+            ("aarch64", "arm64")
+        )
 
     def constant(self, number: Any, kind: str = "int64", lanes: int = 0) -> Value:
         return constant(self.builder, number, kind, lanes)
@@ -64,41 +66,41 @@ class Kernel:
         self.scalars += len(fields)
         return record(*fields)  # type: ignore[arg-type]
 
-    def buffer(self, name: str, kind: str) -> Pointer:
+    def buffer(self, name: str, kind: str) -> CpuPointer:
         """One of the launch's buffers, as elements of this kind."""
-        return Pointer.at(self.buffers[name], kind, self.vector_bytes)
+        return CpuPointer.at(self.buffers[name], kind, self.vector_bytes)
 
-    def scratch(self, kind: str, count: Value) -> Pointer:
+    def scratch(self, kind: str, count: Value) -> CpuPointer:
         """Zeroed memory for this thread, with room for the widest span behind it. Ask outside any loop."""
-        size = (count + 2 * _WIDE * self.vector_bytes) * (bits_of(kind) // 8) + LINE_BYTES
+        size = (count + 2 * _WIDE * self.vector_bytes) * (bits_of(kind) // 8) + CACHE_LINE_BYTES
         block = intrinsic(self.builder, "calloc", TYPES["int8"].as_pointer(), size.code, TYPES["int64"](1))
         address = Value(self.builder, self.builder.ptrtoint(block, TYPES["int64"]))
         with self.when(address == 0):
-            self.leave(OUT_OF_MEMORY)
+            self.return_status(OUT_OF_MEMORY)
         self._blocks.append(block)
-        return Pointer.at((address + (LINE_BYTES - 1)) & -LINE_BYTES, kind, self.vector_bytes)
+        return CpuPointer.at((address + (CACHE_LINE_BYTES - 1)) & -CACHE_LINE_BYTES, kind, self.vector_bytes)
 
-    def prefetch(self, pointer: Pointer, span: Span) -> None:
+    def prefetch(self, pointer: CpuPointer, span: Span) -> None:
         """Start to bring these elements into the cache. Any address is safe."""
-        for lane in range(0, span.lanes, LINE_BYTES // pointer.itemsize):
+        for lane in range(0, span.lanes, CACHE_LINE_BYTES // pointer.itemsize):
             address = self.builder.bitcast((pointer + span.at + lane).code, TYPES["int8"].as_pointer())
             hints = map(TYPES["int32"], (0, self._locality, 1))
             intrinsic(self.builder, "llvm.prefetch.p0", ir.VoidType(), address, *hints)
 
-    def leave(self, status: int) -> None:
+    def return_status(self, status: int) -> None:
         for block in self._blocks:
             intrinsic(self.builder, "free", ir.VoidType(), block)
         self.builder.ret(TYPES["int64"](status))
 
-    def refuse(self, condition: Value) -> None:
+    def refuse_if(self, condition: Value) -> None:
         """Stop, and have the call raise the launch's `refusal`."""
         with self.when(condition):
-            self.leave(REFUSED)
+            self.return_status(REFUSED)
 
     def when(self, condition: Value) -> Any:
         return self.builder.if_then(condition.code)
 
-    def repeat(self, condition: Callable[[], Value]) -> Iterator[None]:
+    def while_loop(self, condition: Callable[[], Value]) -> Iterator[None]:
         """A while loop."""
         head, body, end = (self.builder.append_basic_block(name) for name in ("head", "body", "end"))
         self.builder.branch(head)
@@ -114,21 +116,21 @@ class Kernel:
         self.builder.position_at_end(end)
 
     def loop(self, start: Any, stop: Value, step: Any = 1) -> Iterator[Value]:
-        counter = Cell(stop.paired(start)[1])
-        for _ in self.repeat(lambda: counter.get()[0] < stop):
+        counter = Variable(stop.coerce(start)[1])
+        for _ in self.while_loop(lambda: counter.get()[0] < stop):
             (now,) = counter.get()
             yield now
             counter.set(now + step)
 
-    def spans(self, count: Value, lanes: int, *, wide: bool = True) -> Iterator[Span]:
+    def spans(self, count: Value, lanes: int, *, unroll: bool = True) -> Iterator[Span]:
         """Cover `count` elements: with several registers at a time, then with one, then with part of one."""
         start = self.constant(0)
-        for length in (_WIDE * lanes, lanes) if wide else (lanes,):
+        for length in (_WIDE * lanes, lanes) if unroll else (lanes,):
             for at in self.loop(start, count & -length, length):
                 yield Span(at, length)
             start = count & -length
         with self.when(start < count):
             yield Span(start, lanes, count - start)
 
-    def wide_lanes(self, lanes: int) -> int:
+    def unrolled_lanes(self, lanes: int) -> int:
         return _WIDE * lanes

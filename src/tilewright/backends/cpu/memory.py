@@ -26,14 +26,14 @@ class Span:
         """For scratch memory, which has room behind its end."""
         return Span(self.at, self.lanes)
 
-    def numbers(self, kind: str = "int64") -> Value:
+    def lane_ids(self, kind: str = "int64") -> Value:
         return constant(self.at.builder, range(self.lanes), kind, self.lanes)
 
     @property
     def mask(self) -> Value:
         if self.count is None:
             return constant(self.at.builder, 1, "bool", self.lanes)
-        return self.numbers("int16") < self.count.to("int16")
+        return self.lane_ids("int16") < self.count.to("int16")
 
     def times(self, factor: int) -> Span:
         """The same stretch, where each element is `factor` smaller ones."""
@@ -43,7 +43,7 @@ class Span:
 
 
 @dataclass(frozen=True, eq=False)
-class Pointer:
+class CpuPointer:
     """Offsets count elements. A `step` of None means neighbours; any other gathers or scatters.
 
     `vector_bytes` is the processor's width. At 64 it masks any load or store quickly, and at 32 some loads.
@@ -55,7 +55,7 @@ class Pointer:
     vector_bytes: int
 
     @classmethod
-    def at(cls, address: Value, kind: str, vector_bytes: int = 16) -> Pointer:
+    def at(cls, address: Value, kind: str, vector_bytes: int = 16) -> CpuPointer:
         builder = address.builder
         return cls(builder, builder.inttoptr(address.code, TYPES[kind].as_pointer()), kind, vector_bytes)
 
@@ -63,7 +63,7 @@ class Pointer:
     def itemsize(self) -> int:
         return bits_of(self.kind) // 8
 
-    def __add__(self, offset: Any) -> Pointer:
+    def __add__(self, offset: Any) -> CpuPointer:
         index = offset.code if isinstance(offset, Value) else TYPES["int64"](offset)
         return replace(self, code=self.builder.gep(self.code, [index]))
 
@@ -113,20 +113,20 @@ class Pointer:
 
     def load(self, span: Span, step: Value | None = None) -> Value:
         if step is not None:
-            return self.gather((span.numbers() + span.at) * step, span.mask)
+            return self.gather((span.lane_ids() + span.at) * step, span.mask)
         if span.count is not None:
             return self.load_where(span, span.mask)
         return Value(self.builder, self.builder.load(self._vector(span), align=1))
 
     def store(self, span: Span, value: Value, step: Value | None = None) -> None:
-        code = value.to(self.kind).spread(span.lanes).code
+        code = value.to(self.kind).broadcast(span.lanes).code
         if step is None and span.count is None:
             self.builder.store(code, self._vector(span), align=1)
             return
         if step is None and span.count is not None and self.vector_bytes < 64:
             (self + span.at)._store_in_pieces(value.like(code), span.count)
             return
-        target = self._vector(span) if step is None else self._each((span.numbers() + span.at) * step)
+        target = self._vector(span) if step is None else self._each((span.lane_ids() + span.at) * step)
         arguments = (code, target, TYPES["int32"](1), span.mask.code)
         self._masked("store" if step is None else "scatter", span.lanes, ir.VoidType(), *arguments)
 
@@ -134,7 +134,7 @@ class Pointer:
         """One plain store for each bit of `count`. AVX2's masked ones are slow on AMD, and NEON has none."""
         place, count = (
             cgutils.alloca_once_value(self.builder, value.code),
-            count.at_least(0).at_most(value.lanes),
+            count.maximum(0).minimum(value.lanes),
         )
         staged = replace(self, code=self.builder.bitcast(place, self.code.type))
         for bit in reversed(range(value.lanes.bit_length())):

@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.backends.cpu.host import LINE_BYTES
+from tilewright.backends.cpu.host import CACHE_LINE_BYTES
 
 MIN_BYTES = 4 << 20
 MAX_BYTES = 128 << 20
@@ -39,8 +39,8 @@ class _Lease:
         self._receipt = _Receipt(self, _spare.append)
         self._receipt.block, start = block, block.ctypes.data
         self.__array_interface__: dict[str, Any] = {
-            "data": (start + -start % LINE_BYTES, False),
-            "shape": (block.size - LINE_BYTES,),
+            "data": (start + -start % CACHE_LINE_BYTES, False),
+            "shape": (block.size - CACHE_LINE_BYTES,),
             "typestr": "|u1",
             "version": 3,
         }
@@ -53,10 +53,10 @@ def lease(nbytes: int) -> np.ndarray:
             receipt = _spare.popleft()
         except IndexError:
             break
-        if receipt.block.size == nbytes + LINE_BYTES:
+        if receipt.block.size == nbytes + CACHE_LINE_BYTES:
             return np.asarray(_Lease(receipt.block))
         _spare.append(receipt)
-    return np.asarray(_Lease(np.empty(nbytes + LINE_BYTES, np.uint8)))
+    return np.asarray(_Lease(np.empty(nbytes + CACHE_LINE_BYTES, np.uint8)))
 
 
 @cache

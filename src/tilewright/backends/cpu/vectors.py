@@ -44,7 +44,7 @@ def constant(builder: Any, number: Any, kind: str, lanes: int = 0) -> Value:
 
 def _binary(on_integers: str, on_floats: str = "", *, swapped: bool = False) -> Any:
     def operate(self: Value, other: Any) -> Value:
-        operands = [each.code for each in self.paired(other)][:: -1 if swapped else 1]
+        operands = [each.code for each in self.coerce(other)][:: -1 if swapped else 1]
         return self.like(getattr(self.builder, on_floats if self.is_float else on_integers)(*operands))
 
     return operate
@@ -54,7 +54,7 @@ def _comparison(sign: str) -> Any:
     def compare(self: Value, other: Any) -> Value:
         on_floats = self.builder.fcmp_unordered if sign == "!=" else self.builder.fcmp_ordered
         method = on_floats if self.is_float else self.builder.icmp_signed
-        return self.like(method(sign, *(each.code for each in self.paired(other))))
+        return self.like(method(sign, *(each.code for each in self.coerce(other))))
 
     return compare
 
@@ -92,19 +92,19 @@ class Value:
     def like(self, code: Any) -> Value:
         return Value(self.builder, code)
 
-    def paired(self, other: Any) -> tuple[Value, Value]:
+    def coerce(self, other: Any) -> tuple[Value, Value]:
         """With a number made a constant, and a scalar spread over the other's lanes."""
         if not isinstance(other, Value):
             return self, constant(self.builder, other, self.kind, self.lanes)
-        return self.spread(other.lanes), other.spread(self.lanes)
+        return self.broadcast(other.lanes), other.broadcast(self.lanes)
 
-    def spread(self, lanes: int) -> Value:
+    def broadcast(self, lanes: int) -> Value:
         if self.lanes or not lanes:
             return self
         single = self.builder.insert_element(llvm_type(self.kind, 1)(None), self.code, TYPES["int32"](0))
-        return self.like(single).pick([0] * lanes)
+        return self.like(single).shuffle([0] * lanes)
 
-    def pick(self, order: Sequence[int], other: Value | None = None) -> Value:
+    def shuffle(self, order: Sequence[int], other: Value | None = None) -> Value:
         """A shuffle. Lanes past this vector's are the other's."""
         mask = constant(self.builder, list(order), "int32", len(order)).code
         return self.like(
@@ -112,18 +112,18 @@ class Value:
         )
 
     def where(self, chosen: Any, otherwise: Any) -> Value:
-        pair = chosen.paired(otherwise) if isinstance(chosen, Value) else otherwise.paired(chosen)[::-1]
-        return self.like(self.builder.select(self.code, *(each.spread(self.lanes).code for each in pair)))
+        pair = chosen.coerce(otherwise) if isinstance(chosen, Value) else otherwise.coerce(chosen)[::-1]
+        return self.like(self.builder.select(self.code, *(each.broadcast(self.lanes).code for each in pair)))
 
-    def at_least(self, other: Any) -> Value:
+    def maximum(self, other: Any) -> Value:
         return (self > other).where(self, other)
 
-    def at_most(self, other: Any) -> Value:
+    def minimum(self, other: Any) -> Value:
         return (self < other).where(self, other)
 
     def apply(self, function: str, *others: Any) -> Value:
         """One of LLVM's functions, such as "sqrt"."""
-        operands = [self.code, *(self.paired(other)[1].code for other in others)]
+        operands = [self.code, *(self.coerce(other)[1].code for other in others)]
         name = f"llvm.{function}.{mangled(self.kind, self.lanes)}"
         return self.like(intrinsic(self.builder, name, self.code.type, *operands))
 
@@ -143,9 +143,9 @@ class Value:
         return self.like(getattr(self.builder, method)(self.code, llvm_type(kind, self.lanes)))
 
 
-def joined(vectors: Sequence[Value]) -> Value:
+def concatenate(vectors: Sequence[Value]) -> Value:
     """A power of two of equal vectors, end to end."""
     if len(vectors) == 1:
         return vectors[0]
-    low, high = joined(vectors[: len(vectors) // 2]), joined(vectors[len(vectors) // 2 :])
-    return low.pick(range(2 * low.lanes), high)
+    low, high = concatenate(vectors[: len(vectors) // 2]), concatenate(vectors[len(vectors) // 2 :])
+    return low.shuffle(range(2 * low.lanes), high)

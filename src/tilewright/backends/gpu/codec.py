@@ -55,24 +55,24 @@ def _twice(dtype: DType, value: float) -> str:
     return hex(dtype.bits(value) * 0x10001)
 
 
-def plain_work(dtype: DType) -> str:
+def default_work_type(dtype: DType) -> str:
     """The 32-bit or 64-bit type that holds every value of `dtype`."""
     return f"{'fp' if dtype.is_float else 'int'}{64 if dtype.itemsize == 8 else 32}"
 
 
-def narrow_work(dtype: DType, device: Device) -> str:
+def comparison_type(dtype: DType, device: Device) -> str:
     """A 16-bit type for comparisons where one holds every value: two then share a register."""
     if dtype is dtypes.BF16:
         return "bf16" if device.sm >= 80 else "fp32"
     if not dtype.has_negative_zero and device.sm >= 90:  # see `Codec.widening`
         return "bf16"
     if dtype.itemsize > 2 or dtype is dtypes.FP8_E5M2_FNUZ:
-        return plain_work(dtype)
+        return default_work_type(dtype)
     return "fp16" if dtype.is_float else "int16"
 
 
 @dataclass(frozen=True, repr=False)
-class Ranking:
+class GpuRanking:
     """What makes one element beat another. `nan` is "first" or "last" (that NaN wins) or "skip"."""
 
     op: str

@@ -121,7 +121,7 @@ def load(pointers: tl.tensor, mask: tl.tensor, MISSING: tl.constexpr, CODEC: tl.
 
 
 @triton.jit
-def raised(base: tl.tensor, POWER: tl.constexpr) -> tl.tensor:
+def raise_to(base: tl.tensor, POWER: tl.constexpr) -> tl.tensor:
     """base ** POWER, for a base that is not negative."""
     if POWER == 1:
         result = base

@@ -56,7 +56,7 @@ def stack(columns: tl.tuple) -> tl.tensor:
 
 
 @triton.jit
-def walk(number: tl.tensor, digits: tl.tuple) -> tl.tensor:
+def offset_of(number: tl.tensor, digits: tl.tuple) -> tl.tensor:
     """The offset at which a counter stands. Its last digit takes all that is left."""
     offset = tl.zeros_like(number)
     for i in tl.static_range(len(digits) - 1):

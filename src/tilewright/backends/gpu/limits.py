@@ -6,12 +6,12 @@ SECTOR_BYTES = 32  # the smallest unit that a GPU's memory moves
 GATHERING_WARPS = (2, 4, 8, 16)
 
 # The largest offset for 32-bit arithmetic. It leaves room for the lanes past the end of the last tile.
-NARROW_LIMIT = 2**31 - 2**20
+MAX_32BIT_OFFSET = 2**31 - 2**20
 
 
-def needs_wide(*magnitudes: int) -> bool:
+def needs_64bit_offsets(*magnitudes: int) -> bool:
     """Whether any offset or count outgrows 32-bit arithmetic."""
-    return max(magnitudes) >= NARROW_LIMIT
+    return max(magnitudes) >= MAX_32BIT_OFFSET
 
 
 def register_cap(warps: int, elements: int) -> int:

@@ -1,4 +1,4 @@
-"""Triton helpers for maxima and minima under a `Ranking`. Triton's own ignore our NaN and tie rules."""
+"""Triton helpers for maxima and minima under a `GpuRanking`. Triton's own ignore our NaN and tie rules."""
 
 import triton
 import triton.language as tl

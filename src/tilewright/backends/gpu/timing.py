@@ -26,7 +26,7 @@ def trace(work: Callable[[], object]) -> list[float]:
     return [event.duration_ns() * 1e-9 for event in sorted(events, key=lambda event: event.start_ns())]
 
 
-def whole_trace(work: Callable[[], object], is_whole: Callable[[int], bool]) -> list[float]:
+def complete_trace(work: Callable[[], object], is_whole: Callable[[int], bool]) -> list[float]:
     """A trace whose number of records passes the test."""
     for _ in range(_ATTEMPTS):
         if is_whole(len(kernels := trace(work))):
@@ -38,6 +38,6 @@ def whole_trace(work: Callable[[], object], is_whole: Callable[[int], bool]) -> 
 
 def device_times(work: Callable[[], object], calls: int, leading: int) -> list[float]:
     """The kernel time of each of the `calls` that `work` makes, less each one's `leading` kernels."""
-    kernels = whole_trace(work, lambda count: count > leading * calls and not count % calls)
+    kernels = complete_trace(work, lambda count: count > leading * calls and not count % calls)
     each = len(kernels) // calls
     return [sum(kernels[first + leading : first + each]) for first in range(0, len(kernels), each)]

@@ -30,10 +30,10 @@ from tilewright.core.operands import Operands
 from tilewright.core.problem import Problem
 from tilewright.core.views import View, dense_strides
 
-OPS = ("sum", "prod", "min", "max", "absmax", "avg", "norm1", "norm2", "sum_square", "logsumexp")
+REDUCTIONS = ("sum", "prod", "min", "max", "absmax", "avg", "norm1", "norm2", "sum_square", "logsumexp")
 RANKING_OPS = ("min", "max", "absmax")
 _ALIASES = {"add": "sum", "mul": "prod", "mean": "avg"}
-OP_NAMES = (*OPS, *_ALIASES)
+OP_NAMES = (*REDUCTIONS, *_ALIASES)
 
 
 Axes = int | Sequence[int] | None

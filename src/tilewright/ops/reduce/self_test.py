@@ -19,7 +19,7 @@ CASES: list[tuple[Shape, Shape, DType, str]] = [
 ]
 
 
-def telling_input(shape: Shape, axes: Shape, dtype: DType, op: str) -> np.ndarray:
+def self_test_input(shape: Shape, axes: Shape, dtype: DType, op: str) -> np.ndarray:
     """Plain random integers would make every integer mean 0, and every maximum the type's limit."""
     random = np.random.default_rng(0)
     count, outputs = math.prod(shape[: len(axes)]), math.prod(shape[len(axes) :])

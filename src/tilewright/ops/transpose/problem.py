@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from tilewright.backends.gpu.limits import needs_wide
+from tilewright.backends.gpu.limits import needs_64bit_offsets
 from tilewright.core.arguments import as_shape
 from tilewright.core.axes import Run, as_axes, by_source, merge_runs
 from tilewright.core.dtypes import as_dtype
@@ -89,7 +89,7 @@ class Moves:
 
     @property
     def wide(self) -> bool:
-        return needs_wide(self.count, sum((run.extent - 1) * abs(run.source) for run in self.runs))
+        return needs_64bit_offsets(self.count, sum((run.extent - 1) * abs(run.source) for run in self.runs))
 
     def load_limit(self, *counts: int) -> int:
         """The most words per aligned load, where that number must divide each of `counts`."""

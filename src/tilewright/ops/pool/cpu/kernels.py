@@ -1,6 +1,6 @@
 """Which kernel of the `lines` variant a walk stands for."""
 
-from tilewright.backends.cpu.kernel import Kernel
+from tilewright.backends.cpu.kernel import KernelBuilder
 from tilewright.core.dtypes import DTYPES
 from tilewright.ops.pool.cpu.lines_kernel import Pooling
 from tilewright.ops.pool.cpu.pixels_kernel import NarrowPixels
@@ -10,7 +10,7 @@ from tilewright.ops.pool.cpu.wide_kernel import WideWindows
 
 
 def pool_lines(
-    k: Kernel,
+    k: KernelBuilder,
     op: str,
     dtype: str,
     work: str,

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
-from tilewright.backends.cpu.host import LINE_BYTES
+from tilewright.backends.cpu.host import CACHE_LINE_BYTES
 from tilewright.core.device import Device
 from tilewright.core.dtypes import FP32, FP64
 from tilewright.core.instance import Instance, knob
@@ -67,7 +67,7 @@ def _walk(problem: PoolProblem, steps: Steps, inner: int) -> str:
 
 def _pixel_flags(problem: PoolProblem, inner: int) -> PixelFlags:
     height, result = problem.axes3[1], problem.output
-    whole_lines = math.gcd(inner, problem.channels) * result.dtype.itemsize % LINE_BYTES == 0
+    whole_lines = math.gcd(inner, problem.channels) * result.dtype.itemsize % CACHE_LINE_BYTES == 0
     return PixelFlags(
         height.stride == height.dilation == 1 < height.window
         and not problem.adaptive

@@ -9,9 +9,9 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from tilewright.backends.cpu.elements import storage
-from tilewright.backends.cpu.host import LINE_BYTES
-from tilewright.backends.cpu.kernel import Cell, Kernel, Part
-from tilewright.backends.cpu.memory import Pointer, Span
+from tilewright.backends.cpu.host import CACHE_LINE_BYTES
+from tilewright.backends.cpu.kernel import KernelBuilder, Partial, Variable
+from tilewright.backends.cpu.memory import CpuPointer, Span
 from tilewright.backends.cpu.vectors import Value
 from tilewright.ops.pool.cpu.numbers import Line, PixelFlags, Steps, Tasks
 from tilewright.ops.pool.cpu.rule import Rule
@@ -23,7 +23,7 @@ MIN_AHEAD_BYTES = 2048
 class Task(NamedTuple):
     """`x` is at the depth's tap 0, row 0 and column `w`, the first of the `columns` that are read."""
 
-    x: Pointer
+    x: CpuPointer
     depth: Window
     oh: Value
     rows: Value
@@ -37,7 +37,7 @@ class Task(NamedTuple):
 
 class Pooling:
     def __init__(
-        self, k: Kernel, rule: Rule, index: str, numbers_taps: bool, walk: str, gathers: bool
+        self, k: KernelBuilder, rule: Rule, index: str, numbers_taps: bool, walk: str, gathers: bool
     ) -> None:
         self.k, self.rule, self.numbers_taps, self.walk, self.gathers = k, rule, numbers_taps, walk, gathers
         self.by_channels = walk in ("pixels", "planes")
@@ -54,7 +54,7 @@ class Pooling:
         self.row_counts = k.scratch("int32", self.tasks.strip)
         self.padded = walk.startswith("stride")
         # What the next row needs, or for short rows what one a little further on does.
-        self.ahead = (self.x_steps.h * self.height.stride).at_least(MIN_AHEAD_BYTES // self.x.itemsize)
+        self.ahead = (self.x_steps.h * self.height.stride).maximum(MIN_AHEAD_BYTES // self.x.itemsize)
 
     def prepare_tile(self, ow: Value, outputs: Value) -> None:
         """Once for each tile: its windows, and the padding of its lines."""
@@ -62,11 +62,11 @@ class Pooling:
         for o in k.loop(0, outputs, k.lanes("int64")):
             span = Span(o, k.lanes("int64"))
             for table, numbers in zip(
-                self.columns, window_at(k, span.numbers() + ow + o, self.width), strict=True
+                self.columns, window_at(k, span.lane_ids() + ow + o, self.width), strict=True
             ):
                 table.store(span, numbers)
         for span in (
-            k.spans(self.tasks.strip * self.tasks.pitch, self.lanes, wide=False) if self.padded else ()
+            k.spans(self.tasks.strip * self.tasks.pitch, self.lanes, unroll=False) if self.padded else ()
         ):
             for line, value in zip(self.lines, self.rule.empty(span.lanes), strict=True):
                 line.store(span.whole, value)
@@ -77,7 +77,9 @@ class Pooling:
         d, h = depth.start + kd * self.depth.dilation, height.start + kh * self.height.dilation
         return (d * self.height.size + h) * self.width.size
 
-    def reduce_rows(self, corner: Pointer, depth: Window, height: Window, at: Value, length: Value) -> None:
+    def reduce_rows(
+        self, corner: CpuPointer, depth: Window, height: Window, at: Value, length: Value
+    ) -> None:
         """`corner` is the first element in the window's tap (0, 0), and `at` its place in the lines."""
         k, rule, steps = self.k, self.rule, self.x_steps
         step = (self.tasks.inner == 1).where(steps.w, steps.c) if self.gathers else None
@@ -86,7 +88,7 @@ class Pooling:
                 self.row_code(depth, height, depth.first, height.first).to(kind) for kind in rule.code_kinds
             ]
             values = rule.empty(span.lanes)[: len(rule.kinds) - len(codes)]
-            total = Cell(*values, *(code.spread(span.lanes) for code in codes))
+            total = Variable(*values, *(code.broadcast(span.lanes) for code in codes))
             for kd in k.loop(depth.first, depth.end):
                 slab = corner + kd * self.depth.dilation * steps.d
                 for kh in k.loop(height.first, height.end):
@@ -101,9 +103,9 @@ class Pooling:
     def reduce_pair(self, task: Task, start: Value, at: Value) -> None:
         """For two windows a row apart, the first from row `start` on. Shared rows are read once."""
         k, rule, steps, window = self.k, self.rule, self.x_steps, self.height.window
-        edges = [(start + rows).at_least(0).at_most(self.height.size) for rows in (0, 1, window, window + 1)]
+        edges = [(start + rows).maximum(0).minimum(self.height.size) for rows in (0, 1, window, window + 1)]
         for span in k.spans(task.columns * task.inner, self.lanes):
-            upper, shared, lower = totals = [Cell(*rule.empty(span.lanes)) for _ in range(3)]
+            upper, shared, lower = totals = [Variable(*rule.empty(span.lanes)) for _ in range(3)]
             for kd in k.loop(task.depth.first, task.depth.end):
                 for total, first, end in zip(totals, edges, edges[1:], strict=False):
                     for h in k.loop(first, end):
@@ -115,22 +117,22 @@ class Pooling:
                 (value,) = rule.merge(own.get(), shared.get(), ordered=True)
                 (self.lines[0] + at + number * self.tasks.pitch).store(span, value)
 
-    def with_column(self, part: Part, start: Value, kw: Value) -> Part:
+    def with_column(self, part: Partial, start: Value, kw: Value) -> Partial:
         if not self.rule.code_kinds:
             return part
         column = kw if self.numbers_taps else start + kw * self.width.dilation
         return part[0], part[1] + column.to(part[1].kind)
 
-    def store(self, at: Value, span: Span, part: Part, count: Value, plane: Value) -> None:
+    def store(self, at: Value, span: Span, part: Partial, count: Value, plane: Value) -> None:
         """`plane` is the flat index at which each lane's plane starts."""
         k, values = self.k, self.rule.finish(part, count, self.tasks.divisor)
         streams, step = k.constant(0, "bool"), self.y_steps.c if self.walk == "planes" else None
         if self.plain_pixels and span.count is None:
-            streams = (self.flags.streams != 0) & (self.y.address & LINE_BYTES - 1 == 0)
+            streams = (self.flags.streams != 0) & (self.y.address & CACHE_LINE_BYTES - 1 == 0)
             with k.when(streams):
                 for lane in range(0, span.lanes, self.lanes):
                     (self.y + at).stream(
-                        Span(span.at + lane, self.lanes), values.pick(range(lane, lane + self.lanes))
+                        Span(span.at + lane, self.lanes), values.shuffle(range(lane, lane + self.lanes))
                     )
         with k.when(~streams):
             for output in filter(None, (self.y, self.indices)):
@@ -147,13 +149,13 @@ class Pooling:
         for o in k.loop(0, task.outputs):
             start, first, end, counted = (table[o] for table in self.columns)
             for span in k.spans(inner, self.lanes):
-                total = Cell(*rule.empty(span.lanes))
+                total = Variable(*rule.empty(span.lanes))
                 for kw in k.loop(first, end):
                     at = origin + (start + kw * self.width.dilation) * inner
                     part = tuple((line + at).load(span.whole) for line in self.lines)
                     total.set(*rule.merge(total.get(), self.with_column(part, start, kw), ordered=False))
                 # The product of vectors, which is slow, is the same for every span.
-                planes = span.numbers() * self.index_steps.c + (task.plane + span.at * self.index_steps.c)
+                planes = span.lane_ids() * self.index_steps.c + (task.plane + span.at * self.index_steps.c)
                 self.store(target + o * self.y_steps.w, span, total.get(), count * counted, planes)
 
     def along_row(self, task: Task, origin: Value, target: Value, count: Value) -> None:
@@ -163,15 +165,15 @@ class Pooling:
         taps = (
             (self.columns[1][task.outputs - 1], self.columns[2][0]) if self.padded else (0, self.width.window)
         )
-        for span in k.spans(task.outputs, self.lanes, wide=self.padded):
+        for span in k.spans(task.outputs, self.lanes, unroll=self.padded):
             start, first, end, counted = (table.load(span.whole) for table in self.columns)
-            total = Cell(*rule.empty(span.lanes))
+            total = Variable(*rule.empty(span.lanes))
             for kw in k.loop(*taps):
                 at = origin + kw * self.width.dilation
                 if self.padded:
                     stride, at = int(self.walk[-1]), at + self.columns[0][0]
                     loaded = ((line + at).load(span.whole.times(stride)) for line in self.lines)
-                    part = tuple(each.pick(range(0, each.lanes, stride)) for each in loaded)
+                    part = tuple(each.shuffle(range(0, each.lanes, stride)) for each in loaded)
                 else:
                     real = (first <= kw) & (end > kw) & span.mask
                     pairs = zip(self.lines, rule.empty(span.lanes), strict=True)
@@ -183,23 +185,23 @@ class Pooling:
         k, tasks, width = self.k, self.tasks, self.width
         sizes = ((self.height.out, tasks.strip), (tasks.channels, tasks.inner))
         strips, chunks = ((total + part - 1) // part for total, part in sizes)
-        prepared = Cell(k.constant(-1))
+        prepared = Variable(k.constant(-1))
         for item in k.loop(k.first, k.last):
             rest, strip = divmod(item, strips)
             rest, od = divmod(rest, self.depth.out)
             rest, chunk = divmod(rest, chunks)
             tile, n = divmod(rest, self.batch)  # the slowest, since each tile needs its tables
             c, oh, ow = chunk * tasks.inner, strip * tasks.strip, tile * tasks.tile
-            inner, rows = tasks.inner.at_most(tasks.channels - c), tasks.strip.at_most(self.height.out - oh)
-            outputs, depth = tasks.tile.at_most(width.out - ow), window_at(k, od, self.depth)
+            inner, rows = tasks.inner.minimum(tasks.channels - c), tasks.strip.minimum(self.height.out - oh)
+            outputs, depth = tasks.tile.minimum(width.out - ow), window_at(k, od, self.depth)
             with k.when(prepared.get()[0] != tile):
                 self.prepare_tile(ow, outputs)
                 prepared.set(tile)
-            w = self.columns[0][0].at_least(0)
+            w = self.columns[0][0].maximum(0)
             end = self.columns[0][outputs - 1] + (width.window - 1) * width.dilation + 1
             x = self.x + self.x_steps.offset(n, c, depth.start, 0, w)
             target, plane = self.y_steps.offset(n, c, od, oh, ow), self.index_steps.offset(n, c)
-            columns = (end.at_most(width.size) - w).at_least(0)
+            columns = (end.minimum(width.size) - w).maximum(0)
             self.pool(Task(x, depth, oh, rows, inner, w, columns, outputs, target, plane))
         if self.plain_pixels:
             k.builder.fence("seq_cst")

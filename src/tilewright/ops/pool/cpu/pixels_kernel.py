@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from tilewright.backends.cpu.kernel import Cell, Kernel
-from tilewright.backends.cpu.memory import Pointer, Span
+from tilewright.backends.cpu.kernel import KernelBuilder, Variable
+from tilewright.backends.cpu.memory import CpuPointer, Span
 from tilewright.backends.cpu.vectors import Value
 from tilewright.ops.pool.cpu.lines_kernel import Pooling, Task
 from tilewright.ops.pool.cpu.rule import Rule
@@ -12,7 +12,7 @@ from tilewright.ops.pool.cpu.rule import Rule
 class NarrowPixels(Pooling):
     """A vector holds several whole pixels. It reduces windows at stride 1, and packs the wanted ones."""
 
-    def __init__(self, k: Kernel, rule: Rule, index: str, numbers_taps: bool) -> None:
+    def __init__(self, k: KernelBuilder, rule: Rule, index: str, numbers_taps: bool) -> None:
         super().__init__(k, rule, index, numbers_taps, "stride 1", False)
         size = self.tasks.tile * self.tasks.inner
         self.spaced = [k.scratch(kind, size * self.width.stride) for kind in rule.kinds]
@@ -30,15 +30,15 @@ class NarrowPixels(Pooling):
                 self.counts.store(span, self.columns[3][o])
                 if self.indices is not None:
                     self.starts.store(span, self.columns[0][o])
-                    self.channels.store(span, span.numbers() + at)
+                    self.channels.store(span, span.lane_ids() + at)
 
     def along_row(self, task: Task, origin: Value, target: Value, count: Value) -> None:
         k, rule, inner, width, zero = self.k, self.rule, task.inner, self.width, self.k.constant(0)
         pairs = zip(self.packed, self.spaced, strict=True)
-        merged = [Pointer.at((width.stride == 1).where(a.address, b.address), a.kind) for a, b in pairs]
-        first, wide = origin + self.columns[0][0] * inner, k.wide_lanes(self.lanes)
+        merged = [CpuPointer.at((width.stride == 1).where(a.address, b.address), a.kind) for a, b in pairs]
+        first, wide = origin + self.columns[0][0] * inner, k.unrolled_lanes(self.lanes)
         for at in k.loop(0, ((task.outputs - 1) * width.stride + 1) * inner, wide):
-            total = Cell(*rule.empty(wide))
+            total = Variable(*rule.empty(wide))
             for kw in k.loop(0, width.window):
                 part = tuple(
                     line.load(Span(first + at + kw * width.dilation * inner, wide)) for line in self.lines
@@ -47,11 +47,11 @@ class NarrowPixels(Pooling):
             for each, value in zip(merged, total.get(), strict=True):
                 each.store(Span(at, wide), value)
         for at in k.loop(0, (width.stride == 1).where(0, inner), self.lanes):
-            whole = Span(at, self.lanes, (inner - at).at_most(self.lanes))
+            whole = Span(at, self.lanes, (inner - at).minimum(self.lanes))
             for o in k.loop(0, task.outputs):
                 for packed, spaced in zip(self.packed, self.spaced, strict=True):
                     (packed + o * inner).store(whole, (spaced + o * width.stride * inner).load(whole.whole))
-        for span in k.spans(task.outputs * inner, self.lanes, wide=False):
+        for span in k.spans(task.outputs * inner, self.lanes, unroll=False):
             part = tuple(each.load(span.whole) for each in self.packed)
             part = self.with_column(part, self.starts.load(span.whole), zero)
             planes = task.plane + self.channels.load(span.whole) * self.index_steps.c

@@ -6,8 +6,8 @@ then run along that whole sheet, and what they compute between rows is never sto
 
 from __future__ import annotations
 
-from tilewright.backends.cpu.kernel import Cell, Kernel
-from tilewright.backends.cpu.memory import Pointer, Span
+from tilewright.backends.cpu.kernel import KernelBuilder, Variable
+from tilewright.backends.cpu.memory import CpuPointer, Span
 from tilewright.backends.cpu.vectors import Value
 from tilewright.ops.pool.cpu.lines_kernel import Pooling, Task
 from tilewright.ops.pool.cpu.rule import Rule
@@ -15,7 +15,7 @@ from tilewright.ops.pool.cpu.windows import window_at
 
 
 class Sheets(Pooling):
-    def __init__(self, k: Kernel, rule: Rule, stride: int) -> None:
+    def __init__(self, k: KernelBuilder, rule: Rule, stride: int) -> None:
         super().__init__(k, rule, "", False, f"stride {stride}", False)
         self.stride, self.shift = stride, self.height.stride - 1
         # A row's last vector spills into the rows behind it, so it must not reach the next phase.
@@ -26,7 +26,7 @@ class Sheets(Pooling):
         )
         self.lines[0], self.results = self.results, self.lines[0]  # the lines are read past their end
 
-    def _row(self, number: Value) -> Pointer:
+    def _row(self, number: Value) -> CpuPointer:
         return (
             self.sheet + (number & self.shift) * self.phase_size + (number >> self.shift) * self.tasks.pitch
         )
@@ -42,8 +42,8 @@ class Sheets(Pooling):
         for number in k.loop(0, (task.rows - 1) * height.stride + height.window):
             h = task.oh * height.stride - height.left + number
             end = ((h >= 0) & (h < height.size)).where(depth.end, 0)
-            for span in k.spans(task.columns, self.lanes, wide=False):
-                total = Cell(*rule.empty(span.lanes))
+            for span in k.spans(task.columns, self.lanes, unroll=False):
+                total = Variable(*rule.empty(span.lanes))
                 for kd in k.loop(depth.first, end):
                     row = task.x + kd * self.depth.dilation * self.x_steps.d + h * self.x_steps.h
                     self.k.prefetch(row + self.ahead, span)
@@ -52,23 +52,23 @@ class Sheets(Pooling):
                 (self._row(number) + (task.w - self.columns[0][0])).store(span.whole, value)
 
     def pool(self, task: Task) -> None:
-        k, rule, pitch, wide = self.k, self.rule, self.tasks.pitch, self.k.wide_lanes(self.lanes)
+        k, rule, pitch, wide = self.k, self.rule, self.tasks.pitch, self.k.unrolled_lanes(self.lanes)
         self._lay_out(task)
         for at in k.loop(0, task.rows * pitch, wide):
-            total = Cell(*rule.empty(wide))
+            total = Variable(*rule.empty(wide))
             for kh in k.loop(0, self.height.window):
                 total.set(*rule.merge(total.get(), (self._row(kh).load(Span(at, wide)),), ordered=True))
             self.lines[0].store(Span(at, wide), *total.get())
         for at in k.loop(0, task.rows * pitch, wide):
-            total = Cell(*rule.empty(wide))
+            total = Variable(*rule.empty(wide))
             for kw in k.loop(0, self.width.window):
                 taps = (self.lines[0] + kw * self.width.dilation).load(Span(at, wide))
                 total.set(*rule.merge(total.get(), (taps,), ordered=True))
-            kept = total.get()[0].pick(range(0, wide, self.stride))
+            kept = total.get()[0].shuffle(range(0, wide, self.stride))
             self.results.store(Span(at // self.stride, kept.lanes), kept)
         for r in k.loop(0, task.rows):
             count = task.depth.counted * window_at(k, task.oh + r, self.height).counted
-            for span in k.spans(task.outputs, self.lanes, wide=False):
+            for span in k.spans(task.outputs, self.lanes, unroll=False):
                 part = ((self.results + r * pitch // self.stride).load(span.whole),)
                 counts = self.columns[3].load(span.whole) * count.to("int32")
                 self.store(task.target + r * self.y_steps.h, span, part, counts, task.plane)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from tilewright.backends.cpu.kernel import Cell, Kernel
-from tilewright.backends.cpu.memory import Pointer, Span
+from tilewright.backends.cpu.kernel import KernelBuilder, Variable
+from tilewright.backends.cpu.memory import CpuPointer, Span
 from tilewright.backends.cpu.vectors import Value
 from tilewright.ops.pool.cpu.lines_kernel import MIN_AHEAD_BYTES, Pooling, Task
 from tilewright.ops.pool.cpu.rule import Rule
@@ -15,10 +15,10 @@ _PIXELS_AHEAD = 8
 
 
 class WideWindows(Pooling):
-    def __init__(self, k: Kernel, rule: Rule, index: str, numbers_taps: bool, walk: str) -> None:
+    def __init__(self, k: KernelBuilder, rule: Rule, index: str, numbers_taps: bool, walk: str) -> None:
         super().__init__(k, rule, index, numbers_taps, walk, False)
 
-    def _rows(self, task: Task, height: Window, start: Value) -> Iterator[tuple[Pointer, list[Value]]]:
+    def _rows(self, task: Task, height: Window, start: Value) -> Iterator[tuple[CpuPointer, list[Value]]]:
         """For each row of the window: where its tap 0 is, and its code."""
         steps, depth = self.x_steps, task.depth
         for kd in self.k.loop(depth.first, depth.end):
@@ -31,7 +31,7 @@ class WideWindows(Pooling):
         k, rule, step = self.k, self.rule, self.x_steps.w
         taps, dense = width.end - width.first, step * self.width.dilation == task.inner
         for span in k.spans(task.inner, self.lanes):
-            total = Cell(*rule.empty(span.lanes))
+            total = Variable(*rule.empty(span.lanes))
             for row, codes in self._rows(task, height, width.start):
                 for kw in k.loop(width.first, width.end):
                     pixel = row + kw * self.width.dilation * step
@@ -42,24 +42,24 @@ class WideWindows(Pooling):
                     )
                     part = self.with_column(rule.lift(pixel.load(span), *codes), width.start, kw)
                     total.set(
-                        *rule.merge(total.get(), tuple(v.spread(span.lanes) for v in part), ordered=False)
+                        *rule.merge(total.get(), tuple(v.broadcast(span.lanes) for v in part), ordered=False)
                     )
-            planes = task.plane + (span.numbers() + span.at) * self.index_steps.c
+            planes = task.plane + (span.lane_ids() + span.at) * self.index_steps.c
             self.store(target, span, total.get(), count, planes)
 
     def _by_taps(self, task: Task, height: Window, width: Window, target: Value, count: Value) -> None:
         k, rule, lanes = self.k, self.rule, self.lanes
-        total = Cell(*rule.empty(lanes))
+        total = Variable(*rule.empty(lanes))
         for row, codes in self._rows(task, height, width.start):
-            for span in k.spans(width.end - width.first, lanes, wide=False):
+            for span in k.spans(width.end - width.first, lanes, unroll=False):
                 k.prefetch(row + MIN_AHEAD_BYTES // row.itemsize, span)
                 part = rule.lift((row + width.first).load(span), *codes)
-                part = self.with_column(part, width.start, span.numbers() + (span.at + width.first))
+                part = self.with_column(part, width.start, span.lane_ids() + (span.at + width.first))
                 part = tuple(map(span.mask.where, part, rule.empty(lanes)))
                 total.set(*rule.merge(total.get(), part, ordered=False))
         part = total.get()
         while half := part[0].lanes // 2:
-            low, high = (tuple(each.pick(range(at, at + half)) for each in part) for at in (0, half))
+            low, high = (tuple(each.shuffle(range(at, at + half)) for each in part) for at in (0, half))
             part = rule.merge(low, high, ordered=False)
         self.store(target, Span(k.constant(0), 1), part, count, task.plane)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from tilewright.backends.cpu.kernel import Cell, Kernel
+from tilewright.backends.cpu.kernel import KernelBuilder, Variable
 from tilewright.backends.cpu.vectors import Value
 from tilewright.ops.pool.cpu.numbers import Line
 
@@ -18,26 +18,26 @@ class Window(NamedTuple):
     counted: Value
 
 
-def window_at(k: Kernel, output: Value, line: Line) -> Window:
-    extent = Cell(output * line.stride - line.left, line.window.spread(output.lanes))
+def window_at(k: KernelBuilder, output: Value, line: Line) -> Window:
+    extent = Variable(output * line.stride - line.left, line.window.broadcast(output.lanes))
     with k.when(line.stride == 0):
         start = output * line.size // line.out
         extent.set(start, ((output + 1) * line.size + line.out - 1) // line.out - start)
     start, taps = extent.get()
-    before = Cell(*((edge - start).at_least(0) for edge in (0, line.size, line.low, line.high)))
+    before = Variable(*((edge - start).maximum(0) for edge in (0, line.size, line.low, line.high)))
     with k.when(line.dilation > 1):
         before.set(*((gap + line.dilation - 1) // line.dilation for gap in before.get()))
-    first, end, low, high = (each.at_most(taps) for each in before.get())
+    first, end, low, high = (each.minimum(taps) for each in before.get())
     return Window(start, first, end, high - low)
 
 
-def windows_over(k: Kernel, at: Value, line: Line) -> tuple[Value, ...]:
+def windows_over(k: KernelBuilder, at: Value, line: Line) -> tuple[Value, ...]:
     """The range of windows that reach a coordinate. With dilation, not all of them have a tap there."""
-    earliest = (at + line.left - (line.window - 1) * line.dilation).at_least(0)
-    found = Cell(earliest, at + line.left + 1)
+    earliest = (at + line.left - (line.window - 1) * line.dilation).maximum(0)
+    found = Variable(earliest, at + line.left + 1)
     with k.when(line.stride > 1):
         found.set((earliest + line.stride - 1) // line.stride, (at + line.left) // line.stride + 1)
     with k.when(line.stride == 0):
         found.set(at * line.out // line.size, ((at + 1) * line.out + line.size - 1) // line.size)
     first, end = found.get()
-    return first, end.at_most(line.out)
+    return first, end.minimum(line.out)

@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from tilewright.backends.gpu.codec import Codec, Ranking, narrow_work, plain_work
-from tilewright.backends.gpu.limits import needs_wide
+from tilewright.backends.gpu.codec import Codec, GpuRanking, comparison_type, default_work_type
+from tilewright.backends.gpu.limits import needs_64bit_offsets
 from tilewright.core.arguments import INT32_MAX
 from tilewright.core.device import Device
 from tilewright.core.dtypes import DTYPES, INT32, DType
@@ -84,7 +84,7 @@ class Rule:
     adds: bool
     index: str
     rank: int
-    ranking: Ranking
+    ranking: GpuRanking
     adaptive: bool = False
     power: float = 0
     anchored: bool = False
@@ -114,7 +114,7 @@ class Rule:
 
     def in_pairs(self, device: Device) -> Rule:
         """The rule for lanes that take outputs two at a time, and number fewer than 2^15 taps."""
-        codec = replace(self.codec, work=narrow_work(self.codec.dtype, device))
+        codec = replace(self.codec, work=comparison_type(self.codec.dtype, device))
         ranking = replace(self.ranking, codec=codec)
         return replace(self, ranking=ranking) if self.index and ranking.paired_merge else self
 
@@ -124,14 +124,14 @@ class Rule:
         if problem.op == "avg":
             short_sum = fixed_window and dtype.itemsize <= 2 and problem.taps <= _INT32_SUM_TAPS
             fits = dtype.is_float or (short_sum and abs(problem.fixed_divisor) <= INT32_MAX)
-            work = plain_work(dtype) if fits else "int64"
+            work = default_work_type(dtype) if fits else "int64"
         elif problem.op == "lp":
             work = "fp64" if problem.needs_fp64 else "fp32"
         else:
-            work = plain_work(dtype) if problem.indexed else narrow_work(dtype, device)
+            work = default_work_type(dtype) if problem.indexed else comparison_type(dtype, device)
         index = {None: "", "window": "tap"}.get(problem.index_mode, "position")
         nan = "last" if problem.propagate_nan or not dtype.is_float or problem.adds else "skip"
-        ranking = Ranking(problem.op, nan, Codec(dtype, work, device.sm))
+        ranking = GpuRanking(problem.op, nan, Codec(dtype, work, device.sm))
         rank, anchored = max(2, len(problem.axes)), problem.op == "lp" and problem.needs_anchor(DTYPES[work])
         return cls(problem.adds, index, rank, ranking, problem.adaptive, problem.power, anchored)
 
@@ -193,7 +193,9 @@ class Geometry:
         padded = sum(
             abs(step) * (axis.left + axis.covered) for step, axis in zip(self.x[2:], self.axes, strict=True)
         )
-        return needs_wide(lanes, padded, *coordinates, *(max(view.size, view.reach) for view in views))
+        return needs_64bit_offsets(
+            lanes, padded, *coordinates, *(max(view.size, view.reach) for view in views)
+        )
 
     def frame(self, *, fixed_window: bool) -> Frame:
         """With `fixed_window`, the window and divisor are compiled in. Sizes never are."""

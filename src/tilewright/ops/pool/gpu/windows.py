@@ -8,7 +8,7 @@ sum of (|x| / m)^p. A place is (image, channel, depth, height, width) of an outp
 import triton
 import triton.language as tl
 
-from tilewright.backends.gpu.elements import encode, load, mean, raised, type_named
+from tilewright.backends.gpu.elements import encode, load, mean, raise_to, type_named
 from tilewright.backends.gpu.lanes import as_constexpr, divide, stack
 from tilewright.backends.gpu.ranking import (
     best_along,
@@ -28,7 +28,7 @@ def as_part(value: tl.tensor, RULE: tl.constexpr) -> tl.tuple:
     if RULE.anchored:
         part = (tl.abs(value), tl.full(value.shape, 1, value.dtype))
     elif RULE.power != 0:
-        part = (raised(tl.abs(value), RULE.power),)
+        part = (raise_to(tl.abs(value), RULE.power),)
     elif RULE.index != "":
         part = (value, tl.zeros(value.shape, tl.int16 if RULE.paired else tl.int32))
     else:
@@ -50,7 +50,7 @@ def load_part(pointers: tl.tensor, mask: tl.tensor, RULE: tl.constexpr) -> tl.tu
 @triton.jit
 def _weight(magnitude: tl.tensor, largest: tl.tensor, RULE: tl.constexpr) -> tl.tensor:
     """(magnitude / largest)^p, which is 1 for two zeros or two infinities."""
-    return tl.where(magnitude == largest, 1, raised(magnitude / largest, RULE.power))
+    return tl.where(magnitude == largest, 1, raise_to(magnitude / largest, RULE.power))
 
 
 @triton.jit
@@ -212,9 +212,9 @@ def finish(part: tl.tuple, place: tl.tuple, frame: Frame, RULE: tl.constexpr) ->
     count = count_d * count_h * count_w
     value = part[0]
     if RULE.anchored:
-        value *= raised(part[1], 1 / RULE.power)
+        value *= raise_to(part[1], 1 / RULE.power)
     elif RULE.power != 0:
-        value = raised(value, 1 / RULE.power)
+        value = raise_to(value, 1 / RULE.power)
     elif RULE.adds:
         value = mean(
             value, tl.where(frame.divisor != 0, frame.divisor, tl.maximum(count, 1)), as_constexpr(RULE.codec)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from tilewright.backends.gpu.codec import Codec, Ranking, narrow_work, plain_work
-from tilewright.backends.gpu.limits import needs_wide
+from tilewright.backends.gpu.codec import Codec, GpuRanking, comparison_type, default_work_type
+from tilewright.backends.gpu.limits import needs_64bit_offsets
 from tilewright.core.device import Device
 from tilewright.core.dtypes import DTYPES, INT32, INT64, DType
 from tilewright.core.program import Pointer, Scalar
@@ -49,7 +49,7 @@ class Rule:
     source: Codec
     total: str
     result: Codec
-    ranking: Ranking
+    ranking: GpuRanking
     neutral: float
     position: str
     has_values: bool
@@ -81,7 +81,7 @@ class Rule:
         if op == "absmax" and not dtype.is_float:
             work = total = "int32" if dtype.itemsize < 4 else "int64"
         elif op in RANKING_OPS:
-            work = total = plain_work(dtype) if problem.indexed else narrow_work(dtype, device)
+            work = total = default_work_type(dtype) if problem.indexed else comparison_type(dtype, device)
         elif work == "int64" and op in ("sum", "avg", "norm1") and dtype.itemsize <= 2:
             work = "int32"
         source = Codec(dtype, work, device.sm)
@@ -94,7 +94,7 @@ class Rule:
             source=source,
             total=total,
             result=Codec(problem.output.dtype, problem.accumulator.name, device.sm),
-            ranking=Ranking(
+            ranking=GpuRanking(
                 "min" if op == "min" else "max", "skip" if problem.skips_nan else "first", ranked
             ),
             neutral=problem.neutral,
@@ -107,7 +107,7 @@ class Rule:
 
 
 def is_wide(problem: ReduceProblem) -> bool:
-    return needs_wide(problem.input.size, problem.input.reach, problem.output.size)
+    return needs_64bit_offsets(problem.input.size, problem.input.reach, problem.output.size)
 
 
 def vector_limit(problem: ReduceProblem) -> int:

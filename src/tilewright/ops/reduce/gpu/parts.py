@@ -13,7 +13,7 @@ from tilewright.backends.gpu.elements import (
     encode,
     floor_power_of_two,
     mean,
-    raised,
+    raise_to,
     reciprocal_of_power_of_two,
     type_named,
 )
@@ -151,9 +151,9 @@ def finish(part: tl.tuple, at: tl.tensor, ok: tl.tensor, epilogue: Epilogue, RUL
         if RULE.op == "avg":
             value = mean(value, epilogue.terms, as_constexpr(RULE.result))
         elif RULE.op == "norm2" and RULE.anchored:
-            value *= raised(part[1], 0.5)
+            value *= raise_to(part[1], 0.5)
         elif RULE.op == "norm2":
-            value = raised(value, 0.5)
+            value = raise_to(value, 0.5)
         elif RULE.op == "logsumexp":
             value += tl.log(part[1])
         if RULE.scales:

@@ -4,7 +4,7 @@ import triton
 import triton.language as tl
 
 from tilewright.backends.gpu.elements import decode
-from tilewright.backends.gpu.lanes import as_constexpr, walk
+from tilewright.backends.gpu.lanes import as_constexpr, offset_of
 from tilewright.ops.reduce.gpu.arguments import Epilogue
 from tilewright.ops.reduce.gpu.parts import (
     add_anchored,
@@ -44,4 +44,4 @@ def reduce_spans(
         total = add_anchored(empty_part(output, as_constexpr(RULE.total), RULE), (values,), 0, RULE)
     else:
         total = merge_along(as_part(values, position, RULE), 0, RULE)
-    finish(widened(total, RULE), walk(output, target), output < outputs, epilogue, RULE)
+    finish(widened(total, RULE), offset_of(output, target), output < outputs, epilogue, RULE)

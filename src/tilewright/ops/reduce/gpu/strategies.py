@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
-from tilewright.backends.gpu.limits import needs_wide, register_cap, relayout_pays
+from tilewright.backends.gpu.limits import needs_64bit_offsets, register_cap, relayout_pays
 from tilewright.backends.gpu.shared_memory import exchange_objections
 from tilewright.core.axes import Run, digits, padded
 from tilewright.core.device import Device
@@ -154,7 +154,7 @@ class Strategy(Instance[ReduceProblem]):
             "RULE": Static(rule),
             "TILE": Static(tile),
         }
-        wide, programs = is_wide(problem) or needs_wide(splits * size), extents.groups.value * splits
+        wide, programs = is_wide(problem) or needs_64bit_offsets(splits * size), extents.groups.value * splits
         registers = register_cap(self.warps, self.outputs * self.term_lanes * vector * self.unroll)
         first = GpuLaunch(f"{_KERNELS}:reduce_tile", programs, self.warps, arguments, wide, registers)
         if splits == 1:

@@ -4,7 +4,7 @@ import triton
 import triton.language as tl
 
 from tilewright.backends.gpu.elements import load
-from tilewright.backends.gpu.lanes import as_constexpr, divide, lane_grid, relayout, reshape_each, walk
+from tilewright.backends.gpu.lanes import as_constexpr, divide, lane_grid, offset_of, relayout, reshape_each
 from tilewright.ops.reduce.gpu.arguments import Epilogue
 from tilewright.ops.reduce.gpu.parts import (
     add_anchored,
@@ -35,7 +35,9 @@ def _step(
     for i in tl.static_range(as_constexpr(TILE.unroll)):
         at = first + i * TILE.terms
         real = ok & (at < end)
-        values = load(rows + walk(at, terms) * TILE.vector, real, RULE.neutral, as_constexpr(RULE.source))
+        values = load(
+            rows + offset_of(at, terms) * TILE.vector, real, RULE.neutral, as_constexpr(RULE.source)
+        )
         if RULE.op == "logsumexp":
             values = tl.where(real, values, float("-inf"))
         loaded = loaded + (values,)
@@ -74,7 +76,7 @@ def reduce_tile(
         output, lane = lane_grid(OUTPUTS, TERMS)
     lane, output = lane.to(group.dtype), group * OUTPUTS + output
     ok = output < extents.outputs
-    rows = x + walk(output, walks.source) * VECTOR + tl.arange(0, VECTOR)[None, :]
+    rows = x + offset_of(output, walks.source) * VECTOR + tl.arange(0, VECTOR)[None, :]
 
     begin = split * extents.terms_per_split
     end = tl.minimum(begin + extents.terms_per_split, extents.terms)
@@ -104,16 +106,16 @@ def reduce_tile(
         output = group * OUTPUTS + tl.arange(0, OUTPUTS)[None, :, None]
         number, size = output * VECTOR + across, extents.outputs * VECTOR
         if TILE.stores_vectors:
-            at = walk(output, walks.target) * VECTOR + across
+            at = offset_of(output, walks.target) * VECTOR + across
         else:
-            at = walk(number, walks.target)
+            at = offset_of(number, walks.target)
     else:
         total, output = (
             reshape_each(total, OUTPUTS, TERMS),
             group * OUTPUTS + tl.arange(0, OUTPUTS)[:, None, None],
         )
         total = merge_along(merge_along(total, 2, RULE), 1, RULE)
-        number, size, at = output, extents.outputs, walk(output, walks.target)
+        number, size, at = output, extents.outputs, offset_of(output, walks.target)
     ok = output < extents.outputs
     if extents.splits == 1:
         finish(total, at, ok, epilogue, RULE)
@@ -144,4 +146,4 @@ def reduce_splits(
             stored = tl.load(parts[field] + (first + lane) * outputs + output, real)
             part = part + (tl.where(real, stored.to(empty[field].dtype), empty[field]),)
         total = merge(total, part, RULE)
-    finish(merge_along(total, 0, RULE), walk(output, target), output < outputs, epilogue, RULE)
+    finish(merge_along(total, 0, RULE), offset_of(output, target), output < outputs, epilogue, RULE)

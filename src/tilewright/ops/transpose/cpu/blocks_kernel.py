@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from tilewright.backends.cpu.host import LINE_BYTES
-from tilewright.backends.cpu.kernel import Kernel
-from tilewright.backends.cpu.memory import Pointer, Span
-from tilewright.backends.cpu.runs import Runs
-from tilewright.backends.cpu.vectors import Value, bits_of, joined
+from tilewright.backends.cpu.host import CACHE_LINE_BYTES
+from tilewright.backends.cpu.kernel import KernelBuilder
+from tilewright.backends.cpu.memory import CpuPointer, Span
+from tilewright.backends.cpu.runs import RunWalker
+from tilewright.backends.cpu.vectors import Value, bits_of, concatenate
 from tilewright.core.integers import next_power_of_two
 from tilewright.ops.transpose.cpu.blocks import Tiles
 
@@ -23,7 +23,9 @@ def _transposed(rows: list[Value]) -> list[Value]:
     low = [at // side * side + at % side // 2 + at % 2 * rows[0].lanes for at in range(rows[0].lanes)]
     for _ in range(side.bit_length() - 1):
         rows = [
-            rows[r].pick([at + skip for at in low], rows[r + half]) for r in range(half) for skip in (0, half)
+            rows[r].shuffle([at + skip for at in low], rows[r + half])
+            for r in range(half)
+            for skip in (0, half)
         ]
     return rows
 
@@ -31,8 +33,8 @@ def _transposed(rows: list[Value]) -> list[Value]:
 class _Tile(NamedTuple):
     """`x` and `y` are at the start of its matrix."""
 
-    x: Pointer
-    y: Pointer
+    x: CpuPointer
+    y: CpuPointer
     m0: Value
     n0: Value
     height: Value
@@ -40,7 +42,7 @@ class _Tile(NamedTuple):
 
 
 class _Mover:
-    def __init__(self, k: Kernel, word: str, gathers: bool, streams: bool) -> None:
+    def __init__(self, k: KernelBuilder, word: str, gathers: bool, streams: bool) -> None:
         self.k, self.word, self.lanes, self.streams, self.tiles = (
             k,
             word,
@@ -48,7 +50,7 @@ class _Mover:
             streams,
             k.read(Tiles),
         )
-        self.down, self.across, self.batch = Runs(k), Runs(k), Runs(k)
+        self.down, self.across, self.batch = RunWalker(k), RunWalker(k), RunWalker(k)
         self.step = self.across.source if gathers else None
 
     def tile(self, item: Value) -> _Tile:
@@ -59,23 +61,23 @@ class _Mover:
         x, y = k.buffer("x", self.word) + source, k.buffer("y", self.word) + target
         m0, n0 = m * tiles.tile_m, n * tiles.tile_n
         return _Tile(
-            x, y, m0, n0, tiles.tile_m.at_most(tiles.height - m0), tiles.tile_n.at_most(tiles.width - n0)
+            x, y, m0, n0, tiles.tile_m.minimum(tiles.height - m0), tiles.tile_n.minimum(tiles.width - n0)
         )
 
-    def _copy(self, target: Pointer, source: Pointer, count: Value) -> None:
-        for span in self.k.spans(count, self.lanes, wide=False):
+    def _copy(self, target: CpuPointer, source: CpuPointer, count: Value) -> None:
+        for span in self.k.spans(count, self.lanes, unroll=False):
             if not self.streams:
                 self.k.prefetch(target + _AHEAD_BYTES // target.itemsize, span)
             target.store(span, source.load(span))
 
-    def _write(self, target: Pointer, source: Pointer, count: Value) -> None:
+    def _write(self, target: CpuPointer, source: CpuPointer, count: Value) -> None:
         """Copy a stretch of the result, past the caches if it is large."""
         if not self.streams:
             self._copy(target, source, count)
             return
         # Only whole cache lines are streamed: one that also gets a plain store goes to memory and back.
-        line = LINE_BYTES // target.itemsize
-        head = ((0 - target.address) // target.itemsize & line - 1).at_most(count)
+        line = CACHE_LINE_BYTES // target.itemsize
+        head = ((0 - target.address) // target.itemsize & line - 1).minimum(count)
         tail = head + (count - head & -line)
         self._copy(target, source, head)
         for at in self.k.loop(head, tail, self.lanes):
@@ -96,7 +98,7 @@ class _Mover:
     def squares(self) -> None:
         """One tile is read into a stage while the one before is written, so that both directions are busy."""
         k, tiles, lanes, zero = self.k, self.tiles, self.lanes, self.k.constant(0)
-        side, line = (8 * size // bits_of(self.word) for size in (_PIECE_BYTES, LINE_BYTES))
+        side, line = (8 * size // bits_of(self.word) for size in (_PIECE_BYTES, CACHE_LINE_BYTES))
         # Rows an odd number of cache lines apart spread a column over every set of the cache.
         pitch, turned_pitch = (
             ((size + line - 1) // line | 1) * line for size in (tiles.tile_n, tiles.tile_m)
@@ -112,56 +114,54 @@ class _Mover:
         share = (
             tiles.tile_m * side + tiles.tile_n - 1
         ) // tiles.tile_n  # rows read for `side` columns written
-        ahead = share.at_least(_ROWS_AHEAD).at_most(16) * self.down.source
+        ahead = share.maximum(_ROWS_AHEAD).minimum(16) * self.down.source
         ahead = abutting.where(share * tiles.width, ahead)
         for item in k.loop(k.first, k.last + 1):
-            read, written = self.tile(item.at_most(k.last - 1)), self.tile((item - 1).at_least(k.first))
+            read, written = self.tile(item.minimum(k.last - 1)), self.tile((item - 1).maximum(k.first))
             filled, emptied = (stages + ((item + turn) & 1) * stage_size for turn in (0, 1))
             height, width = (item < k.last).where(read.height, 0), (item > k.first).where(written.width, 0)
             for n in k.loop(0, tiles.tile_n, side):
                 m = read.m0 + n // side * share
-                for first, count, source, _ in self.down.stretches(m, (m + share).at_most(read.m0 + height)):
+                for first, count, source, _ in self.down.segments(m, (m + share).minimum(read.m0 + height)):
                     for r in k.loop(0, abutting.where(1, count)):
                         row = read.x + source + r * self.down.source + read.n0 * self.across.source
                         staged = filled + (first - read.m0 + r) * pitch
-                        for span in k.spans(abutting.where(count, 1) * read.width, lanes, wide=False):
+                        for span in k.spans(abutting.where(count, 1) * read.width, lanes, unroll=False):
                             k.prefetch(row + ahead, span)
                             staged.store(span.whole, row.load(span, self.step))
                 for at in k.loop(0, (n < width).where(written.height, 0), lanes):
                     pieces = [(emptied + (at + r) * pitch + n).load(Span(zero, side)) for r in range(lanes)]
                     for number, column in enumerate(
-                        _transposed([joined(pieces[r::side]) for r in range(side)])
+                        _transposed([concatenate(pieces[r::side]) for r in range(side)])
                     ):
                         (turned + number * turned_pitch).store(Span(at, lanes), column)
                 n0 = written.n0 + n
-                for first, count, _, target in self.across.stretches(
-                    n0, written.n0 + width.at_most(n + side)
-                ):
+                for first, count, _, target in self.across.segments(n0, written.n0 + width.minimum(n + side)):
                     for c in k.loop(0, count):
                         y = written.y + target + c * self.across.target + written.m0
                         self._write(y, turned + (first - n0 + c) * turned_pitch, written.height)
 
     def interleave(self, tile: _Tile, ways: int) -> None:
         planes = [tile.x + tile.n0 + way * self.down.source for way in range(ways)]
-        for span in self.k.spans(tile.width, self.lanes, wide=False):
+        for span in self.k.spans(tile.width, self.lanes, unroll=False):
             for plane in planes:
                 self.k.prefetch(plane + _AHEAD_BYTES // plane.itemsize, span)
             loaded = [plane.load(span) for plane in planes]
             order = [at % ways * span.lanes + at // ways for at in range(ways * span.lanes)]
             padded = loaded + loaded[:1] * (next_power_of_two(ways) - ways)
-            (tile.y + tile.n0 * ways).store(span.times(ways), joined(padded).pick(order))
+            (tile.y + tile.n0 * ways).store(span.times(ways), concatenate(padded).shuffle(order))
 
     def separate(self, tile: _Tile, ways: int) -> None:
         x = tile.x + tile.m0 * ways
-        for span in self.k.spans(tile.height, self.lanes, wide=False):
+        for span in self.k.spans(tile.height, self.lanes, unroll=False):
             self.k.prefetch(x + _AHEAD_BYTES // x.itemsize, span.times(ways))
             pixels = x.load(span.times(ways))
             for way in range(ways):
-                plane = pixels.pick(range(way, pixels.lanes, ways))
+                plane = pixels.shuffle(range(way, pixels.lanes, ways))
                 (tile.y + tile.m0 + way * self.across.target).store(span, plane)
 
 
-def transpose_blocks(k: Kernel, word: str, walk: str, gathers: bool, streams: bool) -> None:
+def transpose_blocks(k: KernelBuilder, word: str, walk: str, gathers: bool, streams: bool) -> None:
     """`walk` is "rows", "squares", "interleave N" or "separate N"."""
     mover, (name, *ways) = _Mover(k, word, gathers, streams), walk.split()
     if name == "squares":

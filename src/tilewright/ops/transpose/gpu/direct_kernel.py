@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from tilewright.backends.gpu.lanes import walk
+from tilewright.backends.gpu.lanes import offset_of
 
 
 @triton.jit
@@ -18,5 +18,5 @@ def transpose_direct(
 ) -> None:
     number = tl.program_id(0).to(count.dtype) * LANES + tl.arange(0, LANES)[:, None]
     across = tl.arange(0, VECTOR)[None, :]
-    words = tl.load(x + walk(number, source) * VECTOR + across, number < count)
-    tl.store(y + walk(number, target) * VECTOR + across, words, number < count)
+    words = tl.load(x + offset_of(number, source) * VECTOR + across, number < count)
+    tl.store(y + offset_of(number, target) * VECTOR + across, words, number < count)

@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from tilewright.backends.gpu.lanes import divide, prefetch_l2, walk
+from tilewright.backends.gpu.lanes import divide, offset_of, prefetch_l2
 
 
 @triton.jit
@@ -36,9 +36,9 @@ def transpose_packed(
     prefetch_l2(x, prefetch)
     reader = tl.arange(0, WORDS // LOAD)[:, None].to(size.dtype)
     writer = tl.arange(0, WORDS // STORE)[:, None].to(size.dtype)
-    read_offsets, write_offsets = walk(reader, source), walk(writer, target)
+    read_offsets, write_offsets = offset_of(reader, source), offset_of(writer, target)
     # Lanes past the box's end may name any slot, as long as it exists.
-    order = (walk(tl.arange(0, WORDS).to(size.dtype), slots) & (WORDS - 1)).to(tl.int32)
+    order = (offset_of(tl.arange(0, WORDS).to(size.dtype), slots) & (WORDS - 1)).to(tl.int32)
     first = tl.program_id(0).to(size.dtype) * boxes
     for box in range(first, tl.minimum(first + boxes, count)):
         read_at, write_at = _corner(tl.cast(box, size.dtype), outer)

@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from tilewright.backends.gpu.lanes import stack, unstack, walk
+from tilewright.backends.gpu.lanes import offset_of, stack, unstack
 
 
 @triton.jit
@@ -22,9 +22,19 @@ def transpose_thin(
     lane = tl.program_id(0).to(count.dtype) * LANES + tl.arange(0, LANES)[:, None]
     across = tl.arange(0, VECTOR)[None, :]
     if SPLITS:
-        source, target, source_step, target_step = walk(lane, interleaved), walk(lane, planar), 1, plane_step
+        source, target, source_step, target_step = (
+            offset_of(lane, interleaved),
+            offset_of(lane, planar),
+            1,
+            plane_step,
+        )
     else:
-        source, target, source_step, target_step = walk(lane, planar), walk(lane, interleaved), plane_step, 1
+        source, target, source_step, target_step = (
+            offset_of(lane, planar),
+            offset_of(lane, interleaved),
+            plane_step,
+            1,
+        )
     words = ()
     for i in tl.static_range(PLANES):
         words = words + unstack(

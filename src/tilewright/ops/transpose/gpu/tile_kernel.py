@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from tilewright.backends.gpu.lanes import as_constexpr, divide, lane_grid, stack, unstack, walk
+from tilewright.backends.gpu.lanes import as_constexpr, divide, lane_grid, offset_of, stack, unstack
 from tilewright.ops.transpose.gpu.tile import Matrix, Walks
 
 
@@ -27,7 +27,7 @@ def _within(m: tl.tensor, n: tl.tensor, matrix: Matrix, BLOCK: tl.constexpr) -> 
 
 @triton.jit
 def _offset(m: tl.tensor, n: tl.tensor, batch: tl.tensor, walks: Walks) -> tl.tensor:
-    return walk(batch, walks.batch) + walk(m, walks.m) + walk(n, walks.n)
+    return offset_of(batch, walks.batch) + offset_of(m, walks.m) + offset_of(n, walks.n)
 
 
 @triton.jit

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tilewright.backends.gpu.codec import Codec, plain_work
-from tilewright.backends.gpu.limits import needs_wide
+from tilewright.backends.gpu.codec import Codec, default_work_type
+from tilewright.backends.gpu.limits import needs_64bit_offsets
 from tilewright.core.device import Device
 from tilewright.core.dtypes import FP8_E4M3
 from tilewright.core.operands import Operands
@@ -47,7 +47,7 @@ class Sides:
 
     def is_wide(self, lanes: int) -> bool:
         reaches = [view.reach for view in self.problem.operands]
-        return self.geometry.is_wide(lanes) or needs_wide(*(2 * reach for reach in reaches))
+        return self.geometry.is_wide(lanes) or needs_64bit_offsets(*(2 * reach for reach in reaches))
 
     def buffers(self, load_vector: int, store_vector: int) -> dict[str, Any]:
         """The first parameters of a kernel. Strides count vectors."""
@@ -67,6 +67,6 @@ class Sides:
         dtype, rule = self.problem.input.dtype, Rule.of(self.problem.forward, device, fixed_window=False)
         # An average's gradient repeats values. Where one E4M3 conversion fills both halves of a word,
         # NVIDIA's assembler leaves garbage in the upper one, so this type takes the portable path.
-        codec = Codec(dtype, plain_work(dtype), 0 if dtype is FP8_E4M3 else device.sm)
+        codec = Codec(dtype, default_work_type(dtype), 0 if dtype is FP8_E4M3 else device.sm)
         ranking = replace(rule.ranking, op="max", nan="last", codec=codec)
         return Static(replace(rule, ranking=ranking))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from tilewright.backends.gpu.limits import needs_wide
+from tilewright.backends.gpu.limits import needs_64bit_offsets
 from tilewright.core.axes import digits
 from tilewright.core.device import Device
 from tilewright.core.dtypes import INT32, INT64
@@ -36,7 +36,7 @@ class Owners(Instance[UnpoolProblem]):
 
     def lower(self, problem: UnpoolProblem, device: Device) -> Program:
         values, result, operands = problem.input, problem.output, problem.operands
-        wide = needs_wide(*(max(view.size, view.reach) for view in problem.views))
+        wide = needs_64bit_offsets(*(max(view.size, view.reach) for view in problem.views))
         workspaces = Operands(owners=View(result.shape, result.strides, INT64 if wide else INT32))
         channels = problem.groups(result)[0]
         # Lanes follow the result's memory order, in which channels may be the fastest axis.

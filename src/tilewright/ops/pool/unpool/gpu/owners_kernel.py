@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from tilewright.backends.gpu.lanes import divide, walk
+from tilewright.backends.gpu.lanes import divide, offset_of
 from tilewright.core.program import Divider
 from tilewright.ops.pool.unpool.gpu.owners import Walk
 
@@ -18,7 +18,7 @@ def _split(number: tl.tensor, fastest: Divider, members: Divider) -> tl.tuple:
 
 @triton.jit
 def _offset(group: tl.tensor, member: tl.tensor, digits: Walk) -> tl.tensor:
-    return walk(group, digits.group) + walk(member, digits.member)
+    return offset_of(group, digits.group) + offset_of(member, digits.member)
 
 
 @triton.jit
