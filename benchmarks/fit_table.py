@@ -10,7 +10,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from statistics import geometric_mean
 
-from tilewright.core.device import Device, target
+from tilewright.backends.targets import target
+from tilewright.core.device import Device
 from tilewright.core.files import write_json
 from tilewright.engine.workloads import make_workload
 from tilewright.ops.pool import POOL

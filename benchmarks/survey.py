@@ -15,7 +15,8 @@ from typing import Any
 
 from tilewright.backends.devices import find_device
 from tilewright.backends.launch import prepare
-from tilewright.core.device import Device, target
+from tilewright.backends.targets import target
+from tilewright.core.device import Device
 from tilewright.core.instance import Instance
 from tilewright.core.integers import ceil_div
 from tilewright.core.program import Program

@@ -11,7 +11,7 @@ from support import problem_of
 
 import tilewright as tw
 from tilewright.backends.gpu.compile import compile_launch
-from tilewright.core.device import target
+from tilewright.backends.targets import target
 
 LAST = {"layout": "channels_last"}
 INDEXED = {"return_indices": True}

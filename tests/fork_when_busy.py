@@ -13,7 +13,7 @@ import threading
 import numpy as np
 
 import tilewright as tw
-from tilewright.core.device import target
+from tilewright.backends.targets import target
 from tilewright.runtime.dispatch import call_of
 from tilewright.runtime.plan import make_plan
 

@@ -5,7 +5,7 @@ import json
 import pytest
 from support import run_python
 
-from tilewright.core.device import TARGETS
+from tilewright.backends.targets import TARGETS
 from tilewright.ops import OPS
 
 OTHER_TARGETS = ("sm_75", "sm_86", "sm_89", "sm_100", "sm_120", "gfx908", "gfx1100")

@@ -10,7 +10,8 @@ from support import ROOT, problem_of, run_python, sample
 
 import tilewright as tw
 from tilewright.backends.launch import prepare
-from tilewright.core.device import Device, target
+from tilewright.backends.targets import max_shared_bytes, target
+from tilewright.core.device import Device
 from tilewright.engine.build import kernel_folder
 from tilewright.ops import OPS
 
@@ -59,7 +60,7 @@ except tw.UnsupportedError as error:
 @pytest.mark.parametrize("number", range(len(LARGE)))
 def test_a_large_tile_objects_only_where_it_does_not_fit(number):
     instance, problem, device = large_case(number)
-    wanted = f"it needs 131072 bytes of shared memory, and {device.arch} has {device.shared_bytes}"
+    wanted = f"it needs 131072 bytes of shared memory, and {device.arch} has {max_shared_bytes(device)}"
     assert instance.why_not(problem, device) == wanted
     assert instance.why_not(problem, target("sm_90" if device.sm else "gfx950")) is None
 
@@ -112,7 +113,7 @@ def test_the_limit_is_the_gpus_own(gpu):
     import torch
 
     properties = torch.cuda.get_device_properties(gpu.device.index)
-    assert gpu.device.shared_bytes == getattr(
+    assert max_shared_bytes(gpu.device) == getattr(
         properties, "shared_memory_per_block_optin" if gpu.device.sm else "shared_memory_per_block"
     )
 

@@ -7,8 +7,7 @@ import pytest
 from support import run_python
 
 import tilewright as tw
-from tilewright.core.device import target
-from tilewright.core.targets import KNOWN_TARGETS
+from tilewright.backends.targets import KNOWN_TARGETS, max_shared_bytes, target
 
 BUILD = "build transpose --config c.json --working_path b"
 
@@ -41,7 +40,7 @@ def test_names(name, arch, sm, warp_size, shared_kib):
     device = target(name)
     assert device == target(arch)
     assert (device.arch, device.sm, device.warp_size) == (arch, sm, warp_size)
-    assert device.shared_bytes == shared_kib * 1024
+    assert max_shared_bytes(device) == shared_kib * 1024
 
 
 @pytest.mark.parametrize(
@@ -77,7 +76,7 @@ def test_a_call_on_a_gpu_that_triton_lacks():
     code = """
 import tilewright as tw
 from tilewright.backends.launch import prepare
-from tilewright.core.device import target
+from tilewright.backends.targets import target
 from tilewright.engine.workloads import make_workload
 from tilewright.ops import OPS
 device = target("sm_91")
@@ -97,8 +96,8 @@ def test_triton_compiles_for_every_known_target_with_our_warp_size():
 import triton
 from triton.backends.compiler import GPUTarget
 from tilewright.backends.gpu.trial_kernel import trial
-from tilewright.core.device import target
-from tilewright.core.targets import KNOWN_TARGETS
+from tilewright.backends.targets import target
+from tilewright.backends.targets import KNOWN_TARGETS
 for device in map(target, KNOWN_TARGETS):
     where = GPUTarget("cuda" if device.sm else "hip", device.sm or device.arch, device.warp_size)
     print(triton.compile(triton.compiler.ASTSource(trial, {"x": "*fp32"}), where).metadata.warp_size)

@@ -15,7 +15,7 @@ import triton
 
 import tilewright as tw
 from tilewright.backends.gpu.compile import _compile
-from tilewright.core.device import target
+from tilewright.backends.targets import target
 from tilewright.runtime.dispatch import call_of
 from tilewright.runtime.plan import make_plan
 

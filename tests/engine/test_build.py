@@ -12,7 +12,7 @@ import pytest
 from support import AWKWARD
 
 from tilewright.backends.cpu.host import host
-from tilewright.core.device import target as gpu_target
+from tilewright.backends.targets import target as gpu_target
 from tilewright.core.program import CpuLaunch
 from tilewright.engine.build import kernel_folder
 from tilewright.engine.kernels import Compilers

@@ -13,7 +13,7 @@ import pytest
 from support import AWKWARD, ROOT, run_python
 
 from tilewright.backends.gpu.cuda_driver import packed_parameters
-from tilewright.core.device import target
+from tilewright.backends.targets import target
 from tilewright.core.errors import ArgumentError
 from tilewright.engine.build import kernel_folder
 from tilewright.engine.c_library import _initializer
@@ -254,7 +254,7 @@ def test_pythons_own_launcher_passes_the_same(tilewright, mock):
     code = f"""
 import pathlib, tilewright as tw
 from tilewright.backends.launch import prepare
-from tilewright.core.device import target
+from tilewright.backends.targets import target
 from tilewright.engine import build, workloads
 from tilewright.ops import OPS
 device, problem = target("sm_90"), workloads.make_workload(OPS["reduce"], {entry}).problem
@@ -376,7 +376,7 @@ def test_a_build_names_the_driver_that_it_needs(tilewright, mock, arch):
     code = f"""
 import os, pathlib, tilewright as tw
 from tilewright.backends.launch import prepare
-from tilewright.core.device import target
+from tilewright.backends.targets import target
 from tilewright.engine import build, workloads
 from tilewright.ops import OPS
 device, problem = target("{arch}"), workloads.make_workload(OPS["transpose"], {SMALL}).problem

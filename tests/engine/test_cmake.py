@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from support import AWKWARD, ROOT
 
-from tilewright.core.device import TARGETS
+from tilewright.backends.targets import TARGETS
 
 pytestmark = pytest.mark.skipif(not shutil.which("cmake"), reason="needs cmake")
 

@@ -8,7 +8,7 @@ from support import problem_of, sample
 
 import tilewright as tw
 from tilewright.backends.gpu.signature import BinaryKey
-from tilewright.core.device import target
+from tilewright.backends.targets import target
 
 # (channels-last shape, window, stride, padding, dilation, spatial extents of the result)
 SHAPES = [

@@ -7,7 +7,7 @@ from support import H100, problem_of
 
 import tilewright as tw
 from tilewright.backends.gpu.signature import BinaryKey
-from tilewright.core.device import target
+from tilewright.backends.targets import target
 from tilewright.core.dtypes import DTYPES
 from tilewright.core.operands import Operands
 from tilewright.core.views import View

@@ -10,8 +10,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tilewright.backends.devices import find_device
+from tilewright.backends.targets import target
 from tilewright.cli import run
-from tilewright.core.device import Device, target
+from tilewright.core.device import Device
 from tilewright.core.errors import ArgumentError, DeviceError
 from tilewright.engine.build import kernel_folder, refresh
 from tilewright.engine.manifest import read_manifest

@@ -12,8 +12,9 @@ from collections.abc import Sequence
 from tilewright.backends.cpu.host import host
 from tilewright.backends.devices import find_device
 from tilewright.backends.gpu.support import require_target
+from tilewright.backends.targets import target
 from tilewright.cli.flags import Parser, integer
-from tilewright.core.device import Device, target
+from tilewright.core.device import Device
 from tilewright.core.errors import ArgumentError
 from tilewright.core.op import Op
 from tilewright.engine.space import Candidate, Space, find_config, read_space

@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import sys
 from dataclasses import dataclass
 from typing import Literal
-
-from tilewright.core.targets import architecture, shared_bytes_of
-
-# The usual targets. Any other that Triton supports works too.
-TARGETS = ("sm_80", "sm_90", "gfx90a", "gfx942", "gfx950", "gfx1201")
 
 
 @dataclass(frozen=True)
 class Device:
-    """`cores` counts CPU threads or multiprocessors; `cache_bytes` is the last-level cache."""
+    """A CPU, a GPU or Triton's interpreter.
+
+    `cores` counts CPU threads or multiprocessors. `cache_bytes` is the size of the last-level cache.
+    """
 
     kind: Literal["cpu", "gpu", "interpret"]
     arch: str
@@ -35,20 +32,9 @@ class Device:
         return 64 if self.arch.startswith("gfx9") else 32
 
     @property
-    def shared_bytes(self) -> int:
-        """The most shared memory that a GPU's block may have. The interpreter has no limit."""
-        return shared_bytes_of(self.arch) if self.kind == "gpu" else sys.maxsize
-
-    @property
     def sm(self) -> int:
         """NVIDIA's compute capability, such as 90; 0 on every other device."""
         return int(self.arch[3:]) if self.arch.startswith("sm_") else 0
 
 
 INTERPRETER = Device("interpret", "interpret", "Triton interpreter")
-
-
-def target(arch: str) -> Device:
-    """A GPU to compile for, which need not be present."""
-    arch = architecture(arch)
-    return Device("gpu", arch, arch)

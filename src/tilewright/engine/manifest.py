@@ -11,8 +11,8 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
+from tilewright.backends.targets import target
 from tilewright.core.arguments import as_choice
-from tilewright.core.device import target
 from tilewright.core.dtypes import as_dtype
 from tilewright.core.errors import ArgumentError, show
 from tilewright.core.files import check_format, read_json

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from tilewright.backends.targets import max_shared_bytes
 from tilewright.core.device import Device
 from tilewright.core.dtypes import DType
 
 
 def shared_objections(nbytes: int, device: Device) -> Iterable[str]:
-    if nbytes > device.shared_bytes:
-        yield f"it needs {nbytes} bytes of shared memory, and {device.arch} has {device.shared_bytes}"
+    if nbytes > max_shared_bytes(device):
+        yield f"it needs {nbytes} bytes of shared memory, and {device.arch} has {max_shared_bytes(device)}"
 
 
 def exchange_objections(

@@ -11,9 +11,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from tilewright.backends.targets import KNOWN_TARGETS, max_shared_bytes
 from tilewright.core.device import Device
 from tilewright.core.errors import ArgumentError, UnsupportedError, suggest
-from tilewright.core.targets import KNOWN_TARGETS
 
 
 @cache
@@ -43,8 +43,8 @@ def require_target(device: Device) -> None:
 
 def require_fit(compiled: Any, device: Device) -> None:
     """Raise if the binary takes more shared memory than the GPU has. Objections only estimate that."""
-    if compiled.metadata.shared > device.shared_bytes:
+    if compiled.metadata.shared > max_shared_bytes(device):
         raise UnsupportedError(
             f"the kernel {compiled.metadata.name} needs {compiled.metadata.shared} bytes of shared memory, "
-            f"and {device.arch} has {device.shared_bytes}; use an instance with a smaller tile"
+            f"and {device.arch} has {max_shared_bytes(device)}; use an instance with a smaller tile"
         )

@@ -10,6 +10,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+from tilewright.backends.targets import max_shared_bytes
 from tilewright.core.device import Device
 from tilewright.core.instance import Instance
 from tilewright.core.integers import ceil_div, next_power_of_two
@@ -213,7 +214,7 @@ def _with_best_height(
 
 def _within_shared_memory(strip: Doubling, problem: PoolProblem, device: Device) -> Doubling:
     """Fewer columns, as long as half of them give outputs. Then narrower vectors, and fewer rows."""
-    while strip.shared_bytes(problem, device) > device.shared_bytes:
+    while strip.shared_bytes(problem, device) > max_shared_bytes(device):
         if strip.columns >= 4 * problem.axes[-1].span:
             strip = replace(strip, columns=strip.columns // 2)
         elif strip.vector > 1:

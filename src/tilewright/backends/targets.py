@@ -3,8 +3,13 @@
 from __future__ import annotations
 
 import re
+import sys
 
+from tilewright.core.device import Device
 from tilewright.core.errors import ArgumentError, show, suggest
+
+# The usual targets. Any other that Triton supports works too.
+TARGETS = ("sm_80", "sm_90", "gfx90a", "gfx942", "gfx950", "gfx1201")
 
 _SHARED_KIB = {
     64: "sm_75 gfx908 gfx90a gfx942 gfx1100 gfx1101 gfx1102 gfx1150 gfx1151 gfx1200 gfx1201",
@@ -35,8 +40,17 @@ def architecture(name: str) -> str:
     )
 
 
-def shared_bytes_of(arch: str) -> int:
-    """The most shared memory that a block may have. An unknown GPU gets the least of its kind."""
+def target(arch: str) -> Device:
+    """A GPU to compile for, which need not be present."""
+    arch = architecture(arch)
+    return Device("gpu", arch, arch)
+
+
+def max_shared_bytes(device: Device) -> int:
+    """The shared memory that a block may have. An unknown GPU gets the smallest size of its maker's GPUs."""
+    if device.kind != "gpu":  # the interpreter has no limit
+        return sys.maxsize
+    arch = device.arch
     if arch in _SHARED_BYTES:
         return _SHARED_BYTES[arch]
     if arch.startswith("sm_"):
