@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
+import torch
 
 from tilewright.engine.workloads import SUITES, read_workloads
 from tilewright.ops import OPS
@@ -103,9 +104,8 @@ def test_forward_and_backward(tilewright, monkeypatch):
     assert ["time_us" in figures for figures in result["peers"].values()] == [True, False]
     assert list(document["summary"]) == ["pool+gradient"]
 
-    monkeypatch.setattr(
-        "tilewright.ops.pool.gradient.kernel_runner", lambda *_: lambda read, _: read[0].new_zeros(2, 4, 8, 8)
-    )
+    zeros = torch.zeros(2, 4, 8, 8, dtype=torch.float64)
+    monkeypatch.setattr("tilewright.runtime.chain.Chain.runner", lambda *_: lambda *_: (zeros,))
     forget_plans()
     finished = tilewright(f"{BENCH} --peers none")
     forget_plans()

@@ -91,7 +91,8 @@ class NumpyArrays(ArrayKind):
     address = staticmethod(_numpy_address)
 
     def fingerprint(self, array: np.ndarray) -> Hashable:
-        return array.shape, array.strides, array.dtype, _numpy_address(array) & 15, array.flags.writeable
+        alignment = _pointer_at(id(array) + _HEADER_BYTES).value & 15  # `_numpy_address`, without the call
+        return array.shape, array.strides, array.dtype, alignment, array.flags.writeable
 
     def check(self, name: str, array: np.ndarray, *, written: bool) -> None:
         if isinstance(array, np.ma.MaskedArray):

@@ -17,13 +17,14 @@ from tilewright.backends.torch_private import (
     are_transforms_active,
     current_raw_stream,
     dispatch_mode_count,
+    empty_strided_cpu,
     empty_strided_cuda,
     is_forward_mode_on,
     is_jit_tracing,
 )
 from tilewright.core.device import Device
 from tilewright.core.dtypes import DType, from_library
-from tilewright.core.errors import ArgumentError, ArgumentTypeError
+from tilewright.core.errors import ArgumentError, ArgumentTypeError, TilewrightError
 from tilewright.core.views import VECTOR_BYTES, View, alignment_of
 
 _BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64, 16: torch.complex128}
@@ -105,7 +106,7 @@ class TorchTensors(ArrayKind):
 
     def fingerprint(self, array: torch.Tensor) -> Hashable:
         address = array.data_ptr()
-        if address and not (is_forward_mode_on() or dispatch_mode_count()):
+        if address and not (dispatch_mode_count() or is_forward_mode_on()):
             for accepts in _guards.get(array.shape, ()):
                 if accepts(array):
                     return accepts, address & 15, _is_grad_enabled()
@@ -139,6 +140,14 @@ class TorchTensors(ArrayKind):
         if written and self.needs_gradient(array):
             raise lost_gradient(name)
 
+    def is_readable(self, array: torch.Tensor) -> bool:
+        """Whether kernels can read the tensor as it is."""
+        try:
+            self.check("x", array, written=False)
+        except TilewrightError:
+            return False
+        return self.why_copy(array) is None
+
     def view(self, array: torch.Tensor) -> View:
         return view_of(array, alignment_of(array.data_ptr()))
 
@@ -159,6 +168,8 @@ class TorchTensors(ArrayKind):
         dtype = torch_dtype(view.dtype)
         if empty_strided_cuda and like.is_cuda and torch.cuda.device_count() == 1:
             return partial(empty_strided_cuda, view.shape, view.strides, dtype)
+        if empty_strided_cpu and like.is_cpu and view.nbytes < MIN_BYTES:
+            return partial(empty_strided_cpu, view.shape, view.strides, dtype)
         allocate = partial(torch.empty_strided, view.shape, view.strides, dtype=dtype, device=like.device)
         return partial(_on_huge_pages, allocate) if like.is_cpu and view.nbytes >= MIN_BYTES else allocate
 

@@ -19,7 +19,8 @@ push_function_mode, pop_function_mode = torch.overrides._push_mode, torch.overri
 # What torch.compile checks its inputs with. One call compares a tensor's type, device, shape, strides and
 # lazy flags, and most of the thread's modes, in a third of the time that reading them takes.
 TensorGuards = getattr(torch._C._dynamo.guards, "TensorGuards", None)
-# What torch.compile allocates with. It takes half the usual time, but always uses the current GPU.
+# What torch.compile allocates with. They take half the usual time. The GPU is always the current one.
+empty_strided_cpu = getattr(torch._C._dynamo.guards, "_empty_strided_cpu", None)
 empty_strided_cuda = getattr(torch._C._dynamo.guards, "_empty_strided_cuda", None)
 # A GPU's stream as an int. `torch.cuda.current_stream` builds an object, which costs microseconds.
 current_raw_stream = getattr(torch._C, "_cuda_getCurrentRawStream", None)

@@ -32,7 +32,9 @@ def key_of(caller: Hashable, arrays: Sequence[Any], arguments: Any, objects: Has
             kind = type(arrays[0])
             prints: Any = kind, KINDS[kind].fingerprint(arrays[0])
         else:
-            prints = tuple([x if x is None else (type(x), KINDS[type(x)].fingerprint(x)) for x in arrays])
+            prints = ()
+            for x in arrays:
+                prints += (None,) if x is None else (type(x), KINDS[type(x)].fingerprint(x))
         return caller, prints, marshal.dumps(arguments, _MARSHAL_VERSION), objects
     except (KeyError, ValueError, RuntimeError):  # the last is from a tensor with no memory
         return None
@@ -44,8 +46,11 @@ def find_or_make(
     """The runner for the arguments' present values. It is made and kept if there is none."""
     arguments = snapshot(arguments)
     key = key_of(caller, arrays, arguments, objects) if is_plain(arguments) else None
-    if runner := find(key):
-        return runner
+    try:
+        if runner := find(key):
+            return runner
+    except TypeError:  # an object cannot be hashed, and `make` names it
+        key = None
     runner = make()
     if key is not None:
         if len(_runners) >= MAX_RUNNERS:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import sys
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import replace
 from typing import Any, ParamSpec
 
@@ -13,6 +13,7 @@ from tilewright.backends.arrays import kind_of
 from tilewright.backends.forks import delays_forks
 from tilewright.core.arguments import snapshot
 from tilewright.core.errors import ArgumentTypeError, TilewrightError, show
+from tilewright.core.instance import Instance
 from tilewright.core.op import Call, Op
 from tilewright.runtime.cache import Runner, find, find_or_make, key_of
 from tilewright.runtime.outputs import as_arrays
@@ -35,75 +36,96 @@ class Probe:
 def operation(op: Op) -> Callable[[Callable[Parameters, Call]], Callable[Parameters, Any]]:
     """A decorator that turns a function which returns a `Call` of `op` into one that runs the call.
 
-    The function has a parameter for each of the op's inputs, of the same name. These come first, or are
-    keyword-only, as `out` and `config` are. Its body runs only for arguments that no earlier call had.
+    The function has a parameter for each of the op's inputs, of the same name, and may have `out` and
+    `config`. Its body runs only for arguments that no earlier call had.
     """
     return lambda build: _with_cache(op, build)
 
 
+# Generating the function spares a warm call the options record and any keyword dict, a microsecond each.
+_TEMPLATE = """
+def make(_build, _none=None):
+    def {name}{parameters}:
+        _torch = _modules.get("torch")
+        if _torch is not None and _torch.compiler.is_dynamo_compiling():
+            if isinstance({first}, _torch.Tensor):
+                return _trace({qualified!r}, ({positional}), dict({keywords}))
+        _arrays = _inputs = ({inputs})
+        _arguments, _objects = ({marshalled}), ({hashed})
+        if {out} is not None or {config} is not None:
+            _arrays, _arguments, _objects = _with_extras(_arrays, _arguments, _objects, {out}, {config})
+        try:
+            _runner = _find(_key_of(_build, _arrays, _arguments, _objects))
+        except TypeError:  # an argument cannot be hashed
+            _runner = None
+        if _runner is None:
+            return _first_call(_build({positional} {keywords}), _build, _arrays, _arguments, _objects)
+        return _runner(_inputs, {out})
+    return {name}
+"""
+_find, _key_of, _modules = find, key_of, sys.modules  # under names that no parameter hides
+
+
+def _source(op: Op, name: str, qualified: str, signature: inspect.Signature) -> str:
+    parameters = signature.parameters.values()
+    if missing := [each for each in op.inputs if each not in signature.parameters]:
+        raise ArgumentTypeError(f"{name} has no parameter for the input {missing[0]!r} of {op.name}; add it")
+    if any(each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD) for each in parameters):
+        raise ArgumentTypeError(f"{name} takes *args or **kwargs; name each parameter")
+    options = [each for each in parameters if each.name not in (*op.inputs, "out", "config")]
+    # Marshal refuses dtypes, and is slower on strings than their cached hashes are.
+    hashed = [each.name for each in options if each.name.endswith("dtype") or each.annotation in (str, "str")]
+    bare = [each.replace(default=each.empty, annotation=each.empty) for each in parameters]
+    return _TEMPLATE.format(
+        name=name,
+        qualified=qualified,
+        parameters=inspect.Signature(bare),
+        first=op.inputs[0],
+        inputs=_listed(op.inputs),
+        hashed=_listed(hashed),
+        marshalled=_listed(each.name for each in options if each.name not in hashed),
+        positional=_listed(each.name for each in parameters if each.kind != each.KEYWORD_ONLY),
+        keywords=_listed(f"{each.name}={each.name}" for each in parameters if each.kind == each.KEYWORD_ONLY),
+        **{extra: extra if extra in signature.parameters else "_none" for extra in ("out", "config")},
+    )
+
+
+def _listed(names: Iterable[str]) -> str:
+    return "".join(f"{name}, " for name in names)
+
+
 def _with_cache(op: Op, build: Callable[..., Call]) -> Callable[..., Any]:
     signature, name = inspect.signature(build), f"{build.__module__}.{build.__qualname__}"
-    leading = _leading_inputs(op, signature, name)
-    absent = (None,) * (len(op.inputs) - leading)
-    hashed = [each for each in signature.parameters if each == "config" or each.endswith("dtype")]
-    special = frozenset((*op.inputs, "out", *hashed))
-
-    def split(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
-        """The inputs, `out`, all of those arrays, the arguments to marshal, and the ones to hash."""
-        rest, inputs = kwargs.copy(), args[:leading]
-        for each in op.inputs[len(inputs) :]:
-            inputs += (rest.pop(each, None),)
-        out = rest.pop("out", None)
-        objects: tuple[Any, ...] = (type(out),)
-        for each in hashed:
-            if each in rest and type(rest[each]).__hash__ is not None and type(rest[each]) is not tuple:
-                objects += (each, rest.pop(each))
-        return (
-            inputs,
-            out,
-            inputs if out is None else (*inputs, *as_arrays(out)),
-            (args[leading:], rest),
-            objects,
-        )
-
-    @functools.wraps(build)
-    def function(*args: Any, **kwargs: Any) -> Any:
-        torch = sys.modules.get("torch")
-        if torch is not None and torch.compiler.is_dynamo_compiling():  # noqa: SIM102
-            if isinstance(args[0] if args else kwargs.get(op.inputs[0]), torch.Tensor):
-                from tilewright.runtime.autograd.compiling import trace
-
-                return trace(name, args, kwargs)
-        if len(args) >= leading and special.isdisjoint(kwargs):
-            inputs = arrays = args[:leading] + absent
-            out, arguments, objects = None, (args[leading:], kwargs), None
-        else:
-            inputs, out, arrays, arguments, objects = split(args, kwargs)
-        runner = find(key_of(build, arrays, arguments, objects))
-        if runner is None:
-            call = build(*args, **kwargs)
-            if isinstance(inputs[0], Probe):
-                return replace(call, inputs={**call.inputs, op.inputs[0]: inputs[0].array})
-            runner = _find_runner(call, build, arrays, arguments, objects)
-        return runner(inputs, out)
-
-    # Tracebacks show the function's own name, and torch.compile counts recompiles for each code object.
-    own: Any = function
-    own.__code__ = own.__code__.replace(co_name=build.__name__, co_qualname=build.__qualname__)
-    own.__signature__, own.op = signature.replace(return_annotation="Any"), op
+    scope: dict[str, Any] = {}
+    exec(compile(_source(op, build.__name__, name, signature), f"<{name}>", "exec"), globals(), scope)
+    function: Any = functools.update_wrapper(scope["make"](build), build)
+    function.__defaults__, function.__kwdefaults__ = build.__defaults__, build.__kwdefaults__
+    function.__signature__, function.op = signature.replace(return_annotation="Any"), op
     FUNCTIONS[name] = function
     return function
 
 
-def _leading_inputs(op: Op, signature: inspect.Signature, name: str) -> int:
-    """How many of the op's inputs a function takes by position."""
-    positional = [each.name for each in signature.parameters.values() if each.kind < each.KEYWORD_ONLY]
-    leading = sum(each in op.inputs for each in positional)
-    if not leading or tuple(positional[:leading]) != op.inputs[:leading] or "out" in positional:
-        raise ArgumentTypeError(
-            f"{name} must take the inputs {op.inputs} first and in that order, or by keyword only, like out"
-        )
-    return leading
+def _trace(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    from tilewright.runtime.autograd.compiling import trace
+
+    return trace(name, args, kwargs)
+
+
+def _with_extras(arrays: Any, arguments: Any, objects: Any, out: Any, config: Any) -> tuple[Any, Any, Any]:
+    """The parts of a key, with `out` and `config` added."""
+    if out is not None:
+        arrays += tuple(as_arrays(out))
+    if config is None or type(config) is str or isinstance(config, Instance):
+        return arrays, arguments, (objects, type(out), config)
+    return arrays, (arguments, config), (objects, type(out))
+
+
+def _first_call(call: Call, caller: Hashable, arrays: Any, arguments: Any, objects: Hashable) -> Any:
+    """Run a call that has no cached runner, or whose key had to be made from a snapshot."""
+    inputs = call.arrays
+    if isinstance(inputs[0], Probe):
+        return replace(call, inputs={**call.inputs, call.op.inputs[0]: inputs[0].array})
+    return _find_runner(call, caller, arrays, arguments, objects)(inputs, call.out)
 
 
 @delays_forks

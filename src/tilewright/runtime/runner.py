@@ -3,15 +3,49 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Callable, Sequence
 from itertools import compress
 from typing import Any
 
 from tilewright.backends.arrays import kind_of
 from tilewright.backends.launch import prepare
 from tilewright.core.op import Call
+from tilewright.core.program import Launcher
 from tilewright.runtime.cache import Runner
 from tilewright.runtime.outputs import OverlapCheck, as_arrays
 from tilewright.runtime.plan import Plan
+
+
+def _plain_runner(
+    launch: Launcher, address: Callable[[Any], int], results: Sequence[Callable[[], Any]], inputs: int
+) -> Runner:
+    """The runner of a call with no `out`, copy or workspace. The usual forms are spelled out, for speed."""
+    first, last = results[0], results[-1]
+
+    def one_result(arrays: tuple[Any, ...], out: None) -> Any:
+        y = first()
+        launch((address(arrays[0]), address(y)))
+        return y
+
+    def two_results(arrays: tuple[Any, ...], out: None) -> Any:
+        y, z = first(), last()
+        launch((address(arrays[0]), address(y), address(z)))
+        return y, z
+
+    def any_number(arrays: tuple[Any, ...], out: None) -> Any:
+        addresses, outputs = [], []
+        for x in arrays:
+            if x is not None:
+                addresses.append(address(x))
+        for allocate in results:
+            outputs.append(y := allocate())
+            addresses.append(address(y))
+        launch(addresses)
+        return y if first is last else tuple(outputs)
+
+    if inputs > 1 or len(results) > 2:
+        return any_number
+    return one_result if len(results) == 1 else two_results
 
 
 def make_runner(plan: Plan, call: Call) -> Runner:
@@ -23,15 +57,8 @@ def make_runner(plan: Plan, call: Call) -> Runner:
     workspaces = [kind.allocator(view, like) for view in plan.program.workspaces]
     passed, single = [name in problem.inputs.names for name in plan.op.inputs], len(results) == 1
 
-    if call.out is None and not plan.copies and len(names) == 2 and not workspaces:
-        (allocate,) = results
-
-        def run_unary(inputs: tuple[Any, ...], out: None) -> Any:
-            y = allocate()
-            launch((address(inputs[0]), address(y)))
-            return y
-
-        return run_unary
+    if call.out is None and not (plan.copies or workspaces):
+        return _plain_runner(launch, address, results, len(problem.inputs))
 
     # For each operand that is copied: its place, its allocator, and whether it is read and written.
     stand_ins = [
@@ -58,10 +85,7 @@ def make_runner(plan: Plan, call: Call) -> Runner:
 
     def run(inputs: tuple[Any, ...], out: None) -> Any:
         outputs = (*map(operator.call, results),)
-        if stand_ins or workspaces:
-            launch_with_copies([*compress(inputs, passed), *outputs])
-        else:
-            launch([*map(address, compress(inputs, passed)), *map(address, outputs)])
+        launch_with_copies([*compress(inputs, passed), *outputs])
         return outputs[0] if single else outputs
 
     if call.out is None:

@@ -20,9 +20,8 @@ from tilewright.ops.pool.problem import PoolOptions, PoolProblem
 from tilewright.ops.pool.unpool.problem import UnpoolOptions, UnpoolProblem
 from tilewright.ops.transpose import TRANSPOSE
 from tilewright.runtime.autograd.functions import apply
-from tilewright.runtime.autograd.gradient import Gradient, Tensors
-from tilewright.runtime.autograd.operators import kernel_runner
-from tilewright.runtime.cache import Runner
+from tilewright.runtime.autograd.gradient import Buffers, Gradient, Tensors
+from tilewright.runtime.chain import Chain
 
 
 def _take(source: Tensor, positions: Tensor, channel_axis: int, flat: bool) -> Tensor:
@@ -95,36 +94,24 @@ class PoolGradient(Gradient[PoolProblem, PoolOptions]):
     def _inverse_order(self) -> list[int]:
         return sorted(self._order, key=self._order.__getitem__)
 
-    def _reordering(self, dy: Tensor) -> Call | None:
-        """The transpose of dy into the input's memory order, if the kernels could not load vectors of it."""
-        if dy.stride(self._order[-1]) == 1 or dy.shape[self._order[-1]] <= 1:
-            return None
-        return Call(TRANSPOSE, {"x": dy}, TRANSPOSE.options_type(perm=self._order))
-
-    def _spreading(self, dy: Tensor, indices: Tensor | None) -> Call:
-        return Call(POOL_BACKWARD, {"dy": dy, "indices": indices}, self._backward_options)
+    def _needs_reordering(self, shape: Sequence[int], strides: Sequence[int]) -> bool:
+        """Whether dy must be put into the input's memory order, for the kernels to load vectors of it."""
+        return strides[self._order[-1]] != 1 and shape[self._order[-1]] > 1
 
     def _spread(self, dy: Tensor, indices: Tensor | None = None) -> Tensor:
-        if reordering := self._reordering(dy):
-            dy = apply(reordering)[0].permute(self._inverse_order)
-        return apply(self._spreading(dy, indices))[0]
+        if self._needs_reordering(dy.shape, dy.stride()):
+            (dy,) = apply(Call(TRANSPOSE, {"x": dy}, TRANSPOSE.options_type(perm=self._order)))
+            dy = dy.permute(self._inverse_order)
+        return apply(Call(POOL_BACKWARD, {"dy": dy, "indices": indices}, self._backward_options))[0]
 
-    def backward_runner(self, gradients: Tensors, saved: Tensors) -> Runner | None:
+    def plan_backward(self, chain: Chain, gradients: Buffers, saved: Buffers) -> Buffers | None:
         if self.problem.power:
             return None
-        dy, absent = gradients["y"], () if saved else (None,)
-        reorder = None
-        if reordering := self._reordering(dy):
-            reorder = kernel_runner(reordering)
-            dy = reorder((dy,), None).permute(self._inverse_order)
-        spread = kernel_runner(self._spreading(dy, saved.get("indices")))
-
-        def run(tensors: tuple[Tensor, ...], out: None) -> tuple[Tensor]:
-            if reorder:
-                tensors = (reorder(tensors[:1], None).permute(self._inverse_order), *tensors[1:])
-            return (spread(tensors + absent, None),)
-
-        return run
+        dy = gradients["y"]
+        if self._needs_reordering(dy.view.shape, dy.view.strides):
+            reordered = chain.add(TRANSPOSE, {"x": dy}, TRANSPOSE.options_type(perm=self._order))
+            dy = reordered["y"].permuted(self._inverse_order)
+        return {"x": chain.add(POOL_BACKWARD, {"dy": dy, **saved}, self._backward_options)["dx"]}
 
     def backward(self, gradients: Tensors, saved: Tensors) -> Tensors:
         dy = gradients["y"]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -19,7 +20,7 @@ from tilewright.runtime.autograd.gradient import Gradient, Tensors
 class ReduceGradient(Gradient[ReduceProblem, ReduceOptions]):
     """A reduction's gradient. It computes the result again, since the caller's may be scaled or rounded."""
 
-    @property
+    @cached_property
     def saved(self) -> tuple[str, ...]:
         if self.problem.indexed:
             return ("indices", "x") if self.problem.op == "absmax" else ("indices",)
@@ -39,6 +40,12 @@ class ReduceGradient(Gradient[ReduceProblem, ReduceOptions]):
         """The input's shape, with 1 along every axis but the reduced ones, or but the kept ones."""
         shape, axes = self.problem.input.shape, self.problem.axes
         return [extent if (axis in axes) == reduced else 1 for axis, extent in enumerate(shape)]
+
+    @cached_property
+    def _form(self) -> tuple[list[int], torch.dtype, torch.dtype]:
+        """dy's shape with the reduced axes kept, the type to compute in, and that of the gradient."""
+        problem = self.problem
+        return self._shape(reduced=False), torch_dtype(problem.accumulator), torch_dtype(problem.input.dtype)
 
     def _other_factors(self, x: Tensor) -> Tensor:
         """The product of all before an element and all after it, which no zero can spoil."""
@@ -79,8 +86,9 @@ class ReduceGradient(Gradient[ReduceProblem, ReduceOptions]):
         return (x - torch.where(total == -math.inf, 0, total)).exp()  # -inf - -inf would be NaN
 
     def backward(self, gradients: Tensors, saved: Tensors) -> Tensors:
-        problem, dtype = self.problem, torch_dtype(self.problem.input.dtype)
-        dy = gradients["y"].reshape(self._shape(reduced=False)).to(torch_dtype(problem.accumulator))
+        problem, (shape, work, dtype) = self.problem, self._form
+        dy = gradients["y"].reshape(shape)
+        dy = dy if dy.dtype is work else dy.to(work)
         dy = dy if problem.alpha == 1 else dy * problem.alpha
         if problem.op in RANKING_OPS:
             dy = self._to_winners(dy, saved)
@@ -88,4 +96,4 @@ class ReduceGradient(Gradient[ReduceProblem, ReduceOptions]):
             dy = dy / problem.count
         elif problem.op != "sum":
             dy = dy * self._slope(saved["x"].to(dy.dtype))
-        return {"x": dy.to(dtype).expand(problem.input.shape)}
+        return {"x": (dy if dy.dtype is dtype else dy.to(dtype)).expand(problem.input.shape)}

@@ -2,15 +2,23 @@
 
 from __future__ import annotations
 
+from functools import cached_property
+
 from tilewright.core.op import Call
 from tilewright.ops.transpose.problem import TransposeOptions, TransposeProblem
 from tilewright.runtime.autograd.functions import apply
-from tilewright.runtime.autograd.gradient import Gradient, Tensors
+from tilewright.runtime.autograd.gradient import Buffers, Gradient, Tensors
+from tilewright.runtime.chain import Chain
 
 
 class TransposeGradient(Gradient[TransposeProblem, TransposeOptions]):
-    def backward(self, gradients: Tensors, saved: Tensors) -> Tensors:
+    @cached_property
+    def _inverse(self) -> TransposeOptions:
         perm = self.problem.perm
-        inverse = TransposeOptions(perm=[perm.index(axis) for axis in range(len(perm))])
-        (dx,) = apply(Call(self.op, {"x": gradients["y"]}, inverse))
-        return {"x": dx}
+        return TransposeOptions(perm=[perm.index(axis) for axis in range(len(perm))])
+
+    def backward(self, gradients: Tensors, saved: Tensors) -> Tensors:
+        return {"x": apply(Call(self.op, {"x": gradients["y"]}, self._inverse))[0]}
+
+    def plan_backward(self, chain: Chain, gradients: Buffers, saved: Buffers) -> Buffers:
+        return {"x": chain.add(self.op, {"x": gradients["y"]}, self._inverse)["y"]}

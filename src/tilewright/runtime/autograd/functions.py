@@ -12,7 +12,7 @@ from tilewright.backends import torch_private
 from tilewright.backends.tensors import TORCH, refuse_tangent
 from tilewright.core.errors import ArgumentTypeError, TilewrightError
 from tilewright.core.op import Call
-from tilewright.runtime.autograd.gradient import Gradient, Tensors
+from tilewright.runtime.autograd.gradient import Gradient
 from tilewright.runtime.autograd.operators import (
     call_operator,
     kernel_runner,
@@ -33,20 +33,17 @@ class Forward(NamedTuple):
 
 def _backward_runner(rule: Gradient, tensors: tuple[Tensor, ...]) -> Runner:
     """The runner of a gradient. `tensors` are the outputs' gradients, and then the saved tensors."""
-    count = len(rule.differentiable)
-
-    def named(tensors: Sequence[Tensor]) -> tuple[Tensors, Tensors]:
-        gradients, saved = (
-            zip(rule.differentiable, tensors, strict=False),
-            zip(rule.saved, tensors[count:], strict=True),
-        )
-        return dict(gradients), dict(saved)
 
     def run(tensors: tuple[Tensor, ...], out: None) -> tuple[Tensor | None, ...]:
-        return tuple(map(rule.backward(*named(tensors)).get, rule.op.inputs))
+        return tuple(map(rule.backward(*rule.named(tensors)).get, rule.op.inputs))
 
-    is_watched = any(TORCH.is_traced(x) or TORCH.needs_gradient(x) for x in tensors)
-    return run if is_watched else rule.backward_runner(*named(tensors)) or run
+    def make() -> Runner:
+        planned = rule.chain_for([TORCH.view(x) for x in tensors], TORCH.device(tensors[0]))
+        return planned[0].runner(planned[1], tensors[0]) if planned else run
+
+    if any(TORCH.is_traced(x) or TORCH.needs_gradient(x) or not TORCH.is_readable(x) for x in tensors):
+        return run
+    return find_or_make(rule, tensors, None, None, make)
 
 
 class Eager(torch.autograd.Function):
@@ -54,11 +51,11 @@ class Eager(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, forward: Forward, *inputs: Tensor | None) -> Any:
-        runner, rule, count = forward
-        outputs = runner(inputs, None)
+        runner, ctx.rule, count = forward
+        outputs, rule = runner(inputs, None), forward.rule
         outputs = outputs if type(outputs) is tuple else (outputs,)
-        ctx.rule = rule
-        ctx.save_for_backward(*saved_tensors(rule, inputs, outputs))
+        if rule.saved:
+            ctx.save_for_backward(*saved_tensors(rule, inputs, outputs))
         if count == 1:
             return outputs[0]
         ctx.set_materialize_grads(False)
@@ -72,9 +69,7 @@ class Eager(torch.autograd.Function):
         if not gradients or gradients[0] is None:
             return None, *rule.of_inputs((), ())
         tensors = gradients + ctx.saved_tensors
-        runner = find(key_of(rule, tensors, None)) or find_or_make(
-            rule, tensors, None, None, lambda: _backward_runner(rule, tensors)
-        )
+        runner = find(key_of(rule, tensors, None)) or _backward_runner(rule, tensors)
         return None, *runner(tensors, None)
 
 

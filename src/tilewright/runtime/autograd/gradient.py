@@ -6,18 +6,22 @@ import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any, Generic
+from typing import Any, Generic, TypeVar
 
 from torch import Tensor
 
 from tilewright.backends.tensors import torch_dtype, view_of
+from tilewright.core.device import Device
 from tilewright.core.errors import ArgumentError
 from tilewright.core.op import Call, OptionsT
 from tilewright.core.operands import Operands
 from tilewright.core.problem import P
-from tilewright.runtime.cache import Runner
+from tilewright.core.views import View
+from tilewright.runtime.chain import Buffer, Chain
 
 Tensors = Mapping[str, Tensor]
+Buffers = Mapping[str, Buffer]
+Item = TypeVar("Item")
 
 
 def problem_of(call: Call) -> Any:
@@ -52,12 +56,21 @@ class Gradient(ABC, Generic[P, OptionsT]):
         It is made of differentiable steps, so that gradients of gradients work.
         """
 
-    def backward_runner(self, gradients: Tensors, saved: Tensors) -> Runner | None:
-        """`backward` as bare kernels, which cost the host less, if the op has that form.
-
-        The runner takes the gradients and then the saved tensors, and returns a tuple like `Op.inputs`.
-        """
+    def plan_backward(self, chain: Chain, gradients: Buffers, saved: Buffers) -> Buffers | None:
+        """Add `backward` to a chain as bare kernels, which cost the host less. None if it has no such form."""
         return None
+
+    def chain_for(self, views: Sequence[View], device: Device) -> tuple[Chain, list[Buffer | None]] | None:
+        """The chain from the outputs' gradients and the saved tensors, with its result for each input."""
+        chain, buffers = Chain(device, len(views)), [Buffer(*each) for each in enumerate(views)]
+        found = self.plan_backward(chain, *self.named(buffers))
+        return None if found is None else (chain, [found.get(name) for name in self.op.inputs])
+
+    def named(self, items: Sequence[Item]) -> tuple[dict[str, Item], dict[str, Item]]:
+        """Split a list of the outputs' gradients and the saved tensors, and name its items."""
+        count = len(self.differentiable)
+        gradients = dict(zip(self.differentiable, items[:count], strict=True))
+        return gradients, dict(zip(self.saved, items[count:], strict=True))
 
     def blend(self, inputs: Tensors, earlier: Tensors) -> Sequence[Tensor]:
         """The outputs of a call that reads their `earlier` contents, as the new tensors that tracers need."""

@@ -75,7 +75,7 @@ def saved_tensors(rule: Gradient, inputs: Sequence[Tensor | None], outputs: Sequ
     """What the rule's `backward` needs."""
     operands = (*inputs, *outputs)
     if (places := rule.saved_places) is not None:
-        return [operands[at] for at in places]
+        return [*map(operands.__getitem__, places)]
     # A forced instance or a stored program ran without the outputs that training adds.
     assert rule.op.for_training is not None
     detached = {name: x.detach() for name, x in zip(rule.op.inputs, inputs, strict=True) if x is not None}
