@@ -40,7 +40,7 @@ class Step(NamedTuple):
 
 @dataclass
 class Chain:
-    """Steps on numbered buffers. The caller passes the first `inputs` of them, and the others are allocated."""
+    """Steps on numbered buffers. The caller passes the first `inputs` of them. The rest are allocated."""
 
     device: Device
     inputs: int

@@ -57,7 +57,7 @@ class Gradient(ABC, Generic[P, OptionsT]):
         """
 
     def plan_backward(self, chain: Chain, gradients: Buffers, saved: Buffers) -> Buffers | None:
-        """Add `backward` to a chain as bare kernels, which cost the host less. None if it has no such form."""
+        """Add `backward` to a chain as bare kernels, which cost the host less. None if it is more."""
         return None
 
     def chain_for(self, views: Sequence[View], device: Device) -> tuple[Chain, list[Buffer | None]] | None:
