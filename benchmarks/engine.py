@@ -67,7 +67,7 @@ def tuning(entry: dict[str, Any], config: str, pattern: str) -> dict[str, Any]:
     Path("w.json").write_text(json.dumps([entry]))
     seconds, printed = tilewright("tune", "w.json", "--json")
     tuned, family = json.loads(printed), entry["family"]
-    space = json.loads((OPS[family].dialect.configs / config).read_text()) | {"problems": [entry]}
+    space = json.loads((OPS[family].configs / config).read_text()) | {"problems": [entry]}
     for name in (tuned["instance"], tuned["default"]):
         instance = tw.instance(family, name)
         knobs = {knob: {"values": [value]} for knob, value in instance.config.items() if knob != "variant"}

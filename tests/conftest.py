@@ -24,6 +24,7 @@ from support import Command, Machine  # noqa: E402
 
 from tilewright.backends.devices import find_device  # noqa: E402
 from tilewright.engine.harness import running_on  # noqa: E402
+from tilewright.runtime import plugins  # noqa: E402
 
 _TRITON = "cuda" if HAS_GPU else "interpret"
 
@@ -56,6 +57,12 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.get_closest_marker("gpu") and not HAS_GPU:
             item.add_marker(pytest.mark.skip(reason="needs a real GPU"))
+
+
+@pytest.fixture(autouse=True)
+def _no_plugins():
+    """A test sees only what it registers itself, and not what other tests or their imports did."""
+    plugins.registrations.clear()
 
 
 def _machine(name):

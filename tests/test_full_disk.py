@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 from release.commands import BUILDS, QUICK, SWEEP
 
-from tilewright.cli.arrays import save_arrays
+from tilewright.cli_base.arrays import save_arrays
 from tilewright.core.files import write_json
 
 TRANSPOSE = f"transpose --shape 100,10 --dtype fp32 --device cpu {QUICK}"

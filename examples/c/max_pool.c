@@ -35,20 +35,20 @@ int main(void) {
   tw_pool_problem problem = {.dtype = TW_FP32, .op = TW_MAX, .layout = TW_CHANNELS_LAST, .batch = BATCH,
                              .channels = CHANNELS, .spatial = {SIDE, SIDE}, .window = {3, 3}, .stride = {2, 2},
                              .pad_left = {1, 1}, .pad_right = {1, 1}};
-  tw_sizes sizes;
-  tw_status status = tw_pool_pixels_v4_t1x2x2_g16_w4_sizes(&problem, &sizes);
+  tw_pool_sizes sizes;
+  tw_status status = tw_pool_pixels_v4_t1x2x2_g16_w4_query(&problem, &sizes);
   require(status == TW_OK, tw_status_text(status));
-  require(sizes.input == sizeof x && sizes.output == sizeof y, "the sizes are not the arrays'");
+  require(sizes.x == sizeof x && sizes.y == sizeof y, "the sizes are not the arrays'");
 
   void *context;
   uint64_t input, output;
   require(!cuInit(0) && !cuDevicePrimaryCtxRetain(&context, 0) && !cuCtxSetCurrent(context), "no GPU");
-  require(!cuMemAlloc_v2(&input, sizes.input) && !cuMemAlloc_v2(&output, sizes.output), "out of GPU memory");
+  require(!cuMemAlloc_v2(&input, sizes.x) && !cuMemAlloc_v2(&output, sizes.y), "out of GPU memory");
   for (size_t at = 0; at < sizeof x / sizeof(float); at++) ((float *)x)[at] = (float)(rand() % 2001 - 1000) + 0.5f;
   require(!cuMemcpyHtoD_v2(input, x, sizeof x) && !cuMemcpyHtoD_v2(output, y, sizeof y), "a copy failed");
 
-  tw_buffers buffers = {.input = (void *)(uintptr_t)input, .output = (void *)(uintptr_t)output};
-  status = tw_pool_pixels_v4_t1x2x2_g16_w4(&problem, &buffers, NULL);
+  tw_pool_operands operands = {.x = (void *)(uintptr_t)input, .y = (void *)(uintptr_t)output};
+  status = tw_pool_pixels_v4_t1x2x2_g16_w4_run(&problem, &operands, NULL);
   require(status == TW_OK, tw_status_text(status));
   require(!cuMemcpyDtoH_v2(y, output, sizeof y), "the kernel failed");
 
@@ -58,7 +58,7 @@ int main(void) {
         for (int c = 0; c < CHANNELS; c++) require(y[n][oh][ow][c] == window_max(n, oh, ow, c), "a wrong result");
 
   problem.window[0] = 5;
-  status = tw_pool_pixels_v4_t1x2x2_g16_w4(&problem, &buffers, NULL);
+  status = tw_pool_pixels_v4_t1x2x2_g16_w4_run(&problem, &operands, NULL);
   require(status == TW_UNSUPPORTED, "another window was not refused");
   printf("All %zu outputs are right. With another window: %s\n", sizeof y / sizeof(float), tw_status_text(status));
   return 0;

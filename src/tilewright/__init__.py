@@ -6,6 +6,7 @@ from types import ModuleType
 from tilewright import _safe_path  # noqa: F401 (it must come before any library)
 from tilewright._version import __version__
 from tilewright.api.explain import Explanation, explain, instance, instances
+from tilewright.api.plugins import register
 from tilewright.api.pool import (
     adaptive_avg_pool,
     adaptive_max_pool,
@@ -25,6 +26,8 @@ from tilewright.core.errors import (
     ArgumentTypeError,
     CacheWarning,
     DeviceError,
+    IgnoredWarning,
+    PluginWarning,
     TilewrightError,
     TuningWarning,
     UnsupportedError,
@@ -37,7 +40,9 @@ __all__ = [
     "CacheWarning",
     "DeviceError",
     "Explanation",
+    "IgnoredWarning",
     "Instance",
+    "PluginWarning",
     "TilewrightError",
     "TuningWarning",
     "UnsupportedError",
@@ -59,6 +64,7 @@ __all__ = [
     "pool_backward",
     "profile",
     "reduce",
+    "register",
     "set_num_threads",
     "transpose",
     "tune",

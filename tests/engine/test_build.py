@@ -94,7 +94,7 @@ def test_a_launcher_asks_for_the_kernel_that_was_built(tilewright, monkeypatch, 
         raise SystemExit([kernel_folder(Path("b"), device).load(each, device) for each in program.launches])
 
     assert tilewright(f"build {op} --working_path b --gpu_target sm_90 {selection}").code == 0
-    monkeypatch.setattr(f"tilewright.cli.{op}.run_job", find_binaries)
+    monkeypatch.setattr(f"tilewright.ops.{op}.command.run_job", find_binaries)
     (name,) = json.loads(Path("b/manifest.json").read_text())["instances"]
     with pytest.raises(SystemExit, match="StoredKernel"):
         tilewright(

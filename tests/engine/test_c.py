@@ -1,5 +1,6 @@
 """The C libraries of NVIDIA builds. A mock driver shows that they launch just what Python would."""
 
+import ctypes
 import importlib.util
 import json
 import os
@@ -9,7 +10,9 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import many_operands
 import pytest
+import torch
 from support import AWKWARD, ROOT, run_python
 
 from tilewright.backends.gpu.cuda_driver import packed_parameters
@@ -17,8 +20,9 @@ from tilewright.backends.targets import target
 from tilewright.core.errors import ArgumentError
 from tilewright.engine.build import kernel_folder
 from tilewright.engine.c_library import _initializer
+from tilewright.engine.c_operands import problem_struct
 from tilewright.engine.workloads import make_workload
-from tilewright.ops import OPS
+from tilewright.ops import CATALOG
 from tilewright.runtime.registry import resolve
 
 pytestmark = pytest.mark.skipif(
@@ -39,6 +43,23 @@ int main(void) {{
     tw_sizes s = {{0}};
     int known = tw_{name}_sizes(problems + at, &s), status = tw_{name}(problems + at, &buffers, (void *)0x57);
     printf("status %d %d %zu %zu %zu %zu\\n", known, status, s.input, s.output, s.indices, s.workspace);
+  }}
+}}
+"""
+
+
+NAMED_CALLER = """
+#include <stdio.h>
+#include "{name}.h"
+static const {struct} problems[] = {{{problems}}};
+int main(void) {{
+  const tw_{op}_operands operands = {{{pointers}}};
+  for (size_t at = 0; at < sizeof problems / sizeof *problems; at++) {{
+    tw_{op}_sizes s = {{0}};
+    int known = tw_{name}_query(problems + at, &s);
+    printf("status %d %d", known, tw_{name}_run(problems + at, &operands, (void *)0x57));
+    {sizes}
+    puts("");
   }}
 }}
 """
@@ -72,28 +93,56 @@ def build(tilewright, op, config, arch="sm_90"):
     assert tilewright(f"build {op} --config c.json --working_path b --gpu_target {arch}").code == 0
     ((name, entry),) = json.loads(Path("b/manifest.json").read_text())["instances"].items()
     assert Path("b", entry["c_header"]).is_file()
-    return name, resolve(OPS[op], entry["config"])
+    return name, resolve(CATALOG[op], entry["config"])
 
 
 def call_from_c(name, op, structs, variables, pointers=SLOTS):
     listed = ", ".join(f"(void *){address}" for address in pointers)
-    text = CALLER.format(name=name, struct=OPS[op].in_c.struct, problems=",\n".join(structs), pointers=listed)
+    text = CALLER.format(
+        name=name, struct=CATALOG[op].in_c.struct, problems=",\n".join(structs), pointers=listed
+    )
+    return run_c(name, text, variables)
+
+
+def run_c(name, text, variables):
     Path("main.c").write_text(text)
     checked("cc", *STRICT.split(), "-Ib/c", "main.c", f"b/c/{name}.c", "b/c/tilewright.c", "-ldl", "-pthread")
     return checked("./a.out", **variables).splitlines()
 
 
+def addresses_of(op):
+    """Another one for each field of the op's struct of operands."""
+    names = (*CATALOG[op].inputs, *CATALOG[op].outputs, "workspace")
+    return {name: number << 56 for number, name in enumerate(names, 1)}
+
+
+def call_by_names(name, op, structs, variables, **changes):
+    addresses = addresses_of(op) | changes
+    text = NAMED_CALLER.format(
+        name=name,
+        op=op,
+        struct=problem_struct(CATALOG[op]),
+        problems=",\n".join(structs),
+        pointers=", ".join(f".{field} = (void *){address}" for field, address in addresses.items()),
+        sizes=" ".join(f'printf(" %zu", s.{field});' for field in addresses),
+    )
+    return run_c(name, text, variables)
+
+
 def struct_of(op, entry, other=False):
-    return _initializer(OPS[op].in_c.fields(entry, make_workload(OPS[op], entry).problem), other)
+    return _initializer(CATALOG[op].in_c.fields(entry, make_workload(CATALOG[op], entry).problem), other)
 
 
-def as_python_would(op, instance, entry):
-    problem = make_workload(OPS[op], entry).problem
+def as_python_would(op, instance, entry, by_names=False):
+    problem = make_workload(CATALOG[op], entry).problem
     program, folder = instance.lower(problem, DEVICE), kernel_folder(Path("b"), DEVICE)
     names = [problem.inputs.names[0], *problem.outputs.names, *problem.inputs.names[1:]]
-    addresses, end = dict(zip(names, SLOTS, strict=False)), 0
+    addresses = (
+        addresses_of(op) if by_names else {**dict(zip(names, SLOTS, strict=False)), "workspace": SLOTS[3]}
+    )
+    end = 0
     for name, view in program.workspaces.items():
-        addresses[name] = SLOTS[3] + end
+        addresses[name] = addresses["workspace"] + end
         end += -(-view.nbytes // 256) * 256
     for launch in program.launches:
         compiled, (packed, pointers) = folder.load(launch, DEVICE), packed_parameters(launch)
@@ -102,8 +151,12 @@ def as_python_would(op, instance, entry):
             packed[offset : offset + 8] = addresses[buffer].to_bytes(8, "little")
         geometry = f"{launch.programs} {32 * launch.warps} {facts.shared}"
         yield f"launch {facts.name} {sum(compiled.asm['cubin'][:2048])} {geometry} 0x57 {packed.hex()}"
-    sizes = [view.nbytes for view in problem.buffers]
-    yield "status 0 0 {} {} {} {}".format(*[*sizes, 0][:3], end)
+    if by_names:
+        named = {name: view.nbytes for name, view in problem.operands.items()} | {"workspace": end}
+        sizes = [named.get(name, 0) for name in addresses_of(op)]
+    else:
+        sizes = [*[*(view.nbytes for view in problem.buffers), 0][:3], end]
+    yield f"status 0 0 {' '.join(map(str, sizes))}"
 
 
 REFUSED = "status 1 1 0 0 0 0"
@@ -134,6 +187,48 @@ def test_listed_problems(tilewright, mock, op, config, entry, change):
     name, instance = build(tilewright, op, config | {"problems": [entry]})
     structs = [struct_of(op, entry), struct_of(op, entry, other=True), struct_of(op, entry | change), "{0}"]
     assert call_from_c(name, op, structs, mock) == [*as_python_would(op, instance, entry)] * 2 + [REFUSED] * 2
+    assert call_by_names(name, op, structs[:1], mock) == [*as_python_would(op, instance, entry, True)]
+
+
+MIX_ENTRIES = [{"dtype": "fp32", "a": [5, 19], "b": [5, 19], **more} for more in ({"c": [19]}, {"scale": 3})]
+
+
+def build_mix(tilewright, arch):
+    many_operands.register()
+    problems = [{"name": f"*/ {AWKWARD}", **entry} for entry in MIX_ENTRIES]
+    return build(tilewright, "mix", {"variant": "flat", "problems": problems}, arch)
+
+
+def test_an_op_with_seven_operands(tilewright, mock):
+    name, instance = build_mix(tilewright, "sm_90")
+    wanted = [line for entry in MIX_ENTRIES for line in as_python_would("mix", instance, entry, True)]
+    refused = "status 1 1" + " 0" * 8
+    assert call_by_names(name, "mix", ["{1}", "{2}", "{0}", "{3}"], mock) == [*wanted, refused, refused]
+    assert "tw_buffers" not in Path(f"b/c/{name}.h").read_text()
+
+    def statuses(**changes):
+        lines = call_by_names(name, "mix", ["{1}", "{2}"], mock, **changes)
+        return [int(line.split()[2]) for line in lines if line.startswith("status")]
+
+    assert statuses(c=0, workspace=0) == [2, 0]  # only the first problem has c
+    assert statuses(a=4096, b=4096) == [0, 0]  # inputs may overlap
+    assert statuses(c=4096, square=4096 + 64) == [2, 0]
+    assert statuses(greater=4104) == [2, 2]
+
+
+@pytest.mark.gpu
+def test_an_op_with_seven_operands_on_a_gpu(tilewright, gpu):
+    name, _ = build_mix(tilewright, gpu.device.arch)
+    checked("cc", "-shared", "-fPIC", f"b/c/{name}.c", "b/c/tilewright.c", "-ldl", "-pthread", "-o", "mix.so")
+    run = getattr(ctypes.CDLL(os.path.abspath("mix.so")), f"tw_{name}_run")
+    inputs = [torch.randint(-9, 9, shape, device="cuda").float() for shape in ((5, 19), (5, 19), (19,))]
+    wanted = many_operands.formula(*inputs)
+    types = torch.float, torch.float, torch.int16, torch.float
+    outputs = [torch.full((5, 19), -99, dtype=dtype, device="cuda") for dtype in types]
+    operands = (ctypes.c_void_p * 8)(*(each.data_ptr() for each in inputs + outputs))
+    stream = ctypes.c_void_p(torch.cuda.current_stream().cuda_stream)
+    assert run(ctypes.byref(ctypes.c_int64(1)), operands, stream) == 0
+    torch.testing.assert_close(outputs, list(wanted), check_dtype=False)
 
 
 def tile_config(rank, op, indexed, vector):
@@ -187,7 +282,7 @@ def test_a_ck_tile_takes_any_geometry(tilewright, mock, rank, op, indexed, vecto
             entry |= {"count_include_pad": pick([True, False]), "divisor": pick([None, None, -7])}
         structs.append(raw_struct(entry))
         try:
-            problem = make_workload(OPS["pool"], entry).problem
+            problem = make_workload(CATALOG["pool"], entry).problem
             launchable = problem.outputs[0].size <= 128 * (2**31 - 1)
             fits = launchable and max(axis.out for axis in problem.axes) < 2**31
             wanted += as_python_would("pool", instance, entry) if fits else [REFUSED]
@@ -207,10 +302,12 @@ def test_a_ck_tile_takes_any_geometry(tilewright, mock, rank, op, indexed, vecto
         ".spatial = {8, 8}" if rank != 2 else ".spatial = {8, 8, 8}",
         *[".skip_nan = 1"] * (op != "avg"),
     ]
-    fields = OPS["pool"].in_c.fields(good, make_workload(OPS["pool"], good).problem)
+    fields = CATALOG["pool"].in_c.fields(good, make_workload(CATALOG["pool"], good).problem)
     for key, value in (change[1:].split(" = ") for change in changes):
         structs.append(_initializer(fields | {key: value}))
     assert call_from_c(name, "pool", structs, mock) == wanted + [REFUSED] * len(changes)
+    by_names = call_by_names(name, "pool", [struct_of("pool", good)], mock)
+    assert by_names == [*as_python_would("pool", instance, good, True)]
 
 
 def test_error_codes(tilewright, mock):
@@ -256,8 +353,8 @@ import pathlib, tilewright as tw
 from tilewright.backends.launch import prepare
 from tilewright.backends.targets import target
 from tilewright.engine import build, workloads
-from tilewright.ops import OPS
-device, problem = target("sm_90"), workloads.make_workload(OPS["reduce"], {entry}).problem
+from tilewright.ops import CATALOG
+device, problem = target("sm_90"), workloads.make_workload(CATALOG["reduce"], {entry}).problem
 program = tw.instance("reduce", "{name}").lower(problem, device)
 with build.kernel_folder(pathlib.Path({os.getcwd()!r}, "b"), device).in_use():
     prepare(program, problem.operands.names, device, lambda: 0x57)({[*SLOTS[:2], SLOTS[3]]})
@@ -378,8 +475,8 @@ import os, pathlib, tilewright as tw
 from tilewright.backends.launch import prepare
 from tilewright.backends.targets import target
 from tilewright.engine import build, workloads
-from tilewright.ops import OPS
-device, problem = target("{arch}"), workloads.make_workload(OPS["transpose"], {SMALL}).problem
+from tilewright.ops import CATALOG
+device, problem = target("{arch}"), workloads.make_workload(CATALOG["transpose"], {SMALL}).problem
 with build.kernel_folder(pathlib.Path({os.getcwd()!r}, "b"), device).in_use():
     for version in ("{needed - 1}040", "{needed}000"):
         os.environ.update(MOCK_CUDA_VERSION=version, MOCK_CUDA_NEEDED="99000")

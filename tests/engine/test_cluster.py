@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -11,7 +12,9 @@ import time
 from collections import Counter
 from pathlib import Path
 
+import own_variant
 import pytest
+from support import ROOT
 
 from tilewright.backends.cpu.host import available_cores
 from tilewright.engine.cluster.client import Cluster
@@ -104,6 +107,24 @@ def assert_each_once(models=1, rows=ROWS):
     assert {(each["status"], each["verified"]) for each in records} == {("ok", True)}
     assert sum(bool(each["same_as"]) for each in records) == models * len(rows)
     return records
+
+
+@pytest.mark.slow
+def test_a_plugin_must_be_the_same_on_the_workers(dask, tilewright):
+    own_variant.register()
+    problems = [{"dtype": "fp32", "shape": [6, 5], "perm": [1, 0]}]
+    Path("c.json").write_text(json.dumps({"variant": "simple", "problems": problems}))
+    Path("site").mkdir()
+    copy = Path(shutil.copy(ROOT / "tests/own_variant.py", "site"))
+    path = os.pathsep.join(filter(None, [os.path.abspath("site"), os.environ.get("PYTHONPATH")]))
+    worker = dask.worker(PYTHONPATH=path)
+    assert "1 passed, 0 failed" in tilewright(sweep_line(dask)).out
+    worker.terminate()
+    worker.wait()
+    copy.write_text(f"{copy.read_text()}# another version\n")
+    dask.worker(PYTHONPATH=path)
+    finished = tilewright(sweep_line(dask))
+    assert (finished.code, "differs from the client's" in finished.err) == (2, True)
 
 
 def test_a_worker_killed_mid_sweep(dask):
@@ -201,7 +222,7 @@ def test_a_nannys_thread_limit_does_not_reach_the_measurements(tilewright, dask,
     else:
         dask.worker(PYTHONPATH=path, OMP_NUM_THREADS="1")
     with Cluster(dask.address, 60, "cpu") as cluster:
-        (seat,) = cluster.wait_for(cluster.seats, "a worker")
+        (seat,) = cluster.wait_for(cluster.devices, "a worker")
     write_config([40])
     assert tilewright(sweep_line(dask)).code == 0
     wanted = available_cores() if nanny else 1

@@ -130,7 +130,8 @@ def test_a_manifest_that_is_swept(tilewright):
 
 
 def test_a_manifest_that_is_launched(tilewright, monkeypatch):
-    monkeypatch.setattr("tilewright.cli.pool.main", lambda words, instance: print(words, instance) or 0)
+    monkeypatch.setattr("tilewright.ops.pool.command.run_job", lambda job, flags, device: job.problem)
+    monkeypatch.setattr("tilewright.ops.pool.command.report", lambda problem, flags: print(problem) or 0)
     monkeypatch.setattr("tilewright.engine.kernels.Compilers.ensure", lambda *_: {})
     line, file = f"launch sm_90_build {CK_TILE} --device interpret", "sm_90_build/manifest.json"
     refused = check_every_field(tilewright, line, file, read(file))

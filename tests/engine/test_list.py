@@ -7,6 +7,7 @@ import pytest
 
 import tilewright as tw
 from tilewright.engine.schema import config_schema
+from tilewright.engine.workloads import read_workloads
 from tilewright.ops import OPS
 
 
@@ -78,7 +79,7 @@ def test_list_files_and_environment(tilewright, monkeypatch):
 
 @pytest.mark.parametrize("op", OPS)
 def test_shipped_configs(tilewright, op):
-    folder = OPS[op].dialect.configs
+    folder = OPS[op].configs
     schema = json.loads((folder / "schema.json").read_text())
     assert schema == tilewright(f"list {op} --schema").json
     least = 6 if op == "unpool" else 60
@@ -90,11 +91,33 @@ def test_shipped_configs(tilewright, op):
 @pytest.mark.parametrize("op", OPS)
 def test_the_schema_accepts_good_configs_only(op):
     jsonschema, schema = pytest.importorskip("jsonschema"), config_schema(OPS[op])
-    shipped = [json.loads(path.read_text()) for path in OPS[op].dialect.configs.glob("*_config.json")]
+    shipped = [json.loads(path.read_text()) for path in OPS[op].configs.glob("*_config.json")]
     for config in shipped + [SCHEMA_A, SCHEMA_B] * (op == "pool"):
         jsonschema.validate(config, schema)
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate({"tile_config": values(blok_m=[1])}, schema)
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_a_knob_in_two_groups_is_named(tilewright, nested):
+    section = {"tile_config": values(side=[4]), "trait_config": values(side=[8])}
+    write({"variants": [section]} if nested else section)
+    finished = tilewright("list transpose --config c.json --gpu_target cpu")
+    assert (finished.code, finished.out, finished.err.count("\n")) == (0, "transpose_blocks_s8\n", 1)
+    assert "warning: c.json: side is in both tile_config and trait_config" in finished.err
+
+
+def test_another_ops_filter_is_named(tilewright):
+    finished = tilewright("list transpose --gpu_target cpu --pool_dim 2")
+    assert (finished.code, "--pool_dim does not apply to transpose" in finished.err) == (0, True)
+
+
+def test_an_unknown_key_in_a_workloads_file_is_named(tmp_path):
+    entry = {"name": "a", "family": "transpose", "dtype": "fp32", "shape": [2, 3], "perm": [1, 0]}
+    (tmp_path / "w.json").write_text(json.dumps({"workloads": [entry], "_comment": "", "format_versoin": 1}))
+    with pytest.warns(tw.IgnoredWarning, match="'format_versoin'.*did you mean 'format_version'") as caught:
+        assert [each.name for each in read_workloads(tmp_path / "w.json", OPS)] == ["a"]
+    assert len(caught) == 1
 
 
 def test_the_default_pooling_config_covers_cks(tilewright):

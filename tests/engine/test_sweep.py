@@ -18,7 +18,7 @@ from tilewright.engine.harness import Harness
 from tilewright.engine.journal import Journal
 from tilewright.engine.kernels import Compilers, KernelFolder
 from tilewright.engine.measure import Method
-from tilewright.engine.sweep import Ledger, Rules, Run, compile_tasks, measure_here
+from tilewright.engine.sweep import Recorder, RunSettings, SweepRun, compile_tasks, measure_here
 from tilewright.engine.workloads import make_workload
 from tilewright.ops import OPS
 from tilewright.ops.transpose.cpu.blocks import Blocks
@@ -76,11 +76,13 @@ def test_cks_flags_on_a_build(tilewright, gpu):
 
 def statuses(tmp_path, device, instances, seconds):
     workload = make_workload(OPS["transpose"], MATRIX | {"dtype": "fp32"})
-    rules = Rules(device, True, Method(0, 1, flush_cache=False, rotating_count=1), seconds)
+    settings = RunSettings(device, True, Method(0, 1, flush_cache=False, rotating_count=1), seconds)
     compilers = Compilers(KernelFolder(tmp_path, device))
     with Journal(tmp_path / "j.jsonl", {"device": device.name}, resume=False) as journal:
-        tasks = compile_tasks([Run(workload, each) for each in instances], rules, compilers, journal, print)
-        measure_here(tasks, Ledger(journal, len(tasks), print))
+        tasks = compile_tasks(
+            [SweepRun(workload, each) for each in instances], settings, compilers, journal, print
+        )
+        measure_here(tasks, Recorder(journal, len(tasks), print))
     return [record.status for record in journal.records.values()]
 
 

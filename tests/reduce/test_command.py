@@ -51,7 +51,7 @@ def test_self_test(tilewright):
 
 def test_a_failed_self_test_exits_1(tilewright, monkeypatch):
     monkeypatch.setattr("tilewright.engine.harness.prepare", lambda *_: lambda addresses: None)
-    monkeypatch.setattr("tilewright.cli.reduce.CASES", CASES[:2])
+    monkeypatch.setattr("tilewright.ops.reduce.command.CASES", CASES[:2])
     finished = tilewright(QUICK)
     assert (finished.code, finished.err.count("verification failed")) == (1, 2)
 

@@ -11,7 +11,7 @@ from tilewright.core.device import Device
 from tilewright.core.instance import Instance
 from tilewright.core.op import Op
 from tilewright.core.problem import Problem
-from tilewright.ops import OPS
+from tilewright.ops import CATALOG
 from tilewright.runtime import registry
 from tilewright.runtime.dispatch import call_of, needs_gradient
 from tilewright.runtime.plan import Plan, make_plan
@@ -81,7 +81,7 @@ def explain(fn: Callable[..., Any], x: Any, /, *args: Any, **kwargs: Any) -> Exp
 
 
 def _op(name: str) -> Op:
-    return OPS[as_choice("op", name, OPS)]
+    return CATALOG[as_choice("op", name, CATALOG)]
 
 
 def instances(op: str) -> list[Instance]:

@@ -11,7 +11,7 @@ from tilewright.backends.devices import find_device
 from tilewright.core.arguments import as_choice, as_int
 from tilewright.core.errors import ArgumentError, ArgumentTypeError, show
 from tilewright.core.problem import Problem
-from tilewright.ops import OPS
+from tilewright.ops import CATALOG
 
 if TYPE_CHECKING:
     from tilewright.engine.profile import Profile
@@ -36,13 +36,13 @@ def tune(fn: Callable[..., Any], x: Any, /, *args: Any, seconds: float = 22, **k
 
 def profile(
     problem: Explanation | Problem | Mapping[str, Any],
-    fn: Callable[[Any], Any],
+    fn: Callable[..., Any],
     *,
     device: str | None = None,
     tensors: bool = False,
     repeat: int = 20,
 ) -> Profile:
-    """Verify and time `fn(x)`, beside Tilewright's best instance and a copy.
+    """Verify and time `fn(*inputs)`, beside Tilewright's best instance and a copy.
 
     `problem` is what `explain` returned, or an entry of a workloads file. `fn` gets torch tensors on a
     GPU; on the CPU it gets NumPy arrays, unless `tensors` is set.
@@ -62,13 +62,15 @@ def profile(
     where = (
         problem.device if isinstance(problem, Explanation) and not device else find_device(device or "auto")
     )
+    op = None
     if isinstance(problem, Explanation):
         problem = problem.problem
     elif isinstance(problem, Mapping):
-        problem = make_workload(OPS[as_choice("family", problem.get("family"), OPS)], dict(problem)).problem
-    op = next((op for op in OPS.values() if isinstance(problem, op.problem_type)), None)
-    if op is None:
+        op = CATALOG[as_choice("family", problem.get("family"), CATALOG)]
+        problem = make_workload(op, dict(problem)).problem
+    if not isinstance(problem, Problem):
         raise ArgumentTypeError(
             f"problem={show(problem)} is not one; pass what tw.explain returns, or a workload"
         )
+    op = op or CATALOG.op_of(problem)
     return engine.profile(op, problem, where, fn, as_tensor if tensors else lambda x: x, method)

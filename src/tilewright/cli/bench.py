@@ -13,13 +13,13 @@ from rich.table import Table
 
 from tilewright.backends.devices import find_device
 from tilewright.cli import bench_models
-from tilewright.cli.flags import Parser, integer
 from tilewright.cli.suite import add_suite_flags, chosen_workloads
+from tilewright.cli_base.flags import Parser, integer
 from tilewright.core.arguments import as_choice
 from tilewright.core.device import Device
 from tilewright.core.errors import ArgumentError
 from tilewright.core.files import check_writable, read_json, write_json
-from tilewright.engine.bench import FORMAT, Record, new_document, run_workload, summarise
+from tilewright.engine.bench import FORMAT, Json, new_document, run_workload, summarise
 from tilewright.engine.harness import running_on
 from tilewright.engine.measure import Method
 from tilewright.engine.peers import PEERS, Peer
@@ -36,17 +36,22 @@ def _parser() -> Parser:
 
 
 def _find_peers(asked: str | None, device: Device) -> tuple[list[Peer], dict[str, str]]:
-    names = PEERS if asked is None else [] if asked == "none" else asked.lower().split(",")
-    wanted = [as_choice("--peers", name, PEERS) for name in names]
+    """The peers to time, and the reason why each of the others is not."""
+    if asked is None:
+        wanted = list(PEERS)
+    elif asked == "none":
+        wanted = []
+    else:
+        wanted = [as_choice("--peers", name, PEERS) for name in asked.lower().split(",")]
     reasons = {
         name: peer.why_absent(device) if name in wanted else "not asked for" for name, peer in PEERS.items()
     }
-    return [PEERS[name] for name in PEERS if not reasons[name]], {
-        name: why for name, why in reasons.items() if why
-    }
+    lacking = {name: reason for name, reason in reasons.items() if reason}
+    return [peer for name, peer in PEERS.items() if name not in lacking], lacking
 
 
 def _record_path(name: str | None, kind: str) -> Path | None:
+    """The file that --json names, if it names one. It may replace only a file of the same format."""
     if name in (None, "-"):
         return None
     path = Path(name)
@@ -63,7 +68,7 @@ def _record_path(name: str | None, kind: str) -> Path | None:
     return path
 
 
-def _row(result: Record, peers: Sequence[str]) -> list[str]:
+def _row(result: Json, peers: Sequence[str]) -> list[str]:
     if not result["verified"]:
         return [result["name"], "WRONG"]
     return [
@@ -79,7 +84,7 @@ def _row(result: Record, peers: Sequence[str]) -> list[str]:
     ]
 
 
-def _print_report(document: Record) -> None:
+def _print_report(document: Json) -> None:
     table = Table("workload", box=None, pad_edge=False)
     for title in (
         "median µs",
@@ -117,7 +122,8 @@ def main(words: Sequence[str]) -> int:
     device = find_device(flags.device)
     if flags.models:
         return bench_models.main(flags, device, _record_path(flags.json, bench_models.FORMAT))
-    workloads, path = chosen_workloads(flags, device), _record_path(flags.json, FORMAT)
+    workloads = chosen_workloads(flags, device)
+    path = _record_path(flags.json, FORMAT)
     peers, lacking = _find_peers(flags.peers, device)
     method = Method(warmup=3, repeat=flags.repeat)
     document = new_document(device, method, peers, lacking)

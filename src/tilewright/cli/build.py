@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from tilewright.cli.cluster import add_cluster_flags, chosen_cluster, compilers_for
-from tilewright.cli.flags import Parser
+from tilewright.cli.make_targets import make_targets
 from tilewright.cli.progress import progress
 from tilewright.cli.selection import (
     add_selection_flags,
@@ -21,22 +21,23 @@ from tilewright.cli.selection import (
     select,
     valid,
 )
+from tilewright.cli_base.flags import Parser
+from tilewright.cli_base.op_cli import cli_of
 from tilewright.core.device import Device
 from tilewright.core.errors import ArgumentError
 from tilewright.core.files import replacing
+from tilewright.core.op import Op
 from tilewright.engine.build import build, kernel_folder
-from tilewright.engine.cmake import make_targets
 from tilewright.engine.manifest import MANIFEST, read_manifest
 from tilewright.engine.schema import config_schema
 from tilewright.engine.space import Candidate, Space, expand
-from tilewright.ops import OPS
-from tilewright.ops.pool.gpu.ck_tile import CkTile
+from tilewright.ops import CATALOG
 
 
 def _parser(command: str) -> Parser:
     summary = "Print a config's valid instances." if command == "list" else "Compile a config's instances."
     parser = Parser(command, summary)
-    parser.add_argument("family", choices=OPS, metavar="OP", help=", ".join(OPS))
+    parser.add_argument("family", choices=CATALOG, metavar="OP", help=", ".join(CATALOG))
     add_selection_flags(parser)
     add_cluster_flags(parser)
     targets = "sm_NN, gfxNNN or cpu (default: the folder's, else this machine's)"
@@ -55,19 +56,11 @@ def _parser(command: str) -> Parser:
     return parser
 
 
-def _list_line(candidate: Candidate) -> str:
-    tile = candidate.instance
-    if not isinstance(tile, CkTile):
-        return f"{candidate.name}||"
-    traits = f"{tile.output_index}_{tile.propagate_nan}_{tile.pool_dim}"
-    return f"{tile.name}|{tile.tile_name}|{f'{tile.reduce_op}_' if tile.warp_tile_m else ''}{traits}"
-
-
-def _write_lists(root: Path, family: str, candidates: Sequence[Candidate]) -> None:
+def _write_lists(root: Path, op: Op, candidates: Sequence[Candidate]) -> None:
     root.mkdir(parents=True, exist_ok=True)
-    texts = {"count": str(len(candidates)), "list": "".join(f"{_list_line(each)}\n" for each in candidates)}
-    for kind, text in texts.items():
-        with replacing(root / f"{family}_kernel_{kind}.txt") as file:
+    lines = [cli_of(op).list_line(each.instance) + "\n" for each in candidates if each.instance]
+    for kind, text in {"count": str(len(lines)), "list": "".join(lines)}.items():
+        with replacing(root / f"{op.name}_kernel_{kind}.txt") as file:
             file.write(text.encode())
 
 
@@ -83,8 +76,8 @@ def _build(
     for name, failure in failures.items():
         print(f"tilewright: {name} did not compile ({failure.kind}): {failure.message}", file=sys.stderr)
     built = [manifest["instances"][each.name] for each in candidates if each.name not in failures]
-    twins = sum(bool(entry["same_binary_as"]) for entry in built)
-    counts = f"{compilers.compiled} kernel(s) compiled, {twins} instance(s) share another's binary"
+    duplicates = sum(bool(entry["same_binary_as"]) for entry in built)
+    counts = f"{compilers.compiled} kernel(s) compiled, {duplicates} instance(s) share another's binary"
     print(f"{len(built)} instance(s) for {device.arch} in {root}: {counts}")
     return 1 if failures else 0
 
@@ -95,26 +88,30 @@ def main(words: Sequence[str], command: str = "build") -> int:
     flags = _parser(command).read(words)
     if flags.flags_from:
         raise ArgumentError("--flags_from FILE must come first, as two words")
-    op, root = OPS[flags.family], flags.working_path or Path("build", flags.family)
+    op = CATALOG[flags.family]
+    root = flags.working_path or Path("build", op.name)
     if flags.schema:
         print(json.dumps(config_schema(op), indent=1))
         return 0
     if flags.gen_single and len(flags.kernel_name or ()) != 1:
         raise ArgumentError("--gen_single needs one --kernel_name")
     builds = (command == "build" or flags.gen_single or flags.gen_all_individual) and not flags.list_kernels
-    arch = flags.gpu_target or (read_manifest(root).target if builds and (root / MANIFEST).exists() else None)
-    device, space = named_target(arch) if arch else None, chosen_space(flags, op)
+    arch = flags.gpu_target
+    if not arch and builds and (root / MANIFEST).exists():
+        arch = read_manifest(root).target
+    device = named_target(arch) if arch else None
+    space = chosen_space(flags, op)
     device = device or default_target(space)
-    candidates = select(expand(space, device), flags)
+    candidates = select(op, expand(space, device), flags)
     if flags.rejected:
         print("".join(f"{each.name}: {each.rejection}\n" for each in candidates if each.rejection), end="")
         return 0
     candidates = valid(candidates, device)
     if flags.list_make_targets:
-        print("\n".join(make_targets(op.name, candidates)))
+        print("\n".join(make_targets(op, candidates)))
         return 0
     if flags.make_target:
-        targets = make_targets(op.name, candidates)
+        targets = make_targets(op, candidates)
         if flags.make_target not in targets:
             raise ArgumentError(
                 f"this config has no target {flags.make_target}; run cmake again, or see --list_make_targets"
@@ -123,6 +120,6 @@ def main(words: Sequence[str], command: str = "build") -> int:
     if builds:
         return _build(root, space, candidates, device, flags)
     if flags.list_kernels:
-        _write_lists(root, op.name, candidates)
+        _write_lists(root, op, candidates)
     print("\n".join(candidate.name for candidate in candidates))
     return 0

@@ -5,7 +5,7 @@ from __future__ import annotations
 from argparse import Namespace
 from contextlib import AbstractContextManager, nullcontext
 
-from tilewright.cli.flags import Parser, integer
+from tilewright.cli_base.flags import Parser, integer
 from tilewright.engine.cluster.client import Cluster
 from tilewright.engine.cluster.work import ClusterCompilers
 from tilewright.engine.kernels import Compilers, KernelFolder

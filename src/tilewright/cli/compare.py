@@ -12,8 +12,8 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from tilewright.cli.flags import Parser
 from tilewright.cli.report import RESULTS_HELP, read_and_warn
+from tilewright.cli_base.flags import Parser
 from tilewright.core.errors import ArgumentError
 from tilewright.engine.results.compare import REGRESSIONS, Change, compare
 from tilewright.engine.results.report import duration
@@ -45,7 +45,7 @@ def main(words: Sequence[str]) -> int:
     parser.add_argument("old", type=Path, metavar="A", help=RESULTS_HELP)
     parser.add_argument("new", type=Path, metavar="B")
     parser.flag(
-        "--threshold", type=_percent, default=0.05, help="the least change that counts, in %% (default: 5)"
+        "--threshold", type=_percent, default=0.05, help="the smallest change that counts, in %% (default: 5)"
     )
     parser.flag("--json", action="store_true", help="print one JSON object")
     flags = parser.read(words)
@@ -62,10 +62,9 @@ def main(words: Sequence[str]) -> int:
     verdicts = {change.verdict for change in changes}
     if not verdicts.isdisjoint(REGRESSIONS):
         return 1
-    if lacking := [
-        each for each, verdict in ((new, "missing"), (old, "new")) if each.damage and verdict in verdicts
-    ]:
-        raise ArgumentError(
-            f"{lacking[0].path} lacks cases because it is damaged, so a regression could be hidden"
-        )
+    for results, verdict in ((new, "missing"), (old, "new")):
+        if results.damage and verdict in verdicts:
+            raise ArgumentError(
+                f"{results.path} lacks cases because it is damaged, so a regression could be hidden"
+            )
     return 0

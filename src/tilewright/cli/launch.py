@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import json
 import os
 import sys
@@ -12,14 +11,12 @@ from pathlib import Path
 from tilewright.backends.devices import find_device
 from tilewright.backends.targets import target
 from tilewright.cli import run
+from tilewright.cli_base.op_cli import cli_of
 from tilewright.core.device import Device
 from tilewright.core.errors import ArgumentError, DeviceError
 from tilewright.engine.build import kernel_folder, refresh
 from tilewright.engine.manifest import read_manifest
-from tilewright.ops import OPS
-
-_OWN_FLAGS = ("pool", "transpose", "reduce")  # the ops with a command that takes CK's flags
-_FLAGLESS_KEYS = {"output_size", "p", "divisor"}  # what those flags cannot say
+from tilewright.ops import CATALOG
 
 
 def runs_builds_for(device: Device, target: str) -> bool:
@@ -30,9 +27,9 @@ def device_for(target: str, asked: str) -> Device:
     """The device that runs a build for this target."""
     device = find_device("cpu" if target == "cpu" and asked == "auto" else asked)
     if not runs_builds_for(device, target):
-        remedy = (
-            "" if target == "cpu" else "; --device interpret checks its kernels here, without timing them"
-        )
+        remedy = "; --device interpret checks its kernels here, without timing them"
+        if target == "cpu":
+            remedy = ""
         raise DeviceError(
             f"this build is for {target}, and the device is {device.name} ({device.arch}){remedy}"
         )
@@ -44,29 +41,32 @@ def main(words: Sequence[str]) -> int:
         raise ArgumentError(
             "usage: tilewright launch BUILD_DIR NAME [flags]; a build's launchers do this for you"
         )
-    root, name, words = Path(words[0]), words[1], list(words[2:])
+    folder_name, name, *words = words
+    root = Path(folder_name)
     manifest = read_manifest(root)
     if name not in manifest.instances:
         raise ArgumentError(f"{name} is not among the instances of {manifest.path}; build it first")
-    op = manifest.checked_op(OPS)
-    candidate, built = manifest.candidate(op, name), manifest.instances[name]
-    instance, problem = candidate.instance, candidate.workloads[0].problem
+    op = manifest.checked_op(CATALOG)
+    candidate = manifest.candidate(op, name)
+    built = manifest.instances[name]
+    instance = candidate.instance
     assert instance is not None
-    command = importlib.import_module(f"tilewright.cli.{op.name if op.name in _OWN_FLAGS else 'run'}")
-    if command is run or not _FLAGLESS_KEYS.isdisjoint(built.problems[0]):
-        command, words = run, [f"--problem={json.dumps({**built.problems[0], 'family': op.name})}", *words]
-    flags = command.parser().read(words)
+    command = cli_of(op).command
+    if command is None or not command.can_describe(built.problems[0]):
+        command = None
+        words = [f"--problem={json.dumps({**built.problems[0], 'family': op.name})}", *words]
+    flags = (command.parser() if command else run.parser()).read(words)
     if flags.instance:
         raise ArgumentError(f"this launcher runs {name}; leave --instance out")
     device = device_for(manifest.target, flags.device)
-    if not (
-        command is run or instance.sample_problem or flags.input
-    ):  # it was built for its config's problems
-        words = command.flags_for(problem, flags) + words
+    if command and not instance.sample_problem and not flags.input:
+        # The instance was built for its config's problems, so the first of them is the default.
+        words = command.flags_for(candidate.workloads[0].problem, flags) + words
     folder = kernel_folder(root, device)
     built_for = target(manifest.target) if device.kind == "interpret" else device
     if built_for.kind == "gpu" and (count := refresh(kernel_folder(root, built_for), candidate, built)):
         print(f"another release built {name}, so {count} kernel(s) were compiled again", file=sys.stderr)
     os.environ.update(folder.variables)
     with folder.in_use():
-        return command.main([*words, f"--device={device}"], instance)
+        run_command = command.main if command else run.main
+        return run_command([*words, f"--device={device}"], instance)

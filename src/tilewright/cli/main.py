@@ -6,16 +6,24 @@ import importlib
 import io
 import os
 import sys
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
 
 from tilewright._version import __version__
-from tilewright.core.arguments import as_choice
-from tilewright.core.errors import TilewrightError
+from tilewright.cli_base.op_cli import OpCommand, cli_of
+from tilewright.core.errors import (
+    ArgumentError,
+    IgnoredWarning,
+    PluginWarning,
+    TilewrightError,
+    show,
+    suggest,
+)
+from tilewright.ops import CATALOG
 
 _COMMANDS = {
-    "pool": "run, verify and time one pooling problem",
-    "transpose": "run, verify and time one transpose",
-    "reduce": "run, verify and time one reduction, or run a self-test",
     "run": "run, verify and time one entry of a workloads file, of any op",
     "list": "print the valid instances of a config",
     "build": "compile a config's instances for a target",
@@ -29,8 +37,14 @@ _COMMANDS = {
 }
 
 
+def _op_commands() -> dict[str, OpCommand]:
+    """The commands that ops have of their own."""
+    return {name: command for name, op in CATALOG.items() if (command := cli_of(op).command)}
+
+
 def _usage() -> str:
-    lines = "\n".join(f"  {name:10} {summary}" for name, summary in _COMMANDS.items())
+    summaries = {name: command.summary for name, command in _op_commands().items()} | _COMMANDS
+    lines = "\n".join(f"  {name:10} {summary}" for name, summary in summaries.items())
     return f"usage: tilewright COMMAND [flags]\n\n{lines}\n\n`tilewright COMMAND --help` lists its flags."
 
 
@@ -41,12 +55,38 @@ def _dispatch(words: Sequence[str]) -> int:
     if words[0] in ("-h", "--help", "--version"):
         print(f"tilewright {__version__}" if words[0] == "--version" else _usage())
         return 0
-    command = as_choice("command", words[0], _COMMANDS)
-    return importlib.import_module(f"tilewright.cli.{command}").main(words[1:])
+    name, *rest = words
+    if name in _COMMANDS:
+        return importlib.import_module(f"tilewright.cli.{name}").main(rest)
+    if name in CATALOG and (command := cli_of(CATALOG[name]).command):
+        return command.main(rest, None)
+    if name in CATALOG:
+        raise ArgumentError(f"{name} has no command of its own; use `tilewright run --problem JSON`")
+    raise ArgumentError(f"command={show(name)} is unknown; {suggest(name, [*_op_commands(), *_COMMANDS])}")
+
+
+@contextmanager
+def _warnings_as_lines() -> Iterator[None]:
+    """Print each of our warnings about the user's input once, as one line with no source location."""
+    usual = warnings.showwarning
+    printed = set()
+
+    def show_warning(message: Warning | str, category: type[Warning], *where: Any) -> None:
+        if not issubclass(category, IgnoredWarning | PluginWarning):
+            usual(message, category, *where)
+        elif str(message) not in printed:
+            printed.add(str(message))
+            print(f"tilewright: warning: {message}", file=sys.stderr)
+
+    warnings.showwarning = show_warning  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        warnings.showwarning = usual
 
 
 def _discard_output() -> None:
-    """Otherwise Python would fail again when it flushes at exit, and exit with 120."""
+    """Send standard output nowhere. Otherwise Python's own flush at exit would fail too, with code 120."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
@@ -54,7 +94,8 @@ def main(words: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # users' names and our µ may not fit its encoding
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        code = _dispatch(sys.argv[1:] if words is None else words)
+        with _warnings_as_lines():
+            code = _dispatch(sys.argv[1:] if words is None else words)
         sys.stdout.flush()
         return code
     except KeyboardInterrupt:

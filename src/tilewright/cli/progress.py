@@ -13,8 +13,9 @@ _LOG_SECONDS = 5.0
 
 @contextmanager
 def progress() -> Iterator[Callable[[str, int, int], None]]:
-    """Gives advance(stage, done, total): a bar on a terminal, and otherwise a line now and then."""
-    last, starts = time.monotonic(), dict[str, tuple[float, int]]()
+    """Yields advance(stage, done, total). It draws a bar on a terminal, and elsewhere prints a few lines."""
+    last = time.monotonic()
+    starts: dict[str, tuple[float, int]] = {}
 
     def log(stage: str, done: int, total: int) -> None:
         nonlocal last

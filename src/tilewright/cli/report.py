@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from tilewright.cli.flags import Parser
+from tilewright.cli_base.flags import Parser
 from tilewright.core.errors import ArgumentError
 from tilewright.core.files import check_writable, replacing
 from tilewright.engine.results.read import Results, read_results

@@ -8,11 +8,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TypeVar
 
-from tilewright.cli.flags import Parser
+from tilewright.cli_base.flags import Parser
 from tilewright.core.device import Device
 from tilewright.core.errors import ArgumentError
 from tilewright.engine.workloads import SUITES, Workload, read_workloads
-from tilewright.ops import OPS
+from tilewright.ops import CATALOG
 
 Item = TypeVar("Item")
 
@@ -26,7 +26,7 @@ def add_suite_flags(parser: Parser) -> None:
 
 
 def only(named: Mapping[str, Item], flags: Namespace, what: str) -> list[Item]:
-    """Those whose names pass --only."""
+    """The items whose names pass --only. `what` is their noun, for the error."""
     wanted: set[str] = set()
     for pattern in flags.only or ["*"]:
         if not (matches := fnmatch.filter(named, f"*{pattern}*")):
@@ -39,4 +39,4 @@ def chosen_workloads(flags: Namespace, device: Device) -> list[Workload]:
     if device.kind == "interpret":
         raise ArgumentError("--device interpret has no speed to measure; use cpu or cuda")
     path = flags.workloads or SUITES / f"{device.kind}.json"
-    return only({each.name: each for each in read_workloads(path, OPS)}, flags, f"workload in {path}")
+    return only({each.name: each for each in read_workloads(path, CATALOG)}, flags, f"workload in {path}")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
-import math
 import sys
 import tempfile
 from argparse import Namespace
@@ -15,29 +14,35 @@ from pathlib import Path
 
 from tilewright.backends.devices import find_device
 from tilewright.cli.cluster import add_cluster_flags, chosen_cluster, compilers_for
-from tilewright.cli.flags import Parser, boolean, integer, integers
 from tilewright.cli.launch import device_for, runs_builds_for
 from tilewright.cli.progress import progress
-from tilewright.cli.selection import add_selection_flags, chosen_space, chosen_types, select, valid
-from tilewright.cli.single import add_timing_flags, method_of
+from tilewright.cli.selection import (
+    add_selection_flags,
+    chosen_space,
+    chosen_types,
+    foreign_flags,
+    select,
+    valid,
+)
 from tilewright.cli.sweep_files import line, report
+from tilewright.cli_base.flags import Parser, boolean, integer
+from tilewright.cli_base.job import add_timing_flags, method_of
+from tilewright.cli_base.op_cli import Flags, cli_of
 from tilewright.core.arguments import as_choice
 from tilewright.core.device import Device
 from tilewright.core.dtypes import as_dtype
 from tilewright.core.errors import ArgumentError, DeviceError
 from tilewright.core.files import check_writable
-from tilewright.core.op import Op
+from tilewright.core.op import Entry, Op
 from tilewright.engine.build import kernel_folder
 from tilewright.engine.cluster.client import Cluster, model_of, models
 from tilewright.engine.cluster.work import measure_on
 from tilewright.engine.journal import JOURNAL, Journal, Record
 from tilewright.engine.manifest import MANIFEST, Manifest, read_manifest
-from tilewright.engine.space import MAX_PAIRS, Candidate, Entry, Matcher, Space, expand
-from tilewright.engine.sweep import Ledger, Rules, Run, compile_tasks, measure_here
-from tilewright.engine.workloads import read_workloads
-from tilewright.ops import OPS
-
-_CK_PROBLEM = (2, 30, 30, 30, 32)
+from tilewright.engine.space import Candidate, Matcher, Space, expand, require_problems
+from tilewright.engine.sweep import Recorder, RunSettings, SweepRun, compile_tasks, measure_here
+from tilewright.engine.workloads import Workload, read_workloads
+from tilewright.ops import CATALOG
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,6 +57,11 @@ class _Source:
     ops: Sequence[str]
 
 
+def _problem_flags() -> Flags:
+    """Those of every op, since the flags are read before the op is known."""
+    return {name: options for op in CATALOG.values() for name, options in cli_of(op).problem_flags.items()}
+
+
 def _parser() -> Parser:
     parser = Parser("sweep", "Verify and time instances on problems, and name the best for each.")
     parser.add_argument(
@@ -59,12 +69,8 @@ def _parser() -> Parser:
     )
     add_selection_flags(parser)
     add_cluster_flags(parser)
-    sizes = {"nargs": "+", "type": integers(1)}
-    parser.flag(
-        "--problem-sizes", **sizes, metavar="N,D,H,W,C", help="for pooling (default: the config's problems)"
-    )
-    parser.flag("--window-sizes", **sizes, metavar="Z,Y,X", help="or one number for every axis (default: 2)")
-    parser.flag("--stride-sizes", **sizes, metavar="Z,Y,X", help="(default: 2)")
+    for name, options in _problem_flags().items():
+        parser.flag(name, **options)
     parser.flag("--workloads", type=Path, metavar="FILE", help="problems in the format of `tilewright bench`")
     parser.flag("--device", default="auto", help="auto, cpu, cuda, cuda:N or interpret (default: auto)")
     parser.flag("--verify", type=boolean, default=True, help="(default: true)")
@@ -90,80 +96,74 @@ def _parser() -> Parser:
 
 
 def _from_config(space: Space, flags: Namespace, device: Device) -> _Source:
-    candidates = valid(select(expand(space, device), flags), device)
+    candidates = valid(select(space.op, expand(space, device), flags), device)
     return _Source(space.op, device, candidates, space.problems, space.dtypes, space.ops)
 
 
 def _from_build(manifest: Manifest, flags: Namespace, device: Device) -> _Source:
-    op = manifest.checked_op(OPS)
-    candidates = valid(select([manifest.candidate(op, name) for name in manifest.instances], flags), device)
+    op = manifest.checked_op(CATALOG)
+    candidates = valid(
+        select(op, [manifest.candidate(op, name) for name in manifest.instances], flags), device
+    )
     return _Source(op, device, candidates, manifest.problems, manifest.dtypes, manifest.reduce_ops)
 
 
-def _ck_problems(flags: Namespace, source: _Source) -> list[Entry]:
-    if source.op.name != "pool":
-        raise ArgumentError("the size flags describe pooling; give other ops' problems with --workloads")
-    ranks = {getattr(candidate.instance, "pool_dim", None) or 3 for candidate in source.candidates}
-    problems: list[Entry] = []
-    lists = (flags.problem_sizes or [_CK_PROBLEM], flags.window_sizes or [(2,)], flags.stride_sizes or [(2,)])
-    if (pairs := math.prod(map(len, lists)) * len(source.candidates)) > MAX_PAIRS:
-        raise ArgumentError(
-            f"the sizes give {pairs:,} pairs of instance and problem; the limit is {MAX_PAIRS:,}"
-        )
-    for size, window, stride in itertools.product(*lists):
-        if len(size) not in (4, 5) or max(len(window), len(stride)) > 3:
-            raise ArgumentError(
-                "a problem size is N,D,H,W,C or N,H,W,C; a window or a stride has 1 to 3 numbers"
-            )
-        for rank in [2] if len(size) == 4 else [flags.pool_dim] if flags.pool_dim else sorted(ranks):
-            geometry = {
-                key: list(v * rank if len(v) == 1 else v[-rank:])
-                for key, v in (("window", window), ("stride", stride))
-            }
-            sizes = {"batch": size[0], "channels": size[-1], "spatial": list(size[-1 - rank : -1])}
-            problems.append({"layout": "channels_last", **sizes, **geometry})
-    return problems
-
-
-def _runs(flags: Namespace, source: _Source) -> list[Run]:
+def _given_problems(flags: Namespace, source: _Source) -> list[Entry]:
+    """The problems that the flags name. They take the place of the config's."""
+    op = source.op
     given: list[Entry] = []
     if flags.workloads:
-        given += [each.entry for each in read_workloads(flags.workloads, OPS) if each.op is source.op]
+        given += [each.entry for each in read_workloads(flags.workloads, CATALOG) if each.op is op]
         if not given:
-            raise ArgumentError(f"{flags.workloads} has no {source.op.name} workloads")
-    if flags.problem_sizes or flags.window_sizes or flags.stride_sizes:
-        given += _ck_problems(flags, source)
+            raise ArgumentError(f"{flags.workloads} has no {op.name} workloads")
+    if foreign := foreign_flags(flags, _problem_flags(), cli_of(op).problem_flags):
+        raise ArgumentError(f"{foreign[0]} does not apply to {op.name}; give its problems with --workloads")
+    return given + cli_of(op).problems(flags, [each.instance for each in source.candidates if each.instance])
+
+
+def _runs(flags: Namespace, source: _Source) -> list[SweepRun]:
+    """Each instance with each problem that it is meant for, grouped by problem."""
+    given = _given_problems(flags, source)
     dtypes, ops = chosen_types(flags, source.op)
     matcher = Matcher(source.op, dtypes or source.dtypes, ops or source.ops, source.device)
-    wanted = {as_dtype("--datatype", dtype) for dtype in dtypes}
-    by_problem: dict[str, list[Run]] = {}
+    wanted_types = {as_dtype("--datatype", dtype) for dtype in dtypes}
+    op_cli = cli_of(source.op)
+
+    def is_wanted(workload: Workload) -> bool:
+        if wanted_types and workload.problem.input.dtype not in wanted_types:
+            return False
+        if ops and workload.entry.get("op") not in ops:
+            return False
+        return op_cli.keeps_problem(flags, workload.entry)
+
+    by_problem: dict[str, list[SweepRun]] = {}
     for candidate in source.candidates:
         assert candidate.instance is not None
         workloads = matcher.workloads(candidate.instance, given or source.problems)
-        for workload in workloads if given else workloads or candidate.workloads:
-            entry = workload.entry
-            typed = (not wanted or workload.problem.input.dtype in wanted) and (
-                not ops or entry.get("op") in ops
-            )
-            if typed and flags.pool_dim in (None, len(entry.get("spatial", ()))):
-                by_problem.setdefault(workload.name, []).append(Run(workload, candidate.instance))
+        if not given and not workloads:
+            require_problems(source.op, candidate)
+            workloads = list(candidate.workloads)
+        for workload in filter(is_wanted, workloads):
+            by_problem.setdefault(workload.name, []).append(SweepRun(workload, candidate.instance))
     if not by_problem:
         raise ArgumentError("no instance is meant for these problems; check their rank, type and op")
     return list(itertools.chain(*by_problem.values()))
 
 
 def _devices(flags: Namespace, target: str | None, cluster: Cluster | None) -> dict[str, Device]:
-    """One of each model that the sweep runs on. `target` is a build's."""
+    """One device of each model that the sweep runs on. `target` is the build's, if it sweeps a build."""
     if cluster is None:
         device = device_for(target, flags.device) if target else find_device(flags.device)
         return {device.name: device}
 
     def fitting() -> dict[str, Device]:
-        seats = [seat for seat in cluster.seats() if not target or runs_builds_for(seat.device, target)]
-        return models([seat for seat in seats if seat.device.kind == "gpu"] or seats)
+        remotes = [
+            remote for remote in cluster.devices() if not target or runs_builds_for(remote.device, target)
+        ]
+        return models([remote for remote in remotes if remote.device.kind == "gpu"] or remotes)
 
     found = cluster.wait_for(fitting, f"a worker with a {target or flags.device} device")
-    counts = Counter(model_of(seat.device) for seat in cluster.seats())
+    counts = Counter(model_of(remote.device) for remote in cluster.devices())
     print("Measuring on", "; ".join(f"{counts[found[name]]} x {name}" for name in found), file=sys.stderr)
     return found
 
@@ -180,7 +180,7 @@ def _check_paths(flags: Namespace, root: Path | None, results: Path) -> None:
 def _sweep(
     flags: Namespace,
     root: Path | None,
-    plans: Sequence[tuple[Rules, list[Run]]],
+    plans: Sequence[tuple[RunSettings, list[SweepRun]]],
     cluster: Cluster | None,
     journal: Journal,
 ) -> None:
@@ -193,11 +193,13 @@ def _sweep(
 
         try:
             tasks = []
-            for rules, runs in plans:
-                compilers = compilers_for(cluster, kernel_folder(root or Path(scratch), rules.device), flags)
-                tasks += compile_tasks(runs, rules, compilers, journal, partial(advance, "compiling"))
+            for settings, runs in plans:
+                compilers = compilers_for(
+                    cluster, kernel_folder(root or Path(scratch), settings.device), flags
+                )
+                tasks += compile_tasks(runs, settings, compilers, journal, partial(advance, "compiling"))
             measure = measure_here if cluster is None else partial(measure_on, cluster)
-            measure(tasks, Ledger(journal, len(tasks), running))
+            measure(tasks, Recorder(journal, len(tasks), running))
         except (KeyboardInterrupt, DeviceError, OSError):
             print(
                 f"{len(journal.records)} result(s) are in {journal.path}; --resume goes on", file=sys.stderr
@@ -207,16 +209,15 @@ def _sweep(
 
 def main(words: Sequence[str]) -> int:
     flags = _parser().read(words)
-    is_op = flags.source in OPS and not Path(flags.source, MANIFEST).exists()
+    is_op = flags.source in CATALOG and not Path(flags.source, MANIFEST).exists()
     root = None if is_op else Path(flags.source)
     if root and flags.config_json:
-        raise ArgumentError(f"--config needs an op in place of a folder; use one of: {', '.join(OPS)}")
+        raise ArgumentError(f"--config needs an op in place of a folder; use one of: {', '.join(CATALOG)}")
     manifest = read_manifest(root) if root else None
-    read = (
-        partial(_from_build, manifest)
-        if manifest
-        else partial(_from_config, chosen_space(flags, OPS[flags.source]))
-    )
+    if manifest:
+        read = partial(_from_build, manifest)
+    else:
+        read = partial(_from_config, chosen_space(flags, CATALOG[flags.source]))
     results = flags.results or (root or Path()) / JOURNAL
     _check_paths(flags, root, results)
     if flags.scheduler is not None:
@@ -226,13 +227,16 @@ def main(words: Sequence[str]) -> int:
     with chosen_cluster(flags, flags.device) as cluster:
         devices = _devices(flags, manifest.target if manifest else None, cluster)
         sources = {name: read(flags, device) for name, device in devices.items()}
-        runs, first = {name: _runs(flags, source) for name, source in sources.items()}, next(iter(devices))
+        runs = {name: _runs(flags, source) for name, source in sources.items()}
+        first = next(iter(devices))
         settings = {"op": sources[first].op.name, "device": first, "verify": flags.verify}
         settings["method"] = method and dataclasses.asdict(method)
         with Journal(results, settings, resume=flags.resume, any_device=cluster is not None) as journal:
             for name in runs.keys() - {journal.settings["device"]}:
-                runs[name] = [dataclasses.replace(run, elsewhere=name) for run in runs[name]]
-            plans = [(Rules(devices[name], flags.verify, method, flags.timeout), runs[name]) for name in runs]
+                runs[name] = [dataclasses.replace(run, other_device=name) for run in runs[name]]
+            plans = [
+                (RunSettings(devices[name], flags.verify, method, flags.timeout), runs[name]) for name in runs
+            ]
             _sweep(flags, root, plans, cluster, journal)
     records = [journal.records[run.key] for name in runs for run in runs[name]]
     absent = [record for record in journal.records.values() if record.device not in devices]

@@ -7,6 +7,7 @@ import io
 import json
 import sys
 from argparse import Namespace
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -33,14 +34,12 @@ _COLUMNS = (
 
 
 def _cell(value: Any) -> Any:
-    """A spreadsheet would run text that starts like a formula."""
+    """A value for a CSV file. Text that a spreadsheet would run as a formula gets an apostrophe before it."""
     if isinstance(value, dict | bool):
         return json.dumps(value)
-    return (
-        f"'{value}"
-        if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
-        else value
-    )
+    if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")):
+        return f"'{value}"
+    return value
 
 
 def _write_csv(path: Path, records: Sequence[Record]) -> None:
@@ -64,22 +63,21 @@ def line(label: str, record: Record) -> str:
 
 
 def report(flags: Namespace, records: Sequence[Record], settings: Mapping[str, Any]) -> int:
-    best, faults = best_by_problem(records, flags.metric), failed(records)
+    """Print a finished sweep, write the files that its flags name, and return the exit code."""
+    best = best_by_problem(records, flags.metric)
+    faults = failed(records)
     winners = "".join(f"{line(*winner)}\n" for winner in best.items())
     if flags.csv:
         _write_csv(flags.csv, records)
     if flags.json:
         write_json(flags.json, document(records, flags.metric, settings))
     if flags.best:
+        text = f"# Best by {METRICS[flags.metric]}; format_version 1\n{winners}"
         with replacing(flags.best) as file:
-            file.write(
-                f"# Best by {METRICS[flags.metric]}; format_version 1\n{winners}".encode(
-                    errors="backslashreplace"
-                )
-            )
+            file.write(text.encode(errors="backslashreplace"))
     for label, record in zip(labels(records), records, strict=True):
         if failed([record]):
             print(f"tilewright: {line(label, record)}", file=sys.stderr)
-    counts = [sum(record.status == status for record in records) for status in ("ok", "unsupported")]
-    print(f"{winners}{counts[0]} passed, {len(faults)} failed, {counts[1]} unsupported")
+    counts = Counter(record.status for record in records)
+    print(f"{winners}{counts['ok']} passed, {len(faults)} failed, {counts['unsupported']} unsupported")
     return 1 if faults else 0

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tilewright.backends.devices import find_device
-from tilewright.cli.flags import Parser, integer
 from tilewright.cli.progress import progress
 from tilewright.cli.suite import add_suite_flags, chosen_workloads
+from tilewright.cli_base.flags import Parser, integer
 from tilewright.engine.tune import DEFAULT_SECONDS, tune
 
 

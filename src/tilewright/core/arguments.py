@@ -13,12 +13,12 @@ from tilewright.core.errors import ArgumentError, ArgumentTypeError, show, sugge
 INT32_MAX = 2**31 - 1
 INT64_MAX = 2**63 - 1
 MAX_AXES = 64  # NumPy's limit
-_MAX_ELEMENTS = 2**42  # past any memory, and a broadcast input of this size takes minutes
+_MAX_ELEMENTS = 2**42  # more than any memory holds; only a broadcast can be this large
 
 
 def is_sequence(value: object) -> bool:
     if isinstance(value, range):
-        return not value[INT64_MAX:]  # a longer one has no len()
+        return not value[INT64_MAX:]  # len() fails on a longer range
     return isinstance(value, tuple | list) or (isinstance(value, np.ndarray) and value.ndim > 0)
 
 
@@ -32,7 +32,7 @@ def is_plain(value: object) -> bool:
 
 
 def snapshot(value: Any) -> Any:
-    """An argument's present value, as plain data where it has such a form. Later changes do not reach it."""
+    """A copy of an argument, as plain data where possible, so that the caller may change the original."""
     if isinstance(value, np.generic) or (isinstance(value, np.ndarray) and value.size <= MAX_AXES):
         return value.tolist()
     if isinstance(value, list):

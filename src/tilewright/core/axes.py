@@ -1,4 +1,4 @@
-"""Axes that two arrays share: merging them, and walking them with one counter."""
+"""Axes that an input and an output share: merging them, and turning a flat index into offsets along them."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from tilewright.core.program import Divider
 
 
 class Run(NamedTuple):
-    """An axis, with its stride in the input and in the output."""
+    """One axis, or several merged ones. `source` is its stride in the input, and `target` in the output."""
 
     extent: int
     source: int
@@ -22,11 +22,16 @@ class Run(NamedTuple):
 UNIT = Run(1, 0, 0)
 
 
+def _continues(inner: Run, outer: Run) -> bool:
+    """Whether a step along `outer` lands just past the end of `inner`, in both arrays."""
+    return outer.source == inner.extent * inner.source and outer.target == inner.extent * inner.target
+
+
 def merge_runs(runs: Iterable[Run]) -> tuple[Run, ...]:
-    """Drop unit axes, and join neighbours that one stride steps through. The fastest comes first."""
+    """The same elements in as few axes as possible. The fastest axis comes first, here and in `runs`."""
     merged: list[Run] = []
     for run in runs:
-        if merged and run[1:] == tuple(merged[-1].extent * step for step in merged[-1][1:]):
+        if merged and _continues(merged[-1], run):
             merged[-1] = merged[-1]._replace(extent=merged[-1].extent * run.extent)
         elif run.extent != 1:
             merged.append(run)
@@ -34,12 +39,12 @@ def merge_runs(runs: Iterable[Run]) -> tuple[Run, ...]:
 
 
 def by_source(runs: Iterable[Run]) -> list[Run]:
-    """In the input's memory order, fastest first. Broadcast axes have no order, and come last."""
+    """The axes in the input's memory order, fastest first. Broadcast axes have no order, and come last."""
     return sorted(runs, key=lambda run: abs(run.source) or math.inf)
 
 
 def padded(runs: Sequence[Run], count: int) -> tuple[Run, ...]:
-    """With unit axes up to this count, so that problems whose axes merge differently share a binary."""
+    """The axes, padded to `count` with axes of extent 1. Problems of different ranks then share a binary."""
     return (*runs, *[UNIT] * (count - len(runs)))
 
 
@@ -48,16 +53,17 @@ def volume(runs: Iterable[Run]) -> int:
 
 
 class Digit(NamedTuple):
-    """One digit of a GPU kernel's counter, and what a step of it adds to an offset."""
+    """One axis of a flat index: the divider that extracts its coordinate, and that coordinate's stride."""
 
     divider: Any
     step: Any
 
 
 def digits(runs: Sequence[Run], side: str, vector: int = 1, *, along: bool = False) -> tuple[Digit, ...]:
-    """A walk over the runs on the "source" or "target" side, in offsets that count vectors.
+    """What a kernel needs to turn a flat index into an offset in the "source" or the "target" array.
 
-    With `along`, vectors lie along the first run, and the counter counts them too.
+    Offsets count vectors of `vector` elements. With `along`, the vectors lie along the first axis, so that
+    axis has fewer coordinates.
     """
     pairs = [(run.extent, getattr(run, side) // vector) for run in runs or (UNIT,)]
     if along and vector > 1:
@@ -66,13 +72,15 @@ def digits(runs: Sequence[Run], side: str, vector: int = 1, *, along: bool = Fal
 
 
 def flat_numbers(runs: Sequence[Run]) -> tuple[int, ...]:
-    """For a CPU kernel: the count of runs, then each one's extent and strides."""
-    return (len(runs or (UNIT,)), *(number for run in runs or (UNIT,) for number in run))
+    """The axes as a CPU kernel's scalars: their count, then each one's extent and strides."""
+    runs = runs or (UNIT,)
+    return (len(runs), *(number for run in runs for number in run))
 
 
 def as_axes(name: str, value: Any, shape: Sequence[int]) -> tuple[int, ...]:
     """Read one axis or several, counting negative ones from the end."""
-    rank, axes = len(shape), []
+    rank = len(shape)
+    axes = []
     for entry in value if is_sequence(value) else (value,):
         axis = as_int(name, entry, -(2**63), 2**63)
         if not -rank <= axis < rank:

@@ -5,28 +5,36 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple
 
 from tilewright.core.instance import Instance
+from tilewright.core.op import Entry
+from tilewright.core.problem import P
 
 
 class Either(NamedTuple):
-    """A field that may also be spelled in another way, such as 0 for its default."""
+    """A struct field with two accepted values, such as its default and the 0 that stands for it."""
 
     value: Any
     other: Any
 
 
 def defaulting(value: Any, default: Any) -> Either:
+    """A field that may be left at 0 if it has its default value."""
     return Either(value, 0 if value == default else value)
 
 
 def constant(name: object) -> str:
+    """The name of one of tilewright.h's enum values."""
     return f"TW_{str(name).upper()}"
 
 
 class Planner(NamedTuple):
-    """A header that defines `tw_plan_at_run_time`, its last arguments, and in words what it supports."""
+    """C code that plans an instance's launch at run time, so that one binary serves many problems.
+
+    `header` defines `tw_plan_at_run_time`, whose last arguments are `arguments`. `supports` says in words
+    which problems it takes.
+    """
 
     header: Path
     arguments: tuple[int, ...]
@@ -34,13 +42,14 @@ class Planner(NamedTuple):
 
 
 @dataclass(frozen=True)
-class CInterface:
-    """`fields` gives the struct of a workload entry and its problem: numbers, constants, or lists of them.
-
-    An instance with no planner supports the problems that it was built for.
-    """
+class CInterface(Generic[P]):
+    """The C struct that describes an op's problems. `header` defines it, with 8-byte fields only."""
 
     header: Path
     struct: str
-    fields: Callable[[Mapping[str, Any], Any], Mapping[str, Any]]
-    planner: Callable[[Instance, Any], Planner | None] | None = None
+    # The struct's values for a workload: numbers, constants, or lists of them.
+    fields: Callable[[Entry, P], Mapping[str, Any]]
+    # An instance with no planner supports only the problems that it was built for.
+    planner: Callable[[Instance[P], P], Planner | None] | None = None
+    # The field of tw_buffers that holds each operand. Without it, the op has named operands only.
+    buffer_fields: Callable[[P], Mapping[str, str]] | None = None

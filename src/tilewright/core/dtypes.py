@@ -37,7 +37,7 @@ class DType:
 
     @property
     def _library(self) -> Any:
-        """Importing ml_dtypes can take most of a second, so only its own types do."""
+        """The module that defines this type. ml_dtypes is slow to import, so NumPy's types avoid it."""
         return np if hasattr(np, self.library_name) else importlib.import_module("ml_dtypes")
 
     @cached_property
@@ -97,7 +97,8 @@ class DType:
             lowest = 1 - source.bias - source.mantissa_bits
             highest = int(source._library.finfo(source.numpy).maxexp)
         else:
-            lowest, highest = 0, 8 * source.itemsize
+            lowest = 0
+            highest = 8 * source.itemsize
         return lowest * power >= 1 - self.bias and highest * power + _LOG2_MAX_TERMS <= self.bias
 
     def bits(self, value: float) -> int:
@@ -105,7 +106,7 @@ class DType:
         return int(np.array(value).astype(self.numpy).view(f"u{self.itemsize}"))
 
     def cast(self, values: np.ndarray) -> np.ndarray:
-        """Floats round once to nearest even, and saturate where there is no infinity. Integers wrap."""
+        """The values in this type. Floats round to nearest even, and saturate if it has no infinity."""
         if self.is_float and not self.has_infinity:
             values = np.clip(values, self.lowest, self.highest)
         with np.errstate(over="ignore", invalid="ignore"):
@@ -141,12 +142,12 @@ _SPELLINGS = {
     "fp8_e4m3_fnuz": FP8_E4M3_FNUZ,
     "fp8_e5m2_fnuz": FP8_E5M2_FNUZ,
 }
-# They are refused, since "i8" has 8 bytes in NumPy and 8 bits in CK. A message can still name the type.
+# NumPy's short codes are refused, since "i8" has 8 bytes there and 8 bits in CK. These give a hint.
 _NUMPY_CODES = {"f2": "fp16", "f4": "fp32", "f8": "fp64", "i2": "int16", "i4": "int32", "u1": "uint8"}
 
 
 def from_numpy_dtype(dtype: np.dtype[Any]) -> DType:
-    """Structured types of one size share a name in NumPy, so ours names their fields."""
+    """Our type for a NumPy dtype. NumPy names a structured type by its size alone, so we add its fields."""
     fields = "" if dtype.names is None else str(dtype.newbyteorder("="))
     return from_library(dtype.name + fields, dtype.itemsize)
 

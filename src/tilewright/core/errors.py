@@ -29,6 +29,14 @@ class TuningWarning(UserWarning):
     """A stored tuning result is damaged or stale, and was skipped."""
 
 
+class PluginWarning(UserWarning):
+    """A plug-in failed to load, and was skipped."""
+
+
+class IgnoredWarning(UserWarning):
+    """A part of a file or of a command line has no effect."""
+
+
 class CacheWarning(UserWarning):
     """A kernel cache cannot be used, so every process compiles its kernels again."""
 

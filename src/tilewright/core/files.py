@@ -43,7 +43,7 @@ def read_json(path: Path) -> Any:
 
 
 def parse_json(path: Path, content: bytes) -> Any:
-    """UTF-8, UTF-16 and UTF-32 all read the same, with or without a byte-order mark."""
+    """The value of a JSON file's bytes. They may be UTF-8, UTF-16 or UTF-32, with or without a BOM."""
     if not content.strip():
         raise ArgumentError(f"{path} is empty")
     try:
@@ -93,7 +93,7 @@ def check_format(path: Path, document: Any, name: str, newest: int) -> Mapping[s
 
 
 def check_writable(path: Path) -> None:
-    """Fail before the work rather than after it."""
+    """Refuse an output path that cannot be written. Call it before the work rather than after it."""
     if path.is_dir():
         raise ArgumentError(f"cannot write {path}: it is a folder")
     if not path.parent.is_dir():
@@ -104,7 +104,7 @@ def check_writable(path: Path) -> None:
 
 @contextmanager
 def _naming(path: object) -> Iterator[None]:
-    """A failed write names no file, and a failed open would name the temporary one."""
+    """Make any OSError in the block name this path. It would otherwise name none, or a temporary file."""
     try:
         yield
     except OSError as error:
@@ -114,7 +114,7 @@ def _naming(path: object) -> Iterator[None]:
 class Writer:
     """Writes all that it is given to an unbuffered file, or raises.
 
-    It hides the file's descriptor. Given that, `numpy.save` writes through C and misses a full disk.
+    It has no `fileno`, on purpose: with one, `numpy.save` writes through C and misses a full disk.
     """
 
     def __init__(self, file: IO[bytes], path: object) -> None:
@@ -129,7 +129,7 @@ class Writer:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Writer]:
-    """Write beside `path`, then rename: the old file stays whole until the new one is on the disk."""
+    """A writer that replaces `path` atomically. The old file stays whole until the new one is on the disk."""
     if path.exists() and not path.is_file():  # a device or a pipe must not be replaced
         with path.open("wb", buffering=0) as stream:
             yield Writer(stream, path)
@@ -165,7 +165,7 @@ def append_whole(file: IO[bytes], content: bytes) -> None:
 
 
 def write_if_changed(path: Path, text: str, mode: int = 0o644) -> None:
-    """An unchanged file keeps its time, so that make does not rebuild from it."""
+    """Write a text file, unless it has this text already. Its time then stays, so make rebuilds nothing."""
     if not (path.is_file() and path.read_bytes() == text.encode()):
         path.parent.mkdir(parents=True, exist_ok=True)
         with replacing(path) as file:

@@ -18,17 +18,17 @@ if TYPE_CHECKING:
 
 
 def knob(default: Any, values: Sequence[Any]) -> Any:
-    """A field of an instance, with the values that it may take."""
+    """A tunable field of a variant, with its default and the values that it may take."""
     return dataclasses.field(default=default, metadata={"values": values})
 
 
 @dataclass(frozen=True)
 class Instance(ABC, Generic[P]):
-    """A frozen, named kernel. Each variant is a subclass whose fields are its knobs."""
+    """One configuration of a kernel. A variant is a subclass, a frozen dataclass whose fields are knobs."""
 
-    variant: ClassVar[str]
-    backend: ClassVar[str] = "gpu"
-    pattern: ClassVar[str]  # the name, with a {field} for each knob
+    variant: ClassVar[str]  # the variant's name, which is unique within its op
+    backend: ClassVar[str] = "gpu"  # or "cpu"
+    pattern: ClassVar[str]  # the instance's name, with a {field} for each knob
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
@@ -40,6 +40,7 @@ class Instance(ABC, Generic[P]):
                 )
 
     def require_all_or_none(self, *names: str) -> None:
+        """For `__post_init__`: refuse a config that sets some of these knobs and leaves others at None."""
         unset = [name for name in names if getattr(self, name) is None]
         if 0 < len(unset) < len(names):
             raise ArgumentError(f"config lacks {', '.join(unset)}; set all or none of {', '.join(names)}")
@@ -65,22 +66,40 @@ class Instance(ABC, Generic[P]):
 
     @property
     def sample_problem(self) -> Mapping[str, Any] | None:
-        """A workload entry to build with, if one binary serves every problem."""
+        """The workload entry to build with, if one binary serves every problem. Otherwise None."""
         return None
 
     def complete(self, entry: Mapping[str, Any], device: Device) -> Mapping[str, Any] | None:
-        """A workload entry with what this instance's name fixes, or None if the two disagree."""
+        """The entry, with what this instance fixes filled in, such as a type. None if they conflict."""
         return entry
 
     @classmethod
     def parse(cls, name: str) -> Self | None:
         """The instance with this name, or None if the name is not of this variant."""
-        match = re.fullmatch(re.sub(r"\{(\w+)\}", r"(?P<\1>[0-9]{1,9})", cls.pattern), name)
-        return cls(**{key: int(value) for key, value in match.groupdict().items()}) if match else None
+        choices = {field.name: field.metadata["values"] for field in dataclasses.fields(cls)}
+        # Any number matches an integer knob, so that a wrong one gets the error that lists the right ones.
+        spellings = {
+            key: {str(value): value for value in values}
+            for key, values in choices.items()
+            if not all(type(value) is int for value in values)
+        }
+
+        def group(field: re.Match[str]) -> str:
+            key = field[1]
+            allowed = "|".join(map(re.escape, spellings[key])) if key in spellings else "[0-9]{1,9}"
+            return f"(?P<{key}>{allowed})"
+
+        match = re.fullmatch(re.sub(r"\{(\w+)\}", group, cls.pattern), name)
+        if match is None:
+            return None
+        words = match.groupdict()
+        return cls(
+            **{key: spellings[key][words[key]] if key in spellings else int(words[key]) for key in words}
+        )
 
     @classmethod
     def stock(cls) -> Iterable[Self]:
-        """The instances that the registry lists. Any other valid knobs work too."""
+        """The instances that `tw.instances` lists and tuning starts from. Other valid knobs work too."""
         return (cls(),)
 
     def supports(self, problem: P, device: Device) -> bool:
@@ -93,7 +112,7 @@ class Instance(ABC, Generic[P]):
         return next(iter(self.objections(problem, device)), None)
 
     def objections(self, problem: P, device: Device) -> Iterable[str]:
-        """The variant's rules that the problem breaks. Only the first is read."""
+        """A sentence for each reason why this instance cannot run the problem. Only the first is read."""
         return ()
 
     @abstractmethod

@@ -8,9 +8,9 @@ from tilewright.core.errors import TilewrightError
 
 
 def lock(file: IO[bytes], flag: str, *, wait: bool) -> bool:
-    """Take an exclusive lock. Gives False if another process holds it and `wait` is off.
+    """Take an exclusive lock. Returns False if another process holds it and `wait` is off.
 
-    `flag` is the one with which the user can put the file elsewhere.
+    `flag` is the command-line flag that moves the file, for the error message.
     """
     try:
         import fcntl  # here, so that the commands that take no lock work on Windows

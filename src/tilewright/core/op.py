@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import pkgutil
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+import sys
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
 
 from tilewright.core.device import Device
+from tilewright.core.errors import ArgumentError, UnsupportedError
 from tilewright.core.instance import Config, Instance
 from tilewright.core.operands import Operands
-from tilewright.core.problem import P
+from tilewright.core.problem import P, Problem
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,10 +38,12 @@ if TYPE_CHECKING:
 else:
     OptionsT = TypeVar("OptionsT", bound=Options)
 
+Entry = Mapping[str, Any]  # one workload, as a workloads file or a config spells it
+
 
 @dataclass(frozen=True)
 class Expected:
-    """One output of a reference.
+    """What a reference says that one output must be. `label` names the output in a failed check.
 
     Without `error` a result must equal `values`. With it, `values` is unrounded, and a result must be
     the rounding of some number within `error` of it. `signed_zeros` makes -0.0 differ from +0.0, and
@@ -47,7 +52,7 @@ class Expected:
 
     label: str
     values: np.ndarray
-    error: np.ndarray | None = None
+    error: np.ndarray | float | None = None
     signed_zeros: bool = False
     bitwise: bool = False
 
@@ -56,58 +61,123 @@ class NoFormula(Exception):
     """A peer library cannot express this problem. The message says why."""
 
 
-def _unchanged(document: Mapping[str, Any], dtypes: Sequence[str], ops: Sequence[str]) -> Mapping[str, Any]:
-    return document
-
-
 @dataclass(frozen=True)
-class Dialect:
-    """An op's config files. `ops` are the values of a problem's "op", with the default first.
+class LazyVariants(Collection[type[Instance]]):
+    """An op's variants, as the names of one module for each back end. A call imports only its own.
 
-    `translate` turns another project's keys into ours. The foreign keys and knobs have a JSON Schema each.
+    Each module has a tuple `VARIANTS`, and a heuristic `choose(problem, device)`.
     """
 
-    configs: Path
-    ops: tuple[str, ...] = ()
-    translate: Callable[[Mapping[str, Any], Sequence[str], Sequence[str]], Mapping[str, Any]] = _unchanged
-    foreign_keys: Mapping[str, Any] = field(default_factory=dict)
-    foreign_knobs: Mapping[str, Any] = field(default_factory=dict)
+    gpu: str
+    cpu: str
+
+    @cached_property
+    def _classes(self) -> tuple[type[Instance], ...]:
+        return (*import_module(self.gpu).VARIANTS, *import_module(self.cpu).VARIANTS)
+
+    def __iter__(self) -> Iterator[type[Instance]]:
+        return iter(self._classes)
+
+    def __len__(self) -> int:
+        return len(self._classes)
+
+    def __contains__(self, variant: object) -> bool:
+        return variant in self._classes
+
+    def choose(self, problem: Problem, device: Device) -> Instance:
+        return import_module(getattr(self, device.backend)).choose(problem, device)
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Op(Generic[P, OptionsT]):
     """A family of operations that share their operands, their options and their kernels.
 
     A call passes the first input, and may leave out the others. Its options decide which outputs it has.
-    What is given by a module's name loads on first use, which keeps `import tilewright` quick.
+    The fields that are spelled "module:name" load on first use, which keeps imports quick.
     """
 
     name: str
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
-    options_type: type[OptionsT]
-    problem_type: type[P]
-    describe: Callable[[Operands, OptionsT], P]  # checks a call
-    reference: Callable[..., tuple[Expected, ...]]  # of the problem, and by name each array that it reads
-    read_workload: Callable[[Any], tuple[Operands, OptionsT]]  # of an entry of a workloads file
-    dialect: Dialect
-    gpu: str  # a module with the back end's VARIANTS, and choose(problem, device) for plain calls
-    cpu: str
-    gradient: str | None = None  # "module:name" of a Gradient class
-    for_training: Callable[[P, OptionsT], OptionsT] | None = None  # adds outputs that only the gradient needs
-    backward: Op | None = None  # the op that computes the gradient; it reads the same workload entries
-    peers: str | None = None  # "module:name" of {library: problem -> function}; each may raise NoFormula
-    c_interface: str | None = None  # "module:name" of a CInterface
+    # Checks a call, and says what its outputs are.
+    describe: Callable[[Operands, OptionsT], P]
+    # Takes the problem, and by name each array that it reads. Returns an Expected for each output.
+    reference: Callable[..., Sequence[Expected]]
+    variants: Collection[type[Instance]]
+    options_type: type[OptionsT] = Options  # type: ignore[assignment]
+    problem_type: type[Problem] = Problem
+    # Whether its kernels need C-contiguous inputs. Others are then copied first.
+    contiguous_inputs: bool = False
+    # The heuristic. Without one, a plain call runs the first stock instance that supports its problem.
+    choose: Callable[[P, Device], Instance[P]] | None = None
+
+    # "module:name" of a Gradient class.
+    gradient: str | None = None
+    # Changes a call's options so that it also writes the outputs that only its gradient needs.
+    for_training: Callable[[P, OptionsT], OptionsT] | None = None
+    # The op that computes the gradient. It reads the same workload entries.
+    backward: Op | None = None
+
+    # Without a reader, an entry has a shape for each input, and the options by name.
+    read_workload: Callable[[Any], tuple[Operands, OptionsT]] | None = None
+    # The problems of a config that lists none, if the op ships no configs.
+    sample_workloads: Sequence[Entry] = ()
+    # The values of an entry's "op", with the default first.
+    op_names: tuple[str, ...] = ()
+    # The folder of its shipped configs, among them default_config.json.
+    configs: Path | None = None
+    # "module:name" of a Dialect, which reads another project's configs.
+    dialect: str | None = None
+    # "module:name" of {library: problem -> function}, for benchmarks. Each may raise NoFormula.
+    peers: str | None = None
+    # "module:name" of a CInterface. Without one, a C program names a problem by its number.
+    c_interface: str | None = None
+    # "module:name" of an OpCli, which has the op's own command and flags.
+    cli: str | None = None
+
+    def __repr__(self) -> str:
+        return f"<Op {self.name}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """An op is pickled by name, as a class is. A worker process imports its module."""
+        return pkgutil.resolve_name, (self.import_path,)
 
     @cached_property
-    def variants(self) -> tuple[type[Instance[P]], ...]:
-        return tuple(each for module in (self.gpu, self.cpu) for each in import_module(module).VARIANTS)
+    def import_path(self) -> str:
+        """The "module:name" under which another process can import this op."""
+        # Importers hold the op too, so look first in the module of `describe`, and in its packages.
+        home = getattr(self.describe, "__module__", "").split(".")
+        nearest = [".".join(home[:length]) for length in range(len(home), 0, -1)]
+        for module_name in [*nearest, *sys.modules]:
+            module = sys.modules.get(module_name)
+            if type(module) is ModuleType and module.__name__ != "__main__":
+                for name, value in list(vars(module).items()):
+                    if value is self:
+                        return f"{module_name}:{name}"
+        raise ArgumentError(
+            f"worker processes cannot import the op {self.name!r}; "
+            "assign it to a name at the top level of a module, and not in a script"
+        )
 
     def heuristic(self, problem: P, device: Device) -> Instance[P]:
-        return import_module(getattr(self, device.backend)).choose(problem, device)
+        """The instance that a plain call runs, unless its problem has been tuned."""
+        if self.choose is not None:
+            return self.choose(problem, device)
+        stock = [
+            instance
+            for variant in self.variants
+            if variant.backend == device.backend
+            for instance in variant.stock()
+        ]
+        if not stock:
+            raise UnsupportedError(
+                f"{self.name} has no {device.backend.upper()} kernel of its own, and the device is "
+                f"{device.name}; use another device"
+            )
+        return next((instance for instance in stock if instance.supports(problem, device)), stock[0])
 
     @property
-    def in_c(self) -> CInterface | None:
+    def in_c(self) -> CInterface[P] | None:
         return pkgutil.resolve_name(self.c_interface) if self.c_interface else None
 
 

@@ -38,7 +38,7 @@ class Operands(tuple[View, ...]):
         return super().__getitem__(self.names.index(key))
 
     def __or__(self, other: Operands) -> Operands:
-        """The operands of both. Of two with one name, the other's takes this one's place."""
+        """The operands of both. Where a name is in both, the view is `other`'s."""
         return Operands(dict(self.items()) | dict(other.items()))
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -55,5 +55,5 @@ class Operands(tuple[View, ...]):
 
 
 def partial_results(shape: Sequence[int], types: Sequence[DType]) -> Operands:
-    """Workspaces for partial results that have a field of each of these types."""
+    """The workspaces for a reduction's partial results: one array for each of their fields' types."""
     return Operands({f"partial{field}": View.dense(shape, dtype) for field, dtype in enumerate(types)})

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
@@ -14,7 +13,7 @@ from tilewright.core.views import View
 
 
 @dataclass(frozen=True)
-class Problem(ABC):
+class Problem:
     """A checked call. It has the operands that the call reads and writes. Each op adds its own fields."""
 
     inputs: Operands
@@ -42,22 +41,26 @@ class Problem(ABC):
     @property
     def bytes_moved(self) -> int:
         """Each operand's size once, and once more for an output that is also read."""
-        return sum(
-            view.nbytes for view in (*self.operands, *map(self.outputs.__getitem__, self.outputs_read))
-        )
+        read_too = [self.outputs[name] for name in self.outputs_read]
+        return sum(view.nbytes for view in (*self.operands, *read_too))
 
     @property
     def flops(self) -> int:
         return 0
 
     @property
-    @abstractmethod
     def signature(self) -> dict[str, Any]:
-        """What decides the fastest instance. It is part of the tuning store's format."""
+        """The facts that decide the fastest instance, as JSON. They are part of the tuning store's key.
+
+        By default they are all that the problem says. With fewer, similar problems share a tuning result.
+        """
+        arrays = {name: [view.dtype.name, view.shape, view.strides] for name, view in self.operands.items()}
+        own = [field.name for field in fields(self) if field.name not in ("inputs", "outputs")]
+        return {"operands": arrays, **{name: repr(getattr(self, name)) for name in own}}
 
     @property
     def fill(self) -> str:
-        """The kind of generated data on which a wrong kernel shows."""
+        """The kind of generated data that best exposes a wrong kernel: a key of `engine.data.FILLS`."""
         return "ties"
 
     def sample_inputs(self) -> dict[str, np.ndarray]:
@@ -70,7 +73,7 @@ class Problem(ABC):
         aligned = {name: replace(ours, alignment=theirs.alignment) for (name, ours), theirs in pairs}
         return replace(self, outputs=Operands(aligned))
 
-    # Programs reach the rest through `Explanation.problem`. New code uses the operands' names.
+    # The members below are public through `Explanation.problem`. The library itself uses operands' names.
 
     @property
     def index_input(self) -> View | None:

@@ -21,7 +21,7 @@ class Pointer:
 
     @classmethod
     def to(cls, buffers: Operands, buffer: str, vector: int = 1) -> Pointer:
-        """A pointer with only the alignment that `vector` elements need, so more calls share a binary."""
+        """A pointer that claims only the alignment of `vector` elements, so more calls share a binary."""
         view = buffers[buffer]
         return cls(buffer, view.dtype.storage, min(vector * view.dtype.itemsize, view.alignment))
 
@@ -56,7 +56,11 @@ class Divider(NamedTuple):
 
 @dataclass(frozen=True)
 class GpuLaunch:
-    """`kernel` is "module:function". Arguments may nest in tuples. `wide` makes offsets 64-bit."""
+    """One launch of a Triton kernel, which is "module:function", on a 1-D grid of `programs`.
+
+    `arguments` has the kernel's parameters in order. Each is a Pointer, a Static, a Scalar, an int, or a
+    tuple of those. An int is passed in 32 bits, or in 64 if `wide` is set.
+    """
 
     kernel: str
     programs: int
@@ -73,6 +77,8 @@ class GpuLaunch:
             )
 
     def renamed(self, names: Mapping[str, str]) -> GpuLaunch:
+        """The same launch, with its pointers to other buffers."""
+
         def visit(value: Any) -> Any:
             if isinstance(value, Pointer):
                 return replace(value, buffer=names.get(value.buffer, value.buffer))
@@ -88,9 +94,8 @@ class GpuLaunch:
 class CpuLaunch:
     """One run of a CPU kernel, which is "module:function" (see `backends.cpu.kernel`).
 
-    The kernel is compiled for its `constants` and for the names of its `buffers`. It reads `scalars` at run
-    time. The back end cuts range(items) among threads, and takes more of them the more `work` there is,
-    in element operations.
+    `constants` are its compile-time arguments, and `scalars` are integers that it reads at run time. The back
+    end divides range(items) among threads. `work` counts element operations, and decides how many threads.
     """
 
     kernel: str
@@ -117,11 +122,13 @@ class Program:
 
 # Runs compiled kernels, given the address of each operand and then of each workspace.
 Launcher = Callable[[Sequence[int]], None]
-# The place of each buffer's address among those, by its name.
+# Each buffer's position in a Launcher's addresses, by its name.
 Slots = Mapping[str, int]
 
 
 def in_order(steps: Sequence[Launcher]) -> Launcher:
+    """One launcher that runs these in turn."""
+
     def run(addresses: Sequence[int]) -> None:
         for step in steps:
             step(addresses)

@@ -13,7 +13,10 @@ VECTOR_BYTES = 16  # the largest alignment that a kernel makes use of
 
 @dataclass(frozen=True)
 class View:
-    """Strides count elements. `alignment` is that of the first element, in bytes, up to 16."""
+    """An array's shape, strides and type, without its data.
+
+    Strides count elements. `alignment` is that of the first element, in bytes, up to 16.
+    """
 
     shape: tuple[int, ...]
     strides: tuple[int, ...]
@@ -35,7 +38,7 @@ class View:
 
     @property
     def reach(self) -> int:
-        """The greatest distance between two elements."""
+        """The distance from the lowest element in memory to the highest, in elements."""
         return sum((extent - 1) * abs(step) for extent, step in zip(self.shape, self.strides, strict=True))
 
     @property
@@ -49,7 +52,7 @@ class View:
         return self.size == 0 or all(extent == 1 or ours == theirs for extent, ours, theirs in pairs)
 
     def vector_limit(self, *counts: int) -> int:
-        """The most elements per aligned access, where that number must divide each of `counts`."""
+        """The length of the longest aligned vector that also divides each of `counts`."""
         return math.gcd(max(1, self.alignment // self.dtype.itemsize), *counts)
 
 

@@ -1,1 +1,1 @@
-"""Verifying, measuring and benchmarking. Nothing here names an op."""
+"""Building, verifying, timing and tuning instances. Nothing here names an op."""

@@ -17,16 +17,15 @@ from tilewright._version import __version__
 from tilewright.backends.devices import to_device, to_numpy, toolchain
 from tilewright.core.device import Device
 from tilewright.core.errors import DeviceError
-from tilewright.core.op import Call, Expected, NoFormula
+from tilewright.core.op import Expected, NoFormula
 from tilewright.core.problem import Problem
 from tilewright.engine.data import make_input, make_inputs, require_memory
 from tilewright.engine.harness import Harness, bytes_needed
 from tilewright.engine.measure import Method, Timing, measure, measure_copy, rotation
-from tilewright.engine.peers import Peer, as_tensor, with_autograd
-from tilewright.engine.verify import Mismatch, first_mismatch
+from tilewright.engine.peers import Function, Peer, as_tensor, with_autograd
+from tilewright.engine.verify import Mismatch, expected_outputs, first_mismatch, lenient
 from tilewright.engine.workloads import Workload
-from tilewright.runtime.cache import find, find_or_make, key_of
-from tilewright.runtime.dispatch import runner_for
+from tilewright.runtime.dispatch import function_of
 from tilewright.runtime.plan import best_instance, plan_problem
 
 FORMAT = "tilewright-bench"
@@ -36,11 +35,11 @@ _FEW_SAMPLES = 3
 _CPU_ROUNDS = 5  # a CPU shares its memory with whatever else the machine runs
 _FAR_BEHIND = 4  # a peer this many times slower runs one round
 
-Record = dict[str, Any]
+Json = dict[str, Any]
 Timer = Callable[[], Timing]
 
 
-def new_document(device: Device, method: Method, peers: Sequence[Peer], lacking: Mapping[str, str]) -> Record:
+def new_document(device: Device, method: Method, peers: Sequence[Peer], lacking: Mapping[str, str]) -> Json:
     return {
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
@@ -56,7 +55,7 @@ def new_document(device: Device, method: Method, peers: Sequence[Peer], lacking:
     }
 
 
-def _figures(timing: Timing) -> Record:
+def _figures(timing: Timing) -> Json:
     return {
         "time_us": round(timing.seconds * 1e6, 3),
         "noise": round(timing.noise, 4),
@@ -64,84 +63,72 @@ def _figures(timing: Timing) -> Record:
     }
 
 
-def lenient(expected: Expected, problem: Problem) -> Expected:
-    """A peer may add in the input's own type, and return either zero."""
-    dtype = problem.input.dtype
-    scale = 4.0 * 2 ** max(0, 23 - dtype.mantissa_bits) if dtype.is_float else 4.0
-    error = None if expected.error is None else expected.error * scale
-    return Expected(expected.label, expected.values, error, bitwise=expected.bitwise)
-
-
 @dataclass(frozen=True)
 class _Benchmark:
-    """What every library runs. An input is an array, or the pair (x, dy)."""
+    """A workload that is ready to time. `ours` is a function of the arrays in `inputs`."""
 
     workload: Workload
     instances: str
     chosen_by: str
-    ours: Callable[[Any], Any]
-    first_input: Any
+    ours: Function
+    inputs: tuple[Any, ...]
     expected: Sequence[Expected]
     mismatch: Mismatch | None
 
 
-def _plain_call(workload: Workload, device: Device, inputs: Mapping[str, Any]) -> Callable[[Any], Any]:
-    """The workload as a public function would run it, as a function of its first input."""
-    op, (first, *others) = workload.op, workload.problem.inputs.names
-    placed = {name: to_device(inputs[name], device) for name in others}
-
-    def build(x: Any) -> Call:
-        return Call(op, {first: x, **placed}, workload.options)
-
-    rest = tuple(placed.get(name) for name in op.inputs[1:])
-
-    def run(x: Any) -> Any:
-        key = build, (x, *rest), None, None
-        return (find(key_of(*key)) or find_or_make(*key, lambda: runner_for(build(x))))((x, *rest), None)
-
-    return run
-
-
 def _forward(workload: Workload, device: Device) -> _Benchmark:
-    problem, inputs = workload.problem, make_inputs(workload.problem)
-    plan, harness = plan_problem(workload.op, problem, device), Harness(workload.op, problem, device, inputs)
-    mismatch, x = harness.verify(plan.program), to_device(inputs[problem.inputs.names[0]], device)
-    ours, (case,) = _plain_call(workload, device, inputs), harness.cases
-    return _Benchmark(workload, plan.instance.name, plan.source, ours, x, case.expected, mismatch)
+    op = workload.op
+    problem = workload.problem
+    inputs = make_inputs(problem)
+    plan = plan_problem(op, problem, device)
+    harness = Harness(op, problem, device, inputs)
+    mismatch = harness.verify(plan.program)
+    ours = function_of(op, workload.options, problem.inputs.names)
+    placed = tuple(to_device(x, device) for x in inputs.values())
+    (case,) = harness.cases
+    return _Benchmark(workload, plan.instance.name, plan.source, ours, placed, case.expected, mismatch)
 
 
 def _forward_and_backward(workload: Workload, device: Device) -> _Benchmark:
-    """Through autograd, as training runs it."""
+    """The workload through autograd, as training runs it. It covers the first input and the first output."""
     if importlib.util.find_spec("torch") is None:
         raise DeviceError(f"{workload.name} times autograd, and PyTorch is missing; install it")
     forward, backward = workload.steps
-    inputs, dy = make_inputs(forward.problem), make_input(backward.problem.input, seed=1)
-    outputs = forward.op.reference(forward.problem, **inputs)
-    known = {
-        **inputs,
-        **{name: y.values for name, y in zip(forward.problem.outputs.names, outputs, strict=True)},
-    }
+    inputs = make_inputs(forward.problem)
+    dy = make_input(backward.problem.input, seed=1)
+    outputs = expected_outputs(forward.op, forward.problem, inputs)
+    known = inputs | {name: y.values for name, y in zip(forward.problem.outputs.names, outputs, strict=True)}
     dy_name, *saved = backward.problem.inputs.names
-    gradients = backward.op.reference(
-        backward.problem, **{dy_name: dy}, **{name: known[name] for name in saved}
-    )
-    x, expected = inputs[forward.problem.inputs.names[0]], (outputs[0], gradients[0])
-    step = with_autograd(_plain_call(workload, device, inputs))
-    pair = tuple(as_tensor(to_device(each, device)) for each in (x, dy))
-    # A second step takes the warm path, which is the one that is timed.
-    checks = (first_mismatch(list(map(to_numpy, step(pair))), expected) for _ in range(2))
-    mismatch = next(filter(None, checks), None)
-    instances, sources = zip(
-        *(best_instance(each.op, each.problem, device) for each in workload.steps), strict=True
-    )
-    names = " + ".join(map(str, instances)), " + ".join(dict.fromkeys(sources))
-    return _Benchmark(workload, *names, step, pair, expected, mismatch)
+    backward_inputs = {dy_name: dy} | {name: known[name] for name in saved}
+    expected = outputs[0], expected_outputs(backward.op, backward.problem, backward_inputs)[0]
+    step = with_autograd(function_of(workload.op, workload.options, forward.problem.inputs.names))
+    tensors = tuple(as_tensor(to_device(each, device)) for each in (dy, *inputs.values()))
+
+    def check() -> Mismatch | None:
+        return first_mismatch(list(map(to_numpy, step(*tensors))), expected)
+
+    mismatch = check() or check()  # the second step takes the warm path, which is the one that is timed
+    choices = [best_instance(each.op, each.problem, device) for each in workload.steps]
+    instances = " + ".join(instance.name for instance, _ in choices)
+    sources = " + ".join(dict.fromkeys(source for _, source in choices))
+    return _Benchmark(workload, instances, sources, step, tensors, expected, mismatch)
 
 
-def _enter_peer(
-    peer: Peer, benchmark: _Benchmark, inputs: Sequence[Any], device: Device, method: Method
+def _input_bytes(problem: Problem) -> int:
+    return sum(view.nbytes for view in problem.inputs)
+
+
+def _timer(
+    function: Function, copies: Sequence[Any], problem: Problem, device: Device, method: Method
 ) -> Timer:
-    """Raises NoFormula if the peer lacks the op or gets it wrong."""
+    """Times a function that takes turns on several copies of its inputs."""
+    return partial(measure, lambda inputs: function(*inputs), copies, _input_bytes(problem), device, method)
+
+
+def _peer_timer(
+    peer: Peer, benchmark: _Benchmark, copies: Sequence[Any], device: Device, method: Method
+) -> Timer:
+    """Check a peer on the workload, and return its timer. Raises NoFormula if it lacks the op or is wrong."""
     workload = benchmark.workload
     problem = workload.op.describe(workload.problem.inputs, workload.options)
     formulas = pkgutil.resolve_name(workload.op.peers) if workload.op.peers else {}
@@ -149,33 +136,43 @@ def _enter_peer(
     if build is None or peer.formula not in formulas:
         raise NoFormula("the benchmark has no formula for it")
     function = build(formulas[peer.formula](problem), problem, device)
-    adopted = [tuple(map(peer.adopt, x)) if workload.steps else peer.adopt(x) for x in inputs]
-    result = function(adopted[0])
+    adopted = [tuple(map(peer.adopt, inputs)) for inputs in copies]
+    result = function(*adopted[0])
     results = [peer.export(part) for part in (result if isinstance(result, tuple) else (result,))]
     if mismatch := first_mismatch(results, [lenient(each, problem) for each in benchmark.expected]):
         raise NoFormula(f"wrong result: {mismatch}")
     start = time.perf_counter()
-    function(adopted[-1])
+    function(*adopted[-1])
     if time.perf_counter() - start > _SLOW_CALL_SECONDS and device.kind == "cpu":
         method = dataclasses.replace(method, warmup=0, repeat=min(method.repeat, _FEW_SAMPLES))
-    return partial(measure, function, adopted, problem.input.nbytes, device, method)
+    return _timer(function, adopted, problem, device, method)
 
 
-def _race(
+def _median(rounds: Sequence[Timing]) -> Timing:
+    """The median round. Its noise is at least the spread between the rounds."""
+    middle = sorted(rounds, key=lambda timing: timing.seconds)[len(rounds) // 2]
+    spread = Timing.of([timing.seconds for timing in rounds]).noise
+    return dataclasses.replace(middle, noise=max(middle.noise, spread))
+
+
+def _time_in_rounds(
     ours: Timer,
     copy: Timer,
     peers: Mapping[str, Callable[[], Timer]],
     rounds: int,
     announce: Callable[[str], None],
-) -> tuple[Timing, Timing, Record]:
-    """Each one's median round. They take turns, so that a machine's slow spell does not hit one alone."""
+) -> tuple[Timing, Timing, Json]:
+    """The times of ours, of the copy and of the peers. They take turns, so a slow spell hits them all."""
     announce("tilewright")
-    own_times, copy_times, others = [ours()], [copy()], dict[str, Record]()
-    close: dict[str, tuple[Timer, list[Timing]]] = {}
-    for name, enter in peers.items():
+    own_times = [ours()]
+    copy_times = [copy()]
+    others: dict[str, Json] = {}
+    close: dict[str, tuple[Timer, list[Timing]]] = {}  # the peers that run every round
+    for name, make_timer in peers.items():
         announce(name)
         try:
-            first = (timer := enter())()
+            timer = make_timer()
+            first = timer()
             others[name] = _figures(first)
             if rounds > 1 and first.seconds < _FAR_BEHIND * own_times[0].seconds:
                 close[name] = (timer, [first])
@@ -187,26 +184,19 @@ def _race(
     for _ in range(rounds - 1):
         for timer, times in ((ours, own_times), (copy, copy_times), *close.values()):
             times.append(timer())
-
-    def median(times: list[Timing]) -> Timing:
-        middle = sorted(times, key=lambda timing: timing.seconds)[len(times) // 2]
-        return dataclasses.replace(
-            middle, noise=max(middle.noise, Timing.of([t.seconds for t in times]).noise)
-        )
-
-    others |= {name: _figures(median(times)) for name, (_, times) in close.items()}
-    return median(own_times), median(copy_times), others
+    others |= {name: _figures(_median(times)) for name, (_, times) in close.items()}
+    return _median(own_times), _median(copy_times), others
 
 
 def run_workload(
     workload: Workload, device: Device, peers: Sequence[Peer], method: Method, announce: Callable[[str], None]
-) -> Record:
-    """Nothing is timed until it has been checked against the reference."""
+) -> Json:
+    """Time one workload, and return its record. Nothing is timed until it has passed verification."""
     problems = [each.problem for each in workload.steps or (workload,)]
     announce("checking")
     require_memory(sum(bytes_needed(problem, verify=True) for problem in problems))
-    benchmark = (_forward_and_backward if workload.steps else _forward)(workload, device)
-    moved, input_bytes = sum(problem.bytes_moved for problem in problems), problems[0].input.nbytes
+    benchmark = _forward_and_backward(workload, device) if workload.steps else _forward(workload, device)
+    moved = sum(problem.bytes_moved for problem in problems)
     record = {
         "name": workload.name,
         "workload": dict(workload.entry),
@@ -218,11 +208,11 @@ def run_workload(
     if benchmark.mismatch:
         return {**record, "mismatch": str(benchmark.mismatch)}
 
-    inputs = rotation(benchmark.first_input, max(2, method.copies(input_bytes, device)))
-    ours, copy, others = _race(
-        partial(measure, benchmark.ours, inputs, input_bytes, device, method),
+    copies = rotation(benchmark.inputs, max(2, method.copies(_input_bytes(problems[0]), device)))
+    ours, copy, others = _time_in_rounds(
+        _timer(benchmark.ours, copies, problems[0], device, method),
         partial(measure_copy, moved, device, method),
-        {peer.name: partial(_enter_peer, peer, benchmark, inputs, device, method) for peer in peers},
+        {peer.name: partial(_peer_timer, peer, benchmark, copies, device, method) for peer in peers},
         _CPU_ROUNDS if device.kind == "cpu" else 1,
         announce,
     )
@@ -240,12 +230,12 @@ def run_workload(
     }
 
 
-def group_of(result: Record) -> str:
+def group_of(result: Json) -> str:
     entry = result["workload"]
-    return entry["family"] + "+gradient" * bool(entry.get("gradient"))
+    return f"{entry['family']}+gradient" if entry.get("gradient") else entry["family"]
 
 
-def summarise(results: Sequence[Record]) -> Record:
+def summarise(results: Sequence[Json]) -> Json:
     """Geometric means for each family, over its verified workloads."""
     summary = {}
     for family in dict.fromkeys(group_of(result) for result in results if result["verified"]):

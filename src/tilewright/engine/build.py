@@ -18,12 +18,22 @@ from tilewright.core.errors import ArgumentError, DeviceError, UnsupportedError
 from tilewright.core.files import write_if_changed, write_json
 from tilewright.core.instance import Instance
 from tilewright.core.locks import lock
+from tilewright.core.op import Op
 from tilewright.core.program import CpuLaunch, Static
 from tilewright.engine import c_library
 from tilewright.engine.kernels import Compilers, Info, KernelFolder, Launch, source_file
-from tilewright.engine.manifest import FORMAT, FORMAT_VERSION, MANIFEST, Built, Json, Manifest, read_manifest
-from tilewright.engine.space import Candidate, Space, expand, read_space
+from tilewright.engine.manifest import (
+    FORMAT,
+    FORMAT_VERSION,
+    MANIFEST,
+    BuiltInstance,
+    Json,
+    Manifest,
+    read_manifest,
+)
+from tilewright.engine.space import Candidate, Space, expand, read_space, require_problems
 from tilewright.engine.worker import Failure
+from tilewright.runtime.plugins import plugin_of
 
 _LAUNCHER = """\
 #!/bin/sh
@@ -39,12 +49,13 @@ def kernel_folder(root: Path, device: Device) -> KernelFolder:
     return KernelFolder(root / "kernels", device)
 
 
-def refresh(folder: KernelFolder, candidate: Candidate, built: Built) -> int:
+def refresh(folder: KernelFolder, candidate: Candidate, built: BuiltInstance) -> int:
     """Compile an instance again if another release built it, whose kernels take other arguments.
 
-    Gives the number of kernels compiled.
+    Returns the number of kernels compiled.
     """
-    instance, device = candidate.instance, folder.device
+    instance = candidate.instance
+    device = folder.device
     assert instance is not None
     problems = [each.problem for each in candidate.workloads if instance.supports(each.problem, device)]
     launches = [launch for problem in problems for launch in instance.lower(problem, device).launches]
@@ -68,7 +79,7 @@ def _compile_time_arguments(launch: Launch) -> Any:
 
 
 def _source(instance: Instance, space: Space, launches: Mapping[str, Launch]) -> str:
-    """The kernels' own text, then what this instance fixes in them. Users' words appear only as literals."""
+    """An instance's source file: its kernels' text, then its compile-time arguments as Python literals."""
     kernels = {
         name: {"function": launch.kernel, "compile_time": _compile_time_arguments(launch)}
         for name, launch in launches.items()
@@ -118,31 +129,40 @@ def _still_wanted(earlier: Manifest, space: Space, device: Device) -> Json:
     }
 
 
-def _mark_twins(instances: Json) -> None:
-    first: dict[tuple[str, ...], str] = {}
+def _mark_duplicates(instances: Json) -> None:
+    """Set each instance's "same_binary_as" to the first instance with the same binaries."""
+    owners: dict[tuple[str, ...], str] = {}
     for name, entry in instances.items():
         binaries = tuple(kernel.get("sha256", kernel["folder"]) for kernel in entry["kernels"])
-        twin = first.setdefault(binaries, name)
-        entry["same_binary_as"] = None if twin == name else twin
+        owner = owners.setdefault(binaries, name)
+        entry["same_binary_as"] = None if owner == name else owner
 
 
-def _described(name: str, info: Info) -> Info:
-    facts = {key: value for key, value in info.items() if not key.startswith("format")}
-    return {"folder": f"kernels/{name}", **facts} | (
-        {"binary": f"kernels/{name}/{info['binary']}"} if "binary" in info else {}
-    )
+def _plugin_key(op: Op, variant: type[Instance] | None = None) -> Json:
+    """The manifest's note of the module that a launcher must import, if there is one."""
+    module = plugin_of(op, variant)
+    return {"plugin": module} if module and module != "__main__" else {}
+
+
+def _kernel_entry(name: str, info: Info) -> Info:
+    """What the manifest says of a kernel. Its paths start at the build folder."""
+    entry = {"folder": f"kernels/{name}"}
+    entry |= {key: value for key, value in info.items() if not key.startswith("format")}
+    if "binary" in info:
+        entry["binary"] = f"kernels/{name}/{info['binary']}"
+    return entry
 
 
 def _write_files(
     root: Path, space: Space, candidate: Candidate, launches: Mapping[str, Launch], folder: KernelFolder
 ) -> dict[str, str]:
-    """Returns what the manifest says of them."""
+    """Write an instance's source, launcher and C library. Returns the manifest's keys for them."""
     assert candidate.instance is not None
     name = candidate.name
     files = {"source": f"source/{name}.py", "launcher": f"bin/benchmark_{name}"}
     write_if_changed(root / files["source"], _source(candidate.instance, space, launches))
     write_if_changed(root / files["launcher"], _launcher(name), 0o755)
-    if not (folder.device.sm and space.op.in_c):
+    if not folder.device.sm:
         return files
     try:
         for file, text in c_library.instance_files(space, candidate, folder).items():
@@ -152,14 +172,15 @@ def _write_files(
     return files | {"c_header": f"{c_library.FOLDER}/{name}.h", "c_library": f"tilewright::{name}"}
 
 
-def _tidy(root: Path, earlier: Iterable[str], instances: Json) -> None:
+def _remove_stale_files(root: Path, earlier: Iterable[str], instances: Json) -> None:
     """Remove the files of instances that are gone, and list the C libraries that are left."""
     in_c = [name for name, entry in instances.items() if "c_library" in entry]
     for name in earlier:
-        stale = [] if name in instances else [f"source/{name}.py", f"bin/benchmark_{name}"]
-        stale += (
-            [] if "c_library" in instances.get(name, ()) else [f"{c_library.FOLDER}/{name}.{e}" for e in "ch"]
-        )
+        stale = []
+        if name not in instances:
+            stale += [f"source/{name}.py", f"bin/benchmark_{name}"]
+        if name not in in_c:
+            stale += [f"{c_library.FOLDER}/{name}.c", f"{c_library.FOLDER}/{name}.h"]
         for file in stale:
             (root / file).unlink(missing_ok=True)
     if in_c or (root / c_library.FOLDER / "tilewright.h").exists():
@@ -178,7 +199,7 @@ def _earlier(root: Path, space: Space) -> Manifest | None:
 
 @contextmanager
 def _locked(root: Path) -> Iterator[None]:
-    """`make -j` builds into one folder from many processes."""
+    """Hold the folder's lock, since `make -j` builds into one folder from many processes."""
     with (root / ".lock").open("wb") as file:
         lock(file, "--working_path", wait=True)
         yield
@@ -191,11 +212,14 @@ def build(
     compilers: Compilers,
     progress: Callable[[int, int], None],
 ) -> tuple[Json, dict[str, Failure]]:
-    """Add the candidates to the folder. Gives its manifest and the failures."""
+    """Add the candidates to the folder. Returns its manifest and the failures."""
+    for candidate in candidates:
+        require_problems(space.op, candidate)
     root.mkdir(parents=True, exist_ok=True)
     with _locked(root):  # refuse the folder before compiling rather than after it
         _earlier(root, space)
-    folder, launches = compilers.folder, {}
+    folder = compilers.folder
+    launches = {}
     for candidate in candidates:
         assert candidate.instance is not None
         programs = (candidate.instance.lower(each.problem, folder.device) for each in candidate.workloads)
@@ -204,15 +228,19 @@ def build(
         }
     infos = compilers.ensure((launch for each in launches.values() for launch in each.values()), progress)
     with _locked(root):
-        built, failures = {}, {}
+        built = {}
+        failures = {}
         for candidate in candidates:
-            name, results = candidate.name, {key: infos[key] for key in launches[candidate.name]}
+            assert candidate.instance is not None
+            name = candidate.name
+            results = {key: infos[key] for key in launches[name]}
             if failure := next((each for each in results.values() if isinstance(each, Failure)), None):
                 failures[name] = failure
                 continue
             files = _write_files(root, space, candidate, launches[name], folder)
-            kernels = [_described(key, info) for key, info in results.items() if isinstance(info, dict)]
-            built[name] = {**_definition(candidate), **files, "kernels": kernels}
+            kernels = [_kernel_entry(key, info) for key, info in results.items() if isinstance(info, dict)]
+            plugin = _plugin_key(space.op, type(candidate.instance))
+            built[name] = {**_definition(candidate), **plugin, **files, "kernels": kernels}
         return _update_manifest(root, space, folder.device, built, failures), failures
 
 
@@ -222,7 +250,7 @@ def _update_manifest(
     earlier = _earlier(root, space)
     kept = _still_wanted(earlier, space, device) if earlier else {}
     instances = {name: entry for name, entry in kept.items() if name not in failures} | built
-    _mark_twins(instances)
+    _mark_duplicates(instances)
     selection = (list(space.dtypes), list(space.ops))
     others = [each for each in earlier.selections if each != selection] if earlier else []
     manifest = {
@@ -230,6 +258,7 @@ def _update_manifest(
         "format_version": FORMAT_VERSION,
         "tilewright": __version__,
         "op": space.op.name,
+        **_plugin_key(space.op),
         "target": device.arch,
         "description": space.description,
         "config_digest": space.digest,
@@ -238,6 +267,6 @@ def _update_manifest(
         "instances": instances,
     }
     write_json(root / MANIFEST, manifest)
-    # Only now, since the old manifest stays if the disk is full, and it lists these files.
-    _tidy(root, earlier.instances if earlier else (), instances)
+    # This comes last: if the disk is full the old manifest stays, and it lists these files.
+    _remove_stale_files(root, earlier.instances if earlier else (), instances)
     return manifest

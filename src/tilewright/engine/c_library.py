@@ -14,14 +14,18 @@ from tilewright.backends.gpu import cuda_driver
 from tilewright.core.c_interface import Either
 from tilewright.core.errors import UnsupportedError
 from tilewright.core.integers import ceil_div
+from tilewright.core.op import Op
 from tilewright.core.problem import Problem
 from tilewright.core.program import GpuLaunch, Program
+from tilewright.engine import c_operands
+from tilewright.engine.c_operands import BUFFER_FIELDS, WORKSPACE_SLOT
 from tilewright.engine.kernels import KernelFolder
 from tilewright.engine.space import Candidate, Space
+from tilewright.engine.workloads import Workload
 
 FOLDER = "c"
 _RUNTIME = Path(gpu.__file__).with_name("c")
-_WORKSPACE_SLOT, _WORKSPACE_ALIGNMENT = 3, 256
+_WORKSPACE_ALIGNMENT = 256
 _MAX_PARAMETER_BYTES = 4096
 _RUNTIME_CUDA = 12  # the first with cuLibraryLoadData
 _HEADER = """\
@@ -43,12 +47,12 @@ extern "C" {{
  */
 
 /* Queues the kernel on a CUstream or cudaStream_t of the current context. NULL is the default stream.
- * A thread with no current context borrows the stream's, or else the output's. */
-tw_status tw_{name}(const {struct} *problem, const tw_buffers *buffers, void *stream);
+ * A thread with no current context borrows the stream's, or else an output's. */
+tw_status tw_{name}_run(const {struct} *problem, const tw_{op}_operands *operands, void *stream);
 
-/* Whether the problem is supported, and the size of each buffer. It needs no GPU. */
-tw_status tw_{name}_sizes(const {struct} *problem, tw_sizes *sizes);
-
+/* Whether the problem is supported, and the size of each operand. It needs no GPU. */
+tw_status tw_{name}_query(const {struct} *problem, tw_{op}_sizes *sizes);
+{buffer_prototypes}
 /* The description in its config. */
 extern const char tw_{name}_description[];
 
@@ -72,6 +76,28 @@ static const tw_plan *find(const {struct} *problem, tw_room *room) {{
 {search}
 }}
 
+tw_status tw_{name}_run(const {struct} *problem, const tw_{op}_operands *operands, void *stream) {{
+  tw_room room;
+  const tw_plan *plan = find(problem, &room);
+  if (!plan) return TW_UNSUPPORTED;
+  if (!operands) return TW_BAD_BUFFER;
+  const void *const pointers[] = {{{pointers}}};
+  return tw_plan_run_operands(plan, pointers, {count}, stream);
+}}
+
+tw_status tw_{name}_query(const {struct} *problem, tw_{op}_sizes *sizes) {{
+  tw_room room;
+  const tw_plan *plan = find(problem, &room);
+  if (plan && sizes) *sizes = (tw_{op}_sizes){{{sizes}}};
+  return plan ? TW_OK : TW_UNSUPPORTED;
+}}
+{buffer_functions}"""
+_BUFFER_PROTOTYPES = """
+/* The same two functions, with the operands in a tw_buffers. */
+tw_status tw_{name}(const {struct} *problem, const tw_buffers *buffers, void *stream);
+tw_status tw_{name}_sizes(const {struct} *problem, tw_sizes *sizes);
+"""
+_BUFFER_FUNCTIONS = """
 tw_status tw_{name}(const {struct} *problem, const tw_buffers *buffers, void *stream) {{
   tw_room room;
   return tw_plan_run(find(problem, &room), buffers, stream);
@@ -102,25 +128,35 @@ if(NOT TARGET tw_tilewright) # the builds of several ops share it
   find_package(Threads REQUIRED)
   tilewright_library(tilewright Threads::Threads ${{CMAKE_DL_LIBS}})
 endif()
+# A folder from an older Tilewright may have come first. This runtime serves its libraries too.
+get_target_property(runtime_version tw_tilewright TILEWRIGHT_RUNTIME)
+if(NOT runtime_version GREATER_EQUAL 2)
+  set_target_properties(tw_tilewright PROPERTIES
+    SOURCES "${{CMAKE_CURRENT_SOURCE_DIR}}/tilewright.c" TILEWRIGHT_RUNTIME 2)
+endif()
 {libraries}"""
 
 
 def _literal(text: str) -> str:
-    """Users' words as a C string: no byte of theirs can end it, or form a trigraph."""
+    """A user's text as a C string. Escaped, it ends no string or comment, and has no trigraph."""
     escaped = re.sub(rb"[^\w .,:;=()\[\]-]", lambda m: b"\\%03o" % m[0][0], text.encode(errors="replace"))
     return f'"{escaped.decode()}"'
 
 
 def _initializer(value: Any, other: bool = False) -> str:
+    """A C initializer. With `other`, each `Either` in it takes its other value."""
     if isinstance(value, Mapping):
         pairs = ((name, _initializer(each, other)) for name, each in value.items())
         return "{" + ", ".join(f".{name} = {text}" for name, text in pairs if text not in ("0", "{}")) + "}"
     if isinstance(value, list):
         return "{" + ", ".join(_initializer(each, other) for each in value) + "}"
-    return str(value[other] if isinstance(value, Either) else value)
+    if isinstance(value, Either):
+        return str(value.other if other else value.value)
+    return str(value)
 
 
-def _words(name: str, content: bytes) -> str:
+def _byte_array(name: str, content: bytes) -> str:
+    """An array that holds these bytes, as 64-bit words so that it is aligned."""
     words = [hex(word) for (word,) in struct.iter_unpack("<Q", content + bytes(-len(content) % 8))]
     lines = (",".join(words[at : at + 5]) for at in range(0, len(words), 5))
     return f"static const uint64_t {name}[] = {{\n" + ",\n".join(lines) + "};"
@@ -132,57 +168,82 @@ def _kernel(name: str, launch: GpuLaunch, folder: KernelFolder) -> str:
     if not cuda_driver.takes_packed_parameters(launch, compiled) or size > _MAX_PARAMETER_BYTES:
         raise UnsupportedError("its binary takes other parameters than a C call would pass")
     facts = f"{_literal(compiled.metadata.name)}, {32 * launch.warps}, {compiled.metadata.shared}"
-    cubin = _words(f"cubin_{name}", compiled.asm["cubin"])
+    cubin = _byte_array(f"cubin_{name}", compiled.asm["cubin"])
     return f"{cubin}\nstatic tw_kernel kernel_{name} = {{cubin_{name}, {facts}, NULL}};"
 
 
-def _plan(number: int, problem: Problem, program: Program, folder: KernelFolder) -> Iterable[str]:
-    names = [problem.inputs.names[0], *problem.outputs.names, *problem.inputs.names[1:]]
-    places, end = {name: (slot, 0) for slot, name in enumerate(names)}, 0
+def _plan(op: Op, number: int, problem: Problem, program: Program, folder: KernelFolder) -> Iterable[str]:
+    """The definition of `plan_NUMBER`, and before it those of the tables that it points to."""
+    slots = c_operands.slots_of(op, problem)
+    # Each buffer's slot, and its offset in that slot. The workspaces lie one after another.
+    places = {name: (slot, 0) for name, slot in slots.items()}
+    workspace_bytes = 0
     for buffer, view in program.workspaces.items():
-        places[buffer] = (_WORKSPACE_SLOT, end)
-        end += ceil_div(view.nbytes, _WORKSPACE_ALIGNMENT) * _WORKSPACE_ALIGNMENT
+        places[buffer] = (WORKSPACE_SLOT, workspace_bytes)
+        workspace_bytes += ceil_div(view.nbytes, _WORKSPACE_ALIGNMENT) * _WORKSPACE_ALIGNMENT
+
     launches = []
     for at, launch in enumerate(program.launches):
         assert isinstance(launch, GpuLaunch)
-        name, (packed, pointers) = f"{number}_{at}", cuda_driver.packed_parameters(launch)
-        yield _words(f"parameters_{name}", packed)
+        name = f"{number}_{at}"
+        packed, pointers = cuda_driver.packed_parameters(launch)
+        yield _byte_array(f"parameters_{name}", packed)
         listed = [[offset, *places[buffer]] for offset, buffer in pointers]
         yield f"static const tw_pointer pointers_{name}[] = {_initializer(listed)};"
         arrays = [f"parameters_{name}", len(packed), f"pointers_{name}", len(pointers)]
         launches.append([f"&kernel_{folder.name_of(launch)}", launch.programs, *arrays])
-    sizes = [*[*(view.nbytes for view in problem.buffers), 0][:_WORKSPACE_SLOT], end]
     yield f"static const tw_launch launches_{number}[] = {_initializer(launches)};"
-    plan = _initializer([sizes, f"launches_{number}", len(launches)])
-    yield f"static const tw_plan plan_{number} = {plan};"
+
+    sizes = {name: view.nbytes for name, view in problem.operands.items()}
+    operands = [
+        [slots.get(name, "TW_NO_SLOT"), sizes.get(name, 0), int(name in op.outputs)]
+        for name in (*op.inputs, *op.outputs)
+    ]
+    operands.append([WORKSPACE_SLOT, workspace_bytes, 1])
+    yield f"static const tw_operand operands_{number}[] = {_initializer(operands)};"
+
+    slot_bytes = {slots[name]: size for name, size in sizes.items()} | {WORKSPACE_SLOT: workspace_bytes}
+    buffer_sizes = [slot_bytes.get(slot, 0) for slot in range(len(BUFFER_FIELDS))]
+    plan = [buffer_sizes, f"launches_{number}", len(launches), f"operands_{number}"]
+    yield f"static const tw_plan plan_{number} = {_initializer(plan)};"
 
 
-def _comment(structs: Sequence[Any]) -> str:
-    lines = (
-        textwrap.fill(_initializer(each), 108, initial_indent=" *   ", subsequent_indent=" *    ")
-        for each in structs
+def _comment(lines: Iterable[str]) -> str:
+    return "\n".join(
+        textwrap.fill(line, 108, initial_indent=" *   ", subsequent_indent=" *    ") for line in lines
     )
-    return "\n".join(lines)
+
+
+def _problem_structs(op: Op, workloads: Sequence[Workload]) -> tuple[list[Mapping[str, Any]], list[str]]:
+    """The fields of each workload's struct, and its line in the header's list."""
+    if op.in_c:
+        structs = [op.in_c.fields(each.entry, each.problem) for each in workloads]
+        return structs, list(map(_initializer, structs))
+    numbered = list(enumerate(workloads, 1))
+    lines = [f"{{.number = {number}}}: {_literal(each.name)}" for number, each in numbered]
+    return [{"number": number} for number, _ in numbered], lines
 
 
 def instance_files(space: Space, candidate: Candidate, folder: KernelFolder) -> dict[str, str]:
     """The texts of the instance's own files and of those that they include, by their names."""
-    interface, instance, name = space.op.in_c, candidate.instance, candidate.name
-    assert interface is not None
+    op = space.op
+    instance = candidate.instance
     assert instance is not None
     problems = [each.problem for each in candidate.workloads]
     programs = [instance.lower(problem, folder.device) for problem in problems]
     launches: dict[str, Any] = {
         folder.name_of(each): each for program in programs for each in program.launches
     }
-    structs = [interface.fields(each.entry, each.problem) for each in candidate.workloads]
-    tables, search = [_kernel(key, launch, folder) for key, launch in launches.items()], []
+    struct_name = c_operands.problem_struct(op)
+    structs, listed = _problem_structs(op, candidate.workloads)
+    planner = op.in_c.planner(instance, problems[0]) if op.in_c and op.in_c.planner else None
+
+    tables = [_kernel(key, launch, folder) for key, launch in launches.items()]
     for number, fields in enumerate(structs):
-        for label, other in (("wanted", False), ("also", True)):
-            tables.append(
-                f"static const {interface.struct} {label}_{number} = {_initializer(fields, other)};"
-            )
-    if planner := interface.planner and interface.planner(instance, problems[0]):
+        tables.append(f"static const {struct_name} wanted_{number} = {_initializer(fields)};")
+        tables.append(f"static const {struct_name} also_{number} = {_initializer(fields, other=True)};")
+    search = []
+    if planner:
         numbers = ", ".join(map(str, planner.arguments))
         kernel = f"&kernel_{next(iter(launches))}"
         search.append(f"return tw_plan_at_run_time(problem, &wanted_0, &also_0, {kernel}, room, {numbers});")
@@ -190,32 +251,40 @@ def instance_files(space: Space, candidate: Candidate, folder: KernelFolder) -> 
         for at, (problem, program) in enumerate(zip(problems, programs, strict=True)):
             if not program.launches:
                 continue
-            tables += _plan(at, problem, program, folder)
+            tables += _plan(op, at, problem, program, folder)
             test = f"tw_matches(problem, &wanted_{at}, &also_{at}, sizeof *problem)"
             search.append(f"if ({test}) return &plan_{at};")
         search.append("return NULL;")
-    shared = [*sorted(_RUNTIME.glob("*.[ch]")), interface.header, *([planner.header] if planner else ())]
+
+    names = {"name": candidate.name, "op": op.name, "struct": struct_name}
+    operands = (*op.inputs, *op.outputs, "workspace")
     needed = [cuda_driver.needed_cuda(folder.load(each, folder.device)) for each in launches.values()]
     header = _HEADER.format(
-        name=name,
+        **names,
         cuda=max([_RUNTIME_CUDA, *needed]),
-        struct=interface.struct,
         arch=folder.device.arch,
-        header=interface.header.name,
+        header=c_operands.header_name(op),
         supports=planner.supports if planner else "these problems",
-        listed=_comment(structs),
+        listed=_comment(listed),
+        buffer_prototypes=_BUFFER_PROTOTYPES.format(**names) if c_operands.has_buffers(op) else "",
     )
     source = _SOURCE.format(
-        name=name,
-        struct=interface.struct,
+        **names,
         include=planner.header.name if planner else "tilewright_plan.h",
         description=_literal(space.description),
         tables="\n".join(tables),
         search=textwrap.indent("\n".join(search), "  "),
+        pointers=", ".join(f"operands->{name}" for name in operands),
+        count=len(operands),
+        sizes=", ".join(f"plan->operands[{at}].bytes" for at in range(len(operands))),
+        buffer_functions=_BUFFER_FUNCTIONS.format(**names) if c_operands.has_buffers(op) else "",
     )
+    shared = sorted(_RUNTIME.glob("*.[ch]"))
+    shared += [each.header for each in (op.in_c, planner) if each]
     return {path.name: path.read_text("utf-8") for path in shared} | {
-        f"{name}.h": header,
-        f"{name}.c": source,
+        c_operands.header_name(op): c_operands.header(op),
+        f"{candidate.name}.h": header,
+        f"{candidate.name}.c": source,
     }
 
 

@@ -39,17 +39,17 @@ def _linear(random: np.random.Generator, at: range, dtype: DType) -> np.ndarray:
 
 def _bits(random: np.random.Generator, at: range, dtype: DType) -> np.ndarray:
     """Any bit pattern that the type has, so that hardly any two elements are alike."""
-    top = 2 if dtype is BOOL else 16 if dtype is INT4 else 256
+    top = {BOOL: 2, INT4: 16}.get(dtype, 256)
     return random.integers(0, top, len(at) * dtype.itemsize, np.uint8).view(dtype.numpy)
 
 
 def _factors(random: np.random.Generator, at: range, dtype: DType) -> np.ndarray:
-    """1 and -1, whose products never overflow. For integers 3 too, since theirs wrap."""
+    """1 and -1, whose products never overflow. Integers also get 3, since their products may wrap."""
     return random.choice(np.array([1, -1] if dtype.is_float else [1, -1, 3], np.int8), len(at))
 
 
 def _ties(random: np.random.Generator, at: range, dtype: DType) -> np.ndarray:
-    """Few distinct values, so that equal ones meet."""
+    """Few distinct values, so that a maximum often has ties."""
     if dtype.is_float:
         return random.integers(-40, 40, len(at), np.int8, endpoint=True) / np.float32(8)
     return _integers(random, at, dtype, high=5)
@@ -68,7 +68,7 @@ FILLS: dict[str, Fill] = {
 
 
 def require_memory(nbytes: int) -> None:
-    """Refuse at once what could only end with the system killing the process."""
+    """Refuse a problem that is larger than the machine's memory, before the system kills the process."""
     installed = (
         os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else math.inf
     )
@@ -87,9 +87,8 @@ def make_input(view: View, fill: str = "uniform", seed: int = 0) -> np.ndarray:
 
     def fill_block(first: int) -> None:
         at = range(first, min(first + _BLOCK, view.size))
-        flat[first : at.stop] = FILLS[fill](np.random.default_rng((seed, first)), at, view.dtype).astype(
-            flat.dtype, copy=False
-        )
+        values = FILLS[fill](np.random.default_rng((seed, first)), at, view.dtype)
+        flat[first : at.stop] = values.astype(flat.dtype, copy=False)
 
     thread_map(fill_block, range(0, view.size, _BLOCK))
     return flat.reshape(view.shape)
@@ -108,7 +107,8 @@ def make_inputs(
 
 def with_special_values(x: np.ndarray, count: int) -> np.ndarray:
     """A copy of float data with about `count` NaNs, infinities and negative zeros."""
-    dtype, special = from_library(x.dtype.name, x.itemsize), x.copy()
+    dtype = from_library(x.dtype.name, x.itemsize)
+    special = x.copy()
     odd = dtype.cast(np.array([np.nan, dtype.highest, dtype.lowest, -0.0]))
     special.reshape(-1)[np.random.default_rng(0).integers(0, x.size, count)] = np.resize(odd, count)
     return special

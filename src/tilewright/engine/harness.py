@@ -24,11 +24,11 @@ from tilewright.core.views import VECTOR_BYTES, View
 from tilewright.engine.data import make_input, make_inputs, require_memory, with_special_values
 from tilewright.engine.kernels import KernelFolder
 from tilewright.engine.measure import Method, Timing, measure, rotation
-from tilewright.engine.verify import Mismatch, first_mismatch, poison
+from tilewright.engine.verify import Mismatch, expected_outputs, first_mismatch, poison
 from tilewright.engine.worker import Failure
 from tilewright.runtime.plan import interpreting
 
-_FEW_OUTPUTS = 1024  # NaNs could hide a fault in so few, so plain data is checked too
+_FEW_OUTPUTS = 1024  # with fewer, NaNs could hide a fault, so data without NaNs is checked too
 
 Arrays = Mapping[str, np.ndarray]
 
@@ -48,9 +48,12 @@ def running_on(device: Device) -> Iterator[None]:
 
 
 def _start(view: View) -> int:
-    """Where the first element lies in a block that holds the view, with its alignment."""
+    """The byte offset of a view's first element in its block. It gives the element the view's alignment."""
+    # With negative strides, some elements lie below the first.
     below = sum((1 - extent) * min(step, 0) for extent, step in zip(view.shape, view.strides, strict=True))
-    return ceil_div(below * view.dtype.itemsize, VECTOR_BYTES) * VECTOR_BYTES + view.alignment % VECTOR_BYTES
+    return (ceil_div(below * view.dtype.itemsize, VECTOR_BYTES) * VECTOR_BYTES) + (
+        view.alignment % VECTOR_BYTES
+    )
 
 
 def _viewed(block: np.ndarray, view: View, dtype: np.dtype[Any]) -> np.ndarray:
@@ -59,17 +62,14 @@ def _viewed(block: np.ndarray, view: View, dtype: np.dtype[Any]) -> np.ndarray:
 
 
 @dataclass
-class _Case:
-    """One set of inputs with its reference. A block is the bytes around an array, on the device.
+class _DataSet:
+    """One set of inputs with its reference. A block is a device buffer that holds one strided array."""
 
-    `fillings` are blocks of what the outputs hold before a run, and `proven` of outputs that were right.
-    """
-
-    inputs: list[Any]
+    inputs: list[Any]  # blocks
     expected: Sequence[Expected]
     poisons: list[np.ndarray]
-    fillings: list[Any]
-    proven: list[Any] | None = None
+    initial: list[Any]  # blocks of what the outputs hold before a run
+    proven: list[Any] | None = None  # blocks of outputs that passed; equal ones need no second comparison
 
 
 class Harness(Generic[P]):
@@ -79,10 +79,13 @@ class Harness(Generic[P]):
     """
 
     def __init__(self, op: Op[P], problem: P, device: Device, given: Arrays | None = None) -> None:
-        self.op, self.problem, self.device, self._given = op, problem, device, given
+        self.op = op
+        self.problem = problem
+        self.device = device
+        self._given = given
         # A structured type has no name by which to find it.
         self._types = {from_numpy_dtype(x.dtype): x.dtype.newbyteorder("=") for x in (given or {}).values()}
-        self._turns: list[Sequence[Any]] = []
+        self._copies: list[Sequence[Any]] = []
 
     def _type(self, view: View) -> np.dtype[Any]:
         return self._types.get(view.dtype, view.dtype.numpy)
@@ -116,29 +119,29 @@ class Harness(Generic[P]):
         outputs = [self._block(self._earlier.get(name), view) for name, view in self.problem.outputs.items()]
         return self._input_blocks(self.inputs) + outputs
 
-    def _case(self, inputs: Arrays) -> _Case:
+    def _data_set(self, inputs: Arrays) -> _DataSet:
         outputs = self.problem.outputs
-        expected = self.op.reference(self.problem, **inputs, **self._earlier)
+        expected = expected_outputs(self.op, self.problem, {**inputs, **self._earlier})
         poisons = [poison(each, self._type(view)) for each, view in zip(expected, outputs, strict=True)]
         named = zip(outputs.items(), poisons, strict=True)
-        fillings = [self._block(self._earlier.get(name, wrong), view) for (name, view), wrong in named]
-        return _Case(self._input_blocks(inputs), expected, poisons, fillings)
+        initial = [self._block(self._earlier.get(name, wrong), view) for (name, view), wrong in named]
+        return _DataSet(self._input_blocks(inputs), expected, poisons, initial)
 
     @cached_property
-    def cases(self) -> list[_Case]:
+    def cases(self) -> list[_DataSet]:
         """The data to verify on. Generated floats get NaNs and infinities in about a third of the results."""
-        problem, size = self.problem, self.problem.output.size
+        problem = self.problem
+        size = problem.output.size
         if self._given is not None or not problem.input.dtype.is_float or problem.fill == "bits":
-            return [self._case(self.inputs)]
-        first, count = (
-            problem.inputs.names[0],
-            max(3, problem.input.size * size // (3 * max(problem.flops, size))),
-        )
-        special = self._case({**self.inputs, first: with_special_values(self.inputs[first], count)})
-        return [self._case(self.inputs), special] if size < _FEW_OUTPUTS else [special]
+            return [self._data_set(self.inputs)]
+        first = problem.inputs.names[0]
+        # Each result reads about flops / size elements, so this many special ones reach a third of them.
+        count = max(3, (problem.input.size * size) // (3 * max(problem.flops, size)))
+        special = self._data_set({**self.inputs, first: with_special_values(self.inputs[first], count)})
+        return [self._data_set(self.inputs), special] if size < _FEW_OUTPUTS else [special]
 
     def _launcher(self, program: Program, like: Any) -> Launcher:
-        """A function of the operands' addresses."""
+        """The compiled program with its workspaces, as a function of the operands' addresses."""
         kind = kind_of("x", like)
         launch = prepare(program, self.problem.operands.names, self.device, kind.stream_getter(like))
         workspaces = [kind.allocator(view, like)() for view in program.workspaces]
@@ -154,9 +157,9 @@ class Harness(Generic[P]):
         self._launcher(program, blocks[0])(self._addresses(blocks))
 
     def verify(self, program: Program) -> Mismatch | None:
-        """Run into outputs that are wrong everywhere beforehand, unless they are read, and compare."""
+        """Run the program into poisoned outputs, and compare them with the reference."""
         for case in self.cases:
-            outputs = list(map(duplicate, case.fillings))
+            outputs = list(map(duplicate, case.initial))
             self._launch(program, case.inputs + outputs)
             if case.proven and all(bool((a == b).all()) for a, b in zip(outputs, case.proven, strict=True)):
                 continue
@@ -173,21 +176,22 @@ class Harness(Generic[P]):
 
     def rotate(self, method: Method) -> None:
         """Make the copies that timed calls take turns on."""
-        if len(self._turns) != (count := method.copies(self.problem.bytes_moved, self.device)):
-            self._turns = list(zip(*(rotation(block, count) for block in self._plain_blocks()), strict=True))
+        if len(self._copies) != (count := method.copies(self.problem.bytes_moved, self.device)):
+            self._copies = list(zip(*(rotation(block, count) for block in self._plain_blocks()), strict=True))
 
     def time(self, program: Program, method: Method) -> Timing:
-        """Inputs and outputs both rotate, and no allocation is timed."""
+        """Time the program. Its inputs and its outputs both rotate, and no allocation is timed."""
         self.rotate(method)
-        launch, nbytes = self._launcher(program, self._turns[0][0]), self.problem.bytes_moved
-        return measure(launch, list(map(self._addresses, self._turns)), nbytes, self.device, method)
+        launch = self._launcher(program, self._copies[0][0])
+        nbytes = self.problem.bytes_moved
+        return measure(launch, list(map(self._addresses, self._copies)), nbytes, self.device, method)
 
 
 @dataclass(frozen=True)
 class HarnessSpec:
     """What a worker needs to build a harness. With `kernels`, GPU binaries come from that folder."""
 
-    op: Op = field(compare=False)
+    op: Op
     problem: Problem
     device: Device
     kernels: KernelFolder | None = field(default=None, compare=False)
@@ -222,7 +226,8 @@ def examine(
     spec: HarnessSpec, instance: Instance, verify: bool, method: Method | None
 ) -> Timing | Failure | None:
     """In a worker: verify the instance, then time it."""
-    harness, program = _harness(spec), instance.lower(spec.problem, spec.device)
+    harness = _harness(spec)
+    program = instance.lower(spec.problem, spec.device)
     with use_device(spec.device), spec.kernels.in_use() if spec.kernels else nullcontext():
         if verify and (mismatch := harness.verify(program)):
             return Failure("mismatch", str(mismatch))

@@ -1,4 +1,4 @@
-"""A sweep's results, a JSON line each, on disk as soon as they exist."""
+"""A sweep's journal: one JSON line for each result, written to the disk as soon as it exists."""
 
 from __future__ import annotations
 
@@ -63,7 +63,7 @@ class _Settings(msgspec.Struct, frozen=True):
 
 
 @dataclass(frozen=True)
-class Contents:
+class JournalContents:
     """What a journal holds. `torn` has the numbers of the lines that are not JSON, as after a kill."""
 
     settings: dict[str, Any]
@@ -83,18 +83,19 @@ def is_journal(first_line: bytes) -> bool:
     return isinstance(header, dict) and header.get("format") == FORMAT
 
 
-def read_journal(path: Path, lines: Sequence[bytes]) -> Contents:
+def read_journal(path: Path, lines: Sequence[bytes]) -> JournalContents:
     header = check_format(path, _parse(lines[0]), FORMAT, FORMAT_VERSION)
     with reading(f"{path}, line 1"):
         as_record(_Settings, header.get("settings"), "settings")
-    records, torn = [], []
+    records = []
+    torn = []
     for number, line in enumerate(lines[1:], 2):
         if (value := _parse(line)) is not None:
             with reading(f"{path}, line {number}", "delete that line, and --resume repeats its run"):
                 records.append(as_record(Record, value))
         elif line.strip():
             torn.append(number)
-    return Contents(header["settings"], records, torn)
+    return JournalContents(header["settings"], records, torn)
 
 
 class Journal:
@@ -108,7 +109,9 @@ class Journal:
         self, path: Path, settings: Mapping[str, Any], *, resume: bool, any_device: bool = False
     ) -> None:
         check_writable(path)
-        self.settings, self.path, self.records = dict(settings), path, dict[str, Record]()
+        self.path = path
+        self.settings = dict(settings)
+        self.records: dict[str, Record] = {}
         self._file = path.open("ab", buffering=0)
         try:
             self._lock()

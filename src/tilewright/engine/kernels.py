@@ -41,7 +41,7 @@ def source_file(launch: Launch) -> Path:
 
 @cache
 def recipe_of(kernel: str, backend: str) -> str:
-    """What, beside a launch's own arguments, decides its binary: the compiler and the kernels' sources."""
+    """The compiler's version and the sources' digest. With a launch's arguments, they decide its binary."""
     if backend == "cpu":
         return f"numba {metadata.version('numba')} {source_digest(kernel)}"
     # Triton's distribution has several names, such as triton-rocm, so ask the module.
@@ -62,13 +62,16 @@ def _compile(launch: Launch, device: Device, folder: Path, recipe: str) -> Info:
         cpu.store(launch, folder.with_name(_CPU_CACHE))
     else:
         info |= store(launch, device, folder)
-    write_json(folder / "info.json", info)  # last, so that it vouches for the other files
+    write_json(folder / "info.json", info)  # last, since it marks the other files as complete
     return info
 
 
 class KernelFolder:
+    """The compiled kernels for one device, each in a subfolder that is named by its binary's key."""
+
     def __init__(self, path: Path, device: Device) -> None:
-        self.path, self.device = path.resolve(), device
+        self.path = path.resolve()
+        self.device = device
 
     @property
     def variables(self) -> dict[str, str]:
@@ -122,7 +125,7 @@ class KernelFolder:
         return next((Failure("compile", each.message) for each in results if isinstance(each, Failure)), None)
 
     def work_of(self, program: Program, infos: dict[str, Info | Failure]) -> str:
-        """Equal for programs that run the same binaries with the same arguments."""
+        """A digest of a program's work. Programs that run the same binaries in the same way share it."""
         parts: list[Any] = []
         for launch in program.launches:
             info = infos.get(self.name_of(launch))
@@ -139,7 +142,9 @@ class Compilers(ExitStack):
 
     def __init__(self, folder: KernelFolder, workers: int | None = None) -> None:
         super().__init__()
-        self.folder, self.count, self.compiled = folder, workers or host().cores, 0
+        self.folder = folder
+        self.count = workers or host().cores
+        self.compiled = 0
         self._threads = ThreadPoolExecutor(self.count)
         # Closed workers answer at once. Cancelling the queue instead would leave `ensure` waiting for ever.
         self.callback(self._threads.shutdown)
@@ -148,7 +153,8 @@ class Compilers(ExitStack):
             self._idle.put(self.enter_context(Worker(folder.variables)))
 
     def _run(self, launch: Launch, seconds: float) -> Info | Failure:
-        device, worker = self.folder.device, self._idle.get()
+        device = self.folder.device
+        worker = self._idle.get()
         try:
             recipe = recipe_of(launch.kernel, device.backend)
             return worker.call(
@@ -163,7 +169,7 @@ class Compilers(ExitStack):
         progress: Callable[[int, int], None] = lambda done, total: None,
         seconds: float = COMPILE_SECONDS,
     ) -> dict[str, Info | Failure]:
-        """Each distinct kernel's description by its name, or why it did not compile."""
+        """Compile what is missing. Returns each kernel's description by its name, or its failure."""
         found: dict[str, Info | Failure] = {}
         pending = {}
         for name, launch in {self.folder.name_of(launch): launch for launch in launches}.items():

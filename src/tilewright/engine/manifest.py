@@ -20,6 +20,7 @@ from tilewright.core.op import Op
 from tilewright.engine.records import as_record, reading
 from tilewright.engine.space import Candidate, check_problems
 from tilewright.engine.workloads import make_workload
+from tilewright.runtime.plugins import require_plugin
 from tilewright.runtime.registry import resolve
 
 FORMAT = "tilewright-build"
@@ -30,7 +31,7 @@ Json = dict[str, Any]
 Selection = tuple[Annotated[list[str], Meta(min_length=1)], list[str]]  # one build's types and ops
 
 
-class Kernel(Struct, frozen=True):
+class BuiltKernel(Struct, frozen=True):
     """One compiled kernel. `recipe` names its compiler and its sources."""
 
     folder: str
@@ -38,13 +39,14 @@ class Kernel(Struct, frozen=True):
     sha256: str = ""
 
 
-class Built(Struct, frozen=True):
+class BuiltInstance(Struct, frozen=True):
     """One instance of a build, with the problems that it was built for."""
 
     config: Json
     problems: Annotated[list[Json], Meta(min_length=1)]
-    kernels: list[Kernel]
+    kernels: list[BuiltKernel]
     c_library: str = ""
+    plugin: str = ""  # the module that registers its variant, if that is not the op's own
 
 
 class _Document(Struct, frozen=True):
@@ -54,6 +56,7 @@ class _Document(Struct, frozen=True):
     selections: Annotated[list[Selection], Meta(min_length=1)]
     problems: list[Json]
     instances: Json
+    plugin: str = ""
 
 
 def _reading(path: Path) -> AbstractContextManager[None]:
@@ -62,7 +65,7 @@ def _reading(path: Path) -> AbstractContextManager[None]:
 
 @dataclass(frozen=True)
 class Manifest:
-    """What a build folder holds. `stored` is the instances' JSON, with the keys that we never read."""
+    """What a build folder holds. `stored` is the instances' whole JSON, including keys that we never read."""
 
     path: Path
     op: str
@@ -70,8 +73,9 @@ class Manifest:
     config_digest: str
     selections: list[Selection]
     problems: list[Json]
-    instances: dict[str, Built]
+    instances: dict[str, BuiltInstance]
     stored: dict[str, Json]
+    plugin: str  # the module that registers the op, unless that is built in
 
     @property
     def dtypes(self) -> list[str]:
@@ -83,20 +87,25 @@ class Manifest:
 
     def checked_op(self, ops: Mapping[str, Op]) -> Op:
         """The build's op, once it is clear that the selections and the problems suit it."""
+        if self.plugin and self.op not in ops:
+            require_plugin(self.plugin, str(self.path))
         with _reading(self.path):
             op = ops[as_choice("op", self.op, ops)]
             with reading("selections"):
                 for dtype in self.dtypes:
                     as_dtype("datatype", dtype)
                 for name in self.reduce_ops:
-                    as_choice("reduce_op", name, op.dialect.ops)
+                    as_choice("reduce_op", name, op.op_names)
             with reading("problems"):
                 check_problems(op, self.problems, self.dtypes, self.reduce_ops)
         return op
 
     def candidate(self, op: Op, name: str) -> Candidate:
         """The instance of this name, and its workloads."""
-        built, workloads = self.instances[name], []
+        built = self.instances[name]
+        if built.plugin:
+            require_plugin(built.plugin, name)
+        workloads = []
         with _reading(self.path):
             with reading(f"instances.{name}.config"):
                 instance = resolve(op, built.config)
@@ -108,14 +117,14 @@ class Manifest:
         return Candidate(name, instance, tuple(workloads))
 
 
-def _built(name: str, entry: Any) -> Built:
+def _built(name: str, entry: Any) -> BuiltInstance:
     if not re.fullmatch(r"\w+", name, re.ASCII):  # files are named after it
         raise ArgumentError(f"instances: {show(name)} is not an instance's name")
-    return as_record(Built, entry, f"instances.{name}")
+    return as_record(BuiltInstance, entry, f"instances.{name}")
 
 
 def read_manifest(root: Path) -> Manifest:
-    """Knobs and problems are checked when they are used, so that a build can replace outdated ones."""
+    """Read a folder's manifest. Knobs and problems are checked on use, so a build can replace old ones."""
     path = root / MANIFEST
     if not path.exists():
         raise ArgumentError(
@@ -136,4 +145,5 @@ def read_manifest(root: Path) -> Manifest:
         document.problems,
         instances,
         stored=document.instances,
+        plugin=document.plugin,
     )

@@ -28,9 +28,10 @@ _MAX_ROTATED_BYTES = 1 << 30
 
 @dataclass(frozen=True)
 class Method:
-    """`rotating_count` is the most copies of the data to take turns on.
+    """How to time a call.
 
-    With `flush_cache`, the cache is also emptied before each call if those copies are too few to do it.
+    Calls take turns on up to `rotating_count` copies of the data, so that each finds it cold. With
+    `flush_cache`, the cache is also emptied before each call if those copies are too few for that.
     """
 
     warmup: int = 20
@@ -48,7 +49,7 @@ class Method:
 
 @dataclass(frozen=True)
 class Timing:
-    """The median of the samples, and their interquartile range as a fraction of it."""
+    """A measured time. `seconds` is the samples' median, and `noise` their interquartile range over that."""
 
     seconds: float
     noise: float
@@ -79,7 +80,7 @@ def rotation(array: Any, count: int) -> list[Any]:
 
 @cache
 def cache_flusher(device: Device) -> Callable[[], object]:
-    """Reads a large buffer. Writing one would leave the next call to pay for the write-backs."""
+    """A function that empties the cache. It reads a buffer, since writing one would leave dirty lines."""
     buffer = to_device(np.ones(_cold_bytes(device) // 4, np.int32), device)
     if device.kind == "gpu":
         return buffer.max
@@ -102,8 +103,10 @@ def measure(
     # Holding on to results makes the allocator hand out cold memory too.
     results: deque[Any] = deque(maxlen=len(inputs))
     turns = (inputs[turn % len(inputs)] for turn in range(1 << 62))
-    # A whole turn pushes out whatever an earlier measurement left of these inputs in the cache.
-    for _ in range(method.warmup if flush or not method.warmup else max(method.warmup, len(inputs))):
+    warmup = method.warmup
+    if warmup and not flush:
+        warmup = max(warmup, len(inputs))  # a whole rotation evicts what an earlier measurement left cached
+    for _ in range(warmup):
         results.append(call(next(turns)))
 
     if device.kind == "gpu" and method.device_timer:
@@ -117,7 +120,8 @@ def measure(
 
         return Timing.of(device_times(work, method.repeat, leading=len(trace(flush)) if flush else 0))
 
-    wait, samples = _waiter(device), []
+    wait = _waiter(device)
+    samples = []
     for _ in range(method.repeat):
         if flush:
             flush()
@@ -132,7 +136,7 @@ def measure(
 
 
 def measure_copy(bytes_moved: int, device: Device, method: Method) -> Timing:
-    """The floor: a copy that reads and writes this many bytes in all."""
+    """Time a copy that reads and writes this many bytes in all. No kernel should be much faster."""
     size = max(1, bytes_moved // 8)
     count = method.copies(4 * size, device)
     if device.kind == "gpu":

@@ -17,7 +17,7 @@ from tilewright.core.device import Device
 from tilewright.core.op import NoFormula
 from tilewright.core.problem import Problem
 
-Function = Callable[[Any], Any]
+Function = Callable[..., Any]
 Builder = Callable[[Any, Problem, Device], Function]
 
 
@@ -45,11 +45,9 @@ def _compiled(function: Function, problem: Problem, device: Device) -> Function:
 def _as_jax(array: Any) -> Any:
     import jax
 
-    return (
-        jax.device_put(array, jax.devices("cpu")[0])
-        if isinstance(array, np.ndarray)
-        else jax.dlpack.from_dlpack(array)
-    )
+    if isinstance(array, np.ndarray):
+        return jax.device_put(array, jax.devices("cpu")[0])
+    return jax.dlpack.from_dlpack(array)
 
 
 def _jitted(function: Function, problem: Problem, device: Device) -> Function:
@@ -58,7 +56,7 @@ def _jitted(function: Function, problem: Problem, device: Device) -> Function:
     if problem.input.dtype.itemsize == 8 and not jax.config.jax_enable_x64:
         raise NoFormula("its 64-bit types are switched off")
     compiled = jax.jit(function)
-    return lambda x: jax.block_until_ready(compiled(x))
+    return lambda *inputs: jax.block_until_ready(compiled(*inputs))
 
 
 def _as_cupy(array: Any) -> Any:
@@ -74,34 +72,38 @@ def _onnx_session(node: Any, problem: Problem, device: Device) -> Function:
     operator, attributes, constants = node
     outputs = [f"y{number}" for number in range(len(problem.outputs))]
     initializers = [numpy_helper.from_array(value, f"c{number}") for number, value in enumerate(constants)]
-    element = helper.np_dtype_to_tensor_dtype(problem.input.dtype.numpy)
+    names = [f"x{number}" for number in range(len(problem.inputs))]
     graph = helper.make_graph(
-        [helper.make_node(operator, ["x", *(each.name for each in initializers)], outputs, **attributes)],
+        [helper.make_node(operator, [*names, *(each.name for each in initializers)], outputs, **attributes)],
         "peer",
-        [helper.make_tensor_value_info("x", element, problem.input.shape)],
+        [
+            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(view.dtype.numpy), view.shape)
+            for name, view in zip(names, problem.inputs, strict=True)
+        ],
         [helper.make_empty_tensor_value_info(name) for name in outputs],
         initializers,
     )
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)], ir_version=10)
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = get_num_threads(), 4
+    options.intra_op_num_threads = get_num_threads()
+    options.log_severity_level = 4  # fatal errors only
     # Spinning threads would take cores from whatever is timed next.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     session = onnxruntime.InferenceSession(
         model.SerializeToString(), options, providers=["CPUExecutionProvider"]
     )
-    return lambda x: tuple(session.run(None, {"x": x}))
+    return lambda *inputs: tuple(session.run(None, dict(zip(names, inputs, strict=True))))
 
 
 def with_autograd(function: Function) -> Function:
-    """A function of (x, dy) that gives (y, dx)."""
+    """A function of dy and the inputs. It returns the first output and the first input's gradient."""
     import torch
 
-    def step(pair: tuple[Any, Any]) -> tuple[Any, Any]:
-        x = pair[0].detach().requires_grad_()
-        result = function(x)
+    def step(dy: Any, x: Any, *others: Any) -> tuple[Any, Any]:
+        x = x.detach().requires_grad_()
+        result = function(x, *others)
         y = result[0] if isinstance(result, tuple) else result
-        return y.detach(), torch.autograd.grad(y, x, pair[1])[0]
+        return y.detach(), torch.autograd.grad(y, x, dy)[0]
 
     return step
 
@@ -113,28 +115,25 @@ def _torch_step(build: Builder) -> Builder:
 def _jax_step(function: Function, problem: Problem, device: Device) -> Function:
     import jax
 
-    def step(pair: tuple[Any, Any]) -> tuple[Any, Any]:
-        y, backward = jax.vjp(function, pair[0])
-        return y, backward(pair[1])[0]
+    def step(dy: Any, x: Any, *others: Any) -> tuple[Any, Any]:
+        y, backward = jax.vjp(lambda x: function(x, *others), x)
+        return y, backward(dy)[0]
 
     return _jitted(step, problem, device)
 
 
 @dataclass(frozen=True)
 class Peer:
-    """`adopt` turns one of our arrays into the library's, and `build` a formula into what is timed.
-
-    `build_step` does that for the forward and the backward together.
-    """
+    """A library that benchmarks compare with."""
 
     name: str
-    formula: str
+    formula: str  # its key in an op's `peers`
     modules: tuple[str, ...]
     devices: tuple[str, ...]
-    adopt: Function = lambda array: array
-    build: Builder = lambda function, problem, device: function
+    adopt: Function = lambda array: array  # turns one of our arrays into the library's
+    build: Builder = lambda function, problem, device: function  # turns a formula into what is timed
     export: Callable[[Any], np.ndarray] = np.asarray
-    build_step: Builder | None = None
+    build_step: Builder | None = None  # like `build`, for the forward and the backward pass together
 
     def why_absent(self, device: Device) -> str | None:
         if device.kind not in self.devices:

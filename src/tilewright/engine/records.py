@@ -28,7 +28,7 @@ def as_record(kind: type[T], value: Any, key: str = "") -> T:
 
 
 def require(record: msgspec.Struct, *keys: str) -> None:
-    """For a record's `__post_init__`, where its other fields make these ones necessary."""
+    """Refuse a record that lacks these optional fields. It is for a record's `__post_init__`."""
     for key in keys:
         if getattr(record, key) is None:
             raise ValueError(f"Object missing required field `{key}`")

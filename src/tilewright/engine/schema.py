@@ -7,7 +7,9 @@ from typing import Any
 
 from tilewright.core.instance import Instance
 from tilewright.core.op import Op
+from tilewright.engine.dialect import dialect_of
 from tilewright.engine.space import FORMAT_VERSION
+from tilewright.runtime.plugins import all_variants
 
 _TEXT = {"type": "string"}
 _COUNT = {"type": "integer", "minimum": 1}
@@ -39,9 +41,9 @@ def _knobs(variants: tuple[type[Instance], ...]) -> dict[str, Any]:
 
 def config_schema(op: Op) -> dict[str, Any]:
     knobs = {"$ref": "#/$defs/knobs"}
-    names = {"enum": [variant.variant for variant in op.variants]}
+    names = {"enum": [variant.variant for variant in all_variants(op)]}
     section = {"variant": names, "tile_config": knobs, "trait_config": knobs, "description": _TEXT}
-    span = {
+    number_range = {
         "min": _COUNT,
         "max": _COUNT,
         "step": _COUNT,
@@ -52,15 +54,17 @@ def config_schema(op: Op) -> dict[str, Any]:
         "problems": _list({"type": "object"}),
         "datatypes": _list(_TEXT),
     }
-    if op.dialect.ops:
-        lists["reduce_ops"] = _list({"enum": list(op.dialect.ops)})
+    if op.op_names:
+        lists["reduce_ops"] = _list({"enum": list(op.op_names)})
     notes = {"$schema": _TEXT, "format_version": {"const": FORMAT_VERSION}}
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": f"Tilewright {op.name} config",
-        **_object({**notes, **section, **lists, **op.dialect.foreign_keys}),
+        **_object({**notes, **section, **lists, **dialect_of(op).foreign_keys}),
         "$defs": {
-            "knobs": _object({**_knobs(op.variants), **op.dialect.foreign_knobs}),
-            "numbers": {"oneOf": [_object({"values": _list(_COUNT)}, "values"), _object(span, "min", "max")]},
+            "knobs": _object({**_knobs(all_variants(op)), **dialect_of(op).foreign_knobs}),
+            "numbers": {
+                "oneOf": [_object({"values": _list(_COUNT)}, "values"), _object(number_range, "min", "max")]
+            },
         },
     }

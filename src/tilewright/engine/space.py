@@ -7,7 +7,8 @@ import hashlib
 import itertools
 import json
 import math
-from collections.abc import Iterator, Mapping, Sequence
+import warnings
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,25 +16,26 @@ from typing import Any
 from tilewright.core.arguments import as_choice, as_int
 from tilewright.core.device import Device
 from tilewright.core.dtypes import as_dtype
-from tilewright.core.errors import ArgumentError, TilewrightError, show
+from tilewright.core.errors import ArgumentError, IgnoredWarning, TilewrightError, show
 from tilewright.core.files import as_object, check_keys, check_version, read_json
 from tilewright.core.instance import Instance
-from tilewright.core.op import Op
+from tilewright.core.op import Entry, Op
+from tilewright.engine.dialect import dialect_of
 from tilewright.engine.workloads import Workload, make_workload
+from tilewright.runtime.plugins import all_variants
+from tilewright.runtime.registry import knob_names, variant_named, variants_with
 
 FORMAT_VERSION = 1
 MAX_PAIRS = 100_000  # of an instance and a problem
 DEFAULT_CONFIG = "default_config.json"
 NOTES = ("$schema", "format_version", "description", "_comment")
-SECTION_KEYS = ("variant", "tile_config", "trait_config", "description", "_comment")
+SECTION_KEYS = ("variant", "tile_config", "trait_config")
 LIST_KEYS = ("variants", "problems", "datatypes", "reduce_ops")
-
-Entry = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """One point of a space. `workloads` are the problems that it is built for."""
+    """One point of a space: an instance with the problems that it is built for, or why it is rejected."""
 
     name: str
     instance: Instance | None
@@ -43,6 +45,8 @@ class Candidate:
 
 @dataclass(frozen=True)
 class Section:
+    """One variant in a config, with the values to try for its knobs."""
+
     variant: type[Instance]
     knobs: Mapping[str, Sequence[Any]]
 
@@ -52,7 +56,7 @@ class Space:
     """A config, read and checked. `problems` are workload entries that may lack a type and an op."""
 
     op: Op
-    path: Path
+    path: Path | None  # None for the op's default space
     digest: str
     description: str
     sections: tuple[Section, ...]
@@ -61,15 +65,17 @@ class Space:
     ops: tuple[str, ...]
 
 
-def find_config(op: Op, name: str | None) -> Path:
-    """A bare file name is also looked up among the shipped configs."""
+def find_config(op: Op, name: str | None) -> Path | None:
+    """The path of the config that the user named, if any. A bare file name may be a shipped config's."""
     if name is None:
-        return op.dialect.configs / DEFAULT_CONFIG
+        return None
     if Path(name).exists():
         return Path(name)
-    if Path(name).name == name and (op.dialect.configs / name).exists():
-        return op.dialect.configs / name
-    shipped = ", ".join(sorted(path.name for path in op.dialect.configs.glob("*_config.json")))
+    if op.configs is None:
+        raise ArgumentError(f"the config {name} does not exist")
+    if Path(name).name == name and (op.configs / name).exists():
+        return op.configs / name
+    shipped = ", ".join(sorted(path.name for path in op.configs.glob("*_config.json")))
     raise ArgumentError(f"the config {name} does not exist; the shipped ones are {shipped}")
 
 
@@ -107,43 +113,77 @@ def _values(field: dataclasses.Field[Any], spec: Any) -> Sequence[Any]:
     return list(dict.fromkeys(values))
 
 
+def _variant_for(op: Op, knobs: Collection[str]) -> type[Instance]:
+    """The variant of a section that names none."""
+    fitting = variants_with(op, knobs)
+    if len(fitting) > 1:
+        names = ", ".join(variant.variant for variant in all_variants(op))
+        raise ArgumentError(f"the knobs fit several variants; set 'variant' to one of: {names}")
+    if fitting:
+        return fitting[0]
+    # Some knob is misspelled. The nearest variant's knobs make the best hint.
+    return max(all_variants(op), key=lambda variant: len(set(knobs) & set(knob_names(variant))))
+
+
 def _section(op: Op, entry: Any) -> Section:
-    check_keys(entry, (), SECTION_KEYS)
+    check_keys(entry, (), (*SECTION_KEYS, "description", "_comment"))
     specs: dict[str, Any] = {}
     for group in (entry.get("tile_config", {}), entry.get("trait_config", {})):
         specs |= as_object(group)
     specs.pop("_comment", None)
-    variants = {variant.variant: variant for variant in op.variants}
-    if "variant" in entry:
-        variant = variants[as_choice("variant", entry["variant"], variants)]
-    else:
-        shared = {
-            each: len(specs.keys() & {f.name for f in dataclasses.fields(each)}) for each in op.variants
-        }
-        variant, *others = [each for each in shared if shared[each] == max(shared.values())]
-        if others and shared[variant] == len(specs):
-            raise ArgumentError(
-                f"the knobs fit several variants; set 'variant' to one of: {', '.join(variants)}"
-            )
+    variant = (
+        variant_named(op, "variant", entry["variant"]) if "variant" in entry else _variant_for(op, specs)
+    )
     fields = {field.name: field for field in dataclasses.fields(variant)}
     check_keys(specs, (), fields)
     return Section(variant, {name: _values(fields[name], spec) for name, spec in specs.items()})
 
 
-def _read(op: Op, path: Path, document: Any, dtypes: Sequence[str], ops: Sequence[str]) -> Space:
-    check_keys(document, (), (*NOTES, *SECTION_KEYS[:3], *LIST_KEYS, *op.dialect.foreign_keys))
-    digest = hashlib.sha256(json.dumps(document, sort_keys=True).encode()).hexdigest()
+def _warn_of_repeated_knobs(path: Path | None, document: Mapping[str, Any]) -> None:
+    """A section's groups of knobs are merged, so a knob in two of them loses one set of values."""
+    listed = document.get("variants")
+    for section in [document, *(listed if isinstance(listed, list) else ())]:
+        if not isinstance(section, dict):
+            continue
+        # The groups are merged in the alphabetical order of their keys.
+        groups = sorted(key for key in section if key.endswith("_config") and isinstance(section[key], dict))
+        for earlier, later in itertools.combinations(groups, 2):
+            for name in sorted((section[earlier].keys() & section[later].keys()) - {"_comment"}):
+                message = (
+                    f"{path}: {name} is in both {earlier} and {later}; its values in {earlier} are ignored"
+                )
+                warnings.warn(message, IgnoredWarning, stacklevel=1)
+
+
+def _stock_sections(op: Op) -> list[Section]:
+    """The stock instances of the variants that no shipped config covers, a section each."""
+    variants = [each for each in all_variants(op) if op.configs is None or each not in op.variants]
+    return [
+        Section(variant, {name: [value] for name, value in instance.knobs.items()})
+        for variant in variants
+        for instance in variant.stock()
+    ]
+
+
+def _read(op: Op, path: Path | None, document: Any, dtypes: Sequence[str], ops: Sequence[str]) -> Space:
+    check_keys(document, (), (*NOTES, *SECTION_KEYS, *LIST_KEYS, *dialect_of(op).foreign_keys))
+    _warn_of_repeated_knobs(path, document)
+    stock = _stock_sections(op) if path is None else []
+    # A build whose config has the same digest keeps its earlier instances, so plug-ins must change it.
+    content = json.dumps(document, sort_keys=True) + "".join(map(repr, stock))
+    digest = hashlib.sha256(content.encode()).hexdigest()
     dtypes = dtypes or _as_list("datatypes", document.get("datatypes", ["fp16"]))
     ops = ops or _as_list("reduce_ops", document.get("reduce_ops", []))
     for dtype in dtypes:
         as_dtype("datatype", dtype)
     for name in ops:
-        as_choice("reduce_op", name, op.dialect.ops)
+        as_choice("reduce_op", name, op.op_names)
     dtypes, ops = list(dict.fromkeys(dtypes)), list(dict.fromkeys(ops))
-    document = op.dialect.translate(document, [dtype.lower() for dtype in dtypes], ops)
-    own = {key: document[key] for key in SECTION_KEYS[:3] if key in document}
+    document = dialect_of(op).translate(document, [dtype.lower() for dtype in dtypes], ops)
+    own = {key: document[key] for key in SECTION_KEYS if key in document}
     sections = [_section(op, own)] if own else []
     sections += [_section(op, each) for each in _as_list("variants", document.get("variants", []))]
+    sections += stock
     if not sections or not dtypes:
         raise ArgumentError("the space is empty; it needs a datatype, and a tile_config or variants")
     problems = _as_list("problems", document.get("problems", []))
@@ -167,7 +207,7 @@ def _read(op: Op, path: Path, document: Any, dtypes: Sequence[str], ops: Sequenc
 
 
 def check_problems(op: Op, problems: Sequence[Entry], dtypes: Sequence[str], ops: Sequence[str]) -> None:
-    """A problem that lacks a type or an op is checked with the first of `dtypes` or `ops`."""
+    """Refuse a wrong problem. One that lacks a type or an op gets the first of `dtypes` or `ops`."""
     for number, entry in enumerate(problems, 1):
         try:
             make_workload(op, next(_typed(op, entry, dtypes, ops)))
@@ -175,31 +215,44 @@ def check_problems(op: Op, problems: Sequence[Entry], dtypes: Sequence[str], ops
             raise ArgumentError(f"problem {number}: {error}") from None
 
 
-def read_space(op: Op, path: Path, dtypes: Sequence[str] = (), ops: Sequence[str] = ()) -> Space:
-    """`dtypes` and `ops` take the place of the config's own."""
-    document = read_json(path)
-    if isinstance(document, dict):
+def _default_document(op: Op) -> Any:
+    if op.configs is None:
+        return {"problems": list(op.sample_workloads)}
+    return read_json(op.configs / DEFAULT_CONFIG)
+
+
+def read_space(op: Op, path: Path | None, dtypes: Sequence[str] = (), ops: Sequence[str] = ()) -> Space:
+    """Read a config. `dtypes` and `ops` take the place of its own.
+
+    With no path it is the op's default config, and the stock instances of the variants that this lacks.
+    """
+    document = read_json(path) if path else _default_document(op)
+    if path and isinstance(document, dict):
         check_version(path, document.get("format_version", 1), FORMAT_VERSION)
     try:
         return _read(op, path, document, dtypes, ops)
     except TilewrightError as error:
-        raise ArgumentError(f"{path}: {error}") from None
+        raise ArgumentError(f"{path or f'the default config of {op.name}'}: {error}") from None
 
 
 def _typed(op: Op, entry: Entry, dtypes: Sequence[str], ops: Sequence[str]) -> Iterator[Entry]:
+    """The entry with each of the types, unless it has its own, and likewise with each of the ops."""
     as_object(entry)
-    names = (
-        [{}] if "op" in entry or not op.dialect.ops else [{"op": name} for name in ops or op.dialect.ops[:1]]
-    )
-    for dtype, name in itertools.product([entry["dtype"]] if "dtype" in entry else dtypes, names):
-        yield {**entry, "dtype": dtype, **name}
+    for dtype in [entry["dtype"]] if "dtype" in entry else dtypes:
+        if "op" in entry or not op.op_names:
+            yield {**entry, "dtype": dtype}
+        else:
+            yield from ({**entry, "dtype": dtype, "op": name} for name in ops or op.op_names[:1])
 
 
 class Matcher:
     """Pairs instances with problems, reading each problem once."""
 
     def __init__(self, op: Op, dtypes: Sequence[str], ops: Sequence[str], device: Device) -> None:
-        self._op, self._dtypes, self._ops, self._device = op, dtypes, ops, device
+        self._op = op
+        self._dtypes = dtypes
+        self._ops = ops
+        self._device = device
         self._workloads: dict[str, Workload] = {}
 
     def workloads(self, instance: Instance, entries: Sequence[Entry]) -> list[Workload]:
@@ -207,7 +260,9 @@ class Matcher:
         found = {}
         for entry in entries:
             completed = instance.complete(entry, self._device)
-            for typed in _typed(self._op, completed, self._dtypes, self._ops) if completed else ():
+            if completed is None:
+                continue
+            for typed in _typed(self._op, completed, self._dtypes, self._ops):
                 key = json.dumps(typed, sort_keys=True)
                 if key not in self._workloads:
                     self._workloads[key] = make_workload(self._op, typed)
@@ -229,20 +284,29 @@ def _candidate(
         )
     except TilewrightError as error:  # its own traits contradict each other
         return Candidate(instance.name, instance, rejection=str(error))
+    if not workloads:
+        is_for_device = instance.backend == device.backend
+        return Candidate(
+            instance.name, instance, (), None if is_for_device else "it is for the other back end"
+        )
     reasons = [instance.why_not(workload.problem, device) for workload in workloads]
     supported = tuple(workload for workload, reason in zip(workloads, reasons, strict=True) if not reason)
     return Candidate(instance.name, instance, supported, None if supported else reasons[0])
 
 
-def default_problems(op: Op) -> list[Entry]:
-    return read_json(find_config(op, None))["problems"]
+def require_problems(op: Op, candidate: Candidate) -> None:
+    """Refuse a candidate that can be listed, but has no problem to be built for or run on."""
+    if not candidate.workloads:
+        raise ArgumentError(
+            f"there is no problem for {candidate.name}; list some under 'problems' in a --config, "
+            f"or give {op.name} sample_workloads"
+        )
 
 
 def expand(space: Space, device: Device) -> list[Candidate]:
-    matcher, entries = (
-        Matcher(space.op, space.dtypes, space.ops, device),
-        space.problems or default_problems(space.op),
-    )
+    """Every point of the space, rejected ones too."""
+    matcher = Matcher(space.op, space.dtypes, space.ops, device)
+    entries = space.problems or _default_document(space.op).get("problems", [])
     candidates: dict[str, Candidate] = {}
     for section in space.sections:
         for values in itertools.product(*section.knobs.values()):

@@ -1,4 +1,4 @@
-"""Run instances on problems in a replaceable worker, verifying each before it is timed."""
+"""SweepRun instances on problems in a replaceable worker, verifying each before it is timed."""
 
 from __future__ import annotations
 
@@ -17,34 +17,34 @@ from tilewright.engine.harness import HarnessSpec, examine, set_up
 from tilewright.engine.journal import FORMAT_VERSION, Journal, Record
 from tilewright.engine.kernels import Compilers, KernelFolder
 from tilewright.engine.measure import METRICS, Method, Timing
-from tilewright.engine.worker import Failure, Worker
+from tilewright.engine.worker import Failure, Worker, require_importable
 from tilewright.engine.workloads import Workload
 
 FIGURES = ("latency_ms", "tflops", "bandwidth_gb_s")
 SET_UP_SECONDS = 3600.0  # a reference on billions of elements takes minutes
-_NO_FAULT = ("ok", "unsupported")
+_NOT_FAILURES = ("ok", "unsupported")
 
 Progress = Callable[[int, int], None]
 
 
 @dataclass(frozen=True)
-class Run:
-    """`elsewhere` names the device model, if that is not the one in the journal's settings."""
+class SweepRun:
+    """One instance on one workload. `other_device` names the device model, unless it is the journal's own."""
 
     workload: Workload
     instance: Instance
-    elsewhere: str = ""
+    other_device: str = ""
 
     @property
     def key(self) -> str:
         spelled = json.dumps([self.workload.name, self.workload.entry, self.instance.config], sort_keys=True)
         digest = hashlib.sha256(spelled.encode()).hexdigest()[:20]
-        return f"{digest} on {self.elsewhere}" if self.elsewhere else digest
+        return f"{digest} on {self.other_device}" if self.other_device else digest
 
 
 @dataclass(frozen=True)
-class Rules:
-    """`method` is None where nothing is timed. `seconds` is the most that one run may take."""
+class RunSettings:
+    """What every run on a device shares. `method` is None if nothing is timed. `seconds` limits each run."""
 
     device: Device
     verify: bool
@@ -53,13 +53,13 @@ class Rules:
 
 
 def measuring_worker(device: Device, folder: KernelFolder | None = None) -> Worker:
-    """CPU kernels come from the folder if it has been built, and otherwise from Numba's usual cache."""
+    """A worker for a device. Its CPU kernels come from the folder if that exists, else from the cache."""
     if device.kind == "interpret":
         return Worker({"TRITON_INTERPRET": "1"})
     return Worker(folder.variables if folder and folder.path.exists() else {})
 
 
-def _outcome(run: Run, result: Timing | Failure | None, verify: bool) -> dict[str, Any]:
+def _outcome(run: SweepRun, result: Timing | Failure | None, verify: bool) -> dict[str, Any]:
     if isinstance(result, Failure):
         return {"status": result.kind, "message": result.message, "verified": False}
     if result is None:
@@ -71,38 +71,45 @@ def _outcome(run: Run, result: Timing | Failure | None, verify: bool) -> dict[st
 def examine_in(
     worker: Worker, spec: HarnessSpec, instance: Instance, verify: bool, method: Method | None, seconds: float
 ) -> Timing | Failure | None:
-    """The time limit is the instance's alone: the data and the reference are made before it starts."""
+    """Verify and time an instance in a worker. `seconds` does not count making the data and the reference."""
+    require_importable(type(spec.problem), type(instance))
     failure = worker.call(SET_UP_SECONDS, set_up, spec, verify)
     return failure or worker.call(seconds, examine, spec, instance, verify, method)
 
 
 @dataclass(frozen=True)
 class Task:
-    """A run whose `kernels` are compiled. Equal `work` means the same launches. `failure` is foreseen."""
+    """A run whose kernels have been compiled."""
 
-    run: Run
-    rules: Rules
+    run: SweepRun
+    settings: RunSettings
     folder: KernelFolder
-    kernels: tuple[str, ...]
-    work: str | None
-    failure: Failure | None
+    kernels: tuple[str, ...]  # their names in the folder
+    work: str | None  # equal for runs that make the same launches
+    failure: Failure | None  # one that is known without running it
 
     @property
     def identity(self) -> tuple[str, str | None]:
-        return self.run.elsewhere, self.work
+        return self.run.other_device, self.work
 
     def examine(self, worker: Worker) -> Timing | Failure | None:
-        workload, rules = self.run.workload, self.rules
-        kernels = self.folder if rules.device.kind == "gpu" else None
-        spec = HarnessSpec(workload.op, workload.problem, rules.device, kernels)
-        return examine_in(worker, spec, self.run.instance, rules.verify, rules.method, rules.seconds)
+        workload = self.run.workload
+        settings = self.settings
+        kernels = self.folder if settings.device.kind == "gpu" else None
+        spec = HarnessSpec(workload.op, workload.problem, settings.device, kernels)
+        return examine_in(worker, spec, self.run.instance, settings.verify, settings.method, settings.seconds)
 
 
 def compile_tasks(
-    runs: Sequence[Run], rules: Rules, compilers: Compilers, journal: Journal, compiling: Progress
+    runs: Sequence[SweepRun],
+    settings: RunSettings,
+    compilers: Compilers,
+    journal: Journal,
+    compiling: Progress,
 ) -> list[Task]:
-    """For the runs that the journal lacks."""
-    device, folder = rules.device, compilers.folder
+    """Compile the runs that the journal lacks, and return a task for each."""
+    device = settings.device
+    folder = compilers.folder
     pending = [run for run in runs if run.key not in journal.records]
     reasons = {run.key: run.instance.why_not(run.workload.problem, device) for run in pending}
     programs = {
@@ -112,21 +119,25 @@ def compile_tasks(
     with compilers:
         infos = compilers.ensure(launches, compiling) if device.kind == "gpu" else {}
 
-    def task(run: Run) -> Task:
+    def task(run: SweepRun) -> Task:
         if (program := programs.get(run.key)) is None:
-            return Task(run, rules, folder, (), None, Failure("unsupported", str(reasons[run.key])))
-        kernels, work = tuple(map(folder.name_of, program.launches)), folder.work_of(program, infos)
+            return Task(run, settings, folder, (), None, Failure("unsupported", str(reasons[run.key])))
+        kernels = tuple(map(folder.name_of, program.launches))
+        work = folder.work_of(program, infos)
         failure = folder.failure_in(program.launches, infos)
-        return Task(run, rules, folder, kernels, f"{run.workload.name}:{work}", failure)
+        return Task(run, settings, folder, kernels, f"{run.workload.name}:{work}", failure)
 
     return list(map(task, pending))
 
 
-class Ledger:
-    """Writes each task's record. `running(done, total, record)` follows each."""
+class Recorder:
+    """Writes each task's record to the journal, and then calls `running(done, total, record)`."""
 
     def __init__(self, journal: Journal, total: int, running: Callable[[int, int, Record], None]) -> None:
-        self._journal, self._total, self._running, self._done = journal, total, running, 0
+        self._journal = journal
+        self._total = total
+        self._running = running
+        self._done = 0
         self._measured = {
             (key.partition(" on ")[2], record.work): record
             for key, record in journal.records.items()
@@ -140,7 +151,7 @@ class Ledger:
             "name": run.instance.name,
             "problem": run.workload.name,
             "work": task.work,
-            "device": run.elsewhere or self._journal.settings["device"],
+            "device": run.other_device or self._journal.settings["device"],
             "same_as": same_as,
             "workload": dict(run.workload.entry),
             "config": run.instance.config,
@@ -152,28 +163,32 @@ class Ledger:
         return record
 
     def add(self, task: Task, result: Timing | Failure | None) -> None:
-        self._measured[task.identity] = self._write(task, _outcome(task.run, result, task.rules.verify), None)
+        self._measured[task.identity] = self._write(
+            task, _outcome(task.run, result, task.settings.verify), None
+        )
 
-    def settle(self, task: Task) -> bool:
-        """Record a task that need not run: it cannot, or its twin has."""
-        if twin := task.work and self._measured.get(task.identity):
-            self._write(task, twin.as_json(), twin.name)
-        elif task.failure:
+    def record_if_known(self, task: Task) -> bool:
+        """Record a task that cannot run, or whose work was measured already. Returns whether it did."""
+        if task.work and (same := self._measured.get(task.identity)):
+            self._write(task, same.as_json(), same.name)
+            return True
+        if task.failure:
             self.add(task, task.failure)
-        return bool(twin or task.failure)
+            return True
+        return False
 
 
-def measure_here(tasks: Sequence[Task], ledger: Ledger) -> None:
-    """The tasks are of one device, and should be grouped by problem."""
+def measure_here(tasks: Sequence[Task], recorder: Recorder) -> None:
+    """Run one device's tasks on this machine. Grouped by problem, they share their data and reference."""
     if tasks:
-        with measuring_worker(tasks[0].rules.device, tasks[0].folder) as worker:
+        with measuring_worker(tasks[0].settings.device, tasks[0].folder) as worker:
             for task in tasks:
-                if not ledger.settle(task):
-                    ledger.add(task, task.examine(worker))
+                if not recorder.record_if_known(task):
+                    recorder.add(task, task.examine(worker))
 
 
 def failed(records: Sequence[Record]) -> list[Record]:
-    return [record for record in records if record.status not in _NO_FAULT]
+    return [record for record in records if record.status not in _NOT_FAILURES]
 
 
 def labels(records: Sequence[Record]) -> list[str]:
@@ -184,8 +199,9 @@ def labels(records: Sequence[Record]) -> list[str]:
 
 
 def best_by_problem(records: Sequence[Record], metric: int) -> dict[str, Record]:
-    """A problem includes its op and its type, so no winner spans two of them, or two device models."""
-    figure, sign = FIGURES[metric], 1 if metric == 0 else -1
+    """The best record of each problem on each device model. A problem includes its op and its type."""
+    figure = FIGURES[metric]
+    sign = 1 if figure == "latency_ms" else -1  # for the other figures, more is better
     rivals = defaultdict(list)
     for label, record in zip(labels(records), records, strict=True):
         if record.latency_ms is not None and not record.same_as:

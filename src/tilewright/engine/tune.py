@@ -12,6 +12,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -26,12 +27,16 @@ from tilewright.engine.harness import HarnessSpec, set_up
 from tilewright.engine.kernels import COMPILE_SECONDS, Compilers, KernelFolder
 from tilewright.engine.measure import Method, Timing
 from tilewright.engine.sweep import SET_UP_SECONDS, examine_in, measuring_worker
-from tilewright.engine.worker import Failure, Worker
+from tilewright.engine.worker import Failure, Worker, require_importable
 from tilewright.runtime import cache, registry, store
+from tilewright.runtime.plugins import all_variants
 
 DEFAULT_SECONDS = 22.0
-_SCREEN, _RETIME = Method(warmup=1, repeat=9), Method(warmup=1, repeat=10)
-_FINALISTS, _MIN_ROUNDS, _ROUNDS = 4, 3, 5
+_SCREEN = Method(warmup=1, repeat=9)  # every candidate is timed once like this
+_RETIME = Method(warmup=1, repeat=10)  # and the finalists like this, in rounds
+_FINALISTS = 4
+_MIN_ROUNDS = 3
+_MAX_ROUNDS = 5
 _SEEDS_PER_VARIANT = 3
 _MIN_BATCH = 8
 MAX_COMPILE_SECONDS = 6.0  # a slower kernel would make a plain call's first use slow, too
@@ -40,7 +45,11 @@ _MIN_GAIN = 0.01
 
 @dataclass(frozen=True)
 class Tuning:
-    """`instance` is what plain calls now run. `failures` counts the candidates that failed, by kind."""
+    """The result of tuning one problem.
+
+    `instance` is what plain calls now run, and `default` is the heuristic's choice. `tried` counts the
+    candidates that were timed, and `failures` those that failed, by kind. `path` is the stored result.
+    """
 
     instance: Instance
     time_us: float
@@ -61,17 +70,23 @@ class Tuning:
 
 
 def _steps(value: Any, allowed: Sequence[Any]) -> list[Any]:
-    if type(value) is int:
-        return [
-            near
-            for near in dict.fromkeys((value * 2, value // 2, value + 1, value - 1))
-            if near in allowed and near != value
-        ]
-    return [other for other in allowed if other != value] if isinstance(value, str) else []
+    """The values one step away from a knob's present value."""
+    if value is None:
+        return []
+    if type(value) is not int:
+        return [other for other in allowed if other not in (value, None)]
+    steps = [near for near in dict.fromkeys((value * 2, value // 2, value + 1, value - 1)) if near in allowed]
+    # Where the allowed values are further apart, the nearest one on that side is the step.
+    numbers = [each for each in allowed if type(each) is int]
+    if not any(step > value for step in steps):
+        steps.append(min((each for each in numbers if each > value), default=value))
+    if not any(step < value for step in steps):
+        steps.append(max((each for each in numbers if each < value), default=value))
+    return [step for step in steps if step != value]
 
 
 def neighbours(instance: Instance) -> Iterator[Instance]:
-    """Instances one step away in one knob, then in two: many knobs only gain together."""
+    """The instances one step away in one knob, and then in two, since many knobs only gain together."""
     moves = [
         (field.name, step)
         for field in dataclasses.fields(instance)
@@ -80,7 +95,8 @@ def neighbours(instance: Instance) -> Iterator[Instance]:
     pairs = [pair for pair in itertools.combinations(moves, 2) if pair[0][0] != pair[1][0]]
     random.Random(0).shuffle(pairs)
     for changes in [*([move] for move in moves), *pairs]:
-        yield dataclasses.replace(instance, **dict(changes))
+        with suppress(ArgumentError):  # a variant may refuse some combinations of its knobs
+            yield dataclasses.replace(instance, **dict(changes))
 
 
 def seeds(op: Op, admits: Callable[[Instance], bool]) -> Iterator[Instance]:
@@ -100,21 +116,27 @@ def winner(default: Instance, rounds: dict[Instance, list[Timing]]) -> Instance:
 
 
 class _Search:
+    """A hill climb over instances. `times` has those that were verified and timed so far."""
+
     def __init__(self, spec: HarnessSpec, worker: Worker, compilers: Compilers, deadline: float) -> None:
-        self.spec, self.worker, self.compilers, self.deadline = spec, worker, compilers, deadline
+        self.spec = spec
+        self.worker = worker
+        self.compilers = compilers
+        self.deadline = deadline
         self.times: dict[Instance, float] = {}
         self.failures: dict[Instance, Failure] = {}
         self._seen: set[str] = set()
         self._batch_size = max(_MIN_BATCH, compilers.count)
-        self._most_for_rounds = (deadline - time.monotonic()) / 3
+        self._max_round_seconds = (deadline - time.monotonic()) / 3
         self._run_seconds = 0.0  # of one screening run
 
     def time_left(self) -> float:
-        """For the search, after what the finalists' rounds will take."""
-        rounds = min(self._run_seconds * _ROUNDS * (_FINALISTS + 1), self._most_for_rounds)
+        """The seconds left for the search, once those for the finalists' rounds are set aside."""
+        rounds = min(self._run_seconds * _MAX_ROUNDS * (_FINALISTS + 1), self._max_round_seconds)
         return self.deadline - time.monotonic() - rounds
 
     def is_new(self, instance: Instance) -> bool:
+        """Whether an instance supports the problem, with launches that no instance asked about had."""
         problem, device = self.spec.problem, self.spec.device
         if not instance.supports(problem, device):
             return False
@@ -124,8 +146,9 @@ class _Search:
         return is_new
 
     def compile(self, batch: Sequence[Instance], seconds: float) -> list[Instance]:
-        """Those of the batch that compiled."""
-        problem, device, folder = self.spec.problem, self.spec.device, self.compilers.folder
+        """Compile a batch of instances, and return those that compiled."""
+        problem, device = self.spec.problem, self.spec.device
+        folder = self.compilers.folder
         if device.kind != "gpu":
             return list(batch)
         launches = {instance: instance.lower(problem, device).launches for instance in batch}
@@ -143,21 +166,25 @@ class _Search:
         return result
 
     def measure_default(self, default: Instance) -> None:
-        """Twice: a first run also loads libraries, so only the second shows what a run costs."""
+        """Time the default twice. The first run also loads libraries, so the second shows a run's cost."""
         for verify in (True, False):
             _require_sound(self, default)
             start = time.monotonic()
             if timing := self.run(default, verify, _SCREEN, SET_UP_SECONDS):
-                self.times[default], self._run_seconds = timing.seconds, time.monotonic() - start
+                self.times[default] = timing.seconds
+                self._run_seconds = time.monotonic() - start
         _require_sound(self, default)
 
     def screen(self, batch: Sequence[Instance]) -> None:
         for instance in batch:
-            if (left := self.time_left()) > 0 and (timing := self.run(instance, True, _SCREEN, max(2, left))):
+            left = self.time_left()
+            if left <= 0:
+                return
+            if timing := self.run(instance, True, _SCREEN, max(2, left)):
                 self.times[instance] = timing.seconds
 
     def explore(self, default: Instance, background: ThreadPoolExecutor) -> None:
-        """One batch compiles while the one before it is timed."""
+        """Search until the time is up. One batch compiles while the one before it is timed."""
         self.is_new(default)
         first = list(itertools.islice(filter(self.is_new, neighbours(default)), self._batch_size))
         first += seeds(self.spec.op, self.is_new)
@@ -176,21 +203,20 @@ class _Search:
             self.screen(batch)
 
     def next_batch(self) -> list[Instance]:
-        """Untried neighbours of the fastest instances so far, which take turns."""
-        size, ranked = self._batch_size, sorted(self.times, key=self.times.__getitem__)
+        """Untried neighbours of the fastest instances so far. A faster one gets more of the batch."""
+        ranked = sorted(self.times, key=self.times.__getitem__)
         batch: list[Instance] = []
         for instance in ranked[: 2 * _FINALISTS]:
-            room = size - len(batch)
-            batch += itertools.islice(
-                filter(self.is_new, neighbours(instance)), max(room * 2 // 3, min(room, 2))
-            )
+            room = self._batch_size - len(batch)
+            share = max((2 * room) // 3, min(room, 2))
+            batch += itertools.islice(filter(self.is_new, neighbours(instance)), share)
         return batch
 
     def retime(self, default: Instance) -> dict[Instance, list[Timing]]:
-        """Interleaved, so that a drifting clock touches all alike."""
+        """Time the default and the finalists again. They take turns, so clock drift affects all alike."""
         finalists = dict.fromkeys([default, *sorted(self.times, key=self.times.__getitem__)[:_FINALISTS]])
         rounds: dict[Instance, list[Timing]] = {instance: [] for instance in finalists}
-        for number in range(_ROUNDS):
+        for number in range(_MAX_ROUNDS):
             if number >= _MIN_ROUNDS and time.monotonic() > self.deadline:
                 break
             for instance in finalists.keys() - self.failures.keys():
@@ -209,7 +235,9 @@ def tune(op: Op, problem: Problem, device: Device, seconds: float = DEFAULT_SECO
     if device.kind == "interpret" or not (problem.input.size and problem.output.size):
         raise ArgumentError("there is nothing to time: the input is empty, or the device is the interpreter")
     store.require_writable()
-    start, default = time.monotonic(), op.heuristic(problem, device)
+    require_importable(type(problem), *(each for each in all_variants(op) if each.backend == device.backend))
+    start = time.monotonic()
+    default = op.heuristic(problem, device)
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(2) as background:
         folder = KernelFolder(Path(scratch), device)
         spec = HarnessSpec(op, problem, device, folder if device.kind == "gpu" else None)

@@ -17,21 +17,25 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, Self
 
-from tilewright.core.errors import DeviceError
+from tilewright.core.errors import ArgumentError, DeviceError
 
 _START = "import sys; from tilewright.engine.worker import serve; serve(int(sys.argv[1]))"
 
 
 @dataclass(frozen=True)
 class Failure:
-    """`kind` is "compile", "mismatch", "crash", "hang", "device", "memory" or "error"."""
+    """Why a run has no result.
+
+    `kind` is "compile", "mismatch", "crash", "hang", "device", "memory", "error" or "unsupported".
+    """
 
     kind: str
     message: str
 
 
 def _classify(error: Exception) -> Failure:
-    name, lines = type(error).__name__, str(error).strip().splitlines() or [""]
+    name = type(error).__name__
+    lines = str(error).strip().splitlines() or [""]
     if isinstance(error, MemoryError) or name == "OutOfMemoryError":
         return Failure("memory", lines[0])
     if isinstance(error, DeviceError) or name == "AcceleratorError" or "CUDA error" in lines[0]:
@@ -52,9 +56,20 @@ def _import_path() -> list[str]:
     return sorted(sys.path, key=lambda entry: entry == "")
 
 
+def require_importable(*classes: type) -> None:
+    """Refuse a class that a child could not unpickle."""
+    for each in classes:
+        if each.__module__ == "__main__" or "<locals>" in each.__qualname__:
+            raise ArgumentError(
+                f"worker processes cannot import {each.__qualname__}; "
+                "define it at the top level of a module, and not in a script"
+            )
+
+
 def serve(descriptor: int) -> None:
     """The child's loop. It ends when the parent does, even in the middle of a call."""
-    connection, requests = Connection(descriptor), queue.SimpleQueue[bytes]()
+    connection = Connection(descriptor)
+    requests = queue.SimpleQueue[bytes]()
 
     def listen() -> None:
         with contextlib.suppress(EOFError, OSError):
@@ -73,7 +88,7 @@ def serve(descriptor: int) -> None:
 
 
 class Worker:
-    """`variables` are added to the child's environment. It starts at the first call."""
+    """A child process, which starts at the first call. `variables` are added to its environment."""
 
     def __init__(self, variables: Mapping[str, str] = {}) -> None:
         if not hasattr(os, "killpg"):
@@ -81,7 +96,8 @@ class Worker:
                 "builds, sweeps and tuning need POSIX process groups, which this system lacks; "
                 "use Linux, or WSL on Windows"
             )
-        self.variables, self._closed = dict(variables), False
+        self.variables = dict(variables)
+        self._closed = False
         self._child: tuple[subprocess.Popen[bytes], Connection] | None = None
         self._lock = threading.Lock()
 
@@ -114,13 +130,14 @@ class Worker:
     def _stop(self) -> None:
         with self._lock:
             if self._child is not None:
-                process, self._child = self._child[0], None
+                process, _ = self._child
+                self._child = None
                 with contextlib.suppress(ProcessLookupError):
                     os.killpg(process.pid, signal.SIGKILL)
                 process.wait()
 
     def call(self, seconds: float, function: Callable[..., Any], *arguments: Any) -> Any:
-        """function(*arguments) in the child, or a `Failure`."""
+        """The result of function(*arguments) in the child, or a `Failure`."""
         if self._closed:
             return Failure("error", "the worker was closed")
         process, connection = self._start()
@@ -130,7 +147,8 @@ class Worker:
             result = connection.recv() if answered else Failure("hang", f"no answer in {seconds:g} s")
         except (EOFError, OSError):
             code = process.wait()
-            result = Failure("crash", signal.strsignal(-code) or "" if code < 0 else f"exit code {code}")
+            cause = signal.strsignal(-code) if code < 0 else f"exit code {code}"
+            result = Failure("crash", cause or "")
         if isinstance(result, Failure) and result.kind in ("crash", "hang", "device", "memory"):
             self._stop()
         return result

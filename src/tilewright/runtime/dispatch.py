@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import sys
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, ParamSpec
 
@@ -14,7 +14,7 @@ from tilewright.backends.forks import delays_forks
 from tilewright.core.arguments import snapshot
 from tilewright.core.errors import ArgumentTypeError, TilewrightError, show
 from tilewright.core.instance import Instance
-from tilewright.core.op import Call, Op
+from tilewright.core.op import Call, Op, Options
 from tilewright.runtime.cache import Runner, find, find_or_make, key_of
 from tilewright.runtime.outputs import as_arrays
 from tilewright.runtime.plan import make_plan
@@ -151,6 +151,21 @@ def runner_for(call: Call) -> Runner:
 
         return recording_runner(call)
     return make_runner(make_plan(call), call)
+
+
+def function_of(op: Op, options: Options, names: Sequence[str]) -> Callable[..., Any]:
+    """A function of the named inputs that runs the op with these options, by a public function's path."""
+    positions = [names.index(name) if name in names else None for name in op.inputs]
+
+    def function(*given: Any) -> Any:
+        inputs = tuple([None if at is None else given[at] for at in positions])
+        runner = find(key_of(function, inputs, None))
+        if runner is None:
+            call = Call(op, dict(zip(names, given, strict=True)), options)
+            runner = _find_runner(call, function, inputs, None, None)
+        return runner(inputs, None)
+
+    return function
 
 
 def call_of(function: Callable[..., Any], x: Any, /, *args: Any, **kwargs: Any) -> Call:

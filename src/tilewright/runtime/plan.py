@@ -17,7 +17,7 @@ from tilewright.core.op import Call, Op
 from tilewright.core.operands import Operands
 from tilewright.core.problem import P
 from tilewright.core.program import Program
-from tilewright.core.views import View
+from tilewright.core.views import View, dense_strides
 from tilewright.runtime import store
 from tilewright.runtime.cache import forget_plans
 from tilewright.runtime.outputs import as_arrays, check_outputs, require_companion
@@ -54,20 +54,25 @@ def plan_problem(
         best_instance(op, problem, device) if config is None else (resolve(op, config), "config")
     )
     if reason := instance.why_not(problem, device):
-        raise UnsupportedError(f"config={instance.name} cannot run this problem: {reason}")
+        chosen = instance.name if config is None else f"config={instance.name}"
+        raise UnsupportedError(f"{chosen} cannot run this problem: {reason}")
     program = instance.lower(problem, device) if any(view.size for view in problem.outputs) else Program(())
     return Plan(op, problem, device, instance, source, program, copies or {})
 
 
-def _read_inputs(kind: ArrayKind, arrays: Mapping[str, Any], copies: dict[str, str]) -> Operands:
+def _read_inputs(op: Op, kind: ArrayKind, arrays: Mapping[str, Any], copies: dict[str, str]) -> Operands:
     """The views that kernels get of the inputs. One that they cannot read in place is added to `copies`."""
     views, first = {}, next(iter(arrays.values()))
     for name, array in arrays.items():
         require_companion(kind, first, name, array)
         views[name] = view = kind.view(array)
         check_input_shape(view.shape)
-        if reason := kind.why_copy(array):
-            views[name], copies[name] = View.dense(view.shape, view.dtype, view.order), reason
+        reason = kind.why_copy(array)
+        if op.contiguous_inputs and not view.has_strides(dense_strides(view.shape)):
+            reason = reason or "the op takes only C-contiguous inputs"
+        if reason:
+            copies[name] = reason
+            views[name] = View.dense(view.shape, view.dtype, None if op.contiguous_inputs else view.order)
     return Operands(views)
 
 
@@ -90,7 +95,7 @@ def make_plan(call: Call) -> Plan:
     arrays, copies = call.given, dict[str, str]()
     name, first = next(iter(arrays.items()))
     kind = kind_of(name, first)
-    problem = call.op.describe(_read_inputs(kind, arrays, copies), call.options)
+    problem = call.op.describe(_read_inputs(call.op, kind, arrays, copies), call.options)
     if call.out is not None:
         check_outputs(kind, first, call.out, problem.outputs)
         problem = _adopt_outputs(kind, call.out, problem, copies)

@@ -21,6 +21,7 @@ from tilewright.core.files import check_format, read_json, write_json
 from tilewright.core.instance import Instance
 from tilewright.core.op import Op
 from tilewright.core.problem import Problem
+from tilewright.runtime.plugins import plugin_of
 from tilewright.runtime.registry import resolve
 
 FORMAT = "tilewright-tuning"
@@ -33,10 +34,11 @@ def folder() -> Path:
 
 
 def _key(op: Op, problem: Problem, device: Device) -> dict[str, Any]:
+    """What an entry is found by, as it reads back from JSON."""
     first, *others = (view.alignment for view in problem.operands)
-    traits = {**problem.signature, "alignment": [first, min(others)]}
+    facts = {**problem.signature, "alignment": [first, min(others)]}
     where = {"name": device.name, "arch": device.arch, "cores": device.cores}
-    return json.loads(json.dumps({"op": op.name, "device": where, "problem": traits}))
+    return json.loads(json.dumps({"op": op.name, "device": where, "problem": facts}))
 
 
 def _path(key: Mapping[str, Any]) -> Path:
@@ -50,7 +52,14 @@ def _read(path: Path, key: Mapping[str, Any], op: Op, problem: Problem, device: 
         raise ArgumentError("it describes another device or problem")
     if not isinstance(entry.get("config"), dict):
         raise ArgumentError("it has no config")
-    instance = resolve(op, entry["config"])
+    try:
+        instance = resolve(op, entry["config"])
+    except TilewrightError as error:
+        if "plugin" not in entry:
+            raise
+        raise ArgumentError(
+            f"it needs the plug-in {entry['plugin']}, which is gone or has changed ({error})"
+        ) from None
     if reason := instance.why_not(problem, device):
         raise ArgumentError(f"{instance} cannot run the problem: {reason}")
     return instance
@@ -72,7 +81,7 @@ def lookup(op: Op, problem: Problem, device: Device) -> Instance | None:
 
 
 def require_writable() -> None:
-    """Fail before tuning rather than after it."""
+    """Refuse a store that cannot be written. Call it before tuning rather than after it."""
     try:
         folder().mkdir(parents=True, exist_ok=True)
         if not os.access(folder(), os.W_OK):
@@ -86,5 +95,7 @@ def save(op: Op, problem: Problem, device: Device, instance: Instance, notes: Ma
     path = _path(key)
     path.parent.mkdir(parents=True, exist_ok=True)
     choice = {"instance": instance.name, "config": instance.config}
+    if module := plugin_of(op, type(instance)):
+        choice["plugin"] = module
     write_json(path, {"format": FORMAT, "format_version": FORMAT_VERSION, **key, **choice, **notes})
     return path

@@ -1,6 +1,6 @@
 """PyTorch's pooling on Tilewright's kernels: `accelerate(model)`, `functional`, and modules."""
 
-from tilewright.ops import OPS
+from tilewright.ops import CATALOG
 from tilewright.runtime.autograd.operators import operator_of
 from tilewright.torch import functional
 from tilewright.torch.drop_in import Finding, Report, accelerate, report
@@ -45,5 +45,5 @@ __all__ = [
     "report",
 ]
 
-for _op in OPS.values():  # an exported model needs them to load
+for _op in CATALOG.values():  # an exported model needs them to load
     operator_of(_op)

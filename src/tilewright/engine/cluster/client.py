@@ -20,7 +20,7 @@ from tilewright.backends.sources import package_digest
 from tilewright.core.device import Device
 from tilewright.core.errors import ArgumentError, DeviceError, show
 from tilewright.core.files import read_json
-from tilewright.engine.cluster import remote
+from tilewright.engine.cluster import remote as on_worker
 from tilewright.engine.worker import Failure
 
 POLL_SECONDS = 0.5
@@ -31,7 +31,7 @@ class WorkerLost(Exception):
     """The Dask worker died before it answered."""
 
 
-class Seat(NamedTuple):
+class RemoteDevice(NamedTuple):
     """A device, and the one worker that measures on it."""
 
     name: str
@@ -40,7 +40,7 @@ class Seat(NamedTuple):
 
 
 def _address(given: str) -> str:
-    """A scheduler file stands for the address in it."""
+    """The scheduler's address, which is given itself or as the name of a scheduler file."""
     document = read_json(Path(given)) if given.endswith(".json") else {"address": given}
     address = document.get("address") if isinstance(document, dict) else None
     if not (isinstance(address, str) and address.rpartition(":")[2].isdecimal()):
@@ -78,20 +78,25 @@ def _connect(address: str) -> Any:
 
 
 class Cluster(ExitStack):
-    """`patience` is how many seconds to wait while no worker can take the work.
+    """A connection to a Dask scheduler.
 
-    `kind` is the --device that it measures on, if it does.
+    It waits up to `wait_seconds` while no worker can take the work. `kind` is the --device that it measures
+    on, or None if it only compiles.
     """
 
-    def __init__(self, address: str, patience: float, kind: str | None = None) -> None:
+    def __init__(self, address: str, wait_seconds: float, kind: str | None = None) -> None:
         super().__init__()
-        self.address, self.patience, self._kind = _address(address), patience, kind
-        self._client, self._lock, self._closed = _connect(self.address), threading.Lock(), False
+        self.address = _address(address)
+        self.wait_seconds = wait_seconds
+        self._kind = kind
+        self._client = _connect(self.address)
+        self._lock = threading.Lock()
+        self._closed = False
         self.callback(self._close)
         self._workers: dict[str, int] = {}
         self._asked_at = -POLL_SECONDS
-        self._devices: dict[str, dict[str, Device]] = {}
-        self._seats: dict[str, Seat] = {}
+        self._visible: dict[str, dict[str, Device]] = {}
+        self._assigned: dict[str, RemoteDevice] = {}
 
     def _close(self) -> None:
         self._closed = True
@@ -100,13 +105,14 @@ class Cluster(ExitStack):
 
     def abandon_on_error(self, kind: object, *_: object) -> None:
         """An exit handler. It ends the calls that other threads wait for, so that those can be joined."""
-        self._closed |= kind is not None
+        if kind is not None:
+            self._closed = True
 
     def _lost(self) -> DeviceError:
         return DeviceError(f"the Dask scheduler at {self.address} no longer answers")
 
     def workers(self) -> dict[str, int]:
-        """The living ones, each with its number of threads."""
+        """The workers that are alive, each with its number of threads."""
         with self._lock:
             if self._closed or self._client.status != "running":
                 raise self._lost()
@@ -119,25 +125,25 @@ class Cluster(ExitStack):
             return self._workers
 
     def wait_for(self, find: Callable[[], Any], what: str) -> Any:
-        """What `find` gives, as soon as that is not empty."""
+        """Call `find` until its result is not empty, and return that. `what` names it in messages."""
         start = time.monotonic()
         if not (found := find()):
-            print(f"Waiting up to {self.patience:g} s for {what}", file=sys.stderr, flush=True)
+            print(f"Waiting up to {self.wait_seconds:g} s for {what}", file=sys.stderr, flush=True)
         while not found:
-            if time.monotonic() - start > self.patience:
+            if time.monotonic() - start > self.wait_seconds:
                 raise DeviceError(f"the scheduler at {self.address} lacks {what}; start one, or raise --wait")
             time.sleep(POLL_SECONDS)
             found = find()
         return found
 
     def call(self, workers: Iterable[str], function: Callable[..., Any], *arguments: Any) -> Any:
-        """function(*arguments) on one of these workers."""
+        """The result of function(*arguments) on one of these workers."""
         from distributed import KilledWorker
 
         workers = list(workers)
         self.workers()
         future = self._client.submit(
-            remote.run, pickle.dumps((function, arguments)), workers=workers, pure=False
+            on_worker.run, pickle.dumps((function, arguments)), workers=workers, pure=False
         )
         try:
             while any(worker in self.workers() for worker in workers):
@@ -158,7 +164,7 @@ class Cluster(ExitStack):
 
     def _probe(self, worker: str) -> dict[str, Device]:
         try:
-            digest, devices = self.call([worker], remote.probe, self._kind)
+            digest, devices = self.call([worker], on_worker.probe, self._kind)
         except WorkerLost:
             return {}
         if digest != package_digest():
@@ -168,34 +174,39 @@ class Cluster(ExitStack):
             return {}
         return devices
 
-    def seats(self) -> list[Seat]:
-        """One for each device. A dead worker's go to another that sees them."""
+    def devices(self) -> list[RemoteDevice]:
+        """Each device, with its worker. A dead worker's devices go to another that sees them."""
         alive = self.workers()
-        if new := sorted(alive.keys() - self._devices.keys()):
+        if new := sorted(alive.keys() - self._visible.keys()):
             with ThreadPoolExecutor(min(len(new), 64)) as pool, ExitStack() as stack:
                 stack.push(self.abandon_on_error)
-                self._devices |= zip(new, pool.map(self._probe, new), strict=True)
-        self._seats = {name: seat for name, seat in self._seats.items() if seat.worker in alive}
-        for name in sorted({name for worker in alive for name in self._devices[worker]} - self._seats.keys()):
-            loads = Counter(seat.worker for seat in self._seats.values() if seat.device.kind == "gpu")
-            able = (worker for worker in alive if name in self._devices[worker])
+                self._visible |= zip(new, pool.map(self._probe, new), strict=True)
+        self._assigned = {name: remote for name, remote in self._assigned.items() if remote.worker in alive}
+        for name in sorted(
+            {name for worker in alive for name in self._visible[worker]} - self._assigned.keys()
+        ):
+            loads = Counter(
+                remote.worker for remote in self._assigned.values() if remote.device.kind == "gpu"
+            )
+            able = (worker for worker in alive if name in self._visible[worker])
             worker = min(able, key=lambda worker: (loads[worker] / alive[worker], worker))
-            self._seats[name] = Seat(name, worker, self._devices[worker][name])
-        return list(self._seats.values())
+            self._assigned[name] = RemoteDevice(name, worker, self._visible[worker][name])
+        return list(self._assigned.values())
 
 
 def model_of(device: Device) -> Device:
-    """Equal for devices whose results may be mixed."""
+    """The device without its index. It is equal for devices whose results may be mixed."""
     return dataclasses.replace(device, index=0)
 
 
-def models(seats: Iterable[Seat]) -> dict[str, Device]:
-    """By the names under which their results are kept."""
-    found = list(dict.fromkeys(model_of(seat.device) for seat in seats))
-    namesakes = Counter(device.name for device in found)
-    labels = (
-        f", {each.cores} cores, {each.cache_bytes >> 20} MiB" * (namesakes[each.name] > 1) for each in found
-    )
-    return dict(
-        sorted(((each.name + label, each) for each, label in zip(found, labels, strict=True)), key=str)
-    )
+def models(remotes: Iterable[RemoteDevice]) -> dict[str, Device]:
+    """The device models, by the names under which their results are kept."""
+    found = list(dict.fromkeys(model_of(remote.device) for remote in remotes))
+    name_counts = Counter(device.name for device in found)
+
+    def label(device: Device) -> str:
+        if name_counts[device.name] == 1:
+            return device.name
+        return f"{device.name}, {device.cores} cores, {device.cache_bytes >> 20} MiB"
+
+    return dict(sorted(((label(device), device) for device in found), key=str))

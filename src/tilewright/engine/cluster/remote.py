@@ -18,8 +18,9 @@ from typing import Any
 
 from tilewright.backends.cpu.host import available_cores
 from tilewright.backends.devices import all_devices, find_device
-from tilewright.backends.sources import package_digest
+from tilewright.backends.sources import package_digest, source_digest
 from tilewright.core.device import Device
+from tilewright.core.errors import ArgumentError
 from tilewright.core.files import replacing
 from tilewright.engine.kernels import Compilers, Info, KernelFolder, Launch, recipe_of
 from tilewright.engine.sweep import Task, measuring_worker
@@ -32,16 +33,18 @@ _PROBE_SECONDS = 120.0
 
 
 def run(payload: bytes) -> bytes:
-    """Dask sees only bytes, so it neither walks nor hashes our objects."""
+    """Run a pickled call, and pickle its result. Dask sees only bytes, so it never walks our objects."""
     function, arguments = pickle.loads(payload)
     return pickle.dumps(function(*arguments))
 
 
-class _Kept:
-    """Something with a scratch folder, which stays open between tasks and serves one at a time."""
+class _KeptOpen:
+    """A child process and its scratch folder. They stay open between tasks, and serve one at a time."""
 
     def __init__(self) -> None:
-        self._lock, self._stack, self._uses = threading.Lock(), ExitStack(), 0
+        self._lock = threading.Lock()
+        self._stack = ExitStack()
+        self._uses = 0
         self._open: tuple[Any, Path] | None = None
 
     def _close(self, uses: int) -> None:
@@ -67,11 +70,11 @@ class _Kept:
                 self._timer.start()
 
 
-_kept: dict[Hashable, _Kept] = {}
+_kept: dict[Hashable, _KeptOpen] = {}
 
 
 def _machine() -> str:
-    """Cloned machines may share a host name, and containers on one machine may not."""
+    """A name for this machine. A host name will not do: clones may share one, and containers may not."""
     boot = Path("/proc/sys/kernel/random/boot_id")
     return boot.read_text("utf-8").strip() if boot.exists() else socket.gethostname()
 
@@ -81,7 +84,9 @@ def _devices(asked: str) -> dict[str, Device]:
     if asked == "interpret":  # it times nothing, so every worker may run one
         return {f"{host}/{os.getppid()}": find_device(asked)}
     found = {} if asked in ("cuda", "gpu") else {host: find_device("cpu")}
-    for gpu in all_devices()[1:] if asked != "cpu" else ():
+    if asked == "cpu":
+        return found
+    for gpu in all_devices()[1:]:
         import torch
 
         found[f"{host}/{torch.cuda.get_device_properties(gpu.index).uuid}"] = gpu
@@ -109,7 +114,7 @@ def read_files(root: Path, *folders: str) -> dict[str, bytes]:
 
 
 def write_files(root: Path, files: Files) -> None:
-    for name in sorted(files, key=lambda name: name.endswith("info.json")):  # it vouches for the others
+    for name in sorted(files, key=lambda name: name.endswith("info.json")):  # it marks the others as complete
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         with replacing(root / name) as file:
             file.write(files[name])
@@ -120,7 +125,7 @@ def compile_kernel(
 ) -> tuple[Info | Failure, Files]:
     if (own := recipe_of(launch.kernel, device.backend)) != recipe:
         return Failure("compile", f"{socket.gethostname()} has {own}, and the client {recipe}"), {}
-    kept = _kept.setdefault((threading.get_ident(), device), _Kept())
+    kept = _kept.setdefault((threading.get_ident(), device), _KeptOpen())
     with kept.use(lambda root: Compilers(KernelFolder(root, device), 1)) as (compilers, root):
         (result,) = compilers.ensure([launch], seconds=seconds).values()
         files = read_files(root, ".")
@@ -129,9 +134,20 @@ def compile_kernel(
     return result, files
 
 
-def examine(task: Task, seat: str, device: Device, files: Files) -> Any:
-    kept = _kept.setdefault(seat, _Kept())
+def sources_of(task: Task) -> dict[str, str]:
+    """The digest of the sources of each of a task's kernels, as this machine has them."""
+    program = task.run.instance.lower(task.run.workload.problem, task.settings.device)
+    return {launch.kernel: source_digest(launch.kernel) for launch in program.launches}
+
+
+def examine(task: Task, device_name: str, device: Device, files: Files, sources: Mapping[str, str]) -> Any:
+    """Verify and time a task. `sources` are the client's digests, which a plug-in here must match."""
+    if sources_of(task) != sources:
+        raise ArgumentError(
+            f"its plug-in with {task.run.instance} differs from the client's; install the same"
+        )
+    kept = _kept.setdefault(device_name, _KeptOpen())
     with kept.use(lambda root: _with_all_cores(measuring_worker(device))) as (child, root):
         write_files(root, files)
-        rules = dataclasses.replace(task.rules, device=device)
-        return dataclasses.replace(task, rules=rules, folder=KernelFolder(root, device)).examine(child)
+        settings = dataclasses.replace(task.settings, device=device)
+        return dataclasses.replace(task, settings=settings, folder=KernelFolder(root, device)).examine(child)

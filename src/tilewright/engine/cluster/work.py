@@ -9,10 +9,10 @@ from contextlib import ExitStack
 from typing import Any
 
 from tilewright.core.device import Device
-from tilewright.engine.cluster import remote
-from tilewright.engine.cluster.client import POLL_SECONDS, Cluster, Seat, WorkerLost, model_of
+from tilewright.engine.cluster import remote as on_worker
+from tilewright.engine.cluster.client import POLL_SECONDS, Cluster, RemoteDevice, WorkerLost, model_of
 from tilewright.engine.kernels import Compilers, Info, KernelFolder, Launch, recipe_of
-from tilewright.engine.sweep import Ledger, Task
+from tilewright.engine.sweep import Recorder, Task
 from tilewright.engine.worker import Failure
 
 _TRIES = 3
@@ -21,87 +21,105 @@ _MAX_IN_FLIGHT = 1024
 
 
 class ClusterCompilers(Compilers):
-    def __init__(self, cluster: Cluster, folder: KernelFolder, most: int | None) -> None:
+    """Compilers that run on a cluster's workers, and fill a folder on this machine."""
+
+    def __init__(self, cluster: Cluster, folder: KernelFolder, max_in_flight: int | None) -> None:
         threads = sum(cluster.wait_for(cluster.workers, "a worker").values())
-        cluster.seats()  # it checks that they have this Tilewright
-        super().__init__(folder, most or min(2 * threads, _MAX_IN_FLIGHT))
+        cluster.devices()  # it checks that they have this Tilewright
+        super().__init__(folder, max_in_flight or min(2 * threads, _MAX_IN_FLIGHT))
         self._cluster = cluster
         self.push(cluster.abandon_on_error)
 
     def _run(self, launch: Launch, seconds: float) -> Info | Failure:
-        device, cluster = self.folder.device, self._cluster
+        device = self.folder.device
+        cluster = self._cluster
         arguments = (launch, device, recipe_of(launch.kernel, device.backend), seconds)
         for _ in range(_TRIES):
             try:
                 workers = cluster.wait_for(cluster.workers, "a worker")
-                result, files = cluster.call(workers, remote.compile_kernel, *arguments)
+                result, files = cluster.call(workers, on_worker.compile_kernel, *arguments)
             except WorkerLost:
                 continue
-            remote.write_files(self.folder.path, files)
+            on_worker.write_files(self.folder.path, files)
             return result
         return _DIED
 
 
 class _Queues:
-    """Tasks by device model and problem. A seat stays with its problem, whose data it has ready."""
+    """Tasks by device model and problem. A device stays with its problem, whose data it has ready."""
 
     def __init__(self) -> None:
         self._tasks: dict[Device, dict[str, deque[Task]]] = defaultdict(lambda: defaultdict(deque))
-        self._latest: dict[Seat, str] = {}
+        self._latest: dict[RemoteDevice, str] = {}
 
     def __bool__(self) -> bool:
         return any(self._tasks.values())
 
     def add(self, task: Task) -> None:
-        self._tasks[model_of(task.rules.device)][task.run.workload.name].append(task)
+        self._tasks[model_of(task.settings.device)][task.run.workload.name].append(task)
 
-    def has_work_for(self, seat: Seat) -> bool:
-        return bool(self._tasks[model_of(seat.device)])
+    def has_work_for(self, remote: RemoteDevice) -> bool:
+        return bool(self._tasks[model_of(remote.device)])
 
-    def take(self, seat: Seat) -> Task:
-        queues = self._tasks[model_of(seat.device)]
-        if self._latest.get(seat) not in queues:
-            crowds = Counter(self._latest.values())
-            self._latest[seat] = min(queues, key=crowds.__getitem__)
-        task = queues[self._latest[seat]].popleft()
-        if not queues[self._latest[seat]]:
-            del queues[self._latest[seat]]
+    def take(self, remote: RemoteDevice) -> Task:
+        queues = self._tasks[model_of(remote.device)]
+        if self._latest.get(remote) not in queues:
+            device_counts = Counter(self._latest.values())
+            self._latest[remote] = min(queues, key=device_counts.__getitem__)
+        task = queues[self._latest[remote]].popleft()
+        if not queues[self._latest[remote]]:
+            del queues[self._latest[remote]]
         return task
 
 
-def _examine(cluster: Cluster, seat: Seat, task: Task) -> Any:
-    files = remote.read_files(task.folder.path, *task.kernels) if seat.device.kind == "gpu" else {}
-    return cluster.call([seat.worker], remote.examine, task, seat.name, seat.device, files)
+def _examine(cluster: Cluster, remote: RemoteDevice, task: Task) -> Any:
+    files = on_worker.read_files(task.folder.path, *task.kernels) if remote.device.kind == "gpu" else {}
+    return cluster.call(
+        [remote.worker],
+        on_worker.examine,
+        task,
+        remote.name,
+        remote.device,
+        files,
+        on_worker.sources_of(task),
+    )
 
 
-def measure_on(cluster: Cluster, tasks: Sequence[Task], ledger: Ledger) -> None:
-    """Each seat runs one task at a time. A task whose worker dies runs again elsewhere."""
-    queues, twins, losses = _Queues(), defaultdict[Any, list[Task]](list), Counter[Any]()
+def measure_on(cluster: Cluster, tasks: Sequence[Task], recorder: Recorder) -> None:
+    """Each device runs one task at a time. A task whose worker dies runs again elsewhere."""
+    queues = _Queues()
+    same_work = defaultdict[Any, list[Task]](list)  # only the first of each list runs
+    losses = Counter[Any]()
     for task in tasks:
-        if not ledger.settle(task):
-            twins[task.identity].append(task)
-    for first, *_ in twins.values():
+        if not recorder.record_if_known(task):
+            same_work[task.identity].append(task)
+    for first, *_ in same_work.values():
         queues.add(first)
-    flights: dict[Future[Any], tuple[Seat, Task]] = {}
+    running: dict[Future[Any], tuple[RemoteDevice, Task]] = {}
 
-    def able() -> list[Seat]:
-        return [seat for seat in cluster.seats() if queues.has_work_for(seat)]
+    def devices_with_work() -> list[RemoteDevice]:
+        return [remote for remote in cluster.devices() if queues.has_work_for(remote)]
 
     with ThreadPoolExecutor(_MAX_IN_FLIGHT) as threads, ExitStack() as stack:
         stack.push(cluster.abandon_on_error)
-        while queues or flights:
-            busy = {seat.name for seat, _ in flights.values()}
-            for seat in able() if flights else cluster.wait_for(able, "a worker for the remaining runs"):
-                if seat.name not in busy and queues.has_work_for(seat):
-                    task = queues.take(seat)
-                    flights[threads.submit(_examine, cluster, seat, task)] = seat, task
-            for future in wait(flights, POLL_SECONDS, FIRST_COMPLETED).done:
-                task = flights.pop(future)[1]
+        while queues or running:
+            busy = {remote.name for remote, _ in running.values()}
+            if running:
+                remotes = devices_with_work()
+            else:
+                remotes = cluster.wait_for(devices_with_work, "a worker for the remaining runs")
+            for remote in remotes:
+                if remote.name not in busy and queues.has_work_for(remote):
+                    task = queues.take(remote)
+                    running[threads.submit(_examine, cluster, remote, task)] = remote, task
+            for future in wait(running, POLL_SECONDS, FIRST_COMPLETED).done:
+                task = running.pop(future)[1]
                 lost = isinstance(future.exception(), WorkerLost)
-                losses[task.identity] += lost
+                if lost:
+                    losses[task.identity] += 1
                 if lost and losses[task.identity] < _TRIES:
                     queues.add(task)
                     continue
-                ledger.add(task, _DIED if lost else future.result())
-                for twin in twins[task.identity][1:]:
-                    ledger.settle(twin)
+                recorder.add(task, _DIED if lost else future.result())
+                for duplicate in same_work[task.identity][1:]:
+                    recorder.record_if_known(duplicate)

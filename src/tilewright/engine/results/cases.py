@@ -35,11 +35,11 @@ class Case:
         return self.status not in ("ok", "unsupported")
 
 
-class _Copy(Struct, frozen=True):
+class _CopyTime(Struct, frozen=True):
     time_us: Time
 
 
-class _Peer(Struct, frozen=True):
+class _PeerTime(Struct, frozen=True):
     time_us: Time | None = None
     skipped: str | None = None
 
@@ -59,7 +59,7 @@ class BenchRecord(Struct, frozen=True):
     time_us: Time | None = None
     noise: Figure | None = None
     gb_s: Figure | None = None
-    copy: _Copy | None = None
+    copy: _CopyTime | None = None
     peers: dict[str, Any] | None = None
 
     def __post_init__(self) -> None:
@@ -69,7 +69,7 @@ class BenchRecord(Struct, frozen=True):
             require(self, "mismatch")
 
 
-class _Step(Struct, frozen=True):
+class _StepTime(Struct, frozen=True):
     time_ms: Time
     noise: Figure
 
@@ -79,8 +79,8 @@ class ModelRecord(Struct, frozen=True):
 
     name: str
     failure: str | None = None
-    before: _Step | None = None
-    after: _Step | None = None
+    before: _StepTime | None = None
+    after: _StepTime | None = None
 
     def __post_init__(self) -> None:
         if self.failure is None:
@@ -92,7 +92,7 @@ def from_bench(record: BenchRecord, device: str) -> Case:
     if not (record.verified and record.time_us and record.copy):
         return Case(*head, "mismatch", record.mismatch or "")
     # One by one, since msgspec's errors do not name the keys of a dict.
-    peers = {name: as_record(_Peer, each, f"peers.{name}") for name, each in (record.peers or {}).items()}
+    peers = {name: as_record(_PeerTime, each, f"peers.{name}") for name, each in (record.peers or {}).items()}
     return Case(
         *head,
         seconds=record.time_us * 1e-6,

@@ -15,7 +15,7 @@ _LABELS = ("name", "_comment")
 
 @dataclass(frozen=True)
 class Change:
-    """`ratio` is the new time over the old one. Within `margin` of 1, it is noise."""
+    """How one case changed. `ratio` is the new time over the old one. Within `margin` of 1, it is noise."""
 
     name: str
     verdict: str
@@ -26,7 +26,7 @@ class Change:
 
 
 def _by_name(results: Results, with_device: bool) -> dict[str, Case]:
-    """A bench times the plain call, whichever instance that runs."""
+    """The cases by the names that pair them. A bench times the plain call, so its names lack the instance."""
     named = {}
     for case in results.cases:
         name = f"{case.problem}: {case.instance}" if results.kind == "sweep" else case.problem
@@ -34,27 +34,41 @@ def _by_name(results: Results, with_device: bool) -> dict[str, Case]:
     return named
 
 
+def _work(case: Case) -> dict[str, object]:
+    return {key: value for key, value in case.workload.items() if key not in _LABELS}
+
+
+def _untimed_verdict(old: Case, new: Case) -> str:
+    if new.failed:
+        return "still failing" if old.failed else "broken"
+    return "fixed" if old.failed else "not timed"
+
+
 def _change(name: str, old: Case | None, new: Case | None, threshold: float) -> Change:
     before, after = (case.seconds if case else None for case in (old, new))
-    if old is None or new is None:
-        return Change(name, "missing" if old else "broken" if new and new.failed else "new", before, after)
-    works = [
-        {key: value for key, value in case.workload.items() if key not in _LABELS} for case in (old, new)
-    ]
-    if works[0] != works[1]:
+    if new is None:
+        return Change(name, "missing", before)
+    if old is None:
+        return Change(name, "broken" if new.failed else "new", after=after)
+    if _work(old) != _work(new):
         return Change(name, "broken" if new.failed else "other workload", before, after)
     if old.status == "ok" and new.status != "ok":
         return Change(name, "broken", before)
     if before is None or after is None:
-        still = "still failing" if old.failed else "broken"
-        return Change(name, still if new.failed else "fixed" if old.failed else "not timed", before, after)
-    ratio, margin = after / before, max(threshold, math.hypot(old.noise, new.noise))
-    verdict = "slower" if ratio > 1 + margin else "faster" if 1 / ratio > 1 + margin else "within noise"
+        return Change(name, _untimed_verdict(old, new), before, after)
+    ratio = after / before
+    margin = max(threshold, math.hypot(old.noise, new.noise))
+    if ratio > 1 + margin:
+        verdict = "slower"
+    elif 1 / ratio > 1 + margin:
+        verdict = "faster"
+    else:
+        verdict = "within noise"
     return Change(name, verdict, before, after, ratio, margin)
 
 
 def compare(old: Results, new: Results, threshold: float) -> list[Change]:
-    """`threshold` is the least change that counts, as a fraction."""
+    """The change of each case. `threshold` is the smallest that counts, as a fraction."""
     if old.kind != new.kind:
         raise ArgumentError(
             f"{old.path} has {old.kind} results and {new.path} {new.kind} results; pass two alike"

@@ -29,12 +29,12 @@ class Results:
     damage: str = ""
 
 
-class _Device(Struct, frozen=True):
+class _BenchDevice(Struct, frozen=True):
     name: str
 
 
 class _Bench(Struct, frozen=True):
-    device: _Device
+    device: _BenchDevice
     results: list[BenchRecord]
     date: str = ""
     toolchain: dict[str, Any] = field(default_factory=dict)
@@ -61,7 +61,8 @@ def _facts(date: str, toolchain: Mapping[str, Any]) -> dict[str, str]:
 
 
 def _read_bench(path: Path, document: Any) -> Results:
-    bench, cases = as_record(_Bench, document), []
+    bench = as_record(_Bench, document)
+    cases = []
     for number, record in enumerate(bench.results):
         with reading(f"results[{number}]"):
             cases.append(from_bench(record, bench.device.name))
@@ -100,7 +101,8 @@ def _read_document(path: Path, document: Any) -> Results:
 
 
 def _read_journal(path: Path, lines: list[bytes]) -> Results:
-    journal, damage = read_journal(path, lines), ""
+    journal = read_journal(path, lines)
+    damage = ""
     # A sweep that was resumed with a changed config can hold a case twice. The later run counts.
     latest = {(record.device, record.problem, record.name): record for record in journal.records}
     if journal.torn:
@@ -109,7 +111,7 @@ def _read_journal(path: Path, lines: list[bytes]) -> Results:
 
 
 def read_results(path: Path) -> Results:
-    """`path` may also be a folder that holds a journal."""
+    """Read a results file, or the journal in a folder."""
     path = path / JOURNAL if path.is_dir() else path
     content = read_bytes(path)
     lines = content.splitlines()

@@ -18,7 +18,7 @@ from tilewright.engine.results.read import Results
 
 @dataclass(frozen=True)
 class Effect:
-    """The instances with one value of a knob, as shares of the best speed among those with any."""
+    """How fast the instances with one value of a knob are, as shares of the best speed with any value."""
 
     value: Any
     runs: int
@@ -38,13 +38,15 @@ def _times(cases: Iterable[Case]) -> list[float]:
 
 
 def _effects(cases: Sequence[Case], knob: str) -> list[Effect]:
-    """Geometric means over the problems on which the knob has several values."""
+    """The effect of each value of a knob, as geometric means over the problems that have several."""
     shares: dict[Any, list[list[float]]] = defaultdict(list)
-    for rivals in _grouped(
-        (case for case in cases if knob in case.knobs), lambda case: case.problem
-    ).values():
-        by_value, best = _grouped(rivals, lambda case: case.knobs[knob]), min(_times(rivals))
-        for value, group in by_value.items() if len(by_value) > 1 else ():
+    with_knob = [case for case in cases if knob in case.knobs]
+    for rivals in _grouped(with_knob, lambda case: case.problem).values():
+        by_value = _grouped(rivals, lambda case: case.knobs[knob])
+        if len(by_value) == 1:
+            continue
+        best = min(_times(rivals))
+        for value, group in by_value.items():
             shares[value].append([best / seconds for seconds in _times(group)])
     return [
         Effect(
@@ -57,7 +59,7 @@ def _effects(cases: Sequence[Case], knob: str) -> list[Effect]:
 
 
 def knob_effects(cases: Sequence[Case]) -> dict[str, list[Effect]]:
-    """The choice of a variant, and then each variant's own knobs, for timed cases."""
+    """The effects of the choice of a variant, and of each variant's own knobs, among timed cases."""
     found = {"variant": _effects(cases, "variant")}
     for variant, group in _grouped(cases, lambda case: case.knobs.get("variant")).items():
         for knob in dict.fromkeys(knob for case in group for knob in case.knobs):

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from tilewright.core.arguments import as_int
 from tilewright.core.errors import ArgumentError, show
 from tilewright.core.files import check_keys
-from tilewright.core.op import Dialect
+from tilewright.engine.dialect import Dialect
 from tilewright.ops.pool.problem import OPS
 
 _GROUPS = ("block_config", "tile_config", "trait_config")
@@ -110,8 +109,6 @@ def translate(document: Mapping[str, Any], dtypes: Sequence[str], ops: Sequence[
 
 
 DIALECT = Dialect(
-    configs=Path(__file__).parent / "configs",
-    ops=OPS,
     translate=translate,
     foreign_keys={
         "block_config": {"$ref": "#/$defs/knobs"},

@@ -2,9 +2,13 @@
 
 from pathlib import Path
 
-from tilewright.core.op import Dialect, Op
+from tilewright.core.op import LazyVariants, Op
 from tilewright.ops.transpose.problem import TransposeOptions, TransposeProblem, describe, read_workload
 from tilewright.ops.transpose.reference import reference
+
+_VARIANTS = LazyVariants(
+    gpu="tilewright.ops.transpose.gpu.heuristic", cpu="tilewright.ops.transpose.cpu.blocks"
+)
 
 TRANSPOSE = Op(
     name="transpose",
@@ -12,13 +16,14 @@ TRANSPOSE = Op(
     outputs=("y",),
     options_type=TransposeOptions,
     problem_type=TransposeProblem,
-    dialect=Dialect(Path(__file__).parent / "configs"),
     describe=describe,
     reference=reference,
-    gpu="tilewright.ops.transpose.gpu.heuristic",
-    cpu="tilewright.ops.transpose.cpu.blocks",
+    variants=_VARIANTS,
+    choose=_VARIANTS.choose,
     read_workload=read_workload,
+    configs=Path(__file__).parent / "configs",
     gradient="tilewright.ops.transpose.gradient:TransposeGradient",
     c_interface="tilewright.ops.transpose.c:TRANSPOSE_IN_C",
     peers="tilewright.ops.transpose.peers:FORMULAS",
+    cli="tilewright.ops.transpose.command:TRANSPOSE_CLI",
 )

@@ -41,6 +41,8 @@ def _backward_runner(rule: Gradient, tensors: tuple[Tensor, ...]) -> Runner:
         planned = rule.chain_for([TORCH.view(x) for x in tensors], TORCH.device(tensors[0]))
         return planned[0].runner(planned[1], tensors[0]) if planned else run
 
+    if any(x is None for x in tensors):  # the call left out an input that the rule saves
+        return run
     if any(TORCH.is_traced(x) or TORCH.needs_gradient(x) or not TORCH.is_readable(x) for x in tensors):
         return run
     return find_or_make(rule, tensors, None, None, make)

@@ -8,7 +8,7 @@
 
 enum { NO_BINARY_FOR_GPU = 209, MAX_DYNAMIC_SHARED_SIZE_BYTES = 8, DEFAULT_SHARED_LIMIT = 48 << 10 };
 enum { POINTER_CONTEXT = 1, POINTER_DEVICE_ORDINAL = 9 }; /* CUpointer_attribute */
-enum { LEAST_CUDA = 12, MOST_CUDA = 31 };                 /* major versions; 12 brought cuLibraryLoadData */
+enum { MIN_CUDA = 12, MAX_CUDA = 31 };                    /* major versions; 12 brought cuLibraryLoadData */
 
 static struct {
   int (*load)(void **, const void *, void *, void **, unsigned, void *, void **, unsigned);
@@ -71,14 +71,14 @@ static int needed_cuda(const tw_kernel *kernel) {
     if (memcmp(cubin + at, note, sizeof note - 1)) continue;
     const char *digits = cubin + at + sizeof note - 1;
     const int major = 10 * (digits[0] - '0') + digits[1] - '0';
-    if (LEAST_CUDA <= major && major <= MOST_CUDA) return major;
+    if (MIN_CUDA <= major && major <= MAX_CUDA) return major;
   }
-  return LEAST_CUDA;
+  return MIN_CUDA;
 }
 
 /* Each version has its own text, written once, so that a pointer to it stays good. */
 static tw_status no_driver_for(int cuda) {
-  static char texts[MOST_CUDA + 1][128];
+  static char texts[MAX_CUDA + 1][128];
   char *text = texts[cuda];
   pthread_mutex_lock(&loading);
   if (!*text && driver.version)
@@ -152,7 +152,7 @@ static int current_function(tw_kernel *kernel, void **function) {
 }
 
 static tw_status enqueue(const tw_launch *launch, const uint64_t *addresses, void *stream) {
-  _Alignas(8) unsigned char parameters[TW_MOST_PARAMETER_BYTES];
+  _Alignas(8) unsigned char parameters[TW_MAX_PARAMETER_BYTES];
   size_t size = launch->parameter_bytes;
   void *function = NULL, *extra[] = {(void *)1, parameters, (void *)2, &size, NULL}; /* CU_LAUNCH_PARAM_* */
   int error = current_function(launch->kernel, &function);
@@ -170,16 +170,43 @@ static tw_status enqueue(const tw_launch *launch, const uint64_t *addresses, voi
                                  launch->kernel->shared_bytes, stream, NULL, extra));
 }
 
-static int are_usable(const uint64_t *addresses, const tw_sizes *needed) {
-  const size_t sizes[] = {needed->input, needed->output, needed->indices, needed->workspace};
-  for (int a = 0; a < TW_SLOTS; a++) {
-    if (sizes[a] && (!addresses[a] || addresses[a] % 16)) return 0;
-    for (int b = 0; b < a; b++)
-      if (sizes[a] && sizes[b] && addresses[a] < addresses[b] + sizes[b] &&
-          addresses[b] < addresses[a] + sizes[a])
-        return 0;
+/* Whether every needed buffer is aligned, and none that is written overlaps another. */
+static int are_usable(const uint64_t *addresses, const tw_operand *operands, int count) {
+  for (const tw_operand *a = operands; a < operands + count; a++) {
+    if (!a->bytes) continue;
+    const uint64_t start = addresses[a->slot];
+    if (!start || start % 16) return 0;
+    for (const tw_operand *b = operands; b < a; b++) {
+      if (!b->bytes || !(a->is_written || b->is_written)) continue;
+      if (start < addresses[b->slot] + b->bytes && addresses[b->slot] < start + a->bytes) return 0;
+    }
   }
   return 1;
+}
+
+/* `addresses` has one for each slot. `output` is that of a buffer whose context a thread may borrow. */
+static tw_status run(const tw_plan *plan, const uint64_t *addresses, uint64_t output, void *stream) {
+  pthread_once(&driver_once, open_driver);
+  if (!driver.found) return no_driver_for(plan->launch_count ? needed_cuda(plan->launches->kernel) : MIN_CUDA);
+  borrowed_context borrowed = {0, 0, 0};
+  tw_status status = status_of(borrow_context(stream, output, &borrowed));
+  for (int number = 0; status == TW_OK && number < plan->launch_count; number++)
+    status = enqueue(&plan->launches[number], addresses, stream);
+  return_context(&borrowed);
+  return status;
+}
+
+tw_status tw_plan_run_operands(const tw_plan *plan, const void *const *pointers, int count, void *stream) {
+  uint64_t addresses[TW_SLOTS + count], output = 0;
+  memset(addresses, 0, sizeof addresses);
+  for (int at = 0; at < count; at++) {
+    const tw_operand *operand = &plan->operands[at];
+    if (operand->slot == TW_NO_SLOT) continue;
+    addresses[operand->slot] = (uintptr_t)pointers[at];
+    if (!output && operand->is_written && operand->bytes) output = (uintptr_t)pointers[at];
+  }
+  if (!are_usable(addresses, plan->operands, count)) return TW_BAD_BUFFER;
+  return run(plan, addresses, output, stream);
 }
 
 tw_status tw_plan_run(const tw_plan *plan, const tw_buffers *buffers, void *stream) {
@@ -187,15 +214,13 @@ tw_status tw_plan_run(const tw_plan *plan, const tw_buffers *buffers, void *stre
   if (!buffers) return TW_BAD_BUFFER;
   const uint64_t addresses[] = {(uintptr_t)buffers->input, (uintptr_t)buffers->output,
                                 (uintptr_t)buffers->indices, (uintptr_t)buffers->workspace};
-  if (!are_usable(addresses, &plan->sizes)) return TW_BAD_BUFFER;
-  pthread_once(&driver_once, open_driver);
-  if (!driver.found) return no_driver_for(plan->launch_count ? needed_cuda(plan->launches->kernel) : LEAST_CUDA);
-  borrowed_context borrowed = {0, 0, 0};
-  tw_status status = status_of(borrow_context(stream, addresses[TW_SLOT_OUTPUT], &borrowed));
-  for (int number = 0; status == TW_OK && number < plan->launch_count; number++)
-    status = enqueue(&plan->launches[number], addresses, stream);
-  return_context(&borrowed);
-  return status;
+  /* All count as written, since no two fields of a tw_buffers may overlap. */
+  const tw_operand fields[] = {{TW_SLOT_INPUT, plan->sizes.input, 1},
+                               {TW_SLOT_OUTPUT, plan->sizes.output, 1},
+                               {TW_SLOT_INDICES, plan->sizes.indices, 1},
+                               {TW_SLOT_WORKSPACE, plan->sizes.workspace, 1}};
+  if (!are_usable(addresses, fields, TW_SLOTS)) return TW_BAD_BUFFER;
+  return run(plan, addresses, addresses[TW_SLOT_OUTPUT], stream);
 }
 
 tw_status tw_plan_sizes(const tw_plan *plan, tw_sizes *sizes) {

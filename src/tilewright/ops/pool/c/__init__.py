@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from tilewright.core.c_interface import CInterface, Either, Planner, constant, defaulting
 from tilewright.core.instance import Instance
+from tilewright.core.op import Entry
+from tilewright.core.problem import Problem
 from tilewright.ops.pool.backward.problem import BackwardProblem
 from tilewright.ops.pool.gpu.ck_tile import CkTile
 from tilewright.ops.pool.layout import spatial_axes
@@ -21,8 +22,10 @@ def _layout(channel_axis: int) -> str:
     return constant("channels_first" if channel_axis == 1 else "channels_last")
 
 
-def _pool_fields(entry: Mapping[str, Any], problem: PoolProblem) -> dict[str, Any]:
-    axes, dtype, ignored = problem.axes, problem.input.dtype, Either(0, 1)
+def _pool_fields(entry: Entry, problem: PoolProblem) -> dict[str, Any]:
+    axes = problem.axes
+    dtype = problem.input.dtype
+    ignored = Either(0, 1)  # for a flag that does not change the result
     fields: dict[str, Any] = {
         "dtype": constant(dtype),
         "op": constant(problem.op),
@@ -53,20 +56,22 @@ def _pool_fields(entry: Mapping[str, Any], problem: PoolProblem) -> dict[str, An
     }
 
 
-def _gradient_fields(entry: Mapping[str, Any], problem: BackwardProblem) -> dict[str, Any]:
+def _gradient_fields(entry: Entry, problem: BackwardProblem) -> dict[str, Any]:
     return _pool_fields(entry, problem.forward) | {"skip_nan": Either(0, 1)}
 
 
-def _unpool_fields(entry: Mapping[str, Any], problem: UnpoolProblem) -> dict[str, Any]:
-    x, y = problem.input.shape, problem.output.shape
-    spatial, size = ([s[at] for at in spatial_axes(len(s), problem.channel_axis % len(s))] for s in (x, y))
+def _unpool_fields(entry: Entry, problem: UnpoolProblem) -> dict[str, Any]:
+    def spatial(shape: tuple[int, ...]) -> list[int]:
+        return [shape[at] for at in spatial_axes(len(shape), problem.channel_axis % len(shape))]
+
+    x = problem.input.shape
     return {
         "dtype": constant(problem.input.dtype),
         "layout": _layout(problem.channel_axis),
         "batch": x[0],
         "channels": x[problem.channel_axis],
-        "spatial": spatial,
-        "output_size": size,
+        "spatial": spatial(x),
+        "output_size": spatial(problem.output.shape),
         "indices": constant("flat_indices" if problem.flat else "plane_indices"),
     }
 
@@ -82,6 +87,11 @@ def _planner(instance: Instance, problem: PoolProblem) -> Planner | None:
     return Planner(_HEADER.with_name("tilewright_pool_tile.h"), numbers, supports)
 
 
-POOL_IN_C = CInterface(_HEADER, "tw_pool_problem", _pool_fields, _planner)
-GRADIENT_IN_C = CInterface(_HEADER, "tw_pool_problem", _gradient_fields)
-UNPOOL_IN_C = CInterface(_HEADER, "tw_unpool_problem", _unpool_fields)
+def _buffer_fields(problem: Problem) -> dict[str, str]:
+    inputs = dict.fromkeys(("x", "dy", "values"), "input")
+    return inputs | {"y": "output", "dx": "output", "indices": "indices"}
+
+
+POOL_IN_C = CInterface(_HEADER, "tw_pool_problem", _pool_fields, _planner, _buffer_fields)
+GRADIENT_IN_C = CInterface(_HEADER, "tw_pool_problem", _gradient_fields, buffer_fields=_buffer_fields)
+UNPOOL_IN_C = CInterface(_HEADER, "tw_unpool_problem", _unpool_fields, buffer_fields=_buffer_fields)

@@ -35,12 +35,12 @@ static int tile_read_axis(const tw_pool_problem *p, int at, tile_axis *axis) {
   int64_t span = (a.window - 1) * a.dilation + 1;
   int64_t slack = a.size + a.left + a.right - span + (p->ceil_mode ? a.stride - 1 : 0);
   a.out = slack < 0 ? 0 : slack / a.stride + 1;
-  a.out -= p->ceil_mode && (a.out - 1) * a.stride >= a.size + a.left;
+  if (p->ceil_mode && (a.out - 1) * a.stride >= a.size + a.left) a.out--;
   *axis = a;
   return span <= INT32_MAX && tile_within(a.out, 1);
 }
 
-/* Returns the element count, or 0 past 2^48. */
+/* Fills in a dense array's strides. Returns its element count, or 0 past 2^48. */
 static int64_t tile_dense(const int64_t *extents, int channels_last, int64_t *steps) {
   static const int orders[2][TILE_AXES] = {{TILE_W, TILE_H, TILE_D, TILE_C, TILE_N},
                                            {TILE_C, TILE_W, TILE_H, TILE_D, TILE_N}};
@@ -93,17 +93,20 @@ static const tw_plan *tw_plan_at_run_time(const tw_pool_problem *p, const tw_poo
     if (inputs / p->batch / p->channels - 1 > INT32_MAX) return NULL;
     index[TILE_W] = 1, index[TILE_H] = sizes[TILE_W], index[TILE_D] = sizes[TILE_W] * sizes[TILE_H];
   }
-  for (int at = 0; at < TILE_AXES; at++) x[at] *= sizes[at] > 1, y[at] *= outs[at] > 1;
+  for (int at = 0; at < TILE_AXES; at++) { /* an axis of extent 1 has stride 0 */
+    if (sizes[at] == 1) x[at] = 0;
+    if (outs[at] == 1) y[at] = 0;
+  }
 
   /* The fast path loads vectors of channels, with 32-bit offsets. */
-  const int64_t narrow = ((int64_t)1 << 31) - (1 << 20);
-  int fast = (vector == 1 || (last && p->channels % vector == 0)) && inputs < narrow && outputs < narrow;
+  const int64_t max_offset = ((int64_t)1 << 31) - (1 << 20);
+  int fast = (vector == 1 || (last && p->channels % vector == 0)) && inputs < max_offset && outputs < max_offset;
   double padded = 0;
   for (int at = 0; at < 3; at++) {
     const tile_axis a = axes[at];
     const int64_t covered = (a.out - 1) * a.stride + (a.window - 1) * a.dilation + 1;
     padded += (double)x[TILE_D + at] * (double)(a.left + covered);
-    fast &= a.size + a.left + a.right + covered + 64 * a.stride < narrow && padded < (double)narrow;
+    fast &= a.size + a.left + a.right + covered + 64 * a.stride < max_offset && padded < (double)max_offset;
   }
   const int64_t unit = fast ? vector : 1;
 
@@ -121,13 +124,17 @@ static const tw_plan *tw_plan_at_run_time(const tw_pool_problem *p, const tw_poo
   for (int at = 0; at < 3; at++) {
     const tile_axis a = axes[at];
     const int counts_pad = adds && !p->exclude_pad;
-    const int64_t line[] = {a.size,   a.out,    a.left,    -a.left * counts_pad, a.size + a.right * counts_pad,
-                            a.window, a.stride, a.dilation};
-    for (int field = 0; field < 8; field++) tile_put(room, line[field], 8);
+    /* An average counts the taps from `first` up to `end`. */
+    const int64_t first = counts_pad ? -a.left : 0, end = counts_pad ? a.size + a.right : a.size;
+    const int64_t fields[] = {a.size, a.out, a.left, first, end, a.window, a.stride, a.dilation};
+    for (int field = 0; field < 8; field++) tile_put(room, fields[field], 8);
   }
   for (int at = 0; at < TILE_AXES; at++) tile_put(room, index[at], 8);
   const int uniform = !p->ceil_mode && (!p->exclude_pad || !padding);
-  tile_put(room, !adds ? 0 : p->divisor ? p->divisor : uniform ? taps : 0, 8);
+  int64_t divisor = 0; /* with 0, the kernel counts each window's taps */
+  if (adds && p->divisor) divisor = p->divisor;
+  else if (adds && uniform) divisor = taps;
+  tile_put(room, divisor, 8);
   const int64_t lanes[] = {1, p->channels / unit, outs[TILE_W], outs[TILE_H], outs[TILE_D], 1};
   for (int at = 0; at < 6; at++) tile_put_divider(room, lanes[at]);
   tile_put(room, taps, 4);
@@ -140,6 +147,10 @@ static const tw_plan *tw_plan_at_run_time(const tw_pool_problem *p, const tw_poo
       (tw_launch){kernel, (unsigned)programs, room->parameters, room->launch.parameter_bytes, room->pointers, 3};
   const tw_sizes bytes = {(size_t)(inputs * itemsize), (size_t)(outputs * itemsize),
                           p->indices ? (size_t)outputs * 4 : 0, 0};
-  room->plan = (tw_plan){bytes, &room->launch, 1};
+  room->operands[0] = (tw_operand){TW_SLOT_INPUT, bytes.input, 0};
+  room->operands[1] = (tw_operand){TW_SLOT_OUTPUT, bytes.output, 1};
+  room->operands[2] = (tw_operand){p->indices ? TW_SLOT_INDICES : TW_NO_SLOT, bytes.indices, 1};
+  room->operands[3] = (tw_operand){TW_SLOT_WORKSPACE, 0, 1};
+  room->plan = (tw_plan){bytes, &room->launch, 1, room->operands};
   return &room->plan;
 }

@@ -2,9 +2,13 @@
 
 from pathlib import Path
 
-from tilewright.core.op import Dialect, Op
+from tilewright.core.op import LazyVariants, Op
 from tilewright.ops.pool.unpool.problem import UnpoolOptions, UnpoolProblem, describe, read_workload
 from tilewright.ops.pool.unpool.reference import reference
+
+_VARIANTS = LazyVariants(
+    gpu="tilewright.ops.pool.unpool.gpu.owners", cpu="tilewright.ops.pool.unpool.cpu.scatter"
+)
 
 UNPOOL = Op(
     name="unpool",
@@ -12,12 +16,13 @@ UNPOOL = Op(
     outputs=("y",),
     options_type=UnpoolOptions,
     problem_type=UnpoolProblem,
-    dialect=Dialect(Path(__file__).parent / "configs"),
     describe=describe,
     reference=reference,
-    gpu="tilewright.ops.pool.unpool.gpu.owners",
-    cpu="tilewright.ops.pool.unpool.cpu.scatter",
+    variants=_VARIANTS,
+    choose=_VARIANTS.choose,
     read_workload=read_workload,
+    configs=Path(__file__).parent / "configs",
     gradient="tilewright.ops.pool.gradient:UnpoolGradient",
     c_interface="tilewright.ops.pool.c:UNPOOL_IN_C",
+    cli="tilewright.ops.pool.engine_flags:RANK_FILTER",
 )

@@ -4,7 +4,8 @@
 
 #include "tilewright.h"
 
-/* TW_ARGMAX and TW_ARGMIN write int32 positions to the output, or int64 ones past 2^31 - 1 elements. */
+/* TW_ARGMAX and TW_ARGMIN write int32 positions, or int64 ones past 2^31 - 1 elements.
+ * They go to the operand `indices`, which in a tw_buffers is `output`. */
 typedef struct {
   int64_t dtype, op;
   int64_t shape[TW_MAX_RANK];   /* an extent for each axis, and then zeros */

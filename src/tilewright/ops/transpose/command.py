@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from tilewright.backends.devices import find_device
-from tilewright.cli.arrays import load_array
-from tilewright.cli.flags import Parser, boolean, integer, integers
-from tilewright.cli.single import Fields, Job, add_shared_flags, agree, check_paths, report, run_job
+from tilewright.cli_base.arrays import load_array
+from tilewright.cli_base.flags import Parser, boolean, integer, integers
+from tilewright.cli_base.job import Fields, Job, add_shared_flags, agree, check_paths, report, run_job
+from tilewright.cli_base.op_cli import OpCli, OpCommand
 from tilewright.core.arguments import INT64_MAX
 from tilewright.core.device import Device
 from tilewright.core.dtypes import FP16, as_dtype
@@ -99,14 +100,16 @@ def _job(flags: Namespace) -> Job:
     layouts = (src, flags.layout_out or _OPPOSITE.get(src, src[::-1]))
     options = TransposeOptions(layouts=layouts) if by_layouts else TransposeOptions(perm=flags.perm)
     source: np.ndarray | View = View.dense(shape, dtype or FP16) if x is None else x
-    return Job(TRANSPOSE, source, options, _fields, "bits", (flags.output,))
+    return Job(TRANSPOSE, {"x": source}, options, _fields, "bits", {"y": flags.output})
 
 
 def flags_for(problem: TransposeProblem, given: Namespace) -> list[str]:
     """The flags that describe a problem. The user's own flags follow them."""
     shape, perm = (",".join(map(str, numbers)) for numbers in (problem.input.shape, problem.perm))
-    has_own = given.layout_in or given.layout_out or any(getattr(given, letter) for letter in _EXTENTS)
-    return [f"-pr={problem.input.dtype}", *([] if has_own else [f"--shape={shape}", f"--perm={perm}"])]
+    words = [f"-pr={problem.input.dtype}"]
+    if given.layout_in or given.layout_out or any(getattr(given, letter) for letter in _EXTENTS):
+        return words
+    return [*words, f"--shape={shape}", f"--perm={perm}"]
 
 
 def main(words: Sequence[str], instance: Instance | None = None) -> int:
@@ -121,3 +124,6 @@ def main(words: Sequence[str], instance: Instance | None = None) -> int:
     if flags.json:
         write_json(flags.jsonfile, {"format_version": _JSON_FORMAT_VERSION, **outcome.as_json()})
     return report(outcome, flags)
+
+
+TRANSPOSE_CLI = OpCli(OpCommand("run, verify and time one transpose", parser, main, flags_for))

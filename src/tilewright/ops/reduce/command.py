@@ -13,9 +13,10 @@ from pathlib import Path
 import numpy as np
 
 from tilewright.backends.devices import find_device
-from tilewright.cli.arrays import load_array
-from tilewright.cli.flags import Parser, boolean, integer, integers
-from tilewright.cli.single import Fields, Job, add_shared_flags, agree, report, run_job
+from tilewright.cli_base.arrays import load_array
+from tilewright.cli_base.flags import Parser, boolean, integer, integers
+from tilewright.cli_base.job import Fields, Job, add_shared_flags, agree, report, run_job
+from tilewright.cli_base.op_cli import OpCli, OpCommand
 from tilewright.core.arguments import INT32_MAX, INT64_MAX
 from tilewright.core.device import Device
 from tilewright.core.dtypes import BF16, FP16, FP32, FP64, INT4, INT8, as_dtype, from_library
@@ -28,7 +29,7 @@ from tilewright.ops.reduce.self_test import CASES, self_test_input
 from tilewright.runtime.plan import Plan
 
 _TYPES = {0: FP16, 1: FP32, 3: INT8, 5: BF16, 6: FP64, 7: INT4}
-_OPS = ("sum", "prod", "min", "max", "absmax", "avg", "norm1", "norm2")
+_NUMBERED_OPS = ("sum", "prod", "min", "max", "absmax", "avg", "norm1", "norm2")
 _FILLS = ("zeros", "ones", "integers", "uniform")
 _SHAPE, _AXES = (16, 64, 32, 960), (0, 1, 2)
 # With none of these, there is no problem to run.
@@ -69,7 +70,7 @@ def parser() -> Parser:
         help="(default: 16,64,32,960)",
     )
     parser.flag("-R", "--reduceDims", dest="axes", type=integers(-64, 63), **lists, help="(default: 0,1,2)")
-    ops = ", ".join(f"{number} {op}" for number, op in enumerate(_OPS))
+    ops = ", ".join(f"{number} {op}" for number, op in enumerate(_NUMBERED_OPS))
     parser.flag("-O", "--reduceOp", dest="number", type=integer(0, 7), help=f"{ops} (default: 5)")
     parser.flag("--op", choices=OP_NAMES, help="the op by name")
     parser.flag(
@@ -112,7 +113,7 @@ def _job(flags: Namespace) -> Job:
     dtype = agree(
         "--dtype", flags.dtype and as_dtype("--dtype", flags.dtype), _TYPES.get(flags.type), "the type"
     )
-    op = agree("--op", flags.op, None if flags.number is None else _OPS[flags.number], "-O") or "avg"
+    op = agree("--op", flags.op, None if flags.number is None else _NUMBERED_OPS[flags.number], "-O") or "avg"
     if flags.output_indices and not flags.indices:
         raise ArgumentError("--output-indices needs indices; add -I 1")
     if not flags.values and (not flags.indices or flags.output or flags.scales):
@@ -121,11 +122,13 @@ def _job(flags: Namespace) -> Job:
     if flags.input:
         source = load_array(flags.input, dtype)
         agree("-D", flags.shape, source.shape, "--input")
-        dtype, axes = from_library(source.dtype.name, source.itemsize), flags.axes
+        dtype = from_library(source.dtype.name, source.itemsize)
+        axes = flags.axes
     else:
         dtype = dtype or FP16
-        source, axes = View.dense(flags.shape or _SHAPE, dtype), flags.axes or _AXES
-    # CK's int8 norm is an int8; a float one says more.
+        source = View.dense(flags.shape or _SHAPE, dtype)
+        axes = flags.axes or _AXES
+    # CK gives the norm of int8 data as an int8. We give a float, which loses less.
     result = flags.out_dtype or ("fp32" if op in ("norm2", "logsumexp") and not dtype.is_float else None)
     alpha, beta = flags.scales or (1, 0)
     options = ReduceOptions(
@@ -142,15 +145,17 @@ def _job(flags: Namespace) -> Job:
     )
     # A long product of such numbers would overflow, and the reference would then prove nothing.
     fill = "factors" if op in ("prod", "mul") and flags.init > 1 else _FILLS[flags.init]
-    saves = (flags.output, flags.output_indices)[not flags.values :]
-    return Job(REDUCE, source, options, _fields, fill, saves, timed=flags.time)
+    saves = {"y": flags.output, "indices": flags.output_indices}
+    return Job(REDUCE, {"x": source}, options, _fields, fill, saves, timed=flags.time)
 
 
 def _self_test(flags: Namespace, device: Device) -> int:
-    records, failures = [], 0
+    records = []
+    failures = 0
     for shape, axes, dtype, op in CASES:
-        x, options = self_test_input(shape, axes, dtype, op), ReduceOptions(op=op, axis=axes)
-        outcome = run_job(Job(REDUCE, x, options, _fields), flags, device)
+        x = self_test_input(shape, axes, dtype, op)
+        options = ReduceOptions(op=op, axis=axes)
+        outcome = run_job(Job(REDUCE, {"x": x}, options, _fields), flags, device)
         records.append(outcome.as_json())
         label = f"{op} of {dtype}{list(shape)} over {list(axes)}"
         if outcome.mismatch:
@@ -169,10 +174,13 @@ def flags_for(problem: ReduceProblem, given: Namespace) -> list[str]:
     """The flags that describe a problem. The user's own flags follow them."""
     shape, axes = (",".join(map(str, numbers)) for numbers in (problem.input.shape, problem.axes))
     words = [f"-D={shape}", f"-R={axes}", f"-I={int(problem.indexed)}", f"--values={problem.has_values}"]
-    words += [f"--dtype={problem.input.dtype}"] * (given.type is None) + [f"--op={problem.op}"] * (
-        given.number is None
-    )
-    return words + [f"--out-dtype={problem.output.dtype}"] * problem.has_values
+    if given.type is None:
+        words.append(f"--dtype={problem.input.dtype}")
+    if given.number is None:
+        words.append(f"--op={problem.op}")
+    if problem.has_values:
+        words.append(f"--out-dtype={problem.output.dtype}")
+    return words
 
 
 def main(words: Sequence[str], instance: Instance | None = None) -> int:
@@ -182,3 +190,8 @@ def main(words: Sequence[str], instance: Instance | None = None) -> int:
     if any(getattr(flags, name) is not None for name in _PROBLEM_FLAGS) or not flags.verify:
         return report(run_job(_job(flags), flags, device), flags)
     return _self_test(flags, device)
+
+
+REDUCE_CLI = OpCli(
+    OpCommand("run, verify and time one reduction, or run a self-test", parser, main, flags_for)
+)

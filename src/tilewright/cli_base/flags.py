@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 from tilewright.core.arguments import INT32_MAX
 from tilewright.core.errors import ArgumentError, suggest
 
-_TRUTHS = {
+_BOOLEANS = {
     "1": True,
     "true": True,
     "yes": True,
@@ -23,9 +23,9 @@ _TRUTHS = {
 
 
 def boolean(text: str) -> bool:
-    if text.lower() not in _TRUTHS:
+    if text.lower() not in _BOOLEANS:
         raise argparse.ArgumentTypeError(f"{text!r} is not a truth value; use true, false, 1 or 0")
-    return _TRUTHS[text.lower()]
+    return _BOOLEANS[text.lower()]
 
 
 def integer(lowest: int, highest: int = INT32_MAX) -> Callable[[str], int]:
@@ -42,21 +42,22 @@ def integers(lowest: int, highest: int = INT32_MAX) -> Callable[[str], tuple[int
 
 
 class Parser(argparse.ArgumentParser):
-    """Each flag works with one dash or two, and with dashes for underscores. Errors are one line."""
+    """A parser whose flags take one dash or two, and dashes for underscores. Errors are one line."""
 
     def __init__(self, command: str, description: str) -> None:
         super().__init__(f"tilewright {command}", "%(prog)s [flags]", description, allow_abbrev=False)
         self._canonical = {"h": "-h", "help": "--help"}
 
     def flag(self, *names: str, **options: Any) -> None:
-        """A truth flag may stand alone, which means true."""
+        """Add a flag. One of type `boolean` may stand alone, which means true."""
         if options.get("type") is boolean:
             options.update(nargs="?", const=True, metavar="BOOL")
-        self._canonical.update({self._key(name): name for name in names})
+        self._canonical.update({self.key(name): name for name in names})
         self.add_argument(*names, **options)
 
     @staticmethod
-    def _key(name: str) -> str:
+    def key(name: str) -> str:
+        """A flag's name without its dashes, which is also its attribute in the parsed flags."""
         return name.lstrip("-").replace("-", "_")
 
     def read(self, words: Sequence[str]) -> argparse.Namespace:
@@ -64,11 +65,11 @@ class Parser(argparse.ArgumentParser):
         for word in words:
             name, equals, value = word.partition("=")
             if re.match(r"--?[A-Za-z]", name):
-                if self._key(name) not in self._canonical:
+                if self.key(name) not in self._canonical:
                     raise ArgumentError(
                         f"the flag {name} is unknown; {suggest(name, self._canonical.values())}"
                     )
-                word = self._canonical[self._key(name)] + equals + value
+                word = self._canonical[self.key(name)] + equals + value
             elif re.match(r"-[0-9.]+,", word) and spelled:  # a list that starts with a negative number
                 word = f"{spelled.pop()}={word}"
             spelled.append(word)

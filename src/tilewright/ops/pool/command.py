@@ -11,16 +11,19 @@ from typing import Any
 import numpy as np
 
 from tilewright.backends.devices import find_device
-from tilewright.cli.arrays import load_array
-from tilewright.cli.flags import Parser, boolean, integer
-from tilewright.cli.single import Fields, Job, add_shared_flags, agree, report, run_job
+from tilewright.cli_base.arrays import load_array
+from tilewright.cli_base.flags import Parser, boolean, integer
+from tilewright.cli_base.job import Fields, Job, add_shared_flags, agree, report, run_job
+from tilewright.cli_base.op_cli import OpCommand
 from tilewright.core.arguments import INT32_MAX, INT64_MAX
 from tilewright.core.device import Device
 from tilewright.core.dtypes import FP16, as_dtype
 from tilewright.core.errors import ArgumentError
 from tilewright.core.instance import Instance
+from tilewright.core.op import Entry
 from tilewright.core.views import View
 from tilewright.ops.pool import POOL
+from tilewright.ops.pool.engine_flags import PoolCli
 from tilewright.ops.pool.gpu.ck_tile import CkTile
 from tilewright.ops.pool.problem import INDEX_MODES, OPS, PoolOptions, PoolProblem
 from tilewright.runtime.plan import Plan
@@ -28,7 +31,7 @@ from tilewright.runtime.registry import resolve
 
 _EXTENTS = {"N": 2, "D": 30, "H": 30, "W": 30, "C": 32}
 _FILLS = ("uniform", "linear", "ones")
-# An axis's field: (flags for z, y and x; default; lowest; JSON key; CSV column)
+# For each field of an axis: (its flags for z, y and x; default; lowest; JSON key; CSV column)
 _GEOMETRY = {
     "window": (("Z", "Y", "X"), 2, 1, "window", "window"),
     "stride": (("Sz", "Sy", "Sx"), 2, 1, "stride", "stride"),
@@ -78,7 +81,9 @@ def _axis_letters(layout: str, rank: int | None, x: np.ndarray | None) -> str:
             raise ArgumentError(
                 f"--input has shape {x.shape}; name its axes with --layout, such as HWC, CHW or NWC"
             )
-        spatial = "DHW"[-(x.ndim - 2 if x is not None else rank or 3) :]
+        if x is not None:
+            rank = x.ndim - 2
+        spatial = "DHW"[-(rank or 3) :]
         return f"N{spatial}C" if layout.lower() == "channels_last" else f"NC{spatial}"
     letters = layout.upper().replace("L", "W")
     if not re.fullmatch("N?(C?(DH|H)?W|(DH|H)?WC)", letters):
@@ -91,10 +96,12 @@ def _axis_letters(layout: str, rank: int | None, x: np.ndarray | None) -> str:
 
 
 def _fields(plan: Plan) -> Fields:
-    problem, instance = plan.problem, plan.instance
+    problem = plan.problem
+    instance = plan.instance
     assert isinstance(problem, PoolProblem)
     dtype = problem.input.dtype
-    compute = ("fp64" if dtype.itemsize == 8 else "fp32") if dtype.is_float else "int64"
+    float_accumulator = "fp64" if dtype.itemsize == 8 else "fp32"
+    compute = float_accumulator if dtype.is_float else "int64"
     tile = instance.tile_name if isinstance(instance, CkTile) else instance.name.removeprefix("pool_")
     extents = (problem.batch, *(axis.size for axis in problem.axes3), problem.channels)
     return [
@@ -118,17 +125,20 @@ def _fields(plan: Plan) -> Fields:
 
 def _job(flags: Namespace, device: Device) -> Job:
     instance = resolve(POOL, flags.instance) if flags.instance else None
+    # A CK tile's name fixes some of the flags. Any other instance fixes none, like a tile with no traits.
     traits = instance if isinstance(instance, CkTile) else CkTile()
 
-    def settle(flag: str, given: Any, fixed: Any) -> Any:
+    def with_instance(flag: str, given: Any, fixed: Any) -> Any:
         return agree(flag, given, fixed, f"the instance {flags.instance}")
 
-    dtype = settle("--dtype", flags.dtype and as_dtype("--dtype", flags.dtype), traits.element_type(device))
-    op = settle("--op", flags.op, traits.reduce_op) or "max"
-    indexed = settle("--indices", flags.indices, traits.output_index)
+    dtype = with_instance(
+        "--dtype", flags.dtype and as_dtype("--dtype", flags.dtype), traits.element_type(device)
+    )
+    op = with_instance("--op", flags.op, traits.reduce_op) or "max"
+    indexed = with_instance("--indices", flags.indices, traits.output_index)
     indexed = op != "avg" if indexed is None else indexed
-    propagate_nan = settle("--propagate-nan", flags.propagate_nan, traits.propagate_nan) is not False
-    rank = settle("-pool_dim", flags.pool_dim, traits.pool_dim)
+    propagate_nan = with_instance("--propagate-nan", flags.propagate_nan, traits.propagate_nan) is not False
+    rank = with_instance("-pool_dim", flags.pool_dim, traits.pool_dim)
     if flags.output_indices and not indexed:
         raise ArgumentError("--output-indices needs max or min pooling with indices")
 
@@ -143,7 +153,8 @@ def _job(flags: Namespace, device: Device) -> Job:
         shape = [
             getattr(flags, letter) or (_EXTENTS[letter] if letter in letters else 1) for letter in layout
         ]
-        source, absent = View.dense(shape, dtype or FP16), tuple(axis for axis in absent if shape[axis] == 1)
+        source = View.dense(shape, dtype or FP16)
+        absent = tuple(axis for axis in absent if shape[axis] == 1)
     else:
         source = np.expand_dims(x, absent)
         for letter, extent in zip(layout, source.shape, strict=True):
@@ -166,8 +177,10 @@ def _job(flags: Namespace, device: Device) -> Job:
         return_indices=indexed,
         count_include_pad=flags.count_include_pad,
     )
-    saves = (flags.output, flags.output_indices)
-    return Job(POOL, source, options, _fields, _FILLS[flags.init], saves, lambda array: array.squeeze(absent))
+    saves = {"y": flags.output, "indices": flags.output_indices}
+    return Job(
+        POOL, {"x": source}, options, _fields, _FILLS[flags.init], saves, lambda array: array.squeeze(absent)
+    )
 
 
 def flags_for(problem: PoolProblem, given: Namespace) -> list[str]:
@@ -188,3 +201,12 @@ def main(words: Sequence[str], instance: Instance | None = None) -> int:
     flags.instance = instance or flags.instance
     device = find_device(flags.device)
     return report(run_job(_job(flags, device), flags, device), flags)
+
+
+def _can_describe(entry: Entry) -> bool:
+    return entry.keys().isdisjoint(("output_size", "p", "divisor"))
+
+
+POOL_CLI = PoolCli(
+    OpCommand("run, verify and time one pooling problem", parser, main, flags_for, _can_describe)
+)

@@ -15,9 +15,9 @@ import numpy as np
 
 from tilewright.backends.arrays import NUMPY
 from tilewright.backends.devices import toolchain
-from tilewright.cli.arrays import save_arrays
-from tilewright.cli.ck_csv import append_row, csv_path
-from tilewright.cli.flags import Parser, boolean, integer
+from tilewright.cli_base.arrays import is_archive, save_arrays
+from tilewright.cli_base.ck_csv import append_row, csv_path
+from tilewright.cli_base.flags import Parser, boolean, integer
 from tilewright.core.arguments import check_input_shape
 from tilewright.core.device import Device
 from tilewright.core.errors import ArgumentError
@@ -34,7 +34,7 @@ from tilewright.runtime.plan import Plan, plan_problem
 
 _MAX_CALLS = 10**6
 
-# A problem's fields: (JSON key, CSV column, value)
+# What the output says of a problem. Each field is (JSON key, CSV column, value)
 Fields = list[tuple[str, str, Any]]
 
 
@@ -74,34 +74,33 @@ def add_shared_flags(parser: Parser, *, warmup: int = 20, verify: tuple[str, ...
 
 @dataclass(frozen=True)
 class Job:
-    """One problem to run. `source` is the first input: the user's array, or the view of one to generate.
-
-    `others` are any further inputs, which are generated. `saves` has a path or None for each output.
-    """
+    """One problem to run, as a command's flags describe it."""
 
     op: Op
-    source: np.ndarray | View
+    inputs: Mapping[str, np.ndarray | View]  # the user's array, or the view of one to generate
     options: Options
     fields: Callable[[Plan], Fields]
     fill: str = "uniform"
-    saves: tuple[Path | None, ...] = ()
+    saves: Mapping[str, Path | None] = field(default_factory=dict)  # where each output goes, if anywhere
     saved_form: Callable[[np.ndarray], np.ndarray] = lambda array: array
     timed: bool = True
-    others: Operands = field(default_factory=Operands)
 
     @property
     def problem(self) -> Problem:
-        view = self.source
-        if not isinstance(view, View):
-            view = NUMPY.view(view)
-            view = View.dense(view.shape, view.dtype, view.order)
-        check_input_shape(view.shape)
-        return self.op.describe(Operands({self.op.inputs[0]: view}) | self.others, self.options)
+        views = {}
+        for name, source in self.inputs.items():
+            if isinstance(source, View):
+                views[name] = source
+            else:
+                view = NUMPY.view(source)
+                views[name] = View.dense(view.shape, view.dtype, view.order)
+            check_input_shape(source.shape)
+        return self.op.describe(Operands(views), self.options)
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """`timing` is None where nothing was timed."""
+    """What came of a job. `timing` is None if nothing was timed."""
 
     plan: Plan
     fields: Fields
@@ -120,7 +119,9 @@ class Outcome:
 
     @property
     def verdict(self) -> str:
-        return "not asked for" if not self.checked else "FAILED" if self.mismatch else "passed"
+        if not self.checked:
+            return "not asked for"
+        return "FAILED" if self.mismatch else "passed"
 
     @property
     def perf_lines(self) -> list[str]:
@@ -152,11 +153,14 @@ class Outcome:
         }
 
     def as_text(self, metric: int) -> str:
-        problem, device = self.plan.problem, self.plan.device
-        arrays = [f"{view.dtype}{list(view.shape)}" for view in (problem.input, *problem.outputs)]
+        device = self.plan.device
+        inputs, outputs = (
+            ", ".join(f"{view.dtype}{list(view.shape)}" for view in views)
+            for views in (self.plan.problem.inputs, self.plan.problem.outputs)
+        )
         lines = [
             f"Device:       {device} ({device.name})",
-            f"Problem:      {arrays[0]} -> {', '.join(arrays[1:])}",
+            f"Problem:      {inputs} -> {outputs}",
             f"Instance:     {self.plan.instance.name}",
             f"Verification: {self.verdict}",
         ]
@@ -194,11 +198,24 @@ def method_of(flags: Namespace) -> Method:
     return Method(flags.warmup, flags.repeat, flags.timer, flags.flush_cache, rotating_count)
 
 
+def _save(job: Job, results: Mapping[str, np.ndarray]) -> None:
+    files: dict[Path, Any] = {}
+    for name, path in job.saves.items():
+        if path and is_archive(path):
+            files.setdefault(path, {})[name] = job.saved_form(results[name])
+        elif path:
+            files[path] = job.saved_form(results[name])
+    save_arrays(files)
+
+
 def run_job(job: Job, flags: Namespace, device: Device) -> Outcome:
-    """A result that fails verification is neither timed nor saved."""
-    check_paths(flags, job.saves)
+    """Run, verify, time and save a job. A result that fails verification is neither timed nor saved."""
+    paths = [path for path in job.saves.values() if path]
+    archives = {path for path in paths if is_archive(path)}  # several outputs may share one
+    check_paths(flags, [*archives, *(path for path in paths if path not in archives)])
     table = csv_path(flags.csv_filename) if flags.csv_filename else None
-    problem, method = job.problem, method_of(flags)
+    problem = job.problem
+    method = method_of(flags)
     require_memory(bytes_needed(problem, verify=flags.verify))
     plan = plan_problem(job.op, problem, device, flags.instance)
     if flags.log:
@@ -206,20 +223,19 @@ def run_job(job: Job, flags: Namespace, device: Device) -> Outcome:
         print(f"{plan.instance.name}, from the {plan.source}; {nbytes:,} bytes", file=sys.stderr)
         cold = f"{method.copies(nbytes, device)} copies, flushing: {method.flushes(nbytes, device)}"
         print(f"{method}: {cold}", file=sys.stderr)
-    given = {} if isinstance(job.source, View) else {job.op.inputs[0]: job.source}
+    given = {name: source for name, source in job.inputs.items() if not isinstance(source, View)}
     inputs = make_inputs(problem, job.fill, secrets.randbits(31) if flags.seed < 0 else flags.seed, given)
     with running_on(device):
         harness = Harness(job.op, problem, device, inputs)
         mismatch = harness.verify(plan.program) if flags.verify else None
-        results = harness.results(plan.program) if any(job.saves) or not flags.verify else []
+        results = harness.results(plan.program) if paths or not flags.verify else []
         timed = job.timed and mismatch is None and device.kind != "interpret" and plan.program.launches
         timing = harness.time(plan.program, method) if timed else None
     outcome = Outcome(plan, job.fields(plan), flags.verify, mismatch, timing)
     if mismatch is None:
         if table and outcome.timing:
             append_row(table, outcome.as_csv(flags.metric))
-        saves = zip(job.saves, results, strict=False)
-        save_arrays({path: job.saved_form(result) for path, result in saves if path})
+        _save(job, dict(zip(problem.outputs.names, results, strict=False)))
     return outcome
 
 
@@ -232,7 +248,7 @@ def report(outcome: Outcome, flags: Namespace) -> int:
 
 
 def agree(flag: str, given: Any, fixed: Any, by: str) -> Any:
-    """The value of a flag that something else may fix."""
+    """A flag's value, where `by` may have fixed it already. If both have a value, the two must be equal."""
     if given is not None and fixed is not None and given != fixed:
         raise ArgumentError(f"{flag}={given} disagrees with {by}, which has {fixed}; leave the flag out")
     return given if fixed is None else fixed
