@@ -10,6 +10,7 @@ from support import DISGUISES, disguise, numpy_type, sample
 import tilewright as tw
 from tilewright.backends.gpu import limits
 from tilewright.core.dtypes import DTYPES
+from tilewright.engine.tune import neighbours
 from tilewright.ops.reduce.cpu import slots
 from tilewright.ops.reduce.problem import RANKING_OPS, REDUCTIONS
 from tilewright.runtime.cache import forget_plans
@@ -24,7 +25,7 @@ RULES = [(op, False, True) for op in REDUCTIONS] + [
 RULES += [("max", False, False), ("absmax", True, False)]
 
 
-def draw_config(pick, variant):
+def draw_config(pick, variant, fixed):
     tile = {"vector": pick([2, 16]), "outputs": pick([4, 16]), "unroll": pick([1, 2]), "warps": pick([1, 4])}
     knobs = {
         "threadwise": tile | {"outputs": pick([32, 128])},
@@ -33,7 +34,7 @@ def draw_config(pick, variant):
         "spans": {"rows": pick([4, 32]), "length": pick([16, 64]), "warps": pick([2, 4])},
         "slots": {"width": pick([4, 1024])},
     }
-    return variant and {"variant": variant, **knobs[variant]}
+    return variant and {"variant": variant, **knobs[variant], **fixed}
 
 
 def draw_input(pick, shape, dtype, op):
@@ -46,7 +47,7 @@ def draw_input(pick, shape, dtype, op):
     return x | 1 if op == "prod" and dtype.startswith("int") and dtype != "int4" else x
 
 
-def check_random_call(machine, variant, dtype, rule, seed):
+def check_random_call(machine, variant, dtype, rule, seed, **knobs):
     """Odd seeds draw extents that allow vectors. The result's type depends on the rule alone."""
     op, indexed, propagate_nan = rule
     generator = random.Random(f"{variant}{dtype}{rule}{seed}")
@@ -63,7 +64,7 @@ def check_random_call(machine, variant, dtype, rule, seed):
         x = draw_input(pick, shape, dtype, op)
         if not seed % 2:
             x = disguise(x.copy(order=pick("CCF")), pick(("dense",) * 3 + DISGUISES))
-        options |= {"keepdims": pick([True, False]), "config": draw_config(pick, variant)}
+        options |= {"keepdims": pick([True, False]), "config": draw_config(pick, variant, knobs)}
         try:
             explanation = machine.explain(tw.reduce, x, op, axes, **options)
         except tw.UnsupportedError:
@@ -99,6 +100,47 @@ def test_cpu_variant(cpu, dtype, rule, monkeypatch):
         if seed == 40:
             monkeypatch.setattr(slots, "_MIN_TASK_ELEMENTS", 8)
         check_random_call(cpu, "slots", dtype, rule, seed)
+
+
+# (shape, axes, the walk of a plain call, the other walks that can run it)
+WALK_CASES = [
+    ((40, 3), 1, "short_rows", {"columns", "rows", "medium_rows"}),
+    ((9, 49), 1, "medium_rows", {"columns", "rows"}),
+    ((3, 700), 1, "rows", {"columns"}),
+    ((5, 3, 20), (0, 2), "rows", {"columns"}),
+    ((300, 3), 0, "narrow_columns", {"columns", "rows"}),
+    ((2, 70, 3), 1, "columns", {"narrow_columns", "rows", "medium_rows"}),
+    ((20, 70), 0, "columns", {"rows", "medium_rows"}),
+    ((6, 5), (), "columns", {"rows", "medium_rows"}),
+]
+
+
+@pytest.mark.parametrize(("shape", "axes", "default", "others"), WALK_CASES, ids=str)
+def test_cpu_walks_are_named_and_can_be_forced(cpu, shape, axes, default, others):
+    x = sample(shape)
+    explanation = tw.explain(tw.reduce, x, "max", axes, return_indices=True)
+    assert explanation.instance.name == f"reduce_slots_n1024_{default}"
+    tunable = {each.walk for each in neighbours(explanation.instance)}
+    assert tunable >= set(slots.WALKS)
+    cpu.check(tw.reduce, x, "max", axes, return_indices=True, config="reduce_slots_n1024")
+    for walk in slots.WALKS:
+        name = f"reduce_slots_n1024_{walk}"
+        assert tw.instance("reduce", {"walk": walk}) == tw.instance("reduce", name)
+        if walk == default or walk in others:
+            cpu.check(tw.reduce, x, "max", axes, return_indices=True, config=name)
+        else:
+            with pytest.raises(tw.UnsupportedError, match=name):
+                tw.reduce(x, "max", axes, config=name)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("walk", slots.WALKS)
+@pytest.mark.parametrize("rule", [RULES[5], RULES[11]], ids=str)
+def test_cpu_walk_on_random_problems(cpu, walk, rule, monkeypatch):
+    for seed in range(30):
+        if seed == 15:
+            monkeypatch.setattr(slots, "_MIN_TASK_ELEMENTS", 8)
+        check_random_call(cpu, "slots", "fp32", rule, seed, walk=walk)
 
 
 @pytest.mark.parametrize("variant", VARIANTS)

@@ -32,6 +32,8 @@ def _address(array: Any) -> int:
 
 
 class CupyArrays(ArrayKind):
+    """How the runtime reads, allocates and copies CuPy arrays."""
+
     label = "CuPy array"
     address = staticmethod(_address)
 
@@ -40,7 +42,7 @@ class CupyArrays(ArrayKind):
         return array.shape, array.strides, array.dtype, memory.ptr & 15, memory.device_id
 
     def check(self, name: str, array: Any, *, written: bool) -> None:
-        """Every CuPy array is in a GPU's memory, and writable."""
+        """Nothing to check: every CuPy array is in a GPU's memory, and is writable."""
 
     def view(self, array: Any) -> View:
         strides = tuple(stride // array.itemsize for stride in array.strides)
@@ -58,12 +60,14 @@ class CupyArrays(ArrayKind):
 
     def allocator(self, view: View, like: Any) -> Callable[[], Any]:
         dtype = like.dtype if view.dtype == from_numpy_dtype(like.dtype) else view.dtype.numpy
-        order, device = view.order, like.device
-        shape, back = [view.shape[axis] for axis in order], [order.index(axis) for axis in range(len(order))]
+        device = like.device
+        order = view.order
+        shape = [view.shape[axis] for axis in order]
+        inverse_order = [order.index(axis) for axis in range(len(order))]
 
         def allocate() -> Any:
             with cupy.cuda.Device(device.id):
-                return cupy.ndarray(shape, dtype).transpose(back)
+                return cupy.ndarray(shape, dtype).transpose(inverse_order)
 
         return allocate
 

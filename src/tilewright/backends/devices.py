@@ -26,7 +26,10 @@ def _gpu_count() -> int:
 
 
 def find_device(name: str) -> Device:
-    """ "auto", "cpu", "gpu", "cuda", "cuda:N" or "interpret". "auto" is the first GPU if there is one."""
+    """The device named "auto", "cpu", "gpu", "cuda", "cuda:N" or "interpret".
+
+    "auto" is the first GPU if there is one, and otherwise the CPU.
+    """
     if name == "interpret":
         os.environ["TRITON_INTERPRET"] = "1"
         return INTERPRETER
@@ -50,7 +53,7 @@ def find_device(name: str) -> Device:
 
 @contextmanager
 def use_device(device: Device) -> Iterator[None]:
-    """Make the device the one that other libraries launch on and wait for."""
+    """Within the block, the device is PyTorch's current one."""
     if device.kind != "gpu":
         yield
         return
@@ -61,7 +64,7 @@ def use_device(device: Device) -> Iterator[None]:
 
 
 def to_device(array: np.ndarray, device: Device) -> Any:
-    """The array as the kind that runs on this device. On the host it is not copied."""
+    """The array as a tensor on a GPU. For any other device, it is the same NumPy array."""
     if device.kind != "gpu":
         return array
     from tilewright.backends.tensors import from_numpy
@@ -70,6 +73,7 @@ def to_device(array: np.ndarray, device: Device) -> Any:
 
 
 def duplicate(array: Any) -> Any:
+    """A copy of an array, a tensor or a tuple of them, in the same memory order."""
     if isinstance(array, tuple):
         return tuple(map(duplicate, array))
     return array.copy(order="K") if isinstance(array, np.ndarray) else array.clone()

@@ -4,8 +4,8 @@ A child inherits every lock, but only the thread that forked. A compiler's lock 
 that another thread held would never be released there.
 """
 
-# These two also take a lock before a fork, and compilers need those locks. Hooks run in the reverse order
-# of their registration, so importing them first lets ours wait while theirs are still free.
+# These two modules take locks before a fork, and a compiling thread needs those locks to finish. So our hook
+# must run before theirs. Hooks run in the reverse order of registration, so we import them first.
 import concurrent.futures.thread  # noqa: F401
 import logging  # noqa: F401
 import os

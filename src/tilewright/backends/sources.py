@@ -15,7 +15,7 @@ Source = tuple[str, str]  # a file's name within its package, and its path
 
 
 def _sources_in(folder: str, prefix: str) -> Iterator[Source]:
-    """The modules under a folder. Editors' lock files and hidden folders cannot be imported."""
+    """The modules under a folder. Names that cannot be imported, like editors' lock files, are skipped."""
     with os.scandir(folder) as entries:
         for entry in entries:
             if entry.name.endswith(".py") and entry.name[:-3].isidentifier():
@@ -39,7 +39,7 @@ def _sources_of(package: str) -> list[Source]:
 
 
 def _digest(sources: Iterable[Source]) -> str:
-    """It leaves the paths out, so that a cache can be copied to another installation."""
+    """A hash of the files' names and contents. It omits paths, so a cache can move between installations."""
     digest = hashlib.sha256()
     for name, path in sorted(sources):
         with open(path, "rb", buffering=0) as file:
@@ -50,6 +50,7 @@ def _digest(sources: Iterable[Source]) -> str:
 
 @cache
 def _first_digest(package: str) -> str:
+    """The digest of a package's sources when this process first asked for it."""
     return _digest(_sources_of(package))
 
 
@@ -69,7 +70,7 @@ def source_digest(kernel: str) -> str:
 def sources_changed(kernel: str) -> bool:
     """Whether an upgrade or an edit has changed the kernel's sources under this process.
 
-    It may then hold old modules beside new ones, so what it compiles must not be cached.
+    The process may then hold old modules beside new ones, so what it compiles must not be cached.
     """
     try:
         packages = {"tilewright", package_of(kernel)}

@@ -23,13 +23,13 @@ from tilewright.backends.sources import package_of, source_digest
 from tilewright.core.files import replacing
 from tilewright.core.program import CpuLaunch
 
-KEPT_VERSIONS = 8  # of a package's sources; installations may share a cache
+KEPT_VERSIONS = 8  # more than one, since several installations may share a cache
 _CHECKSUM_BYTES = 32
 
 
 @dataclass(frozen=True)
 class CacheEntry:
-    """A kernel's file in any cache. Each version of a package's sources has a folder of its own."""
+    """The name of a kernel's file within a cache. Each version of a package's sources has its own folder."""
 
     package: str
     digest: str
@@ -53,7 +53,7 @@ class CacheEntry:
         return root / f"{self._prefix}{self.digest}" / f"{self.name}.nbc"
 
     def _checksum(self, code: bytes) -> bytes:
-        return hashlib.sha256(self.name.encode() + code).digest()  # so another kernel's file fails too
+        return hashlib.sha256(self.name.encode() + code).digest()  # the name catches a swapped file
 
     def read(self, root: Path) -> bytes | None:
         """The serialized kernel, or None if the file is missing, unreadable or damaged."""
@@ -78,7 +78,7 @@ class CacheEntry:
             file.write(self._checksum(code) + code)
 
     def _remove_old_versions(self, root: Path) -> None:
-        """Make room for one more, by removing those that were used least recently."""
+        """Remove the least recently used versions, to make room for one more."""
         with suppress(OSError):  # another process may be removing them too
             folders = root.glob(self._prefix + "[0-9a-f]" * len(self.digest))
             newest_first = sorted(folders, key=os.path.getmtime, reverse=True)
@@ -95,6 +95,7 @@ def _roots() -> list[Path]:
 
 
 def load(entry: CacheEntry) -> bytes | None:
+    """The serialized kernel from the first cache that has it, or None."""
     return next((code for root in _roots() if (code := entry.read(root))), None)
 
 

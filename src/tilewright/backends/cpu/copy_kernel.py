@@ -1,4 +1,4 @@
-"""The floor that CPU kernels are measured against: the C library's copy, on the same threads."""
+"""The copy that CPU kernels are measured against: `memcpy`, on the same threads."""
 
 from llvmlite import ir
 
@@ -8,5 +8,6 @@ from tilewright.backends.cpu.vectors import intrinsic
 
 def copy_bytes(k: KernelBuilder) -> None:
     source, target = ((k.buffer(name, "int8") + k.first).code for name in ("x", "y"))
-    size, volatile = (k.last - k.first).code, k.constant(0, "bool").code
+    size = (k.last - k.first).code
+    volatile = k.constant(0, "bool").code
     intrinsic(k.builder, "llvm.memcpy.p0.p0.i64", ir.VoidType(), target, source, size, volatile)

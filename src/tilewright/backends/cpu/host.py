@@ -23,6 +23,7 @@ def _default_threads() -> int:
 
 
 def _cache_bytes() -> int:
+    """The size of the largest cache."""
     sizes = [
         path.read_text("utf-8").strip() for path in Path("/sys/devices/system/cpu/cpu0/cache").glob("*/size")
     ]
@@ -31,12 +32,14 @@ def _cache_bytes() -> int:
 
 def _name() -> str:
     info = Path("/proc/cpuinfo")
-    for line in info.read_text("utf-8").splitlines() if info.exists() else ():
-        if line.startswith("model name"):
-            return line.partition(":")[2].strip()
+    if info.exists():
+        for line in info.read_text("utf-8").splitlines():
+            if line.startswith("model name"):
+                return line.partition(":")[2].strip()
     return platform.processor() or platform.machine()
 
 
 @cache
 def host() -> Device:
+    """The CPU as a device. Its `cores` is the default number of threads."""
     return Device("cpu", "cpu", _name(), cores=_default_threads(), cache_bytes=_cache_bytes())

@@ -1,6 +1,6 @@
 """Control flow for CPU kernels.
 
-A kernel is a Python function that runs once, at compile time, and writes instructions. The body of
+A kernel is a Python function that runs once, at compile time, and emits instructions. The body of
 `for i in k.loop(...)` is therefore entered once, and what changes from step to step lives in a `Variable`.
 """
 
@@ -17,41 +17,52 @@ from tilewright.backends.cpu.memory import CpuPointer, Span
 from tilewright.backends.cpu.threads import OUT_OF_MEMORY, REFUSED
 from tilewright.backends.cpu.vectors import TYPES, Value, bits_of, constant, intrinsic
 
+# A partial result of a pooling or a reduction, such as (sum,) or (maximum, position).
 Partial = tuple[Value, ...]
 Record = TypeVar("Record", bound=tuple[Any, ...])
 
-_WIDE = 4  # registers in one step of a main loop: enough to hide an addition's latency
+_UNROLL = 4  # registers in one step of a main loop: enough to hide an addition's latency
+
+
+def _register_bytes(features: str) -> int:
+    if "+avx512bw" in features:
+        return 64
+    return 32 if "+avx" in features else 16
 
 
 class Variable:
-    """Values that can change."""
+    """A mutable variable of a kernel. It holds one or more values."""
 
     def __init__(self, *values: Value) -> None:
         self._builder = values[0].builder
-        self._places = [cgutils.alloca_once(self._builder, value.code.type) for value in values]
+        self._addresses = [cgutils.alloca_once(self._builder, value.code.type) for value in values]
         self.set(*values)
 
     def get(self) -> Partial:
-        return tuple(Value(self._builder, self._builder.load(place)) for place in self._places)
+        return tuple(Value(self._builder, self._builder.load(address)) for address in self._addresses)
 
     def set(self, *values: Value) -> None:
-        for place, value in zip(self._places, values, strict=True):
-            self._builder.store(value.code, place)
+        for address, value in zip(self._addresses, values, strict=True):
+            self._builder.store(value.code, address)
 
 
 class KernelBuilder:
-    """The function being written. It does the items from `first` up to `last` of a `CpuLaunch`."""
+    """The builder of one CPU kernel: it gives the arguments, and emits loops and branches.
+
+    A call of the kernel processes a `CpuLaunch`'s items from `first` up to, but not including, `last`.
+    """
 
     def __init__(self, builder: Any, features: str, arguments: Sequence[Any], buffers: Sequence[str]) -> None:
-        self.builder, self._blocks = builder, list[Any]()
+        self.builder = builder
+        self._allocations: list[Any] = []
         self.first, self.last, scalars, addresses = (Value(builder, each) for each in arguments)
         self.scalars = CpuPointer.at(scalars, "int64")
         self.buffers = {name: CpuPointer.at(addresses, "int64")[at] for at, name in enumerate(buffers)}
-        self.vector_bytes = 64 if "+avx512bw" in features else 32 if "+avx" in features else 16
-        self._locality = 3 if "+sse4a" in features else 2  # AMD's are 4% faster into L1; others fetch into L2
-        self.has_fp16_conversion = "+f16c" in features or builder.module.triple.startswith(
-            ("aarch64", "arm64")
-        )
+        self.vector_bytes = _register_bytes(features)
+        # Prefetch into L1 on AMD's processors, where that is 4% faster, and into L2 on others.
+        self._locality = 3 if "+sse4a" in features else 2
+        is_arm = builder.module.triple.startswith(("aarch64", "arm64"))
+        self.has_fp16_conversion = "+f16c" in features or is_arm
 
     def constant(self, number: Any, kind: str = "int64", lanes: int = 0) -> Value:
         return constant(self.builder, number, kind, lanes)
@@ -71,13 +82,18 @@ class KernelBuilder:
         return CpuPointer.at(self.buffers[name], kind, self.vector_bytes)
 
     def scratch(self, kind: str, count: Value) -> CpuPointer:
-        """Zeroed memory for this thread, with room for the widest span behind it. Ask outside any loop."""
-        size = (count + 2 * _WIDE * self.vector_bytes) * (bits_of(kind) // 8) + CACHE_LINE_BYTES
-        block = intrinsic(self.builder, "calloc", TYPES["int8"].as_pointer(), size.code, TYPES["int64"](1))
-        address = Value(self.builder, self.builder.ptrtoint(block, TYPES["int64"]))
+        """Zeroed memory for this thread, padded so that any span may run past its end.
+
+        It is freed when the kernel returns, so do not call this inside a loop.
+        """
+        size = (count + 2 * _UNROLL * self.vector_bytes) * (bits_of(kind) // 8) + CACHE_LINE_BYTES
+        allocation = intrinsic(
+            self.builder, "calloc", TYPES["int8"].as_pointer(), size.code, TYPES["int64"](1)
+        )
+        address = Value(self.builder, self.builder.ptrtoint(allocation, TYPES["int64"]))
         with self.when(address == 0):
             self.return_status(OUT_OF_MEMORY)
-        self._blocks.append(block)
+        self._allocations.append(allocation)
         return CpuPointer.at((address + (CACHE_LINE_BYTES - 1)) & -CACHE_LINE_BYTES, kind, self.vector_bytes)
 
     def prefetch(self, pointer: CpuPointer, span: Span) -> None:
@@ -88,34 +104,38 @@ class KernelBuilder:
             intrinsic(self.builder, "llvm.prefetch.p0", ir.VoidType(), address, *hints)
 
     def return_status(self, status: int) -> None:
-        for block in self._blocks:
-            intrinsic(self.builder, "free", ir.VoidType(), block)
+        """Free the scratch memory, and return from the kernel."""
+        for allocation in self._allocations:
+            intrinsic(self.builder, "free", ir.VoidType(), allocation)
         self.builder.ret(TYPES["int64"](status))
 
     def refuse_if(self, condition: Value) -> None:
-        """Stop, and have the call raise the launch's `refusal`."""
+        """Return early if the condition holds. The call then raises the launch's `refusal`."""
         with self.when(condition):
             self.return_status(REFUSED)
 
     def when(self, condition: Value) -> Any:
+        """An if statement: `with k.when(condition): ...`."""
         return self.builder.if_then(condition.code)
 
     def while_loop(self, condition: Callable[[], Value]) -> Iterator[None]:
-        """A while loop."""
+        """A while loop: `for _ in k.while_loop(lambda: condition): ...`."""
         head, body, end = (self.builder.append_basic_block(name) for name in ("head", "body", "end"))
         self.builder.branch(head)
         self.builder.position_at_end(head)
         self.builder.cbranch(condition().code, body, end)
         self.builder.position_at_end(body)
         yield
-        # Kernels unroll by their vectors' length. LLVM's own unrolling only slows short loops and compiling.
-        module, back = self.builder.module, self.builder.branch(head)
+        # Turn LLVM's unrolling off. Kernels unroll by using longer vectors, and more only slows short loops.
+        module = self.builder.module
+        back = self.builder.branch(head)
         identity = module.add_metadata([f"{self.builder.function.name}.{head.name}"])
         identity.operands = (identity, module.add_metadata(["llvm.loop.disable_nonforced"]))
         back.set_metadata("llvm.loop", identity)
         self.builder.position_at_end(end)
 
     def loop(self, start: Any, stop: Value, step: Any = 1) -> Iterator[Value]:
+        """A counted loop, like `range`."""
         counter = Variable(stop.coerce(start)[1])
         for _ in self.while_loop(lambda: counter.get()[0] < stop):
             (now,) = counter.get()
@@ -123,9 +143,14 @@ class KernelBuilder:
             counter.set(now + step)
 
     def spans(self, count: Value, lanes: int, *, unroll: bool = True) -> Iterator[Span]:
-        """Cover `count` elements: with several registers at a time, then with one, then with part of one."""
+        """A vector loop over `count` elements. Its body is emitted once for each size of span.
+
+        With `unroll`, the first spans are several registers long. Spans of one register follow, and then
+        a masked one for the remainder.
+        """
         start = self.constant(0)
-        for length in (_WIDE * lanes, lanes) if unroll else (lanes,):
+        lengths = (_UNROLL * lanes, lanes) if unroll else (lanes,)
+        for length in lengths:
             for at in self.loop(start, count & -length, length):
                 yield Span(at, length)
             start = count & -length
@@ -133,4 +158,5 @@ class KernelBuilder:
             yield Span(start, lanes, count - start)
 
     def unrolled_lanes(self, lanes: int) -> int:
-        return _WIDE * lanes
+        """The length of the unrolled spans that `spans` yields."""
+        return _UNROLL * lanes

@@ -15,7 +15,10 @@ _PAGE_BYTES = 4096
 
 @dataclass(frozen=True, eq=False)
 class Span:
-    """`lanes` elements from element `at` on. With a `count`, only so many of them exist."""
+    """The elements that one vector covers: `lanes` of them, starting at `at`.
+
+    With a `count`, only the first `count` lanes are valid, and the others are masked.
+    """
 
     at: Value
     lanes: int
@@ -23,7 +26,7 @@ class Span:
 
     @property
     def whole(self) -> Span:
-        """For scratch memory, which has room behind its end."""
+        """The span without its mask. That is safe in scratch memory, which is padded at its end."""
         return Span(self.at, self.lanes)
 
     def lane_ids(self, kind: str = "int64") -> Value:
@@ -36,17 +39,18 @@ class Span:
         return self.lane_ids("int16") < self.count.to("int16")
 
     def times(self, factor: int) -> Span:
-        """The same stretch, where each element is `factor` smaller ones."""
-        return Span(
-            self.at * factor, self.lanes * factor, None if self.count is None else self.count * factor
-        )
+        """The same span, counted in elements that are `factor` times smaller."""
+        at = self.at * factor
+        count = None if self.count is None else self.count * factor
+        return Span(at, self.lanes * factor, count)
 
 
 @dataclass(frozen=True, eq=False)
 class CpuPointer:
-    """Offsets count elements. A `step` of None means neighbours; any other gathers or scatters.
+    """A CPU kernel's pointer to elements of one `kind`. Offsets count elements.
 
-    `vector_bytes` is the processor's width. At 64 it masks any load or store quickly, and at 32 some loads.
+    `load` and `store` are contiguous, unless a `step` makes them gather or scatter. `vector_bytes` is the
+    processor's register size. AVX-512 (64) has fast masked loads and stores, and AVX2 (32) some such loads.
     """
 
     builder: Any
@@ -73,33 +77,35 @@ class CpuPointer:
     def __setitem__(self, offset: Any, value: Value) -> None:
         self.builder.store(value.to(self.kind).code, (self + offset).code, align=1)
 
-    def _vector(self, span: Span) -> Any:
+    def _vector_pointer(self, span: Span) -> Any:
         return self.builder.bitcast((self + span.at).code, llvm_type(self.kind, span.lanes).as_pointer())
 
-    def _each(self, offsets: Value) -> Any:
+    def _lane_pointers(self, offsets: Value) -> Any:
         addresses = offsets * self.itemsize + self.address
         return self.builder.inttoptr(addresses.code, ir.VectorType(self.code.type, offsets.lanes))
 
-    def _masked(self, verb: str, lanes: int, result: Any, *arguments: Any) -> Any:
-        pointers = f"v{lanes}p0" if verb in ("gather", "scatter") else "p0"
-        name = f"llvm.masked.{verb}.{mangled(self.kind, lanes)}.{pointers}"
+    def _masked(self, access: str, lanes: int, result: Any, *arguments: Any) -> Any:
+        pointers = f"v{lanes}p0" if access in ("gather", "scatter") else "p0"
+        name = f"llvm.masked.{access}.{mangled(self.kind, lanes)}.{pointers}"
         return intrinsic(self.builder, name, result, *arguments)
 
-    def _read(self, verb: str, source: Any, mask: Value) -> Value:
+    def _masked_read(self, access: str, source: Any, mask: Value) -> Value:
         result = llvm_type(self.kind, mask.lanes)
         arguments = (source, TYPES["int32"](1), mask.code, result(None))
-        return mask.like(self._masked(verb, mask.lanes, result, *arguments))
+        return mask.like(self._masked(access, mask.lanes, result, *arguments))
 
     def gather(self, offsets: Value, mask: Value) -> Value:
-        """Lanes that are masked off hold 0."""
-        return self._read("gather", self._each(offsets), mask)
+        """Load each lane from its own offset. Masked lanes get 0."""
+        return self._masked_read("gather", self._lane_pointers(offsets), mask)
 
     def load_where(self, span: Span, mask: Value) -> Value:
-        """Lanes that are masked off hold 0, and need not be mapped."""
+        """Load a contiguous vector. Masked lanes get 0, and their memory need not be mapped."""
         if self.vector_bytes == 64 or (self.vector_bytes == 32 and self.itemsize >= 4):
-            return self._read("load", self._vector(span), mask)
-        # LLVM would branch on each lane. A vector that lies in the page of a wanted lane can be read whole.
-        builder, start = self.builder, (self + span.at).address
+            return self._masked_read("load", self._vector_pointer(span), mask)
+        # Here LLVM's masked load branches on each lane. An unmasked load is safe if the whole vector is in
+        # the same page as a wanted lane.
+        builder = self.builder
+        start = (self + span.at).address
         bits = builder.bitcast(mask.code, ir.IntType(mask.lanes))
         any_wanted = mask.like(builder.icmp_unsigned("!=", bits, bits.type(0)))
         in_one_page = start % _PAGE_BYTES <= _PAGE_BYTES - span.lanes * self.itemsize
@@ -108,7 +114,7 @@ class CpuPointer:
             with whole:
                 builder.store(mask.where(self.load(span.whole), 0).code, result)
             with by_lanes:
-                builder.store(self._read("load", self._vector(span), mask).code, result)
+                builder.store(self._masked_read("load", self._vector_pointer(span), mask).code, result)
         return mask.like(builder.load(result))
 
     def load(self, span: Span, step: Value | None = None) -> Value:
@@ -116,35 +122,41 @@ class CpuPointer:
             return self.gather((span.lane_ids() + span.at) * step, span.mask)
         if span.count is not None:
             return self.load_where(span, span.mask)
-        return Value(self.builder, self.builder.load(self._vector(span), align=1))
+        return Value(self.builder, self.builder.load(self._vector_pointer(span), align=1))
 
     def store(self, span: Span, value: Value, step: Value | None = None) -> None:
         code = value.to(self.kind).broadcast(span.lanes).code
         if step is None and span.count is None:
-            self.builder.store(code, self._vector(span), align=1)
+            self.builder.store(code, self._vector_pointer(span), align=1)
             return
         if step is None and span.count is not None and self.vector_bytes < 64:
             (self + span.at)._store_in_pieces(value.like(code), span.count)
             return
-        target = self._vector(span) if step is None else self._each((span.lane_ids() + span.at) * step)
+        target = (
+            self._vector_pointer(span)
+            if step is None
+            else self._lane_pointers((span.lane_ids() + span.at) * step)
+        )
         arguments = (code, target, TYPES["int32"](1), span.mask.code)
         self._masked("store" if step is None else "scatter", span.lanes, ir.VoidType(), *arguments)
 
     def _store_in_pieces(self, value: Value, count: Value) -> None:
-        """One plain store for each bit of `count`. AVX2's masked ones are slow on AMD, and NEON has none."""
-        place, count = (
-            cgutils.alloca_once_value(self.builder, value.code),
-            count.maximum(0).minimum(value.lanes),
-        )
-        staged = replace(self, code=self.builder.bitcast(place, self.code.type))
+        """Store the first `count` lanes, with one unmasked store for each set bit of `count`.
+
+        AVX2's masked stores are slow on AMD, and NEON has none.
+        """
+        on_stack = cgutils.alloca_once_value(self.builder, value.code)
+        count = count.maximum(0).minimum(value.lanes)
+        staged = replace(self, code=self.builder.bitcast(on_stack, self.code.type))
         for bit in reversed(range(value.lanes.bit_length())):
-            with self.builder.if_then((count & 1 << bit != 0).code):
-                piece = Span(count & -(2 << bit), 1 << bit)
+            lanes = 1 << bit
+            with self.builder.if_then(((count & lanes) != 0).code):
+                piece = Span(count & -(2 * lanes), lanes)  # it starts after the larger pieces
                 self.store(piece, staged.load(piece))
 
     def stream(self, span: Span, value: Value) -> None:
-        """Store a whole, aligned vector past the caches, which spares reading its line first."""
-        store = self.builder.store(value.code, self._vector(span), align=span.lanes * self.itemsize)
+        """A non-temporal store of a whole, aligned vector. It saves reading the cache line first."""
+        store = self.builder.store(value.code, self._vector_pointer(span), align=span.lanes * self.itemsize)
         store.set_metadata("nontemporal", self.builder.module.add_metadata([TYPES["int32"](1)]))
 
     @property

@@ -1,7 +1,7 @@
-"""Scalars and SIMD vectors for CPU kernels. Each operator writes an LLVM instruction.
+"""Scalars and SIMD vectors for CPU kernels. Each operator emits an LLVM instruction.
 
-The vectors are LLVM's own, of any length, so the same kernel serves AVX-512, AVX2 and NEON. Types have
-the names of `core.dtypes`, and integers are signed.
+The vectors are LLVM's own, of any length, so the same kernel serves AVX-512, AVX2 and NEON. A vector's
+elements are its lanes. A `kind` is the name of an element type, as in `core.dtypes`. Integers are signed.
 """
 
 from __future__ import annotations
@@ -25,17 +25,23 @@ def llvm_type(kind: str, lanes: int) -> Any:
 
 
 def mangled(kind: str, lanes: int) -> str:
-    return f"v{lanes}" * bool(lanes) + f"{kind[0].replace('b', 'i')}{bits_of(kind)}"
+    """A type as the names of LLVM's intrinsics spell it, such as "v8f32"."""
+    letter = "f" if kind.startswith("fp") else "i"
+    element = f"{letter}{bits_of(kind)}"
+    return f"v{lanes}{element}" if lanes else element
 
 
 def intrinsic(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
-    module, signature = builder.module, ir.FunctionType(result, [each.type for each in arguments])
+    """Emit a call of an LLVM intrinsic or a C function, whose return type is `result`."""
+    module = builder.module
+    signature = ir.FunctionType(result, [each.type for each in arguments])
     return builder.call(module.globals.get(name) or ir.Function(module, signature, name), arguments)
 
 
 def constant(builder: Any, number: Any, kind: str, lanes: int = 0) -> Value:
-    """`number` is one for all lanes, or a sequence."""
-    convert, element = float if kind.startswith("fp") else int, TYPES[kind]
+    """A constant scalar or vector. `number` is one value for all lanes, or a sequence with one for each."""
+    convert = float if kind.startswith("fp") else int
+    element = TYPES[kind]
     if not lanes:
         return Value(builder, ir.Constant(element, convert(number)))
     numbers = number if isinstance(number, Sequence) else [number] * lanes
@@ -44,7 +50,9 @@ def constant(builder: Any, number: Any, kind: str, lanes: int = 0) -> Value:
 
 def _binary(on_integers: str, on_floats: str = "", *, swapped: bool = False) -> Any:
     def operate(self: Value, other: Any) -> Value:
-        operands = [each.code for each in self.coerce(other)][:: -1 if swapped else 1]
+        operands = [each.code for each in self.coerce(other)]
+        if swapped:
+            operands.reverse()
         return self.like(getattr(self.builder, on_floats if self.is_float else on_integers)(*operands))
 
     return operate
@@ -60,7 +68,10 @@ def _comparison(sign: str) -> Any:
 
 
 class Value:
-    """`lanes` is 0 for a scalar. `//` and `%` are for numbers that are not negative."""
+    """A scalar or a vector that a kernel computes at run time. `code` is its LLVM value.
+
+    `lanes` is 0 for a scalar. `//` and `%` are unsigned, so their operands must not be negative.
+    """
 
     def __init__(self, builder: Any, code: Any) -> None:
         self.builder, self.code = builder, code
@@ -70,10 +81,16 @@ class Value:
 
     __add__ = __radd__ = _binary("add", "fadd")
     __mul__ = __rmul__ = _binary("mul", "fmul")
-    __sub__, __rsub__ = _binary("sub", "fsub"), _binary("sub", "fsub", swapped=True)
-    __truediv__, __floordiv__, __mod__ = _binary("sdiv", "fdiv"), _binary("udiv"), _binary("urem")
-    __and__, __or__, __xor__ = _binary("and_"), _binary("or_"), _binary("xor")
-    __lshift__, __rshift__ = _binary("shl"), _binary("ashr")
+    __sub__ = _binary("sub", "fsub")
+    __rsub__ = _binary("sub", "fsub", swapped=True)
+    __truediv__ = _binary("sdiv", "fdiv")
+    __floordiv__ = _binary("udiv")
+    __mod__ = _binary("urem")
+    __and__ = _binary("and_")
+    __or__ = _binary("or_")
+    __xor__ = _binary("xor")
+    __lshift__ = _binary("shl")
+    __rshift__ = _binary("ashr")
     __lt__, __le__, __gt__, __ge__ = map(_comparison, ("<", "<=", ">", ">="))
     __eq__, __ne__ = _comparison("=="), _comparison("!=")
 
@@ -90,30 +107,37 @@ class Value:
         return self // other, self % other
 
     def like(self, code: Any) -> Value:
+        """Wrap another LLVM value of the same kernel."""
         return Value(self.builder, code)
 
     def coerce(self, other: Any) -> tuple[Value, Value]:
-        """With a number made a constant, and a scalar spread over the other's lanes."""
+        """This value and `other` as operands of one shape. Numbers become constants, and scalars vectors."""
         if not isinstance(other, Value):
             return self, constant(self.builder, other, self.kind, self.lanes)
         return self.broadcast(other.lanes), other.broadcast(self.lanes)
 
     def broadcast(self, lanes: int) -> Value:
+        """A scalar repeated in each of `lanes`. A vector is returned as it is."""
         if self.lanes or not lanes:
             return self
         single = self.builder.insert_element(llvm_type(self.kind, 1)(None), self.code, TYPES["int32"](0))
         return self.like(single).shuffle([0] * lanes)
 
     def shuffle(self, order: Sequence[int], other: Value | None = None) -> Value:
-        """A shuffle. Lanes past this vector's are the other's."""
+        """The lanes that `order` names. The lanes of `other` are numbered after this vector's."""
         mask = constant(self.builder, list(order), "int32", len(order)).code
         return self.like(
             self.builder.shuffle_vector(self.code, (self if other is None else other).code, mask)
         )
 
     def where(self, chosen: Any, otherwise: Any) -> Value:
-        pair = chosen.coerce(otherwise) if isinstance(chosen, Value) else otherwise.coerce(chosen)[::-1]
-        return self.like(self.builder.select(self.code, *(each.broadcast(self.lanes).code for each in pair)))
+        """`chosen` where this condition holds, else `otherwise`. One of them may be a Python number."""
+        if isinstance(chosen, Value):
+            chosen, otherwise = chosen.coerce(otherwise)
+        else:
+            otherwise, chosen = otherwise.coerce(chosen)
+        operands = [each.broadcast(self.lanes).code for each in (chosen, otherwise)]
+        return self.like(self.builder.select(self.code, *operands))
 
     def maximum(self, other: Any) -> Value:
         return (self > other).where(self, other)
@@ -122,29 +146,35 @@ class Value:
         return (self < other).where(self, other)
 
     def apply(self, function: str, *others: Any) -> Value:
-        """One of LLVM's functions, such as "sqrt"."""
+        """Call one of LLVM's elementwise intrinsics, such as "sqrt"."""
         operands = [self.code, *(self.coerce(other)[1].code for other in others)]
         name = f"llvm.{function}.{mangled(self.kind, self.lanes)}"
         return self.like(intrinsic(self.builder, name, self.code.type, *operands))
 
     def view(self, kind: str) -> Value:
+        """The same bits as another type of the same size."""
         return self.like(self.builder.bitcast(self.code, llvm_type(kind, self.lanes)))
 
     def to(self, kind: str, *, unsigned: bool = False) -> Value:
+        """Convert to another type. With `unsigned`, an integer widens with zeros and not with its sign."""
         if kind == self.kind:
             return self
         wider = bits_of(kind) > bits_of(self.kind)
-        if self.is_float:
-            method = ("fpext" if wider else "fptrunc") if kind.startswith("fp") else "fptosi"
+        if self.is_float and kind.startswith("fp"):
+            method = "fpext" if wider else "fptrunc"
+        elif self.is_float:
+            method = "fptosi"
         elif kind.startswith("fp"):
             method = "sitofp"
+        elif wider:
+            method = "zext" if unsigned or self.kind == "bool" else "sext"
         else:
-            method = ("zext" if unsigned or self.kind == "bool" else "sext") if wider else "trunc"
+            method = "trunc"
         return self.like(getattr(self.builder, method)(self.code, llvm_type(kind, self.lanes)))
 
 
 def concatenate(vectors: Sequence[Value]) -> Value:
-    """A power of two of equal vectors, end to end."""
+    """Vectors of one length, end to end. Their number is a power of two."""
     if len(vectors) == 1:
         return vectors[0]
     low, high = concatenate(vectors[: len(vectors) // 2]), concatenate(vectors[len(vectors) // 2 :])

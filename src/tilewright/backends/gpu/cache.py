@@ -1,7 +1,8 @@
 """Guards around Triton's disk cache.
 
-Triton's key misses the code behind compile-time records, so ours adds the digest of the sources. Triton loads
-its files unchecked, so we keep a checksum beside them. It fails without a writable cache, so we lend it one.
+- Triton's key misses the code behind compile-time records, so ours adds the digest of the sources.
+- Triton loads its files unchecked, so we keep a checksum beside them.
+- Triton fails without a writable cache, so we then give it a temporary one.
 """
 
 from __future__ import annotations
@@ -24,15 +25,16 @@ Result = TypeVar("Result")
 
 _CHECKSUM_FILE = "tilewright.sha256"
 # Triton cannot be asked to drop an entry. So a kernel has several keys, and uses the first undamaged one.
-_SLOTS = 8
+_KEYS_PER_KERNEL = 8
 
 
 class _KeyedSource(ASTSource):  # type: ignore[misc]
-    """A kernel's source with more in its cache key. `compiled` tells a cache miss from a hit."""
+    """A kernel's source, with `key` added to its cache key. `compiled` becomes True on a cache miss."""
 
     def __init__(self, source: Any, key: str) -> None:
         self.__dict__.update(vars(source))
-        self._key, self.compiled = key, False
+        self._key = key
+        self.compiled = False
 
     def hash(self) -> str:
         return hashlib.sha256(f"{super().hash()} {self._key}".encode()).hexdigest()
@@ -57,8 +59,8 @@ def _is_intact(compiled: Any) -> bool:
 
 def _compile_checked(kernel: str, source: Any, target: Any, options: dict[str, Any]) -> Any:
     cause = "its entries are damaged"
-    for slot in range(_SLOTS):
-        keyed = _KeyedSource(source, f"{source_digest(kernel)} {slot}")
+    for attempt in range(_KEYS_PER_KERNEL):
+        keyed = _KeyedSource(source, f"{source_digest(kernel)} {attempt}")
         try:
             compiled = triton.compile(keyed, target, options)
         except (ValueError, LookupError, TypeError, AttributeError, RuntimeError, StopIteration) as error:
@@ -92,7 +94,7 @@ def launcher_for(compiled: Any, programs: int) -> Any:
 
 
 def compile_cached(kernel: str, source: Any, target: Any, options: dict[str, Any]) -> Any:
-    """`triton.compile`, which gives no stale or damaged kernel and works without a usable cache."""
+    """Like `triton.compile`, but it never returns a stale or damaged kernel, and needs no usable cache."""
     try:
         return _compile_checked(kernel, source, target, options)
     except OSError as error:

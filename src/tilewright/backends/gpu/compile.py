@@ -22,6 +22,7 @@ _lock = threading.Lock()
 
 
 def import_triton() -> Any:
+    """The `triton` module, or an error that says how to install it."""
     try:
         import triton
     except ImportError as error:
@@ -30,16 +31,20 @@ def import_triton() -> Any:
 
 
 def triton_type(element: str) -> str:
+    """A type's name as Triton's signatures spell it, such as "u8" for "uint8"."""
     return element.replace("uint", "u").replace("int", "i")
 
 
 def _leaf_type(leaf: Leaf) -> str:
     if isinstance(leaf, Static):
         return "constexpr"
-    return "*" * isinstance(leaf, Pointer) + triton_type(leaf.element)
+    if isinstance(leaf, Pointer):
+        return "*" + triton_type(leaf.element)
+    return triton_type(leaf.element)
 
 
 def triton_source(launch: GpuLaunch) -> Any:
+    """What Triton compiles: the kernel with its argument types, compile-time arguments and alignments."""
     from triton.compiler import ASTSource
 
     kernel = pkgutil.resolve_name(launch.kernel)
@@ -64,9 +69,9 @@ def _compile(launch: GpuLaunch, device: Device) -> Any:
         raise DeviceError("TRITON_INTERPRET is set, so Triton cannot compile for a GPU; unset it")
     require_target(device)
     backend, arch = ("cuda", device.sm) if device.sm else ("hip", device.arch)
-    # Fusing products into sums is not every Triton's default, and 3.9 warns unless it is chosen.
+    # Triton versions differ on whether to fuse multiply-adds, and 3.9 warns unless the option is set.
     options = {"num_warps": launch.warps, "num_stages": 1, "enable_fp_fusion": True}
-    if launch.resident > 1 and device.sm:  # 64K registers, handed out 8 at a time
+    if launch.resident > 1 and device.sm:  # 64K registers per multiprocessor, in units of 8 per thread
         options["maxnreg"] = min(255, 2048 // (launch.resident * launch.warps) // 8 * 8)
     elif launch.resident > 1:  # a compute unit has four execution units
         options["waves_per_eu"] = ceil_div(launch.resident * launch.warps, 4)
@@ -80,7 +85,7 @@ def _compile(launch: GpuLaunch, device: Device) -> Any:
 
 @contextmanager
 def kernels_from(load: Callable[[GpuLaunch, Device], Any]) -> Iterator[None]:
-    """Take every kernel from `load`, in every thread, and compile none."""
+    """Within the block, every thread takes its kernels from `load` and compiles none."""
     _loaders.append(load)
     try:
         yield

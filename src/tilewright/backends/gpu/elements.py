@@ -14,6 +14,7 @@ from tilewright.backends.gpu.lanes import as_constexpr
 
 @triton.constexpr_function
 def type_named(name: str) -> Any:
+    """Triton's type of this name."""
     return tl.dtype(name)
 
 
@@ -24,7 +25,10 @@ def stored(codec: Any, value: float) -> float:
 
 @triton.jit
 def _widen_fp8(raw: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
-    """The sign and the digits move into place, and a product corrects the exponent, of subnormals too."""
+    """fp8 codes as fp32. The bits are shifted into place, and a multiplication corrects the exponent's bias.
+
+    That multiplication also normalizes subnormals.
+    """
     SHIFT: tl.constexpr = 23 - DTYPE.mantissa_bits
     code = raw.to(tl.int8, bitcast=True).to(tl.int32)
     placed = ((code << SHIFT) & ((0x7F << SHIFT) - (1 << 31))).to(tl.float32, bitcast=True)
@@ -32,13 +36,13 @@ def _widen_fp8(raw: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
     if DTYPE.has_negative_zero:
         bits = tl.where((code & 0x7F) == 0x7F, 0x7FC00000, bits)
     else:
-        # NaN arrives as -0, the only integer that grows when 1 is subtracted. It wraps to a NaN.
+        # An FNUZ NaN has the bits of -0, which is the lowest int32. Subtracting 1 wraps it to a NaN's bits.
         bits = tl.maximum(bits - 1, bits)
     return bits.to(tl.float32, bitcast=True)
 
 
 @triton.jit
-def _narrow(value: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
+def _round_to_small_float(value: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
     """The bits of an fp32 value in a smaller float type, rounded to nearest even."""
     SHIFT: tl.constexpr = 23 - DTYPE.mantissa_bits
     bits = value.to(tl.int32, bitcast=True)
@@ -46,9 +50,9 @@ def _narrow(value: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
     half = ((magnitude >> SHIFT) & 1) + ((1 << (SHIFT - 1)) - 1)
     code = (magnitude - ((127 - DTYPE.bias) << 23) + half) >> SHIFT
     if DTYPE.bias != 127:
-        # Adding the anchor leaves a subnormal's digits, rounded, in the low bits.
-        anchor = tl.full(value.shape, (128 - DTYPE.bias + SHIFT) << 23, tl.int32)
-        subnormal = (tl.abs(value) + anchor.to(tl.float32, bitcast=True)).to(tl.int32, bitcast=True) - anchor
+        # Adding this power of two leaves a subnormal's mantissa, rounded, in the low bits.
+        magic = tl.full(value.shape, (128 - DTYPE.bias + SHIFT) << 23, tl.int32)
+        subnormal = (tl.abs(value) + magic.to(tl.float32, bitcast=True)).to(tl.int32, bitcast=True) - magic
         code = tl.where(magnitude < ((128 - DTYPE.bias) << 23), subnormal, code)
     code = tl.minimum(code, DTYPE.highest_bits)
     negative = bits < 0
@@ -60,7 +64,7 @@ def _narrow(value: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
 
 @triton.jit
 def decode(raw: tl.tensor, CODEC: tl.constexpr) -> tl.tensor:
-    """Stored elements as the work type."""
+    """Convert stored elements to the work type."""
     NAME: tl.constexpr = CODEC.dtype.name
     if NAME == "bf16" and CODEC.work == "bf16":
         value = raw.to(tl.bfloat16, bitcast=True)
@@ -70,8 +74,8 @@ def decode(raw: tl.tensor, CODEC: tl.constexpr) -> tl.tensor:
         value = (raw.to(tl.uint16) << 8).to(tl.float16, bitcast=True)
     elif NAME == "fp8_e4m3" and CODEC.sm >= 89:
         value = raw.to(tl.float8e4nv, bitcast=True).to(tl.float16)
-    elif CODEC.work == "bf16" and raw.numel >= 4:  # Triton refuses a tensor that does not fill a pack
-        value = tl.inline_asm_elementwise(CODEC.widening, "=r,=r,r", [raw], tl.bfloat16, True, 4)
+    elif CODEC.work == "bf16" and raw.numel >= 4:  # Triton needs 4 elements for this PTX
+        value = tl.inline_asm_elementwise(CODEC.widen_ptx, "=r,=r,r", [raw], tl.bfloat16, True, 4)
     elif CODEC.dtype.is_float and CODEC.dtype.itemsize == 1:
         value = _widen_fp8(raw, as_constexpr(CODEC.dtype))
     elif NAME == "int4":
@@ -85,20 +89,23 @@ def decode(raw: tl.tensor, CODEC: tl.constexpr) -> tl.tensor:
 
 @triton.jit
 def encode(value: tl.tensor, CODEC: tl.constexpr) -> tl.tensor:
-    """What to store. Floats round to nearest even and saturate where there is no infinity; integers wrap."""
+    """Convert values to stored elements.
+
+    Floats round to nearest even, and saturate in a type that has no infinity. Integers wrap.
+    """
     NAME: tl.constexpr = CODEC.dtype.name
     if NAME == "bf16" and CODEC.sm >= 80:
         raw = value.to(tl.bfloat16).to(tl.uint16, bitcast=True)
-    elif NAME == "fp8_e5m2" and CODEC.work == "fp16":  # only compared, so the low byte is empty
+    elif NAME == "fp8_e5m2" and CODEC.work == "fp16":  # a maximum or minimum, so it is exact
         raw = value.to(tl.uint16, bitcast=True) >> 8
     elif NAME != "bf16" and CODEC.work == "bf16" and value.numel > 1:
-        exact = value.to(tl.bfloat16)  # only compared, so nothing is left to round
-        raw = tl.inline_asm_elementwise(CODEC.narrowing, "=r,r", [exact], tl.uint16, True, 2) >> 8
+        exact = value.to(tl.bfloat16)  # a maximum or minimum, so it is exact
+        raw = tl.inline_asm_elementwise(CODEC.narrow_ptx, "=r,r", [exact], tl.uint16, True, 2) >> 8
     elif NAME == "fp8_e4m3" and CODEC.sm >= 89:
         exact = value if CODEC.work == "fp16" else value.to(tl.float32)
         raw = exact.to(tl.float8e4nv).to(tl.uint8, bitcast=True)
     elif NAME == "bf16" or (CODEC.dtype.is_float and CODEC.dtype.itemsize == 1):
-        raw = _narrow(value.to(tl.float32), as_constexpr(CODEC.dtype))
+        raw = _round_to_small_float(value.to(tl.float32), as_constexpr(CODEC.dtype))
     elif NAME == "int4":
         raw = value & 15
     elif NAME == "bool":
@@ -110,12 +117,12 @@ def encode(value: tl.tensor, CODEC: tl.constexpr) -> tl.tensor:
 
 @triton.jit
 def load(pointers: tl.tensor, mask: tl.tensor, MISSING: tl.constexpr, CODEC: tl.constexpr) -> tl.tensor:
-    """Elements as the work type, with the value MISSING where the mask is off."""
+    """Load elements as the work type. Masked ones get the value MISSING."""
     ELEMENT: tl.constexpr = pointers.dtype.element_ty
     missing = tl.full((), stored(CODEC, MISSING), ELEMENT)
     if ELEMENT.is_int() and ELEMENT.primitive_bitwidth < 32 and MISSING != 0:
-        # Triton packs a constant with its top bit set wrongly into a vector load. Adding a zero that
-        # only LLVM can see through keeps it off that path.
+        # Triton miscompiles a vector load whose `other` is a constant with its top bit set. Adding this
+        # zero hides the constant from Triton, and LLVM removes the addition later.
         missing += (tl.program_id(0) >> 31).to(ELEMENT)
     return decode(tl.load(pointers, mask, missing), CODEC)
 
@@ -140,17 +147,17 @@ def raise_to(base: tl.tensor, POWER: tl.constexpr) -> tl.tensor:
 
 @triton.jit
 def floor_power_of_two(value: tl.tensor) -> tl.tensor:
-    """The largest power of two that a positive, normal fp32 or fp64 number reaches."""
+    """A positive, normal fp32 or fp64 number, rounded down to a power of two."""
     MANTISSA: tl.constexpr = value.dtype.fp_mantissa_width
     bits = value.to(tl.int64 if value.dtype.is_fp64() else tl.int32, bitcast=True)
-    return (bits >> MANTISSA << MANTISSA).to(value.dtype, bitcast=True)
+    return ((bits >> MANTISSA) << MANTISSA).to(value.dtype, bitcast=True)
 
 
 @triton.jit
 def reciprocal_of_power_of_two(value: tl.tensor) -> tl.tensor:
-    """It negates the exponent, with one integer subtraction. The result must be a normal number."""
+    """1 / value, by an integer subtraction that negates the exponent. The result must be a normal number."""
     bits = value.to(tl.int64 if value.dtype.is_fp64() else tl.int32, bitcast=True)
-    twice_one = tl.full((), 2 * value.dtype.exponent_bias << value.dtype.fp_mantissa_width, bits.dtype)
+    twice_one = tl.full((), (2 * value.dtype.exponent_bias) << value.dtype.fp_mantissa_width, bits.dtype)
     return (twice_one - bits).to(value.dtype, bitcast=True)
 
 
@@ -163,8 +170,8 @@ def mean(total: tl.tensor, count: tl.tensor, CODEC: tl.constexpr) -> tl.tensor:
     elif total.dtype.is_fp64():
         result = total / count
     elif CODEC.sm:
-        # One correction makes the product with the reciprocal a correctly rounded quotient. The
-        # maximum drops the NaN remainder that an infinite total leaves.
+        # Multiply by the reciprocal, then correct by the remainder: that is the correctly rounded quotient.
+        # An infinite total leaves a NaN remainder, which the maximum replaces by a finite one.
         reciprocal = tl.div_rn(tl.full(count.shape, 1.0, tl.float32), count)
         estimate = total * reciprocal
         result = tl.fma(tl.maximum(tl.fma(-estimate, count, total), -3.0e38), reciprocal, estimate)

@@ -17,17 +17,17 @@ from tilewright.core.program import GpuLaunch, Launcher, Pointer, Slots, Static
 
 
 @cache
-def _mend_loop_bounds() -> None:
-    """Triton 3.6 turns a one-element array into an int in a way that NumPy 2.4 refuses."""
+def _patch_loop_bounds() -> None:
+    """Patch Triton 3.6's interpreter. It converts a loop bound to an int in a way that NumPy 2.4 refuses."""
     from triton.runtime import interpreter
 
     patch = interpreter._patch_lang_tensor
 
-    def mended(tensor: Any, scope: Any) -> None:
+    def patched(tensor: Any, scope: Any) -> None:
         patch(tensor, scope)
         scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))
 
-    interpreter._patch_lang_tensor = mended
+    interpreter._patch_lang_tensor = patched
 
 
 def prepare(launches: Sequence[GpuLaunch], slots: Slots) -> Launcher:
@@ -35,7 +35,7 @@ def prepare(launches: Sequence[GpuLaunch], slots: Slots) -> Launcher:
     if not import_triton().knobs.runtime.interpret:
         raise DeviceError("the interpreter needs TRITON_INTERPRET=1 to be set before Triton is imported")
     if import_triton().__version__.startswith("3.6."):
-        _mend_loop_bounds()
+        _patch_loop_bounds()
     import triton.language as tl
     from triton.runtime.interpreter import TensorHandle
 
@@ -51,7 +51,7 @@ def prepare(launches: Sequence[GpuLaunch], slots: Slots) -> Launcher:
                 kind = tl.dtype(leaf.element)
             return tl.tensor(TensorHandle(data, kind), kind)
 
-        # Lanes past the end compute with whatever they hold.
+        # Masked lanes compute with arbitrary values, which would make NumPy warn.
         with np.errstate(all="ignore"), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "All-NaN slice")
             for launch in launches:

@@ -10,7 +10,7 @@ from tilewright.core.program import Divider
 
 @triton.constexpr_function
 def as_constexpr(record: Any) -> Any:
-    """Triton unwraps a constexpr's attributes. This wraps one again, so that it can be an argument."""
+    """An attribute of a compile-time record, as a constexpr that can be passed to another function."""
     return record
 
 
@@ -21,7 +21,7 @@ def log2(power_of_two: int) -> int:
 
 @triton.jit
 def divide(number: tl.tensor, divider: Divider) -> tl.tuple:
-    """The quotient and remainder of a non-negative number. 32-bit numbers need no division."""
+    """The quotient and remainder of a non-negative number. A 32-bit one takes a multiplication."""
     if number.dtype.is_int64():
         quotient = number // divider.value
     else:
@@ -31,7 +31,10 @@ def divide(number: tl.tensor, divider: Divider) -> tl.tuple:
 
 @triton.jit
 def unstack(block: tl.tensor, COUNT: tl.constexpr) -> tl.tuple:
-    """Deal the columns of a [lanes, n] block out to COUNT blocks. No data moves while a lane holds a row."""
+    """Split a [lanes, n] block into COUNT blocks, where block i is `block[:, i::COUNT]`.
+
+    No data moves between threads, as long as each row is in one thread.
+    """
     parts = (block,)
     for level in tl.static_range(1, log2(COUNT) + 1):
         evens, odds = (), ()
@@ -44,7 +47,7 @@ def unstack(block: tl.tensor, COUNT: tl.constexpr) -> tl.tuple:
 
 @triton.jit
 def stack(columns: tl.tuple) -> tl.tensor:
-    """The inverse of `unstack`, for a power of two of blocks."""
+    """The inverse of `unstack`. The number of blocks is a power of two."""
     parts = columns
     for level in tl.static_range(1, log2(len(columns)) + 1):
         joined = ()
@@ -57,7 +60,10 @@ def stack(columns: tl.tuple) -> tl.tensor:
 
 @triton.jit
 def offset_of(number: tl.tensor, digits: tl.tuple) -> tl.tensor:
-    """The offset at which a counter stands. Its last digit takes all that is left."""
+    """The memory offset of a flat index. `digits` has each axis's extent and stride, fastest first.
+
+    The slowest axis takes what is left of the index, so it needs no division.
+    """
     offset = tl.zeros_like(number)
     for i in tl.static_range(len(digits) - 1):
         number, digit = divide(number, digits[i].divider)
@@ -67,9 +73,10 @@ def offset_of(number: tl.tensor, digits: tl.tuple) -> tl.tensor:
 
 @triton.jit
 def lane_grid(SLOW: tl.constexpr, FAST: tl.constexpr) -> tl.tuple:
-    """The two coordinates of SLOW x FAST lanes, each as a column. Neighbouring threads differ in the second.
+    """The (slow, fast) coordinates of SLOW x FAST lanes, each of shape [lanes, 1].
 
-    Pointers must not have three axes: which of the outer two a warp then spans depends on Triton's version.
+    Neighbouring threads differ in the fast one. The lanes share one axis because, with two, the axis that a
+    warp spans depends on Triton's version.
     """
     lane = tl.arange(0, SLOW * FAST)[:, None]
     return lane // FAST, lane % FAST
@@ -77,7 +84,7 @@ def lane_grid(SLOW: tl.constexpr, FAST: tl.constexpr) -> tl.tuple:
 
 @triton.jit
 def reshape_each(blocks: tl.tuple, SLOW: tl.constexpr, FAST: tl.constexpr) -> tl.tuple:
-    """Blocks of [SLOW x FAST, vector] as [SLOW, FAST, vector]."""
+    """Reshape each block from [SLOW x FAST, vector] to [SLOW, FAST, vector]."""
     reshaped = ()
     for i in tl.static_range(len(blocks)):
         reshaped = reshaped + (tl.reshape(blocks[i], (SLOW, FAST, blocks[i].shape[1])),)
@@ -86,18 +93,19 @@ def reshape_each(blocks: tl.tuple, SLOW: tl.constexpr, FAST: tl.constexpr) -> tl
 
 @triton.jit
 def relayout(blocks: tl.tuple) -> tl.tuple:
-    """The same blocks, with one element per thread in turn. It needs more than one warp.
+    """Pass blocks through shared memory, so that neighbouring threads hold neighbouring elements.
 
-    A sum down the columns then stays within threads. Triton's own sum across warps would take
-    microseconds, because its shared memory accesses all fall into the same banks.
+    It needs more than one warp. A sum down the columns then stays within threads. Triton's own sum
+    across warps takes microseconds, because its shared memory accesses all fall into the same banks.
     """
-    dealt = ()
+    moved = ()
     for i in tl.static_range(len(blocks)):
         flat = tl.ravel(blocks[i])
-        dealt = dealt + (tl.reshape(tl.gather(flat, tl.arange(0, flat.shape[0]), 0), blocks[i].shape),)
-    return dealt
+        moved = moved + (tl.reshape(tl.gather(flat, tl.arange(0, flat.shape[0]), 0), blocks[i].shape),)
+    return moved
 
 
+# Thread 0 prefetches $2 bytes from the address $1, if $2 is positive.
 _PREFETCH = tl.constexpr(
     "{ .reg .pred p; .reg .b32 t; mov.u32 t, %tid.x; setp.eq.u32 p, t, 0; setp.gt.and.s32 p, $2, 0, p;"
     " @p cp.async.bulk.prefetch.L2.global [$1], $2; mov.u32 $0, 0; }"
@@ -106,7 +114,7 @@ _PREFETCH = tl.constexpr(
 
 @triton.jit
 def prefetch_l2(x: tl.tensor, prefetch: tl.tuple) -> None:
-    """Prefetch this program's part of the plan, if there is one."""
+    """Prefetch this program's share of the input into L2. `prefetch` comes from `plan_prefetch`."""
     if prefetch is not None:
         place = tl.program_id(0).to(tl.uint32).to(tl.uint64) * prefetch.rate
         first = (place >> 16).to(tl.uint32) + prefetch.lead

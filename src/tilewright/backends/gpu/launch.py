@@ -17,6 +17,7 @@ from tilewright.core.program import GpuLaunch, Launcher, Pointer, Slots
 def _through_triton(
     kernels: Sequence[tuple[GpuLaunch, Any]], slots: Slots, device: Device, current_stream: Callable[[], int]
 ) -> Launcher:
+    """A launcher that uses Triton's own. It takes more host time than `cuda_driver`, but runs any binary."""
     import torch
 
     from tilewright.backends.gpu.cache import launcher_for

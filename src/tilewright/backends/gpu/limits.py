@@ -1,8 +1,10 @@
 """Limits of GPUs and of Triton that variants plan their launches around."""
 
 SECTOR_BYTES = 32  # the smallest unit that a GPU's memory moves
+_REGISTERS_PER_BLOCK = 64 << 10
 
-# Within a single warp Triton gathers by shuffles, whose number is the square of a thread's elements.
+# Warp counts for kernels that use `tl.gather`. With one warp, Triton gathers by shuffles and not through
+# shared memory, and the number of shuffles is the square of a thread's elements.
 GATHERING_WARPS = (2, 4, 8, 16)
 
 # The largest offset for 32-bit arithmetic. It leaves room for the lanes past the end of the last tile.
@@ -17,10 +19,12 @@ def needs_64bit_offsets(*magnitudes: int) -> bool:
 def register_cap(warps: int, elements: int) -> int:
     """The `maxnreg` for a loop that loads this many elements a step.
 
-    Left alone, NVIDIA's assembler issues the loads one by one to stay within 32 registers. Given a cap,
+    Without a cap, NVIDIA's assembler issues the loads one by one to stay within 32 registers. With one,
     it issues them together (column means on an H100: 0.94 of copy against 0.79).
     """
-    return min(128 if elements <= 64 * 32 * warps else 255, 2048 // warps)
+    threads = 32 * warps
+    wanted = 128 if elements <= 64 * threads else 255
+    return min(wanted, _REGISTERS_PER_BLOCK // threads)
 
 
 def relayout_pays(columns: int, rows: int, warps: int, itemsize: int) -> bool:
@@ -28,4 +32,4 @@ def relayout_pays(columns: int, rows: int, warps: int, itemsize: int) -> bool:
 
     With fewer than 32 columns, Triton would give every thread a copy of the whole block.
     """
-    return columns >= 32 and min(rows, warps) > 1 and columns * rows * itemsize <= 32 << 10
+    return columns >= 32 and min(rows, warps) > 1 and columns * rows * itemsize <= (32 << 10)

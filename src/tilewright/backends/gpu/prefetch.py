@@ -1,7 +1,7 @@
-"""Have each program ask the L2 cache for the input of a later one.
+"""L2 prefetching: each program prefetches the input of a later program.
 
-A kernel with narrow loads or much arithmetic keeps too few bytes in flight. One instruction of sm_90
-fetches a whole stretch, so memory streams at full speed whatever the threads do.
+A kernel with narrow loads or much arithmetic keeps too few bytes in flight. On sm_90, one instruction
+prefetches a whole range of addresses, so memory streams at full speed whatever the threads do.
 """
 
 from __future__ import annotations
@@ -18,7 +18,10 @@ NO_PREFETCH = Static(None)
 
 
 class Prefetch(NamedTuple):
-    """All count cache lines. A program's share of the input is `rate` / 2^16."""
+    """A kernel's prefetch arguments, in cache lines.
+
+    Each program prefetches `rate` / 2^16 lines, `lead` lines ahead of its own, and none past `end`.
+    """
 
     rate: Any
     lead: Any
@@ -26,10 +29,10 @@ class Prefetch(NamedTuple):
 
 
 def plan_prefetch(nbytes: int, programs: int, device: Device, lead_bytes: int = 4 << 20) -> Prefetch | Static:
-    """For programs that read the first `nbytes` of their input in order."""
+    """The prefetch arguments for programs that read the first `nbytes` of their input in order."""
     if device.sm < 90:
         return NO_PREFETCH
-    lines = nbytes // _LINE_BYTES - 1  # the first may start up to 15 bytes in
+    lines = nbytes // _LINE_BYTES - 1  # one fewer, since the start is rounded up to 16 bytes
     fits = 0 < lines < _MAX_LINES and nbytes <= programs * _MAX_PROGRAM_BYTES
     numbers = ((lines << 16) // programs, lead_bytes // _LINE_BYTES, lines) if fits else (0, 0, 0)
     return Prefetch(*(Scalar(each, "uint32") for each in numbers))

@@ -21,7 +21,7 @@ def overtakes(later: tl.tensor, earlier: tl.tensor, RANKING: tl.constexpr) -> tl
     elif RANKING.nan == "last":
         wins = _exceeds(later, earlier, RANKING) | (later != later)
     else:
-        # A comparison with a NaN fails, so this takes two instructions where the plain form takes three.
+        # Any comparison with a NaN is false. Relying on that takes two instructions instead of three.
         if RANKING.op == "max":
             holds = earlier >= later
         else:
@@ -33,9 +33,9 @@ def overtakes(later: tl.tensor, earlier: tl.tensor, RANKING: tl.constexpr) -> tl
 
 @triton.jit
 def best_value(a: tl.tensor, b: tl.tensor, RANKING: tl.constexpr) -> tl.tensor:
-    """The winner where its position does not matter."""
+    """The winner of two values, without its position."""
     NANS: tl.constexpr = tl.PropagateNan.NONE if RANKING.nan == "skip" else tl.PropagateNan.ALL
-    if RANKING.instruction != "" and a.numel + b.numel > 2:  # Triton refuses half a pair
+    if RANKING.instruction != "" and a.numel + b.numel > 2:  # the PTX needs two elements
         result = tl.inline_asm_elementwise(RANKING.instruction, "=r,r,r", [a, b], a.dtype, True, 2)
     elif a.dtype.is_fp32() and RANKING.codec.sm >= 80:
         if RANKING.op == "max":
@@ -66,7 +66,7 @@ def best_in_pairs(earlier: tl.tuple, later: tl.tuple, shift: tl.tensor, RANKING:
 
 @triton.jit
 def best_in_any_order(a: tl.tuple, b: tl.tuple, RANKING: tl.constexpr) -> tl.tuple:
-    """The winner of two (value, position) pairs."""
+    """The winner of two (value, position) pairs, whose positions tell which comes first."""
     a_first = a[1] <= b[1]
     b_wins = (a_first & overtakes(b[0], a[0], RANKING)) | ~(a_first | overtakes(a[0], b[0], RANKING))
     return tl.where(b_wins, b[0], a[0]), tl.where(b_wins, b[1], a[1])
@@ -74,7 +74,7 @@ def best_in_any_order(a: tl.tuple, b: tl.tuple, RANKING: tl.constexpr) -> tl.tup
 
 @triton.jit
 def is_neutral(value: tl.tensor, RANKING: tl.constexpr) -> tl.tensor:
-    """Whether a winner may be the stand-in for a missing element."""
+    """Whether a value equals `RANKING.neutral`, and so may come from a masked element."""
     if RANKING.nan == "skip" and value.dtype.is_floating():
         result = value != value
     else:
@@ -135,15 +135,15 @@ def best_along(
     if values.shape[AXIS] == 1:
         value, position = values, positions
     else:
-        BEYOND: tl.constexpr = (1 << (positions.dtype.primitive_bitwidth - 1)) - 1
+        MAX_POSITION: tl.constexpr = (1 << (positions.dtype.primitive_bitwidth - 1)) - 1
         value = best_value_along(values, AXIS, RANKING)
         ties = (values == value) | ((values != values) & (value != value))
         if RANKING.nan == "last":
             order = tl.where(values != values, -positions, positions)
         else:
             order = positions
-        position = tl.abs(tl.min(tl.where(ties, order, BEYOND), AXIS, keep_dims=True))
-        if values.dtype.is_floating():  # the winner's own zero, of either sign
+        position = tl.abs(tl.min(tl.where(ties, order, MAX_POSITION), AXIS, keep_dims=True))
+        if values.dtype.is_floating():  # -0.0 ties with 0.0, so take the sign from the winner
             own = _extreme_along(values, (positions == position) & (values == value), AXIS, RANKING)
             value = tl.where(value == value, own, value)
     return value, position

@@ -8,11 +8,14 @@ from typing import Any
 
 from tilewright.core.program import GpuLaunch, Pointer, Scalar, Static
 
+# An argument that is not a tuple of further arguments.
 Leaf = Pointer | Scalar | Static
 
 
 def _as_leaf(value: Any, wide: bool) -> Leaf:
-    return value if isinstance(value, Leaf) else Scalar(value, "int64" if wide else "int32")
+    if isinstance(value, Leaf):
+        return value
+    return Scalar(value, "int64" if wide else "int32")
 
 
 def map_leaves(launch: GpuLaunch, convert: Callable[[Leaf], Any]) -> dict[str, Any]:
@@ -42,7 +45,7 @@ def leaves(launch: GpuLaunch) -> Iterator[tuple[tuple[int, ...], Leaf]]:
 
 @dataclass(frozen=True)
 class BinaryKey:
-    """Launches with equal keys share one compiled kernel."""
+    """The parts of a launch that are compiled in. Launches with equal keys share one binary."""
 
     kernel: str
     warps: int

@@ -37,7 +37,7 @@ def _verify(folder: Path, binary: str, sha256: str) -> None:
 
 
 def _extensions(device: Device) -> tuple[str, str]:
-    """Of the binary and of its assembly."""
+    """The file extensions of the binary and of its assembly."""
     return ("cubin", "ptx") if device.sm else ("hsaco", "amdgcn")
 
 
@@ -45,19 +45,19 @@ def _resources(compiled: Any, binary: Path, device: Device) -> tuple[int, int]:
     """Registers and spilled bytes, per thread."""
     if device.sm:
         command = [import_triton().knobs.nvidia.cuobjdump.path, "-res-usage", str(binary)]
-        text, patterns = subprocess.check_output(command, text=True), (r"REG:(\d+)", r"STACK:(\d+)")
+        text = subprocess.check_output(command, text=True)
+        patterns = r"REG:(\d+)", r"STACK:(\d+)"
     else:
-        text, patterns = (
-            compiled.asm["amdgcn"],
-            (r"\.vgpr_count:\s+(\d+)", r"\.private_segment_fixed_size:\s+(\d+)"),
-        )
+        text = compiled.asm["amdgcn"]
+        patterns = r"\.vgpr_count:\s+(\d+)", r"\.private_segment_fixed_size:\s+(\d+)"
     registers, spills = (int(re.findall(pattern, text)[0]) for pattern in patterns)
     return registers, spills
 
 
 def store(launch: GpuLaunch, device: Device, folder: Path) -> dict[str, Any]:
-    """Compile into the folder, and describe what came out."""
-    compiled, (binary, assembly) = compile_launch(launch, device), _extensions(device)
+    """Compile into the folder, and return the kernel's entry for a build's manifest."""
+    compiled = compile_launch(launch, device)
+    binary, assembly = _extensions(device)
     contents = {extension: compiled.asm[extension] for extension in (binary, assembly, "ttgir")}
     contents["json"] = json.dumps(compiled.metadata._asdict(), default=vars)
     for extension, content in contents.items():
@@ -79,7 +79,7 @@ def store(launch: GpuLaunch, device: Device, folder: Path) -> dict[str, Any]:
 
 
 class StoredKernel:
-    """It stands in for Triton's compiled kernel."""
+    """A kernel loaded from a build folder. It has the parts of Triton's `CompiledKernel` that we use."""
 
     def __init__(self, launch: GpuLaunch, device: Device, folder: Path, sha256: str) -> None:
         binary, assembly = _extensions(device)
@@ -90,11 +90,11 @@ class StoredKernel:
         self.asm[assembly] = (folder / f"kernel.{assembly}").read_text("utf-8")
 
     @cached_property
-    def _as_tritons(self) -> Any:
+    def _triton_kernel(self) -> Any:
         from triton.compiler import CompiledKernel
 
         files = {path.name: str(path) for path in self._folder.glob("kernel.*")}
         return CompiledKernel(triton_source(self._launch), files, self.metadata.hash)
 
     def __getitem__(self, grid: tuple[int, ...]) -> Any:
-        return self._as_tritons[grid]
+        return self._triton_kernel[grid]

@@ -18,7 +18,7 @@ from tilewright.core.errors import ArgumentError, UnsupportedError, suggest
 
 @cache
 def _compiles(backend: str, arch: str, warp_size: int) -> bool:
-    """Tried in a child process, since LLVM aborts on an architecture that it does not know."""
+    """Whether a tiny kernel compiles. A child process tries it, since LLVM aborts on an unknown target."""
     script = Path(__file__).with_name("trial_kernel.py")
     variables = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
     command = [sys.executable, "-P", str(script), backend, arch, str(warp_size)]
@@ -42,7 +42,7 @@ def require_target(device: Device) -> None:
 
 
 def require_fit(compiled: Any, device: Device) -> None:
-    """Raise if the binary takes more shared memory than the GPU has. Objections only estimate that."""
+    """Raise if the binary needs more shared memory than the GPU has. `objections` can only estimate it."""
     if compiled.metadata.shared > max_shared_bytes(device):
         raise UnsupportedError(
             f"the kernel {compiled.metadata.name} needs {compiled.metadata.shared} bytes of shared memory, "

@@ -26,10 +26,10 @@ def trace(work: Callable[[], object]) -> list[float]:
     return [event.duration_ns() * 1e-9 for event in sorted(events, key=lambda event: event.start_ns())]
 
 
-def complete_trace(work: Callable[[], object], is_whole: Callable[[int], bool]) -> list[float]:
-    """A trace whose number of records passes the test."""
+def complete_trace(work: Callable[[], object], is_complete: Callable[[int], bool]) -> list[float]:
+    """A trace that lacks no record. `is_complete` judges that from the number of records."""
     for _ in range(_ATTEMPTS):
-        if is_whole(len(kernels := trace(work))):
+        if is_complete(len(kernels := trace(work))):
             return kernels
     raise DeviceError(
         f"the GPU's tracer saw {len(kernels)} kernels, not every call's; is another profiler attached?"
@@ -37,7 +37,7 @@ def complete_trace(work: Callable[[], object], is_whole: Callable[[int], bool]) 
 
 
 def device_times(work: Callable[[], object], calls: int, leading: int) -> list[float]:
-    """The kernel time of each of the `calls` that `work` makes, less each one's `leading` kernels."""
-    kernels = complete_trace(work, lambda count: count > leading * calls and not count % calls)
-    each = len(kernels) // calls
-    return [sum(kernels[first + leading : first + each]) for first in range(0, len(kernels), each)]
+    """The GPU time of each of the `calls` that `work` makes, without each call's first `leading` kernels."""
+    kernels = complete_trace(work, lambda count: count > leading * calls and count % calls == 0)
+    per_call = len(kernels) // calls
+    return [sum(kernels[first + leading : first + per_call]) for first in range(0, len(kernels), per_call)]

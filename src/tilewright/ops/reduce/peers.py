@@ -17,6 +17,7 @@ Function = Callable[[Any], Any]
 
 
 def _pick(problem: ReduceProblem, formulas: dict[str, Any]) -> Any:
+    """The formula for this problem, or `NoFormula` if the library cannot express it."""
     name = f"arg{problem.op}" if problem.indexed else problem.op
     if name not in formulas:
         raise NoFormula(f"it has no {name}")
@@ -48,7 +49,9 @@ def _torch(problem: ReduceProblem) -> Function:
 
 
 def _array_methods(library: str, problem: ReduceProblem) -> Function:
-    xp, axes = importlib.import_module(library), problem.axes
+    """The formula in a library that has NumPy's array methods."""
+    xp = importlib.import_module(library)
+    axes = problem.axes
     formulas = {
         "sum": lambda x: x.sum(axes),
         "prod": lambda x: x.prod(axes),
@@ -66,7 +69,7 @@ def _array_methods(library: str, problem: ReduceProblem) -> Function:
 
 
 def _onnx(problem: ReduceProblem) -> Any:
-    """A node rather than a function: (operator, attributes, constant inputs)."""
+    """The ONNX node for this problem: (operator, attributes, constant inputs)."""
     names = {"avg": "Mean", "norm1": "L1", "norm2": "L2", "sum_square": "SumSquare", "logsumexp": "LogSumExp"}
     names |= {name: name.title() for name in ("sum", "prod", "min", "max")}
     operator = _pick(

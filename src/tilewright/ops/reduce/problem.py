@@ -1,4 +1,4 @@
-"""A reduction request, checked: its axes, its types and its scaling."""
+"""A reduction's options, and the checked problem that they make with an input."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ from tilewright.core.problem import Problem
 from tilewright.core.views import View, dense_strides
 
 REDUCTIONS = ("sum", "prod", "min", "max", "absmax", "avg", "norm1", "norm2", "sum_square", "logsumexp")
-RANKING_OPS = ("min", "max", "absmax")
+RANKING_OPS = ("min", "max", "absmax")  # these pick one element, and so can give its index
 _ALIASES = {"add": "sum", "mul": "prod", "mean": "avg"}
 OP_NAMES = (*REDUCTIONS, *_ALIASES)
 
@@ -72,7 +72,7 @@ class ReduceProblem(Problem):
 
     @property
     def count(self) -> int:
-        """The elements behind each output."""
+        """The number of terms of each output: the product of the reduced axes."""
         return math.prod(self.input.shape[axis] for axis in self.axes)
 
     @property
@@ -94,7 +94,7 @@ class ReduceProblem(Problem):
 
     @cached_property
     def kept(self) -> tuple[Run, ...]:
-        """The axes that stay, merged, in the input's memory order."""
+        """The axes that are not reduced, merged into runs, fastest in the input first."""
         x = self.input
         axes = [axis for axis in range(len(x.shape)) if axis not in self.axes]
         steps = dense_strides([x.shape[axis] for axis in axes])
@@ -103,32 +103,43 @@ class ReduceProblem(Problem):
 
     @cached_property
     def reduced(self) -> tuple[Run, ...]:
-        """The axes that go, merged. With indices they keep their order, so a counter is a position."""
+        """The reduced axes, merged into runs, fastest in the input first.
+
+        With indices they stay in row-major order, so that a term's number is its index.
+        """
+        if self.count == 0:
+            return ()
         runs = [Run(self.input.shape[axis], self.input.strides[axis]) for axis in reversed(self.axes)]
-        return merge_runs(runs if self.indexed else by_source(runs)) if self.count else ()
+        return merge_runs(runs if self.indexed else by_source(runs))
 
     @property
     def by_columns(self) -> bool:
         """Whether neighbours in memory belong to different outputs."""
-        return bool(self.kept) and by_source([*self.reduced[:1], self.kept[0]])[0] is self.kept[0]
+        if not self.kept:
+            return False
+        fastest = by_source([*self.reduced[:1], self.kept[0]])[0]
+        return fastest is self.kept[0]
 
     @property
     def combine(self) -> str:
-        """How two partial results become one."""
-        return {"prod": "mul", "absmax": "max"}.get(self.op) or (
-            self.op if self.op in ("min", "max", "logsumexp") else "add"
-        )
+        """How two partial results merge: "add", "mul", "min", "max" or "logsumexp"."""
+        if self.op in ("min", "max", "logsumexp"):
+            return self.op
+        return {"prod": "mul", "absmax": "max"}.get(self.op, "add")
 
     @property
     def prepare(self) -> str:
-        """What is done to each element first."""
+        """What is applied to each element first: "abs", "square", or "" for nothing."""
         return {"absmax": "abs", "norm1": "abs", "norm2": "square", "sum_square": "square"}.get(self.op, "")
 
     def needs_anchor(self, work: DType) -> bool:
-        """Whether plain terms could leave the range of `work`, and so must be relative to the largest."""
-        return self.op == "logsumexp" or (
-            self.op == "norm2" and not work.holds_powers_of(self.input.dtype, 2)
-        )
+        """Whether terms could overflow or underflow `work`, and so must be scaled by an anchor.
+
+        An anchor is a running value near the largest element, like the running maximum of online softmax.
+        """
+        if self.op == "norm2":
+            return not work.holds_powers_of(self.input.dtype, 2)
+        return self.op == "logsumexp"
 
     @property
     def skips_nan(self) -> bool:
@@ -137,7 +148,10 @@ class ReduceProblem(Problem):
 
     @property
     def neutral(self) -> float:
-        """An input element that changes no result. logsumexp has none among integers."""
+        """The input value that masked elements get, since it changes no result.
+
+        Integer types have no such value for logsumexp, so its kernels mask after converting to floats.
+        """
         dtype = self.input.dtype
         if self.skips_nan:
             return math.nan
@@ -147,7 +161,7 @@ class ReduceProblem(Problem):
 
 
 def anchor_range(op: str, work: DType) -> tuple[float, float]:
-    """The limits of an anchor: finite for logsumexp, and with a normal reciprocal for norm2."""
+    """The lowest and highest anchor. For logsumexp it is finite, and for norm2 its reciprocal is normal."""
     if op == "logsumexp":
         highest = float(np.finfo(work.numpy).max)
         return -highest, highest
@@ -177,6 +191,12 @@ def _result_type(source: DType, name: str, dtype: Any) -> DType:
     return result
 
 
+def _accumulator_type(source: DType, result: DType) -> DType:
+    if not result.is_float:
+        return INT64
+    return FP64 if FP64 in (source, result) else FP32
+
+
 def _read_scale(name: str, value: Any, result: DType) -> float:
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise ArgumentTypeError(f"{name}={show(value)} is not a real number; pass an int or a float")
@@ -196,7 +216,9 @@ def describe(inputs: Operands, options: ReduceOptions) -> ReduceProblem:
     """Check a call's options against its input."""
     x = inputs["x"]
     require_computable(x.dtype)
-    name, op, axis = options.op, _read_op(options.op), options.axis
+    name = options.op  # as the caller spelled it
+    op = _read_op(name)
+    axis = options.axis
     axes = tuple(sorted(as_axes("axis", range(len(x.shape)) if axis is None else axis, x.shape)))
     keepdims = as_flag("keepdims", options.keepdims)
     indexed = as_flag("return_indices", options.return_indices)
@@ -207,13 +229,11 @@ def describe(inputs: Operands, options: ReduceOptions) -> ReduceProblem:
     if indexed and op not in RANKING_OPS:
         raise ArgumentError(f"op={name!r} has no indices; use min, max or absmax, or ask for no indices")
     count = math.prod(x.shape[axis] for axis in axes)
-    if count == 0 and (indexed or (op == "avg" and not result.is_float)):
-        lacking = (
-            "no index; reduce over axes that have elements"
-            if indexed
-            else "no integer average; pass a float dtype"
-        )
-        raise ArgumentError(f"axis={show(axis)} of shape {x.shape} is empty, so there is {lacking}")
+    empty = f"axis={show(axis)} of shape {x.shape} is empty, so there is no"
+    if count == 0 and indexed:
+        raise ArgumentError(f"{empty} index; reduce over axes that have elements")
+    if count == 0 and op == "avg" and not result.is_float:
+        raise ArgumentError(f"{empty} integer average; pass a float dtype")
 
     shape = [1 if at in axes else extent for at, extent in enumerate(x.shape) if keepdims or at not in axes]
     index_type = as_index_dtype(options.index_dtype, count - 1 if indexed else 0)
@@ -228,7 +248,7 @@ def describe(inputs: Operands, options: ReduceOptions) -> ReduceProblem:
         propagate_nan=as_flag("propagate_nan", options.propagate_nan),
         has_values=options.has_values,
         indexed=indexed,
-        accumulator=INT64 if not result.is_float else FP64 if FP64 in (x.dtype, result) else FP32,
+        accumulator=_accumulator_type(x.dtype, result),
         alpha=alpha,
         beta=beta,
     )

@@ -10,13 +10,13 @@ from tilewright.core.op import Expected
 from tilewright.ops.reduce.problem import RANKING_OPS, ReduceProblem
 
 _BLOCK_ELEMENTS = 1 << 20  # rows are reduced a block at a time, which bounds the temporaries
-_MAX_ROUNDINGS = 64  # of a sum in blocks, whatever its length
+_MAX_ROUNDINGS = 64  # the error allowed to a sum of any length, since kernels add in blocks
 
-# Values, then indices or what a rounding error is proportional to.
-Pair = tuple[np.ndarray, np.ndarray]
+# Each row's result, and an extra: its index for min and max, else the magnitude that bounds its error.
+RowResults = tuple[np.ndarray, np.ndarray]
 
 
-def _extreme(problem: ReduceProblem, rows: np.ndarray) -> Pair:
+def _extreme(problem: ReduceProblem, rows: np.ndarray) -> RowResults:
     dtype = problem.input.dtype
     if problem.count == 0:
         identity = {"min": dtype.highest, "max": dtype.lowest, "absmax": 0}[problem.op]
@@ -30,20 +30,20 @@ def _extreme(problem: ReduceProblem, rows: np.ndarray) -> Pair:
     return rows[np.arange(len(rows)), index], index
 
 
-def _logsumexp(rows: np.ndarray) -> Pair:
+def _logsumexp(rows: np.ndarray) -> RowResults:
     shift = np.max(rows, 1, where=np.isfinite(rows), initial=-np.inf)
     shift = np.where(np.isfinite(shift), shift, 0)
     values = shift + np.log(np.exp(rows - shift[:, None]).sum(1))
     return values, np.abs(values) + np.abs(shift) + 8
 
 
-def _norm2(rows: np.ndarray) -> Pair:
+def _norm2(rows: np.ndarray) -> RowResults:
     exponents = np.frexp(np.max(np.abs(rows), 1, where=np.isfinite(rows), initial=0))[1]
     norms = np.ldexp(np.sqrt(np.square(np.ldexp(rows, -exponents[:, None])).sum(1)), exponents)
     return norms, norms
 
 
-def _accumulate(problem: ReduceProblem, rows: np.ndarray) -> Pair:
+def _accumulate(problem: ReduceProblem, rows: np.ndarray) -> RowResults:
     op, count = problem.op, problem.count
     if op == "logsumexp":
         return _logsumexp(rows)
@@ -52,24 +52,30 @@ def _accumulate(problem: ReduceProblem, rows: np.ndarray) -> Pair:
     if op == "prod":
         product = rows.prod(1)
         return product, np.abs(product) * max(1, count / _MAX_ROUNDINGS)
-    terms = np.abs(rows) if op == "norm1" else rows * rows if op == "sum_square" else rows
+    terms = rows
+    if op == "norm1":
+        terms = np.abs(rows)
+    elif op == "sum_square":
+        terms = rows * rows
     total, magnitude = terms.sum(1), np.abs(terms).sum(1)
     if op == "avg" and not problem.accumulator.is_float:
         return (total - np.fmod(total, count)) // count, magnitude
     return (total / count, magnitude / count) if op == "avg" else (total, magnitude)
 
 
-def _reduce_rows(problem: ReduceProblem, x: np.ndarray) -> Pair:
-    ranks, outputs = problem.op in RANKING_OPS, problem.output.size
-    work = np.float64 if (problem.input.dtype if ranks else problem.accumulator).is_float else np.int64
+def _reduce_rows(problem: ReduceProblem, x: np.ndarray) -> RowResults:
+    is_ranking = problem.op in RANKING_OPS
+    outputs = problem.output.size
+    computed_in = problem.input.dtype if is_ranking else problem.accumulator
+    work = np.float64 if computed_in.is_float else np.int64
     kept = [axis for axis in range(x.ndim) if axis not in problem.axes]
     rows = x.transpose(*kept, *problem.axes).reshape(outputs, problem.count)
     step = max(1, _BLOCK_ELEMENTS // max(1, problem.count))
 
-    def reduce_block(first: int) -> Pair:
+    def reduce_block(first: int) -> RowResults:
         with np.errstate(all="ignore"):
             block = rows[first : first + step].astype(work, order="C")
-            return _extreme(problem, block) if ranks else _accumulate(problem, block)
+            return _extreme(problem, block) if is_ranking else _accumulate(problem, block)
 
     blocks = thread_map(reduce_block, range(0, max(1, outputs), step))
     values, extras = (np.concatenate(parts) for parts in zip(*blocks, strict=True))
@@ -79,18 +85,21 @@ def _reduce_rows(problem: ReduceProblem, x: np.ndarray) -> Pair:
 def _scaled(
     problem: ReduceProblem, values: np.ndarray, extras: np.ndarray, prior: np.ndarray | None
 ) -> Expected:
-    result, ranks = problem.output, problem.op in RANKING_OPS
+    """alpha * values + beta * prior, with the error that a kernel may make."""
+    result = problem.output
+    is_ranking = problem.op in RANKING_OPS
     work = np.float64 if result.dtype.is_float else np.int64
     values = values.astype(work)
     scaled = values * problem.alpha
-    blend = np.zeros_like(scaled) if prior is None else prior.reshape(-1).astype(work) * problem.beta
-    scaled = (scaled if prior is None else scaled + blend).reshape(result.shape)
-    unchanged = ranks and problem.alpha == 1 and prior is None and result.dtype is problem.input.dtype
+    beta_term = np.zeros_like(scaled) if prior is None else prior.reshape(-1).astype(work) * problem.beta
+    scaled = (scaled if prior is None else scaled + beta_term).reshape(result.shape)
+    unchanged = is_ranking and problem.alpha == 1 and prior is None and result.dtype is problem.input.dtype
     if unchanged or not result.dtype.is_float:
         return Expected("value", result.dtype.cast(scaled), signed_zeros=problem.indexed)
     unit, tiny = (2.0**-52, 2.0**-1022) if problem.accumulator is FP64 else (2.0**-24, 2.0**-126)
-    roundings = 4 + (0 if ranks else min(problem.count, _MAX_ROUNDINGS))
-    error = roundings * unit * (abs(problem.alpha) * (np.abs(values) if ranks else extras) + np.abs(blend))
+    roundings = 4 + (0 if is_ranking else min(problem.count, _MAX_ROUNDINGS))
+    magnitude = np.abs(values) if is_ranking else extras
+    error = roundings * unit * (abs(problem.alpha) * magnitude + np.abs(beta_term))
     return Expected("value", scaled, (error + tiny).reshape(result.shape))
 
 

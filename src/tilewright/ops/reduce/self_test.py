@@ -11,7 +11,7 @@ from tilewright.core.dtypes import BF16, FP16, FP32, FP64, INT4, INT8, DType
 Shape = tuple[int, ...]
 
 _TYPED = [*((dtype, "avg") for dtype in (FP16, FP32, INT8, BF16, FP64, INT4)), (INT4, "max")]
-# (shape, axes, type, op). The axes always lead.
+# (shape, axes, type, op). The reduced axes are always the first ones.
 CASES: list[tuple[Shape, Shape, DType, str]] = [
     *((shape, (0, 1, 2), dtype, op) for shape in ((3,) * 12, (16, 64, 32, 960)) for dtype, op in _TYPED),
     ((16, 64, 960), (0, 1), FP32, "avg"),
@@ -20,7 +20,10 @@ CASES: list[tuple[Shape, Shape, DType, str]] = [
 
 
 def self_test_input(shape: Shape, axes: Shape, dtype: DType, op: str) -> np.ndarray:
-    """Plain random integers would make every integer mean 0, and every maximum the type's limit."""
+    """The input for one case.
+
+    Plain random integers would hide faults: every integer mean would be 0, and every maximum the same.
+    """
     random = np.random.default_rng(0)
     count, outputs = math.prod(shape[: len(axes)]), math.prod(shape[len(axes) :])
     if dtype.is_float:  # means near 0 are exact enough to show one lost element

@@ -13,6 +13,7 @@ WORKLOAD_OPS = (*OP_NAMES, "argmax", "argmin")
 
 
 def read_workload(entry: Any) -> tuple[Operands, ReduceOptions]:
+    """The dense input and the options that an entry describes."""
     check_keys(entry, ("op", "dtype", "shape", "dims"))
     view = View.dense(as_shape("shape", entry["shape"]), as_dtype("dtype", entry["dtype"]))
     op = as_choice("op", entry["op"], WORKLOAD_OPS)

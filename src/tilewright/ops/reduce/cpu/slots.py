@@ -1,15 +1,15 @@
-"""The CPU variant: a task keeps the running results of a stretch of outputs."""
+"""The CPU variant of reductions, and its heuristic."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from tilewright.core.axes import UNIT, flat_numbers
+from tilewright.core.axes import UNIT, Run, flat_numbers
 from tilewright.core.device import Device
 from tilewright.core.dtypes import FP64, INT32, INT64, DType
 from tilewright.core.instance import Instance, knob
@@ -18,27 +18,36 @@ from tilewright.core.operands import Operands, partial_results
 from tilewright.core.program import CpuLaunch, Program
 from tilewright.ops.reduce.problem import RANKING_OPS, ReduceProblem
 
-WHOLE, TO_PARTS, FROM_PARTS = range(3)  # what a launch does
-_SHORT_ROW = 16  # rows up to this long are reduced side by side
-_MEDIUM_ROW = 128
-_NARROW = 32
-BUNDLE = 64  # narrow rows that are read as one
+# The orders in which a task can read its terms. Each is a method of the kernel, which describes it.
+WALKS = ("columns", "narrow_columns", "rows", "medium_rows", "short_rows")
+# What a launch does: the whole reduction, or the first or the second half of a split one.
+WHOLE, TO_PARTS, FROM_PARTS = range(3)
+BUNDLE_ROWS = 64  # `narrow_columns` reads this many rows as one
+
+_MAX_SHORT_ROW = 16
+_MAX_MEDIUM_ROW = 128
+_MAX_NARROW_COLUMNS = 31
 # Splits depend on the problem alone, so results do not depend on the number of threads.
 _ENOUGH_TASKS = 64
 _MIN_TASK_ELEMENTS = 1 << 18
 
 
-class Tasks(NamedTuple):
-    """A task takes `width` outputs and `share` of their `terms` each, which it adds in blocks."""
+class SlotTasks(NamedTuple):
+    """The run-time arguments that say how a launch is cut into tasks."""
 
     phase: Any
-    width: Any
-    terms: Any
-    splits: Any
-    share: Any
-    block: Any
-    alpha: Any
+    width: Any  # the outputs of a task
+    terms: Any  # of each output
+    splits: Any  # the tasks that share an output's terms
+    terms_per_split: Any
+    block: Any  # the terms that are added up before they join the total
+    alpha: Any  # alpha and beta are int64, or the bits of an fp64
     beta: Any
+
+
+def _fastest_runs(problem: ReduceProblem) -> tuple[Run, Run]:
+    """The fastest kept run and the fastest reduced one."""
+    return (problem.kept or (UNIT,))[0], (problem.reduced or (UNIT,))[0]
 
 
 def _part_types(problem: ReduceProblem) -> list[DType]:
@@ -49,74 +58,147 @@ def _part_types(problem: ReduceProblem) -> list[DType]:
     if problem.indexed:
         return [work, INT32 if problem.count <= INT32.highest - 1024 else INT64]
     if problem.op == "norm2" and problem.needs_anchor(work):
-        work = FP64  # where it holds the squares, widening costs less than an anchor
+        work = FP64  # if fp64 can hold the squares, converting to it costs less than an anchor
     return [work, work] if problem.needs_anchor(work) else [work]
+
+
+def _why_not_walk(walk: str, problem: ReduceProblem, width: int) -> str | None:
+    """The reason that a walk cannot run the problem, or None if it can."""
+    kept, reduced = _fastest_runs(problem)
+    count = problem.count
+    if walk == "short_rows":
+        if not 2 <= count <= _MAX_SHORT_ROW:
+            return f"a row has {count} elements, and the walk takes 2 to {_MAX_SHORT_ROW}"
+        if (reduced.extent, reduced.source, kept.source) != (count, 1, count):
+            return "the rows are not dense, one after the other"
+    elif walk == "medium_rows":
+        if not 1 <= count <= _MAX_MEDIUM_ROW:
+            return f"a row has {count} elements, and the walk takes 1 to {_MAX_MEDIUM_ROW}"
+        if reduced.extent != count:
+            return "the reduced axes do not merge into one"
+    elif walk == "narrow_columns":
+        if kept.source != 1 or reduced.source != kept.extent:
+            return "the columns are not those of a dense matrix"
+        if kept.extent > (limit := min(width, _MAX_NARROW_COLUMNS)):
+            return f"there are {kept.extent} columns, and the limit is {limit}"
+    return None
+
+
+def _default_walk(problem: ReduceProblem, width: int) -> str:
+    """The walk that is usually the fastest, of those that can run the problem."""
+
+    def fits(walk: str) -> bool:
+        return _why_not_walk(walk, problem, width) is None
+
+    kept, reduced = _fastest_runs(problem)
+    if fits("short_rows"):
+        return "short_rows"
+    if not problem.by_columns and reduced.extent > min(_MAX_SHORT_ROW // 2, kept.extent):
+        return "medium_rows" if fits("medium_rows") else "rows"
+    if fits("narrow_columns") and reduced.extent >= 4 * BUNDLE_ROWS:
+        return "narrow_columns"
+    return "columns"
+
+
+def _plan_tasks(problem: ReduceProblem, walk: str, max_width: int) -> tuple[SlotTasks, int]:
+    """The tasks, and the number of groups into which they cut the outputs."""
+    kept, reduced = _fastest_runs(problem)
+    width = min(max_width, kept.extent)
+    if walk in ("rows", "medium_rows"):  # long rows make a large task from few outputs
+        width = max(1, min(width, _MIN_TASK_ELEMENTS // 4 // reduced.extent))
+    groups = problem.output.size // kept.extent * ceil_div(kept.extent, width)
+    splits = 1
+    if walk not in ("short_rows", "medium_rows"):
+        splits = max(1, min(_ENOUGH_TASKS // groups, problem.count * width // _MIN_TASK_ELEMENTS))
+    terms_per_split = ceil_div(problem.count, splits)
+    # Adding in blocks of about the square root of the length keeps rounding errors small.
+    block = max(64, math.isqrt(terms_per_split))
+    if walk != "columns":  # the other walks spread a block's terms over many lanes
+        block *= min(64, reduced.extent)
+    scales = np.array([problem.alpha, problem.beta], "f8" if problem.accumulator.is_float else "i8")
+    alpha, beta = scales.view("i8").tolist()
+    return SlotTasks(WHOLE, width, problem.count, splits, terms_per_split, block, alpha, beta), groups
+
+
+def _constants(problem: ReduceProblem, walk: str) -> tuple[str | float, ...]:
+    """The kernel's compile-time arguments, in the order of its parameters."""
+    kept, reduced = _fastest_runs(problem)
+    vectorized = kept if walk in ("columns", "narrow_columns") else reduced
+    gathers = vectorized.source != 1 and vectorized.extent > 1
+    scatters = kept.target != 1 and kept.extent > 1
+    return (
+        problem.op,
+        problem.prepare,
+        problem.combine,
+        problem.neutral,
+        problem.input.dtype.name,
+        problem.accumulator.name,
+        " ".join(dtype.name for dtype in _part_types(problem)),
+        problem.output.dtype.name if problem.has_values else "",
+        problem.outputs["indices"].dtype.name if problem.indexed else "",
+        walk,
+        problem.count if walk == "short_rows" else 0,
+        gathers,
+        scatters,
+    )
 
 
 @dataclass(frozen=True)
 class Slots(Instance[ReduceProblem]):
-    """A task keeps up to `width` running results."""
+    """The variant in which a task keeps the partial results of up to `width` outputs in scratch memory.
+
+    `walk` is the order in which it reads their terms. Without one, each problem gets its default walk.
+    """
 
     variant = "slots"
     backend = "cpu"
     pattern = "reduce_slots_n{width}"
 
     width: int = knob(1024, powers_of_two(1 << 14))
+    walk: str | None = knob(None, (None, *WALKS))
+
+    @property
+    def name(self) -> str:
+        return f"{super().name}_{self.walk}" if self.walk else super().name
+
+    @classmethod
+    def parse(cls, name: str) -> Self | None:
+        for walk in (None, *WALKS):
+            if instance := super().parse(name.removesuffix(f"_{walk}") if walk else name):
+                return replace(instance, walk=walk)
+        return None
 
     @classmethod
     def stock(cls) -> Iterable[Self]:
         return (cls(), cls(256), cls(4096))
 
-    def lower(self, problem: ReduceProblem, device: Device) -> Program:
-        kept, reduced, count = (problem.kept or (UNIT,))[0], (problem.reduced or (UNIT,))[0], problem.count
-        width, walk, along = min(self.width, kept.extent), "columns", kept
-        if 1 < count <= _SHORT_ROW and (reduced.extent, reduced.source, kept.source) == (count, 1, count):
-            walk, along = f"rows of {count}", reduced
-        elif not problem.by_columns and reduced.extent > min(_SHORT_ROW // 2, kept.extent):
-            width, walk, along = (
-                max(1, min(width, _MIN_TASK_ELEMENTS // 4 // reduced.extent)),
-                "rows",
-                reduced,
-            )
-            walk = "medium_rows" if reduced.extent == count <= _MEDIUM_ROW else walk
-        elif (
-            kept.source == 1
-            and reduced.source == kept.extent == width < _NARROW
-            and reduced.extent >= 4 * BUNDLE
-        ):
-            walk = "narrow_columns"
-        groups = problem.output.size // kept.extent * ceil_div(kept.extent, width)
-        splits = max(1, min(_ENOUGH_TASKS // groups, count * width // _MIN_TASK_ELEMENTS))
-        splits = 1 if walk.startswith(("rows of", "medium")) else splits
-        share = ceil_div(count, splits)
-        block = max(64, math.isqrt(share)) * (1 if walk == "columns" else min(64, reduced.extent))
+    def objections(self, problem: ReduceProblem, device: Device) -> Iterable[str]:
+        if self.walk and (reason := _why_not_walk(self.walk, problem, self.width)):
+            yield reason
 
-        part_types = _part_types(problem)
-        workspaces = partial_results((groups, splits, width), part_types) if splits > 1 else Operands()
-        scales = np.array([problem.alpha, problem.beta], "f8" if problem.accumulator.is_float else "i8")
-        constants: tuple[str | float, ...] = (
-            *(problem.op, problem.prepare, problem.combine, problem.neutral),
-            *(problem.input.dtype.name, problem.accumulator.name, " ".join(each.name for each in part_types)),
-            problem.output.dtype.name if problem.has_values else "",
-            problem.outputs["indices"].dtype.name if problem.indexed else "",
-            *(walk, along.source != 1 and along.extent > 1, kept.target != 1 and kept.extent > 1),
-        )
+    def lower(self, problem: ReduceProblem, device: Device) -> Program:
+        walk = self.walk or _default_walk(problem, self.width)
+        tasks, groups = _plan_tasks(problem, walk, self.width)
+        workspaces = Operands()
+        if tasks.splits > 1:
+            workspaces = partial_results((groups, tasks.splits, tasks.width), _part_types(problem))
 
         def launch(phase: int, items: int, work: int) -> CpuLaunch:
-            tasks = Tasks(phase, width, count, splits, share, block, *scales.view("i8").tolist())
-            scalars = (*tasks, *flat_numbers(problem.kept), *flat_numbers(problem.reduced))
-            buffers = (problem.operands | workspaces).names
             kernel = "tilewright.ops.reduce.cpu.slots_kernel:reduce_slots"
-            return CpuLaunch(kernel, constants, buffers, scalars, items, work)
+            buffers = (problem.operands | workspaces).names
+            runs = (*flat_numbers(problem.kept), *flat_numbers(problem.reduced))
+            scalars = (*tasks._replace(phase=phase), *runs)
+            return CpuLaunch(kernel, _constants(problem, walk), buffers, scalars, items, work)
 
-        if splits == 1:
+        if tasks.splits == 1:
             return Program((launch(WHOLE, groups, problem.input.size),))
-        launches = (launch(TO_PARTS, groups * splits, problem.input.size), launch(FROM_PARTS, groups, 0))
-        return Program(launches, workspaces)
+        first = launch(TO_PARTS, groups * tasks.splits, problem.input.size)
+        return Program((first, launch(FROM_PARTS, groups, 0)), workspaces)
 
 
 VARIANTS = (Slots,)
 
 
 def choose(problem: ReduceProblem, device: Device) -> Instance:
-    return Slots()
+    """The CPU instance for a plain call. It names its walk, so `explain` shows it and tuning can vary it."""
+    return Slots(walk=_default_walk(problem, Slots.width))

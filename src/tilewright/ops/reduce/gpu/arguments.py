@@ -16,7 +16,10 @@ MAX_BLOCK_TERMS = 1 << 15  # this many 16-bit integers cannot overflow 32 bits
 
 
 class Epilogue(NamedTuple):
-    """What turns a total into a result."""
+    """The run-time arguments of the epilogue, which scales an output's total and stores it.
+
+    `terms` is the divisor of an average.
+    """
 
     y: Any
     indices: Any
@@ -26,21 +29,23 @@ class Epilogue(NamedTuple):
 
     @classmethod
     def of(cls, problem: ReduceProblem, vector: int = 1) -> Epilogue:
-        outputs, scalar = problem.outputs, problem.accumulator.name
-        # The pointer to an absent output is never used.
-        values, indices = (
-            Pointer.to(outputs, name, vector) for name in (outputs.names[0], outputs.names[-1])
+        outputs = problem.outputs
+        # If there is only one output, both pointers point to it, and the kernel uses one.
+        return cls(
+            y=Pointer.to(outputs, outputs.names[0], vector),
+            indices=Pointer.to(outputs, outputs.names[-1], vector),
+            terms=Scalar(problem.count, "int64"),
+            alpha=Scalar(problem.alpha, problem.accumulator.name),
+            beta=Scalar(problem.beta, problem.accumulator.name),
         )
-        scales = Scalar(problem.alpha, scalar), Scalar(problem.beta, scalar)
-        return cls(values, indices, Scalar(problem.count, "int64"), *scales)
 
 
 @dataclass(frozen=True)
-class Rule:
-    """What a reduction computes. A block adds up in the `source` codec's type, and blocks in `total`.
+class GpuReducer:
+    """The compile-time record that tells a kernel which reduction to compute, and in which types.
 
-    `position` is the type of an index, or "" without indices. With `anchored`, a partial result is a sum
-    relative to its largest element, which keeps it in range.
+    Terms are added in blocks. A block adds in the work type of `source`, and the blocks add in `total`.
+    `index_type` is "" without indices. With `anchored`, sums are scaled to stay in range (see `parts`).
     """
 
     op: str
@@ -51,22 +56,22 @@ class Rule:
     result: Codec
     ranking: GpuRanking
     neutral: float
-    position: str
+    index_type: str
     has_values: bool
-    scales: bool
-    blends: bool
+    has_alpha: bool
+    has_beta: bool
     anchored: bool
 
     @property
-    def ranks(self) -> bool:
+    def is_ranking(self) -> bool:
         return self.op in RANKING_OPS
 
     @property
     def part_types(self) -> tuple[DType, ...]:
         """The types that hold a partial result in memory."""
         total = DTYPES[self.total.replace("bf16", "fp32").replace("fp16", "fp32")]
-        if self.position:
-            return total, INT64 if self.position == "int64" else INT32
+        if self.index_type:
+            return total, INT64 if self.index_type == "int64" else INT32
         return (total, total) if self.anchored else (total,)
 
     @property
@@ -75,7 +80,7 @@ class Rule:
         return anchor_range(self.op, DTYPES[self.total])
 
     @classmethod
-    def of(cls, problem: ReduceProblem, device: Device) -> Rule:
+    def of(cls, problem: ReduceProblem, device: Device) -> GpuReducer:
         dtype, op = problem.input.dtype, problem.op
         work = total = problem.accumulator.name
         if op == "absmax" and not dtype.is_float:
@@ -85,8 +90,12 @@ class Rule:
         elif work == "int64" and op in ("sum", "avg", "norm1") and dtype.itemsize <= 2:
             work = "int32"
         source = Codec(dtype, work, device.sm)
-        # Magnitudes outgrow an integer type's own limits.
-        ranked = Codec(DTYPES[work], work, device.sm) if op == "absmax" and not dtype.is_float else source
+        ranked = source
+        if op == "absmax" and not dtype.is_float:  # abs(-128) does not fit an int8, so rank in the work type
+            ranked = Codec(DTYPES[work], work, device.sm)
+        index_type = ""
+        if problem.indexed:
+            index_type = "int64" if has_64bit_offsets(problem) else "int32"
         return cls(
             op=op,
             prepare=problem.prepare,
@@ -98,20 +107,20 @@ class Rule:
                 "min" if op == "min" else "max", "skip" if problem.skips_nan else "first", ranked
             ),
             neutral=problem.neutral,
-            position=("int64" if is_wide(problem) else "int32") if problem.indexed else "",
+            index_type=index_type,
             has_values=problem.has_values,
-            scales=problem.alpha != 1,
-            blends=bool(problem.beta),
+            has_alpha=problem.alpha != 1,
+            has_beta=bool(problem.beta),
             anchored=problem.needs_anchor(problem.accumulator),
         )
 
 
-def is_wide(problem: ReduceProblem) -> bool:
+def has_64bit_offsets(problem: ReduceProblem) -> bool:
     return needs_64bit_offsets(problem.input.size, problem.input.reach, problem.output.size)
 
 
 def vector_limit(problem: ReduceProblem) -> int:
-    """The most neighbours that one aligned load can take."""
+    """The largest number of neighbouring elements that one aligned load can take."""
     runs = (*problem.kept, *problem.reduced) if problem.by_columns else (*problem.reduced, *problem.kept)
     if problem.count == 0 or not runs or runs[0].source != 1:
         return 1

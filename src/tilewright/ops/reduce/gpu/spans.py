@@ -12,7 +12,7 @@ from tilewright.core.device import Device
 from tilewright.core.instance import Instance, knob
 from tilewright.core.integers import ceil_div, powers_of_two
 from tilewright.core.program import GpuLaunch, Pointer, Program, Static
-from tilewright.ops.reduce.gpu.arguments import Epilogue, Rule, is_wide
+from tilewright.ops.reduce.gpu.arguments import Epilogue, GpuReducer, has_64bit_offsets
 from tilewright.ops.reduce.problem import ReduceProblem
 
 _MAX_BYTES = 32 << 10
@@ -27,7 +27,10 @@ def has_dense_rows(problem: ReduceProblem) -> bool:
 
 @dataclass(frozen=True)
 class Spans(Instance[ReduceProblem]):
-    """A program loads `rows` rows of up to `length` elements as one span, and deals them out on chip."""
+    """The variant in which a program loads `rows` rows as one span, and transposes it in shared memory.
+
+    A row has at most `length` elements.
+    """
 
     variant = "spans"
     pattern = "reduce_spans_r{rows}_n{length}_w{warps}"
@@ -41,7 +44,8 @@ class Spans(Instance[ReduceProblem]):
         return (cls(4096 // length, length) for length in (4, 16, 64, 256))
 
     def objections(self, problem: ReduceProblem, device: Device) -> Iterable[str]:
-        elements, threads = self.rows * self.length, self.warps * device.warp_size
+        elements = self.rows * self.length
+        threads = self.warps * device.warp_size
         if not has_dense_rows(problem):
             yield "the rows are not dense, one after the other"
         if problem.count > self.length:
@@ -52,7 +56,8 @@ class Spans(Instance[ReduceProblem]):
             yield f"{threads} threads share {elements} elements; each must have 1 to {_MAX_THREAD_ELEMENTS}"
 
     def lower(self, problem: ReduceProblem, device: Device) -> Program:
-        x, outputs = problem.input, problem.output.size
+        x = problem.input
+        outputs = problem.output.size
         vector = x.vector_limit(self.rows, x.size)
         arguments = {
             "x": Pointer.to(problem.inputs, "x", vector),
@@ -60,12 +65,11 @@ class Spans(Instance[ReduceProblem]):
             "target": digits(problem.kept, "target"),
             "outputs": outputs,
             "length": problem.count,
-            "RULE": Static(Rule.of(problem, device)),
+            "REDUCER": Static(GpuReducer.of(problem, device)),
             "ROWS": Static(self.rows),
             "LENGTH": Static(self.length),
             "VECTOR": Static(vector),
         }
         kernel = "tilewright.ops.reduce.gpu.spans_kernel:reduce_spans"
-        return Program(
-            (GpuLaunch(kernel, ceil_div(outputs, self.rows), self.warps, arguments, is_wide(problem)),)
-        )
+        programs = ceil_div(outputs, self.rows)
+        return Program((GpuLaunch(kernel, programs, self.warps, arguments, has_64bit_offsets(problem)),))

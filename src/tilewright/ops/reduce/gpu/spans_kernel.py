@@ -1,4 +1,4 @@
-"""The kernel of the `spans` variant."""
+"""The kernel of the `spans` variant. docs/walkthrough.md explains it step by step."""
 
 import triton
 import triton.language as tl
@@ -9,10 +9,10 @@ from tilewright.ops.reduce.gpu.arguments import Epilogue
 from tilewright.ops.reduce.gpu.parts import (
     add_anchored,
     as_part,
+    as_total,
     empty_part,
     finish,
     merge_along,
-    widened,
 )
 
 
@@ -23,25 +23,33 @@ def reduce_spans(
     target: tl.tuple,
     outputs: tl.tensor,
     length: tl.tensor,
-    RULE: tl.constexpr,
+    REDUCER: tl.constexpr,
     ROWS: tl.constexpr,
     LENGTH: tl.constexpr,
     VECTOR: tl.constexpr,
 ) -> None:
-    first = tl.program_id(0).to(outputs.dtype) * ROWS
+    """Reduce ROWS rows of `length` elements in each program. LENGTH is a power of two, at least `length`."""
+    # Load the rows as one span of vectors, wherever each row ends.
+    first_row = tl.program_id(0).to(outputs.dtype) * ROWS
     lane = tl.arange(0, ROWS * LENGTH // VECTOR)[:, None]
-    pointers = x + (first // VECTOR * length + lane) * VECTOR + tl.arange(0, VECTOR)[None, :]
-    span = tl.ravel(tl.load(pointers, lane * VECTOR < tl.minimum(outputs - first, ROWS) * length))
+    pointers = x + (first_row // VECTOR * length + lane) * VECTOR + tl.arange(0, VECTOR)[None, :]
+    in_span = lane * VECTOR < tl.minimum(outputs - first_row, ROWS) * length
+    span = tl.ravel(tl.load(pointers, in_span))
 
-    # Neighbouring threads take neighbouring rows, so most of each sum stays within one thread.
-    slot = tl.arange(0, ROWS * LENGTH)
-    dealt = tl.gather(span, slot % ROWS * length.to(tl.int32) + slot // ROWS, 0)
-    values = decode(tl.reshape(dealt, (LENGTH, ROWS)), as_constexpr(RULE.source))
-    position, output = tl.arange(0, LENGTH)[:, None], first + tl.arange(0, ROWS)[None, :]
-    missing = tl.full((), float("-inf") if RULE.op == "logsumexp" else RULE.neutral, values.dtype)
-    values = tl.where(position < length, values, missing)
-    if RULE.anchored:
-        total = add_anchored(empty_part(output, as_constexpr(RULE.total), RULE), (values,), 0, RULE)
+    # Transpose it, so that neighbouring threads hold neighbouring rows and a sum stays within a thread.
+    cell = tl.arange(0, ROWS * LENGTH)
+    transposed = tl.gather(span, (cell % ROWS) * length.to(tl.int32) + cell // ROWS, 0)
+    values = decode(tl.reshape(transposed, (LENGTH, ROWS)), as_constexpr(REDUCER.source))
+
+    # Mask the positions past the end of a row, and reduce the others.
+    position = tl.arange(0, LENGTH)[:, None]
+    row = first_row + tl.arange(0, ROWS)[None, :]
+    neutral = tl.full((), float("-inf") if REDUCER.op == "logsumexp" else REDUCER.neutral, values.dtype)
+    values = tl.where(position < length, values, neutral)
+    if REDUCER.anchored:
+        total = add_anchored(empty_part(row, as_constexpr(REDUCER.total), REDUCER), (values,), 0, REDUCER)
     else:
-        total = merge_along(as_part(values, position, RULE), 0, RULE)
-    finish(widened(total, RULE), offset_of(output, target), output < outputs, epilogue, RULE)
+        total = merge_along(as_part(values, position, REDUCER), 0, REDUCER)
+
+    # Run the epilogue, which stores one result for each row.
+    finish(as_total(total, REDUCER), offset_of(row, target), row < outputs, epilogue, REDUCER)

@@ -17,18 +17,28 @@ from tilewright.core.instance import Instance, knob
 from tilewright.core.integers import ceil_div, powers_of_two
 from tilewright.core.operands import partial_results
 from tilewright.core.program import Divider, GpuLaunch, Pointer, Program, Static
-from tilewright.ops.reduce.gpu.arguments import MAX_BLOCK_TERMS, Epilogue, Rule, is_wide, vector_limit
+from tilewright.ops.reduce.gpu.arguments import (
+    MAX_BLOCK_TERMS,
+    Epilogue,
+    GpuReducer,
+    has_64bit_offsets,
+    vector_limit,
+)
 from tilewright.ops.reduce.problem import ReduceProblem
 
 _KERNELS = "tilewright.ops.reduce.gpu.strategies_kernel"
 _MAX_THREAD_ELEMENTS = 256
 _MIN_BLOCK_STEPS = 16
-_MAX_LOOPLESS_TERMS = 32  # longer rows share the binary that loops, even if one step covers them
-_MAX_UNSPLIT_STEPS = 4  # a second launch takes about as long as this many
+_MAX_LOOPLESS_TERMS = 32  # longer rows use the binary with a loop, even if one step would cover them
+_MAX_UNSPLIT_STEPS = 4  # a second launch takes about as long as this many steps
 
 
-class Walks(NamedTuple):
-    """Digits that turn an output's number into offsets in the input and the result, and a term's into one."""
+class IndexMaps(NamedTuple):
+    """Arguments for `offset_of`, which maps flat indices to offsets.
+
+    `source` and `target` map an output's number into the input and the result. `terms` maps a term's number
+    to its offset from the output's first term.
+    """
 
     source: Any
     target: Any
@@ -36,7 +46,10 @@ class Walks(NamedTuple):
 
 
 class Extents(NamedTuple):
-    """Outputs and terms count vectors along the axis that has them."""
+    """The run-time sizes of a launch. Of `outputs` and `terms`, the one that is vectorized counts vectors.
+
+    A group is the outputs of one program. Each group has `splits` programs, which share its terms.
+    """
 
     outputs: Any
     terms: Any
@@ -47,33 +60,52 @@ class Extents(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Tile:
-    """With `by_columns`, a vector holds several outputs; otherwise it holds terms of one.
-
-    With `folds`, a lane keeps one partial result and not one for each element of its vector.
-    """
+class ReduceTile:
+    """The compile-time shape of a program's work: `outputs` x `terms` lanes of `vector` elements each."""
 
     outputs: int
     terms: int
     vector: int
-    unroll: int
-    by_columns: bool
+    unroll: int  # loads of a lane in one step
+    by_columns: bool  # a vector holds several outputs, and not several terms of one
     stores_vectors: bool
-    loops: bool
-    relayouts: bool
-    folds: bool
+    loops: bool  # there may be more than one step
+    relayouts: bool  # partial results pass through shared memory before lanes are merged
+    reduces_vectors: bool  # a lane keeps one partial result, and not one for each element of its vector
 
 
 def _padded_runs(problem: ReduceProblem) -> list[tuple[Run, ...]]:
-    """The kept and reduced runs, as many as if no extent were 1, so a batch of 1 needs no new binary."""
-    stretches = [goes for goes, _ in itertools.groupby(axis in problem.axes for axis in problem.input.order)]
-    sides = ((problem.kept, stretches.count(False)), (problem.reduced, stretches.count(True)))
-    return [padded(runs, min(2, count)) for runs, count in sides]
+    """The kept and the reduced runs, each padded with unit axes to the count it would have with no extent 1.
+
+    A batch of 1 then needs no binary of its own.
+    """
+    is_reduced = (axis in problem.axes for axis in problem.input.order)
+    groups = [reduced for reduced, _ in itertools.groupby(is_reduced)]
+    return [
+        padded(problem.kept, min(2, groups.count(False))),
+        padded(problem.reduced, min(2, groups.count(True))),
+    ]
+
+
+def _merge_tile(outputs: int) -> tuple[int, int]:
+    """The (outputs, splits) that a program of the second launch takes in one step.
+
+    Fewer outputs have more splits, so one step usually covers them all.
+    """
+    if outputs < 4:
+        return 1, 2048
+    if outputs < 4096:
+        return 8, 512
+    return 128, 16
 
 
 @dataclass(frozen=True)
 class Strategy(Instance[ReduceProblem]):
-    """A program has `outputs` x `terms` lanes, each with `unroll` loads of up to `vector` elements."""
+    """The base of the three variants.
+
+    A program has `outputs` x `term_lanes` lanes. In each step, a lane does `unroll` loads of up to `vector`
+    elements.
+    """
 
     vector: int = knob(16, powers_of_two(16))
     outputs: int = knob(8, powers_of_two(4096))
@@ -82,39 +114,44 @@ class Strategy(Instance[ReduceProblem]):
 
     @property
     @abstractmethod
-    def term_lanes(self) -> int: ...
+    def term_lanes(self) -> int:
+        """The number of lanes that share one output's terms."""
 
     def splits(self, groups: int, steps: int, device: Device) -> int:
+        """The number of programs that share one group's steps."""
         return 1
 
     def objections(self, problem: ReduceProblem, device: Device) -> Iterable[str]:
-        threads, vector = self.warps * device.warp_size, min(self.vector, vector_limit(problem))
+        threads = self.warps * device.warp_size
+        vector = min(self.vector, vector_limit(problem))
         if threads > 1024:
             yield "the block has more than 1024 threads"
         held = self.outputs * self.term_lanes * vector * self.unroll // threads
         if held > _MAX_THREAD_ELEMENTS:
             yield f"a thread would hold {held} elements, and the limit is {_MAX_THREAD_ELEMENTS}"
         if problem.by_columns:
-            types = Rule.of(problem, device).part_types
+            types = GpuReducer.of(problem, device).part_types
             yield from exchange_objections(self.outputs * self.term_lanes, vector, types, self.warps, device)
 
     def extents(self, problem: ReduceProblem, vector: int, device: Device) -> Extents:
         size, count = problem.output.size, problem.count
         outputs, terms = (size // vector, count) if problem.by_columns else (size, count // vector)
-        groups, step = ceil_div(outputs, self.outputs), self.term_lanes * self.unroll
+        groups = ceil_div(outputs, self.outputs)
+        step = self.term_lanes * self.unroll
         steps = max(1, ceil_div(terms, step))
         split_steps = ceil_div(steps, self.splits(groups, steps, device))
-        # A sum of sums, each of about the root of the length, keeps rounding errors small.
+        # Adding in blocks of about the square root of the length keeps rounding errors small.
         block_steps = min(max(_MIN_BLOCK_STEPS, math.isqrt(split_steps)), MAX_BLOCK_TERMS // self.unroll)
         splits = ceil_div(steps, split_steps)
         return Extents(outputs, terms, Divider.of(groups), split_steps * step, block_steps * step, splits)
 
-    def tile(self, problem: ReduceProblem, vector: int, rule: Rule) -> Tile:
-        by_columns, lanes = problem.by_columns, self.term_lanes
+    def tile(self, problem: ReduceProblem, vector: int, reducer: GpuReducer) -> ReduceTile:
+        by_columns = problem.by_columns
+        lanes = self.term_lanes
         aligned = all(view.alignment >= min(16, vector * view.dtype.itemsize) for view in problem.outputs)
-        itemsize = max(dtype.itemsize for dtype in rule.part_types)
+        itemsize = max(dtype.itemsize for dtype in reducer.part_types)
         step = lanes * self.unroll * (1 if by_columns else vector)
-        return Tile(
+        return ReduceTile(
             outputs=self.outputs,
             terms=lanes,
             vector=vector,
@@ -123,51 +160,55 @@ class Strategy(Instance[ReduceProblem]):
             stores_vectors=by_columns and aligned and problem.kept[0].target == 1,
             loops=problem.count > min(step, _MAX_LOOPLESS_TERMS),
             relayouts=by_columns and relayout_pays(self.outputs * vector, lanes, self.warps, itemsize),
-            folds=not by_columns and len(rule.part_types) > 1,
+            reduces_vectors=not by_columns and len(reducer.part_types) > 1,
         )
 
     def lower(self, problem: ReduceProblem, device: Device) -> Program:
-        by_columns, vector = problem.by_columns, min(self.vector, vector_limit(problem))
-        rule, extents = Rule.of(problem, device), self.extents(problem, vector, device)
-        tile, splits, size = self.tile(problem, vector, rule), extents.splits, problem.output.size
+        by_columns = problem.by_columns
+        size = problem.output.size
+        vector = min(self.vector, vector_limit(problem))
+        reducer = GpuReducer.of(problem, device)
+        tile = self.tile(problem, vector, reducer)
+        extents = self.extents(problem, vector, device)
+        splits = extents.splits
         store_vector = vector if tile.stores_vectors else 1
         kept, reduced = _padded_runs(problem)
-        workspaces = partial_results((splits, size), rule.part_types)
+        workspaces = partial_results((splits, size), reducer.part_types)
 
         def parts(vector: int) -> tuple[Pointer, ...]:
-            # Without splits these point at the result and go unused, so both cases share a binary.
-            pointers = (Pointer.to(workspaces, name, vector) for name in workspaces.names)
-            return tuple(
-                each if splits > 1 else replace(each, buffer=problem.outputs.names[0]) for each in pointers
-            )
+            pointers = tuple(Pointer.to(workspaces, name, vector) for name in workspaces.names)
+            if splits > 1:
+                return pointers
+            # There is no workspace. Unused pointers to the result let both cases share a binary.
+            return tuple(replace(each, buffer=problem.outputs.names[0]) for each in pointers)
 
         arguments = {
             "x": Pointer.to(problem.inputs, "x", vector),
             "parts": parts(vector if by_columns else 1),
             "epilogue": Epilogue.of(problem, store_vector),
-            "walks": Walks(
+            "maps": IndexMaps(
                 digits(kept, "source", vector, along=by_columns),
                 digits(kept, "target", store_vector, along=by_columns),
                 digits(reduced, "source", vector, along=not by_columns),
             ),
             "extents": extents,
-            "RULE": Static(rule),
+            "REDUCER": Static(reducer),
             "TILE": Static(tile),
         }
-        wide, programs = is_wide(problem) or needs_64bit_offsets(splits * size), extents.groups.value * splits
+        wide = has_64bit_offsets(problem) or needs_64bit_offsets(splits * size)
+        programs = extents.groups.value * splits
         registers = register_cap(self.warps, self.outputs * self.term_lanes * vector * self.unroll)
         first = GpuLaunch(f"{_KERNELS}:reduce_tile", programs, self.warps, arguments, wide, registers)
         if splits == 1:
             return Program((first,))
-        # One pass then takes all the splits that so many outputs can have.
-        lanes, split_lanes = (1, 2048) if size < 4 else (8, 512) if size < 4096 else (128, 16)
+        lanes, split_lanes = _merge_tile(size)
         merging = {
             "parts": parts(1),
             "epilogue": Epilogue.of(problem),
             "target": digits(kept, "target"),
             "outputs": size,
             "splits": splits,
-            "RULE": Static(rule),
+            "REDUCER": Static(reducer),
             "OUTPUTS": Static(lanes),
             "SPLITS": Static(split_lanes),
         }
@@ -177,7 +218,7 @@ class Strategy(Instance[ReduceProblem]):
 
 @dataclass(frozen=True)
 class Threadwise(Strategy):
-    """Each lane reduces whole rows alone."""
+    """The variant in which each lane reduces all the terms of its outputs."""
 
     variant = "threadwise"
     pattern = "reduce_threadwise_v{vector}_o{outputs}_u{unroll}_w{warps}"
@@ -195,7 +236,7 @@ class Threadwise(Strategy):
 
 @dataclass(frozen=True)
 class Blockwise(Strategy):
-    """`terms` lanes of one program share each row."""
+    """The variant in which `terms` lanes of one program share each output's terms."""
 
     variant = "blockwise"
     pattern = "reduce_blockwise_v{vector}_o{outputs}_t{terms}_u{unroll}_w{warps}"
@@ -213,9 +254,10 @@ class Blockwise(Strategy):
 
 @dataclass(frozen=True)
 class Split(Blockwise):
-    """Programs share each row, until every multiprocessor has about `per_core` of them.
+    """The variant in which several programs share each output's terms, as in a split-K matrix product.
 
-    They leave partial results in a workspace, and a second launch merges those in a fixed order.
+    It splits until every multiprocessor has about `per_core` programs. They leave partial results in a
+    workspace, and a second launch merges those in a fixed order.
     """
 
     variant = "split"
@@ -224,6 +266,6 @@ class Split(Blockwise):
     per_core: int = knob(8, range(1, 65))
 
     def splits(self, groups: int, steps: int, device: Device) -> int:
-        return (
-            1 if steps <= _MAX_UNSPLIT_STEPS else max(1, min(steps, device.cores * self.per_core // groups))
-        )
+        if steps <= _MAX_UNSPLIT_STEPS:
+            return 1
+        return max(1, min(steps, device.cores * self.per_core // groups))

@@ -9,50 +9,50 @@ from tilewright.ops.reduce.gpu.arguments import Epilogue
 from tilewright.ops.reduce.gpu.parts import (
     add_anchored,
     as_part,
+    as_total,
     best_of_vector,
     empty_part,
     finish,
     merge,
     merge_along,
-    widened,
 )
-from tilewright.ops.reduce.gpu.strategies import Extents, Walks
+from tilewright.ops.reduce.gpu.strategies import Extents, IndexMaps
 
 
 @triton.jit
 def _step(
     part: tl.tuple,
     rows: tl.tensor,
-    ok: tl.tensor,
+    mask: tl.tensor,
     first: tl.tensor,
     end: tl.tensor,
     terms: tl.tuple,
-    RULE: tl.constexpr,
+    REDUCER: tl.constexpr,
     TILE: tl.constexpr,
 ) -> tl.tuple:
-    """Merge each lane's next terms into `part`, which is empty unless the tile loops."""
+    """One step of the main loop: load `unroll` vectors in each lane, and merge them into `part`."""
     loaded = ()
     for i in tl.static_range(as_constexpr(TILE.unroll)):
         at = first + i * TILE.terms
-        real = ok & (at < end)
+        valid = mask & (at < end)
         values = load(
-            rows + offset_of(at, terms) * TILE.vector, real, RULE.neutral, as_constexpr(RULE.source)
+            rows + offset_of(at, terms) * TILE.vector, valid, REDUCER.neutral, as_constexpr(REDUCER.source)
         )
-        if RULE.op == "logsumexp":
-            values = tl.where(real, values, float("-inf"))
+        if REDUCER.op == "logsumexp":
+            values = tl.where(valid, values, float("-inf"))
         loaded = loaded + (values,)
-    if RULE.anchored:
-        part = add_anchored(part, loaded, 1 if TILE.folds else None, RULE)
+    if REDUCER.anchored:
+        part = add_anchored(part, loaded, 1 if TILE.reduces_vectors else None, REDUCER)
     else:
         for i in tl.static_range(as_constexpr(TILE.unroll)):
-            if TILE.folds:
-                term = best_of_vector(loaded[i], first + i * TILE.terms, RULE)
+            if TILE.reduces_vectors:
+                term = best_of_vector(loaded[i], first + i * TILE.terms, REDUCER)
             else:
-                term = as_part(loaded[i], first + i * TILE.terms, RULE)
+                term = as_part(loaded[i], first + i * TILE.terms, REDUCER)
             if i == 0 and not TILE.loops:
-                part = term
+                part = term  # this is the only step, so `part` is still empty
             else:
-                part = merge(part, term, RULE)
+                part = merge(part, term, REDUCER)
     return part
 
 
@@ -61,11 +61,12 @@ def reduce_tile(
     x: tl.tensor,
     parts: tl.tuple,
     epilogue: Epilogue,
-    walks: Walks,
+    maps: IndexMaps,
     extents: Extents,
-    RULE: tl.constexpr,
+    REDUCER: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
+    """Reduce one split of the terms of one group of outputs."""
     VECTOR: tl.constexpr = TILE.vector
     split, group = divide(tl.program_id(0).to(extents.terms.dtype), extents.groups)
     OUTPUTS: tl.constexpr = TILE.outputs
@@ -74,54 +75,60 @@ def reduce_tile(
         lane, output = lane_grid(TERMS, OUTPUTS)
     else:
         output, lane = lane_grid(OUTPUTS, TERMS)
-    lane, output = lane.to(group.dtype), group * OUTPUTS + output
-    ok = output < extents.outputs
-    rows = x + offset_of(output, walks.source) * VECTOR + tl.arange(0, VECTOR)[None, :]
+    lane = lane.to(group.dtype)
+    output = group * OUTPUTS + output
+    mask = output < extents.outputs
+    rows = x + offset_of(output, maps.source) * VECTOR + tl.arange(0, VECTOR)[None, :]
 
+    # Each lane reduces its own terms. `like` gives the shape of the lanes' partial results.
     begin = split * extents.terms_per_split
     end = tl.minimum(begin + extents.terms_per_split, extents.terms)
     STEP: tl.constexpr = TILE.terms * TILE.unroll
-    if TILE.folds:
-        held = lane
+    if TILE.reduces_vectors:
+        like = lane
     else:
-        held = rows + lane
-    total = empty_part(held, as_constexpr(RULE.total), RULE)
+        like = rows + lane
+    total = empty_part(like, as_constexpr(REDUCER.total), REDUCER)
     if not TILE.loops:
-        total = widened(_step(total, rows, ok, begin + lane, end, walks.terms, RULE, TILE), RULE)
-    elif RULE.ranks:  # nothing rounds, so blocks would only cost registers
+        total = as_total(_step(total, rows, mask, begin + lane, end, maps.terms, REDUCER, TILE), REDUCER)
+    elif REDUCER.is_ranking:  # min and max do not round, so blocks would only cost registers
         for first in range(begin, end, STEP):
-            total = _step(total, rows, ok, first + lane, end, walks.terms, RULE, TILE)
+            total = _step(total, rows, mask, first + lane, end, maps.terms, REDUCER, TILE)
     else:
         for start in range(begin, end, extents.terms_per_block):
-            block = empty_part(held, as_constexpr(RULE.source.work), RULE)
+            block = empty_part(like, as_constexpr(REDUCER.source.work), REDUCER)
             for first in range(start, tl.minimum(start + extents.terms_per_block, end), STEP):
-                block = _step(block, rows, ok, first + lane, end, walks.terms, RULE, TILE)
-            total = merge(total, widened(block, RULE), RULE)
+                block = _step(block, rows, mask, first + lane, end, maps.terms, REDUCER, TILE)
+            total = merge(total, as_total(block, REDUCER), REDUCER)
 
+    # Merge the lanes that share an output. `number` is the output's flat index, and `at` its offset.
     across = tl.arange(0, VECTOR)[None, None, :]
     if TILE.by_columns:
         if TILE.relayouts:
             total = relayout(total)
-        total = merge_along(reshape_each(total, TERMS, OUTPUTS), 0, RULE)
+        total = merge_along(reshape_each(total, TERMS, OUTPUTS), 0, REDUCER)
         output = group * OUTPUTS + tl.arange(0, OUTPUTS)[None, :, None]
-        number, size = output * VECTOR + across, extents.outputs * VECTOR
+        number = output * VECTOR + across
+        size = extents.outputs * VECTOR
         if TILE.stores_vectors:
-            at = offset_of(output, walks.target) * VECTOR + across
+            at = offset_of(output, maps.target) * VECTOR + across
         else:
-            at = offset_of(number, walks.target)
+            at = offset_of(number, maps.target)
     else:
-        total, output = (
-            reshape_each(total, OUTPUTS, TERMS),
-            group * OUTPUTS + tl.arange(0, OUTPUTS)[:, None, None],
-        )
-        total = merge_along(merge_along(total, 2, RULE), 1, RULE)
-        number, size, at = output, extents.outputs, offset_of(output, walks.target)
-    ok = output < extents.outputs
+        total = reshape_each(total, OUTPUTS, TERMS)
+        output = group * OUTPUTS + tl.arange(0, OUTPUTS)[:, None, None]
+        total = merge_along(merge_along(total, 2, REDUCER), 1, REDUCER)
+        number = output
+        size = extents.outputs
+        at = offset_of(output, maps.target)
+    mask = output < extents.outputs
     if extents.splits == 1:
-        finish(total, at, ok, epilogue, RULE)
+        finish(total, at, mask, epilogue, REDUCER)
     else:
         for field in tl.static_range(len(parts)):
-            tl.store(parts[field] + split * size + number, total[field].to(parts[field].dtype.element_ty), ok)
+            tl.store(
+                parts[field] + split * size + number, total[field].to(parts[field].dtype.element_ty), mask
+            )
 
 
 @triton.jit
@@ -131,19 +138,20 @@ def reduce_splits(
     target: tl.tuple,
     outputs: tl.tensor,
     splits: tl.tensor,
-    RULE: tl.constexpr,
+    REDUCER: tl.constexpr,
     OUTPUTS: tl.constexpr,
     SPLITS: tl.constexpr,
 ) -> None:
+    """The second launch of `split`: merge the workspace's partial results, and run the epilogue."""
     output = tl.program_id(0).to(outputs.dtype) * OUTPUTS + tl.arange(0, OUTPUTS)[None, :]
     lane = tl.arange(0, SPLITS)[:, None]
-    empty = empty_part(output + lane, as_constexpr(RULE.total), RULE)
+    empty = empty_part(output + lane, as_constexpr(REDUCER.total), REDUCER)
     total = empty
     for first in range(0, splits, SPLITS):
-        real = (output < outputs) & (first + lane < splits)
+        valid = (output < outputs) & (first + lane < splits)
         part = ()
         for field in tl.static_range(len(parts)):
-            stored = tl.load(parts[field] + (first + lane) * outputs + output, real)
-            part = part + (tl.where(real, stored.to(empty[field].dtype), empty[field]),)
-        total = merge(total, part, RULE)
-    finish(merge_along(total, 0, RULE), offset_of(output, target), output < outputs, epilogue, RULE)
+            stored = tl.load(parts[field] + (first + lane) * outputs + output, valid)
+            part = part + (tl.where(valid, stored.to(empty[field].dtype), empty[field]),)
+        total = merge(total, part, REDUCER)
+    finish(merge_along(total, 0, REDUCER), offset_of(output, target), output < outputs, epilogue, REDUCER)
