@@ -1,4 +1,4 @@
-"""Seeded random calls of every op against the reference, between guard bytes.
+"""Seeded random calls of every op against the reference, between guard bytes, some into slices.
 
     python tests/differential.py --device cpu --count 100000
 
@@ -54,6 +54,14 @@ class Draw(random.Random):
 
     def hidden(self, x):
         return disguise(x, self.choice(("dense",) * 4 + DISGUISES))
+
+    def slice_of_larger(self, rank, may_reverse):
+        """See `support.sliced`. Most axes stay whole, and some cuts keep the alignment of vectors."""
+        whole, step = (0, 1, 0), self.one(2, 3, -1 if may_reverse else 2)
+        cuts = [self.one(*[whole] * 5, (16, 1, 16), (0, 1, 8), (1, 1, 2), (0, step, 0)) for _ in range(rank)]
+        for axis in self.sample(range(rank), max(0, rank - 3)):  # which bounds the larger array's size
+            cuts[axis] = whole
+        return [*cuts, self.sample(range(rank), rank)] if self.random() < 0.1 else cuts
 
     def data(self, shape, dtype, adds):
         special = self.one(0, 0.002, 0.02) if adds else self.one(0, 0.05, 0.9)
@@ -182,6 +190,10 @@ def check_seed(machine, seed, dtypes=tuple(DTYPES), most=60_000):
             fitting = [each for each in stock if each.supports(found.problem, found.device)]
             options["config"] = draw.choice([*fitting, found.instance])
         if machine.is_quick(fn, x, **options):
+            if draw.random() < 0.4:
+                reverses = machine.device.kind != "gpu"  # a tensor has no negative strides
+                shapes = [view.shape for view in found.problem.outputs]
+                options["slices"] = [draw.slice_of_larger(len(shape), reverses) for shape in shapes]
             machine.check(fn, x, **options)
             return fn.__name__
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import operator
 import os
 import shlex
 import subprocess
@@ -68,6 +69,22 @@ def disguise(x, how):
 DISGUISES = ("dense", "misaligned", "cropped", "strided", "reversed")
 
 
+def sliced(view, how):
+    """Where an output lies in a larger array: its strides and its first element, and that array's size.
+
+    `how` has a (before, step, after) for each axis, and may end with the larger array's order of axes.
+    """
+    if how is None or view.size == 0:
+        return view.strides, 0, view.size
+    cuts, order = how[: len(view.shape)], (*how[len(view.shape) :], view.order)[0]
+    spans = [(extent - 1) * abs(step) + 1 for extent, (_, step, _) in zip(view.shape, cuts, strict=True)]
+    shape = [before + span + after for span, (before, _, after) in zip(spans, cuts, strict=True)]
+    larger = View.dense(shape, view.dtype, order)
+    firsts = [cut[0] + (span - 1 if cut[1] < 0 else 0) for span, cut in zip(spans, cuts, strict=True)]
+    strides = tuple(stride * step for stride, (_, step, _) in zip(larger.strides, cuts, strict=True))
+    return strides, sum(map(operator.mul, firsts, larger.strides)), larger.size
+
+
 def assert_same(got, wanted):
     """Equal shapes, types and values, with NaN equal to NaN."""
     assert (got.shape, got.dtype) == (wanted.shape, wanted.dtype)
@@ -124,8 +141,12 @@ class Machine:
         launches = plan_of(fn, self.put(x), *args, **kwargs).program.launches
         return self.device.kind != "interpret" or sum(launch.programs for launch in launches) <= 10
 
-    def check(self, fn, x, *args, prior=None, **kwargs):
-        """Run into poisoned outputs between guards. Fail unless they match the reference."""
+    def check(self, fn, x, *args, prior=None, slices=(), copies=None, **kwargs):
+        """Run into poisoned outputs between guards. Fail unless they match the reference.
+
+        `slices` makes each output a slice of a larger array, whose gaps are guards too; see `sliced`.
+        `copies` is how many arrays must go through a copy.
+        """
         placed, priors = self.put(x), [] if prior is None else [prior]
         indices = [] if kwargs.get("indices") is None else [kwargs["indices"]]
         kwargs = self._with_indices_put(kwargs)
@@ -133,24 +154,31 @@ class Machine:
         plan = make_plan(dataclasses.replace(call, out=None))
         expected = plan.op.reference(plan.problem, x, *priors, *indices)
         buffers, outputs = [], []
-        for view, wanted in zip(plan.problem.outputs, expected, strict=True):
+        for at, (view, wanted) in enumerate(zip(plan.problem.outputs, expected, strict=True)):
+            strides, first, size = sliced(view, slices[at] if slices else None)
             dtype = x.dtype if view.dtype.kind == "opaque" else view.dtype.numpy
-            flat = np.full((view.size + 2 * _GUARD) * dtype.itemsize, 1, np.uint8).view(dtype)
-            byte_strides = [stride * dtype.itemsize for stride in view.strides]
-            output = as_strided(flat[_GUARD:], view.shape, byte_strides)
+            flat = np.full((size + 2 * _GUARD) * dtype.itemsize, 1, np.uint8).view(dtype)
+            byte_strides = [stride * dtype.itemsize for stride in strides]
+            output = as_strided(flat[_GUARD + first :], view.shape, byte_strides)
             output[...] = prior if priors and not outputs else poison(wanted, dtype)
             if self.device.kind == "gpu":
                 flat = to_device(flat, self.device)
-                output = flat.as_strided(view.shape, view.strides, _GUARD)
-            buffers.append(flat)
+                output = flat.as_strided(view.shape, strides, _GUARD + first)
+            guards = np.ones(len(flat), bool)
+            as_strided(guards[_GUARD + first :], view.shape, strides)[...] = False
+            buffers.append((flat, guards))
             outputs.append(output)
         before = x.tobytes()
-        fn(placed, *args, **kwargs, out=outputs[0] if len(outputs) == 1 else tuple(outputs))
+        kwargs = kwargs | {"out": outputs[0] if len(outputs) == 1 else tuple(outputs)}
+        if slices:
+            plan = plan_of(fn, placed, *args, **kwargs)
+        assert copies in (None, len(plan.copies)), plan.copies
+        fn(placed, *args, **kwargs)
         results = [to_numpy(output) for output in outputs]
         mismatch = first_mismatch(results, expected)
         assert mismatch is None, f"{plan.instance}: {mismatch}"
-        for flat in map(to_numpy, buffers):
-            assert set(flat[:_GUARD].tobytes() + flat[-_GUARD:].tobytes()) == {1}, "wrote outside its output"
+        for flat, guards in buffers:
+            assert set(to_numpy(flat)[guards].tobytes()) == {1}, f"{plan.instance} wrote outside its output"
         assert to_numpy(placed).tobytes() == before, "wrote to its input"
         return results
 

@@ -6,6 +6,7 @@ import pytest
 from support import H100, problem_of
 
 import tilewright as tw
+from tilewright.backends.gpu.prefetch import plan_prefetch
 from tilewright.backends.gpu.signature import BinaryKey
 from tilewright.backends.targets import target
 from tilewright.core.dtypes import DTYPES
@@ -109,11 +110,19 @@ def test_only_an_input_that_is_read_in_order_is_prefetched():
     def streamed(strides, window, stride):
         view = View((4, 8, 64, 64), strides, DTYPES["fp16"])
         options = POOL.options_type(op="max", window=window, stride=stride)
-        return Geometry.of(POOL.describe(Operands(x=view), options)).streamed_bytes()
+        order = Geometry.of(POOL.describe(Operands(x=view), options)).read_order()
+        return plan_prefetch(view, order, 64, H100, lead_bytes=1024).end.value
 
-    assert streamed((32768, 4096, 64, 1), 3, 2) == streamed((32768, 1, 512, 8), 3, 2) == 4 * 32768 * 2
+    for strides in [(32768, 4096, 64, 1), (32768, 1, 512, 8), (65536, 4096, 64, 1)]:
+        assert streamed(strides, 3, 2) == 4 * 32768 * 2 // 128 - 1
     assert streamed((32768, 4096, 64, 1), 2, 4) == 0
-    for strides in [(0, 4096, 64, 1), (32768, 4096, -64, 1), (65536, 4096, 64, 1), (4096, 16384, 64, 1)]:
+    for strides in [
+        (0, 4096, 64, 1),
+        (32768, 4096, -64, 1),
+        (32769, 4096, 64, 1),
+        (65536, 1, 1024, 16),
+        (4096, 16384, 64, 1),
+    ]:
         assert streamed(strides, 3, 2) == 0
 
 

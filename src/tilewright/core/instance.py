@@ -29,6 +29,7 @@ class Instance(ABC, Generic[P]):
     variant: ClassVar[str]  # the variant's name, which is unique within its op
     backend: ClassVar[str] = "gpu"  # or "cpu"
     pattern: ClassVar[str]  # the instance's name, with a {field} for each knob
+    writes_strided: ClassVar[bool] = False  # whether `lower` follows the strides of the outputs
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
@@ -109,6 +110,8 @@ class Instance(ABC, Generic[P]):
         """The reason that this instance cannot run the problem, or None if it can."""
         if self.backend != device.backend:
             return f"it is a {self.backend.upper()} kernel, and the device is {device.name}"
+        if problem.strided_outputs and not self.writes_strided:
+            return "it writes only dense results"
         return next(iter(self.objections(problem, device)), None)
 
     def objections(self, problem: P, device: Device) -> Iterable[str]:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from dataclasses import dataclass, field, fields, replace
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
 import numpy as np
 
@@ -16,8 +16,13 @@ from tilewright.core.views import View
 class Problem:
     """A checked call. It has the operands that the call reads and writes. Each op adds its own fields."""
 
+    # Whether kernels can write into an `out` with any strides. If not, such an `out` goes through a copy.
+    accepts_strided_outputs: ClassVar[bool] = False
+
     inputs: Operands
     outputs: Operands
+    # The names of the outputs that are not dense in the result's memory order.
+    strided_outputs: tuple[str, ...] = field(default=(), kw_only=True, repr=False)
 
     @property
     def input(self) -> View:
@@ -55,7 +60,9 @@ class Problem:
         By default they are all that the problem says. With fewer, similar problems share a tuning result.
         """
         arrays = {name: [view.dtype.name, view.shape, view.strides] for name, view in self.operands.items()}
-        own = [field.name for field in fields(self) if field.name not in ("inputs", "outputs")]
+        own = [
+            field.name for field in fields(self) if field.name not in ("inputs", "outputs", "strided_outputs")
+        ]
         return {"operands": arrays, **{name: repr(getattr(self, name)) for name in own}}
 
     @property
@@ -66,6 +73,19 @@ class Problem:
     def sample_inputs(self) -> dict[str, np.ndarray]:
         """Seeded values, by name, for the inputs that cannot hold just any data, such as indices."""
         return {}
+
+    def writing_into(self, views: Sequence[View]) -> Self:
+        """The same problem, with outputs that have the strides and the alignment of these."""
+        outputs, strided = {}, []
+        for (name, dense), view in zip(self.outputs.items(), views, strict=True):
+            strides = dense.strides
+            if not view.has_strides(strides):
+                strided.append(name)
+                strides = view.strides
+            outputs[name] = replace(dense, strides=strides, alignment=view.alignment)
+        return replace(self, outputs=Operands(outputs), strided_outputs=tuple(strided))
+
+    # Programs reach the rest through `Explanation.problem`. New code uses the operands' names.
 
     def aligned_like(self, views: Sequence[View]) -> Self:
         """The same problem, with its outputs as well aligned as these."""

@@ -14,6 +14,7 @@ from tilewright.core.errors import ArgumentError, ArgumentTypeError
 from tilewright.core.operands import Operands
 
 _OVERLAP_EFFORT = 1 << 20  # exact answers are NP-hard; past this many steps we assume an overlap
+_MAX_KNOWN_GAPS = 1024
 
 
 def _names(count: int) -> list[str]:
@@ -91,16 +92,23 @@ class OverlapCheck:
             )
         filled = [position for position, layout in enumerate(self._layouts) if 0 not in layout["shape"]]
         self._pairs = [pair for pair in itertools.combinations(filled, 2) if pair[1] >= len(inputs)]
+        # Slices of one array interleave, and the exact test is slow. Its answer depends only on their gap.
+        self._known_apart: set[tuple[int, int, int]] = set()
 
     def __call__(self, addresses: Sequence[int]) -> None:
         spans = self._spans
         for first, second in self._pairs:
             gap = addresses[second] - addresses[first]
             near = gap + spans[second][0] < spans[first][1] and spans[first][0] < gap + spans[second][1]
-            if near and self._share_memory(addresses, first, second):
+            if not near or (first, second, gap) in self._known_apart:
+                continue
+            if self._share_memory(addresses, first, second):
                 raise ArgumentError(
                     f"{self._names[second]} overlaps {self._names[first]}; pass a separate array"
                 )
+            if len(self._known_apart) >= _MAX_KNOWN_GAPS:
+                self._known_apart.clear()
+            self._known_apart.add((first, second, gap))
 
     def _share_memory(self, addresses: Sequence[int], *pair: int) -> bool:
         # NumPy only does arithmetic on these addresses, so they may be a GPU's.

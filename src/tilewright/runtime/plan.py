@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Generic
 
 from tilewright.backends.arrays import ArrayKind, kind_of
@@ -79,14 +79,35 @@ def _read_inputs(op: Op, kind: ArrayKind, arrays: Mapping[str, Any], copies: dic
 def _adopt_outputs(kind: ArrayKind, out: Any, problem: P, copies: dict[str, str]) -> P:
     """The problem on the caller's arrays. One that kernels cannot write in place is added to `copies`."""
     views = []
-    for array, (name, wanted) in zip(as_arrays(out), problem.outputs.items(), strict=True):
+    for array, (name, dense) in zip(as_arrays(out), problem.outputs.items(), strict=True):
         given = kind.view(array)
         if reason := kind.why_copy(array):
             copies[name] = reason
-        elif not given.has_strides(wanted.strides):
+        elif not (problem.accepts_strided_outputs or given.has_strides(dense.strides)):
             copies[name] = "it is not dense in the result's memory order"
-        views.append(wanted if name in copies else given)
-    return problem.aligned_like(views)
+        views.append(dense if name in copies else given)
+    return problem.writing_into(views)
+
+
+def _plan_strided(call: Call, problem: P, described: P, device: Device, copies: dict[str, str]) -> Plan[P]:
+    """The plan for a problem with strided outputs. `described` is the same problem with dense ones."""
+    op, strided = call.op, problem.strided_outputs
+    dense = described.writing_into(
+        [described.outputs[name] if name in strided else view for name, view in problem.outputs.items()]
+    )
+    if call.config is not None:
+        instance = resolve(op, call.config)
+        if reason := instance.why_not(problem, device):
+            copies |= dict.fromkeys(strided, f"config={instance.name} cannot write it in place: {reason}")
+            problem = dense
+        return plan_problem(op, problem, device, instance, copies)
+    # What was tuned for a dense result also serves its slices, unless they were tuned themselves.
+    tuned = store.lookup(op, problem, device) or store.lookup(op, dense, device)
+    if tuned and tuned.supports(problem, device):
+        return replace(plan_problem(op, problem, device, tuned, copies), source="tuning store")
+    return replace(
+        plan_problem(op, problem, device, op.heuristic(problem, device), copies), source="heuristic"
+    )
 
 
 @delays_forks
@@ -95,13 +116,15 @@ def make_plan(call: Call) -> Plan:
     arrays, copies = call.given, dict[str, str]()
     name, first = next(iter(arrays.items()))
     kind = kind_of(name, first)
-    problem = call.op.describe(_read_inputs(call.op, kind, arrays, copies), call.options)
+    problem = described = call.op.describe(_read_inputs(call.op, kind, arrays, copies), call.options)
     if call.out is not None:
         check_outputs(kind, first, call.out, problem.outputs)
         problem = _adopt_outputs(kind, call.out, problem, copies)
     device = kind.device(first)
     if _interpret and device.kind == "cpu":
         device = INTERPRETER
+    if problem.strided_outputs:
+        return _plan_strided(call, problem, described, device, copies)
     return plan_problem(call.op, problem, device, call.config, copies)
 
 

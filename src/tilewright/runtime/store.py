@@ -37,6 +37,11 @@ def _key(op: Op, problem: Problem, device: Device) -> dict[str, Any]:
     """What an entry is found by, as it reads back from JSON."""
     first, *others = (view.alignment for view in problem.operands)
     facts = {**problem.signature, "alignment": [first, min(others)]}
+    if problem.strided_outputs:
+        facts["output_strides"] = {
+            name: [step if extent > 1 else 0 for extent, step in zip(view.shape, view.strides, strict=True)]
+            for name, view in problem.outputs.items()
+        }
     where = {"name": device.name, "arch": device.arch, "cores": device.cores}
     return json.loads(json.dumps({"op": op.name, "device": where, "problem": facts}))
 

@@ -71,6 +71,8 @@ class PoolProblem(Problem):
     `channel_axis` says which axis is which, and `channels_last` is the order in memory.
     """
 
+    accepts_strided_outputs = True
+
     op: str
     axes: tuple[Axis, ...]
     channel_axis: int

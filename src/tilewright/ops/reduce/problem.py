@@ -98,6 +98,8 @@ class ReduceProblem(Problem):
         x = self.input
         axes = [axis for axis in range(len(x.shape)) if axis not in self.axes]
         steps = dense_strides([x.shape[axis] for axis in axes])
+        if self.strided_outputs:  # only a global pooling's, which keeps its reduced axes
+            steps = tuple(self.output.strides[axis] for axis in axes)
         runs = [Run(x.shape[axis], x.strides[axis], step) for axis, step in zip(axes, steps, strict=True)]
         return merge_runs(by_source(reversed(runs)))
 

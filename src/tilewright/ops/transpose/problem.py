@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from tilewright.backends.gpu.limits import needs_64bit_offsets
 from tilewright.core.arguments import as_shape
 from tilewright.core.axes import Run, as_axes, by_source, merge_runs
 from tilewright.core.dtypes import as_dtype
@@ -17,11 +16,10 @@ from tilewright.core.files import check_keys
 from tilewright.core.op import Options
 from tilewright.core.operands import Operands
 from tilewright.core.problem import Problem
-from tilewright.core.program import Pointer
 from tilewright.core.views import View
 
 _ITEM_SIZES = (1, 2, 4, 8, 16)
-WORDS = {1: "uint8", 2: "int16", 4: "int32", 8: "int64"}
+_MAX_WORD_BYTES = 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +34,8 @@ class TransposeOptions(Options):
 class TransposeProblem(Problem):
     """A transpose of x into y, whose axis i is axis perm[i] of x."""
 
+    accepts_strided_outputs = True
+
     perm: tuple[int, ...]
 
     @property
@@ -48,18 +48,18 @@ class TransposeProblem(Problem):
 
     @cached_property
     def moves(self) -> Moves:
-        return self.moves_up_to(max(WORDS))
+        return self.moves_up_to(_MAX_WORD_BYTES)
 
     def moves_up_to(self, widest_word: int) -> Moves:
         x, y = self.input, self.output
         size = x.dtype.itemsize
         pairs = zip(self.perm, y.strides, strict=True)
         axes = [Run(x.shape[axis], x.strides[axis] * size, step * size) for axis, step in pairs]
-        runs = merge_runs([Run(size, 1, 1), *reversed(axes)])
+        runs = merge_runs([Run(size, 1, 1), *sorted(axes, key=lambda run: abs(run.target))])
         # Bytes that stay together travel together, whatever their type.
-        together = runs[0].extent if runs and runs[0].source == 1 else 1
+        together = runs[0].extent if runs and runs[0].source == runs[0].target == 1 else 1
         others = [step for run in runs[together > 1 :] for step in run[1:]]
-        word = math.gcd(max(WORDS), widest_word, x.alignment, y.alignment, together, *others)
+        word = math.gcd(_MAX_WORD_BYTES, widest_word, x.alignment, y.alignment, together, *others)
         words = [Run(run.extent, run.source // word, run.target // word) for run in runs]
         if word > 1:
             words[0] = Run(together // word, 1, 1)
@@ -87,10 +87,6 @@ class Moves:
     def keeps_last_axis(self) -> bool:
         return self.read_run == self.runs[0]
 
-    @property
-    def wide(self) -> bool:
-        return needs_64bit_offsets(self.count, sum((run.extent - 1) * abs(run.source) for run in self.runs))
-
     def load_limit(self, *counts: int) -> int:
         """The most words per aligned load, where that number must divide each of `counts`."""
         return math.gcd(self.problem.input.alignment // self.word, *counts)
@@ -107,14 +103,9 @@ class Moves:
 
     @property
     def store_vector(self) -> int:
-        return self.store_limit(self.runs[0].extent)
-
-    def pointers(self, load_vector: int, store_vector: int) -> dict[str, Any]:
-        element = WORDS[self.word]
-        return {
-            "x": Pointer("x", element, load_vector * self.word),
-            "y": Pointer("y", element, store_vector * self.word),
-        }
+        """The most words that one store can take along the result's fastest axis."""
+        along, *others = self.runs
+        return self.store_limit(along.extent, *(run.target for run in others)) if along.target == 1 else 1
 
 
 def _read_layouts(src: Any, dst: Any, shape: tuple[int, ...]) -> tuple[int, ...]:

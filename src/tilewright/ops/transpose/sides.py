@@ -69,7 +69,7 @@ def interleaved(runs: list[Run], read: int, written: int) -> list[Run]:
     """
     rest, order = list(runs), []
     while rest:
-        taken = min(rest, key=lambda run: run.target) if written <= read else by_source(rest)[0]
+        taken = min(rest, key=lambda run: abs(run.target)) if written <= read else by_source(rest)[0]
         read, written = (read, written * taken.extent) if written <= read else (read * taken.extent, written)
         order.append(taken)
         rest.remove(taken)

@@ -22,6 +22,7 @@ def pool_lines(
     numbers_taps: bool,
     walk: str,
     gathers: bool,
+    scatters: bool,
 ) -> None:
     """A vector holds channels if `walk` is "pixels", "narrow pixels", "wide pixels" or "planes".
 
@@ -29,10 +30,10 @@ def pool_lines(
     """
     rule = Rule(k, op, DTYPES[dtype], work, skips_nan, code, power, anchored)
     if walk.startswith("sheets"):
-        Sheets(k, rule, int(walk[-1])).run()
+        Sheets(k, rule, int(walk[-1]), scatters).run()
     elif walk == "narrow pixels":
-        NarrowPixels(k, rule, index, numbers_taps).run()
+        NarrowPixels(k, rule, index, numbers_taps, scatters).run()
     elif walk.startswith("wide"):
-        WideWindows(k, rule, index, numbers_taps, walk).run()
+        WideWindows(k, rule, index, numbers_taps, walk, scatters).run()
     else:
-        Pooling(k, rule, index, numbers_taps, walk, gathers).run()
+        Pooling(k, rule, index, numbers_taps, walk, gathers, scatters).run()

@@ -13,7 +13,15 @@ from tilewright.core.dtypes import FP32, FP64
 from tilewright.core.instance import Instance, knob
 from tilewright.core.integers import ceil_div, powers_of_two
 from tilewright.core.program import CpuLaunch, Program
-from tilewright.ops.pool.cpu.numbers import FP32_SUM_TAPS, PixelFlags, Steps, Tasks, line_numbers
+from tilewright.ops.pool.cpu.numbers import (
+    FP32_SUM_TAPS,
+    MIN_AHEAD_BYTES,
+    OutputAhead,
+    PixelFlags,
+    Steps,
+    Tasks,
+    line_numbers,
+)
 from tilewright.ops.pool.gpu.by_reduce import ByReduce
 from tilewright.ops.pool.problem import PoolProblem
 
@@ -41,6 +49,36 @@ def _has_one_field(problem: PoolProblem) -> bool:
     return not (problem.indexed or problem.needs_anchor(FP64))
 
 
+def _output_steps(problem: PoolProblem) -> list[Steps]:
+    """The strides of y and of the indices, or of y twice. Those of unit axes are 0."""
+    views = (problem.output, problem.outputs[-1])
+    strides = ([step if n > 1 else 0 for step, n in zip(v.strides, v.shape, strict=True)] for v in views)
+    return [Steps(*problem.ncdhw(each)) for each in strides]
+
+
+def _scatters(problem: PoolProblem, walk: str) -> bool:
+    """Whether the elements of a stored vector lie apart in memory."""
+    outputs = _output_steps(problem)
+    if walk == "narrow pixels":
+        return any(steps.w not in (0, problem.channels) for steps in outputs)
+    if walk == "planes":
+        return True
+    if walk.endswith("pixels"):
+        return problem.channels_last and any(steps.c not in (0, 1) for steps in outputs)
+    return any(steps.w not in (0, 1) for steps in outputs)
+
+
+def _output_ahead(problem: PoolProblem) -> OutputAhead:
+    """In a channel slice the distance is a number of whole pixels, so that no gap is fetched."""
+    distances = []
+    for view, steps in zip((problem.output, problem.outputs[-1]), _output_steps(problem), strict=True):
+        elements = MIN_AHEAD_BYTES // view.dtype.itemsize
+        if steps.c == 1 and steps.w > problem.channels:
+            elements = ceil_div(elements, problem.channels) * steps.w
+        distances.append(elements)
+    return OutputAhead(*distances)
+
+
 def _walk(problem: PoolProblem, steps: Steps, inner: int) -> str:
     depth, height, width = problem.axes3
     pads = width.span <= _MAX_PADDED_SPAN and width.window <= 4 * width.size and not problem.adaptive
@@ -48,7 +86,8 @@ def _walk(problem: PoolProblem, steps: Steps, inner: int) -> str:
     if problem.channels_last and problem.channels > 1:
         narrow = problem.channels * min(problem.input.dtype.itemsize, 4) <= _NARROW_PIXEL_BYTES
         abutting = (steps.c, steps.w, inner) == (1, problem.channels, problem.channels)
-        if narrow and pads and abutting and width.stride <= 4:
+        stores_channels = all(each.c == 1 for each in _output_steps(problem))
+        if narrow and pads and abutting and stores_channels and width.stride <= 4:
             return "narrow pixels"
         alone = problem.taps == width.window >= 4 and width.stride >= width.span  # a line would only copy
         return "wide pixels" if (wide or alone) and steps.c == 1 else "pixels"
@@ -67,7 +106,10 @@ def _walk(problem: PoolProblem, steps: Steps, inner: int) -> str:
 
 def _pixel_flags(problem: PoolProblem, inner: int) -> PixelFlags:
     height, result = problem.axes3[1], problem.output
-    whole_lines = math.gcd(inner, problem.channels) * result.dtype.itemsize % CACHE_LINE_BYTES == 0
+    y = _output_steps(problem)[0]
+    whole_lines = (
+        math.gcd(inner, problem.channels, y.n, y.d, y.h, y.w) * result.dtype.itemsize % CACHE_LINE_BYTES == 0
+    )
     return PixelFlags(
         height.stride == height.dilation == 1 < height.window
         and not problem.adaptive
@@ -83,6 +125,7 @@ class Lines(Instance[PoolProblem]):
     variant = "lines"
     backend = "cpu"
     pattern = "pool_lines_c{channels}_l{line}"
+    writes_strided = True
 
     channels: int = knob(512, powers_of_two(4096))
     line: int = knob(8192, powers_of_two(1 << 20))
@@ -120,8 +163,9 @@ class Lines(Instance[PoolProblem]):
         numbers_taps = problem.index_mode == "window"
         scalars = (
             *x_steps,
-            *problem.ncdhw(problem.output.strides),
+            *(step for steps in _output_steps(problem) for step in steps),
             *(Steps(0, 0, 0, 0, 1) if numbers_taps else problem.index_steps),
+            *_output_ahead(problem),
             *line_numbers(problem),
             *Tasks(problem.channels, inner, strip, tile, pitch, problem.divisor or 0),
             *flags,
@@ -140,7 +184,7 @@ class Lines(Instance[PoolProblem]):
             problem.needs_anchor(FP64),
         )
         kernel = "tilewright.ops.pool.cpu.kernels:pool_lines"
-        constants = (*rule, *indices, numbers_taps, walk, gathers)
+        constants = (*rule, *indices, numbers_taps, walk, gathers, _scatters(problem, walk))
         work = problem.output.size * (depth.window * height.window * step + width.window)
         buffers, items = problem.operands.names, problem.batch * math.prod(counts) * depth.out
         return Program((CpuLaunch(kernel, constants, buffers, scalars, items, work),))

@@ -13,11 +13,10 @@ from tilewright.backends.cpu.host import CACHE_LINE_BYTES
 from tilewright.backends.cpu.kernel import KernelBuilder, Partial, Variable
 from tilewright.backends.cpu.memory import CpuPointer, Span
 from tilewright.backends.cpu.vectors import Value
-from tilewright.ops.pool.cpu.numbers import Line, PixelFlags, Steps, Tasks
+from tilewright.ops.pool.cpu.numbers import MIN_AHEAD_BYTES, Line, OutputAhead, PixelFlags, Steps, Tasks
+from tilewright.ops.pool.cpu.outputs import OutputPointer, Outputs, at_position, next_column, next_row
 from tilewright.ops.pool.cpu.rule import Rule
 from tilewright.ops.pool.cpu.windows import Window, window_at
-
-MIN_AHEAD_BYTES = 2048
 
 
 class Task(NamedTuple):
@@ -31,23 +30,34 @@ class Task(NamedTuple):
     w: Value
     columns: Value
     outputs: Value
-    target: Value
+    target: Outputs
     plane: Value
 
 
 class Pooling:
     def __init__(
-        self, k: KernelBuilder, rule: Rule, index: str, numbers_taps: bool, walk: str, gathers: bool
+        self,
+        k: KernelBuilder,
+        rule: Rule,
+        index: str,
+        numbers_taps: bool,
+        walk: str,
+        gathers: bool,
+        scatters: bool,
     ) -> None:
         self.k, self.rule, self.numbers_taps, self.walk, self.gathers = k, rule, numbers_taps, walk, gathers
         self.by_channels = walk in ("pixels", "planes")
-        self.x_steps, self.y_steps, self.index_steps = (k.read(Steps) for _ in range(3))
+        self.scatters = scatters
+        self.x_steps, *out_steps, self.index_steps = (k.read(Steps) for _ in range(4))
+        out_ahead = k.read(OutputAhead)
         self.depth, self.height, self.width = (k.read(Line) for _ in range(3))
         self.tasks, self.lanes = k.read(Tasks), k.lanes(*rule.kinds)
         self.flags, self.batch = k.read(PixelFlags), k.scalars[0]
         self.plain_pixels = walk == "pixels" and len(rule.kinds) == 1 and not gathers  # only these have flags
         self.x, self.y = (k.buffer(name, storage(rule.dtype)) for name in ("x", "y"))
         self.indices = k.buffer("indices", index) if index else None
+        pointers = filter(None, (self.y, self.indices))
+        self.outputs = tuple(map(OutputPointer, pointers, out_steps, out_ahead))
         self.lines = [k.scratch(kind, self.tasks.strip * self.tasks.pitch) for kind in rule.kinds]
         # The windows of the tile's columns, and for each of the strip's rows the taps that count.
         self.columns = [k.scratch(kind, self.tasks.tile) for kind in ("int64", "int64", "int64", "int32")]
@@ -100,16 +110,16 @@ class Pooling:
             for line, value, empty in zip(self.lines, total.get(), rule.empty(span.lanes), strict=True):
                 (line + at).store(span.whole, value if span.count is None else span.mask.where(value, empty))
 
-    def reduce_pair(self, task: Task, start: Value, at: Value) -> None:
+    def reduce_pair(self, task: Task, column: Value, start: Value, at: Value, length: Value) -> None:
         """For two windows a row apart, the first from row `start` on. Shared rows are read once."""
         k, rule, steps, window = self.k, self.rule, self.x_steps, self.height.window
         edges = [(start + rows).maximum(0).minimum(self.height.size) for rows in (0, 1, window, window + 1)]
-        for span in k.spans(task.columns * task.inner, self.lanes):
+        for span in k.spans(length, self.lanes):
             upper, shared, lower = totals = [Variable(*rule.empty(span.lanes)) for _ in range(3)]
             for kd in k.loop(task.depth.first, task.depth.end):
                 for total, first, end in zip(totals, edges, edges[1:], strict=False):
                     for h in k.loop(first, end):
-                        row = task.x + kd * self.depth.dilation * steps.d + h * steps.h
+                        row = task.x + kd * self.depth.dilation * steps.d + h * steps.h + column * steps.w
                         for rows in (1, 2) if total is lower else ():
                             k.prefetch(row + rows * self.ahead, span)
                         total.set(*rule.merge(total.get(), rule.lift(row.load(span)), ordered=True))
@@ -123,27 +133,33 @@ class Pooling:
         column = kw if self.numbers_taps else start + kw * self.width.dilation
         return part[0], part[1] + column.to(part[1].kind)
 
-    def store(self, at: Value, span: Span, part: Partial, count: Value, plane: Value) -> None:
+    def lane_step(self, output: OutputPointer) -> Value | None:
+        """The distance between the elements of a stored vector, or None if they are neighbours."""
+        if not self.scatters:
+            return None
+        return output.steps.c if self.walk.endswith(("pixels", "planes")) else output.steps.w
+
+    def store(self, target: Outputs, span: Span, part: Partial, count: Value, plane: Value) -> None:
         """`plane` is the flat index at which each lane's plane starts."""
         k, values = self.k, self.rule.finish(part, count, self.tasks.divisor)
-        streams, step = k.constant(0, "bool"), self.y_steps.c if self.walk == "planes" else None
-        if self.plain_pixels and span.count is None:
+        streams, y = k.constant(0, "bool"), target[0]
+        if self.plain_pixels and span.count is None and not self.scatters:
             streams = (self.flags.streams != 0) & (self.y.address & CACHE_LINE_BYTES - 1 == 0)
             with k.when(streams):
                 for lane in range(0, span.lanes, self.lanes):
-                    (self.y + at).stream(
+                    y.pointer.stream(
                         Span(span.at + lane, self.lanes), values.shuffle(range(lane, lane + self.lanes))
                     )
         with k.when(~streams):
-            for output in filter(None, (self.y, self.indices)):
-                k.prefetch(output + at + MIN_AHEAD_BYTES // output.itemsize, span)
-            (self.y + at).store(span, values, step)
+            for output in target:
+                k.prefetch(output.pointer + output.ahead, span)
+            y.pointer.store(span, values, self.lane_step(y))
         if self.indices is not None:
             kind = max(part[1].kind, self.indices.kind, key=lambda name: name == "int64")
             index = part[1].to(kind) * self.index_steps.w.to(kind) + plane.to(kind)
-            (self.indices + at).store(span, (count == 0).where(-1, index), step)
+            target[1].pointer.store(span, (count == 0).where(-1, index), self.lane_step(target[1]))
 
-    def along_pixels(self, task: Task, origin: Value, target: Value, count: Value) -> None:
+    def along_pixels(self, task: Task, origin: Value, target: Outputs, count: Value) -> None:
         """Vectors hold channels. `origin` is where column 0 would be in the lines."""
         k, rule, inner = self.k, self.rule, task.inner
         for o in k.loop(0, task.outputs):
@@ -156,9 +172,9 @@ class Pooling:
                     total.set(*rule.merge(total.get(), self.with_column(part, start, kw), ordered=False))
                 # The product of vectors, which is slow, is the same for every span.
                 planes = span.lane_ids() * self.index_steps.c + (task.plane + span.at * self.index_steps.c)
-                self.store(target + o * self.y_steps.w, span, total.get(), count * counted, planes)
+                self.store(next_column(target, o), span, total.get(), count * counted, planes)
 
-    def along_row(self, task: Task, origin: Value, target: Value, count: Value) -> None:
+    def along_row(self, task: Task, origin: Value, target: Outputs, count: Value) -> None:
         """Vectors hold neighbouring outputs."""
         k, rule = self.k, self.rule
         # Other taps are padding for the whole row.
@@ -200,7 +216,7 @@ class Pooling:
             w = self.columns[0][0].maximum(0)
             end = self.columns[0][outputs - 1] + (width.window - 1) * width.dilation + 1
             x = self.x + self.x_steps.offset(n, c, depth.start, 0, w)
-            target, plane = self.y_steps.offset(n, c, od, oh, ow), self.index_steps.offset(n, c)
+            target, plane = at_position(self.outputs, n, c, od, oh, ow), self.index_steps.offset(n, c)
             columns = (end.minimum(width.size) - w).maximum(0)
             self.pool(Task(x, depth, oh, rows, inner, w, columns, outputs, target, plane))
         if self.plain_pixels:
@@ -210,11 +226,13 @@ class Pooling:
         k, tasks, steps, inner = self.k, self.tasks, self.x_steps, task.inner
         origin = 0 - (self.columns[0][0] if self.padded else task.w) * inner
         joined = (tasks.inner == 1) | (steps.w == inner * steps.c)
-        paired = ((self.flags.pairs != 0) & joined).where(task.rows & -2, 0) if self.plain_pixels else 0
+        paired = (self.flags.pairs != 0).where(task.rows & -2, 0) if self.plain_pixels else 0
         for r in k.loop(0, task.rows):
             self.row_counts[r] = task.depth.counted * window_at(k, task.oh + r, self.height).counted
         for r in k.loop(0, paired, 2) if isinstance(paired, Value) else ():
-            self.reduce_pair(task, task.oh + r - self.height.left, r * tasks.pitch)
+            for pixel in k.loop(0, joined.where(1, task.columns)):
+                at, length = r * tasks.pitch + pixel * inner, joined.where(task.columns * inner, inner)
+                self.reduce_pair(task, pixel, task.oh + r - self.height.left, at, length)
         for r in k.loop(paired, task.rows):
             height = window_at(k, task.oh + r, self.height)
             for piece in k.loop(0, joined.where(1, task.columns)) if self.by_channels else (0,):
@@ -223,4 +241,4 @@ class Pooling:
                 self.reduce_rows(corner, task.depth, height, r * tasks.pitch + origin + at, length)
         for r in k.loop(0, task.rows):
             along = self.along_pixels if self.by_channels else self.along_row
-            along(task, r * tasks.pitch + origin, task.target + r * self.y_steps.h, self.row_counts[r])
+            along(task, r * tasks.pitch + origin, next_row(task.target, r), self.row_counts[r])

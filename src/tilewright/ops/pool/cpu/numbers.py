@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from tilewright.ops.pool.problem import PoolProblem
 
 FP32_SUM_TAPS = 1 << 12  # past this many taps a running fp32 sum drifts, so fp64 takes over
+MIN_AHEAD_BYTES = 2048
 
 
 class Steps(NamedTuple):
@@ -44,6 +45,13 @@ class Tasks(NamedTuple):
     tile: Any
     pitch: Any
     divisor: Any
+
+
+class OutputAhead(NamedTuple):
+    """How many elements ahead of its stores a kernel prefetches each output."""
+
+    y: Any
+    indices: Any
 
 
 class PixelFlags(NamedTuple):

@@ -6,14 +6,18 @@ from tilewright.backends.cpu.kernel import KernelBuilder, Variable
 from tilewright.backends.cpu.memory import CpuPointer, Span
 from tilewright.backends.cpu.vectors import Value
 from tilewright.ops.pool.cpu.lines_kernel import Pooling, Task
+from tilewright.ops.pool.cpu.outputs import Outputs, next_column
 from tilewright.ops.pool.cpu.rule import Rule
 
 
 class NarrowPixels(Pooling):
     """A vector holds several whole pixels. It reduces windows at stride 1, and packs the wanted ones."""
 
-    def __init__(self, k: KernelBuilder, rule: Rule, index: str, numbers_taps: bool) -> None:
-        super().__init__(k, rule, index, numbers_taps, "stride 1", False)
+    def __init__(
+        self, k: KernelBuilder, rule: Rule, index: str, numbers_taps: bool, stores_by_pixel: bool
+    ) -> None:
+        super().__init__(k, rule, index, numbers_taps, "stride 1", False, False)
+        self.stores_by_pixel = stores_by_pixel
         size = self.tasks.tile * self.tasks.inner
         self.spaced = [k.scratch(kind, size * self.width.stride) for kind in rule.kinds]
         self.packed = [k.scratch(kind, size) for kind in rule.kinds]
@@ -32,7 +36,7 @@ class NarrowPixels(Pooling):
                     self.starts.store(span, self.columns[0][o])
                     self.channels.store(span, span.lane_ids() + at)
 
-    def along_row(self, task: Task, origin: Value, target: Value, count: Value) -> None:
+    def along_row(self, task: Task, origin: Value, target: Outputs, count: Value) -> None:
         k, rule, inner, width, zero = self.k, self.rule, task.inner, self.width, self.k.constant(0)
         pairs = zip(self.packed, self.spaced, strict=True)
         merged = [CpuPointer.at((width.stride == 1).where(a.address, b.address), a.kind) for a, b in pairs]
@@ -51,8 +55,17 @@ class NarrowPixels(Pooling):
             for o in k.loop(0, task.outputs):
                 for packed, spaced in zip(self.packed, self.spaced, strict=True):
                     (packed + o * inner).store(whole, (spaced + o * width.stride * inner).load(whole.whole))
-        for span in k.spans(task.outputs * inner, self.lanes, unroll=False):
-            part = tuple(each.load(span.whole) for each in self.packed)
-            part = self.with_column(part, self.starts.load(span.whole), zero)
-            planes = task.plane + self.channels.load(span.whole) * self.index_steps.c
-            self.store(target, span, part, self.counts.load(span.whole) * count.to("int32"), planes)
+        if self.stores_by_pixel:
+            for o in k.loop(0, task.outputs):
+                self._store_packed(task, next_column(target, o), o * inner, inner, count)
+        else:
+            self._store_packed(task, target, zero, task.outputs * inner, count)
+
+    def _store_packed(self, task: Task, target: Outputs, first: Value, length: Value, count: Value) -> None:
+        """Store `length` elements of the packed row, from `first` on."""
+        for span in self.k.spans(length, self.lanes, unroll=False):
+            source = Span(first + span.at, span.lanes)
+            part = tuple(each.load(source) for each in self.packed)
+            part = self.with_column(part, self.starts.load(source), self.k.constant(0))
+            planes = task.plane + self.channels.load(source) * self.index_steps.c
+            self.store(target, span, part, self.counts.load(source) * count.to("int32"), planes)

@@ -10,13 +10,14 @@ from tilewright.backends.cpu.kernel import KernelBuilder, Variable
 from tilewright.backends.cpu.memory import CpuPointer, Span
 from tilewright.backends.cpu.vectors import Value
 from tilewright.ops.pool.cpu.lines_kernel import Pooling, Task
+from tilewright.ops.pool.cpu.outputs import next_row
 from tilewright.ops.pool.cpu.rule import Rule
 from tilewright.ops.pool.cpu.windows import window_at
 
 
 class Sheets(Pooling):
-    def __init__(self, k: KernelBuilder, rule: Rule, stride: int) -> None:
-        super().__init__(k, rule, "", False, f"stride {stride}", False)
+    def __init__(self, k: KernelBuilder, rule: Rule, stride: int, scatters: bool) -> None:
+        super().__init__(k, rule, "", False, f"stride {stride}", False, scatters)
         self.stride, self.shift = stride, self.height.stride - 1
         # A row's last vector spills into the rows behind it, so it must not reach the next phase.
         self.phase_size = (self.tasks.strip + self.height.window) * self.tasks.pitch + self.lanes
@@ -71,4 +72,4 @@ class Sheets(Pooling):
             for span in k.spans(task.outputs, self.lanes, unroll=False):
                 part = ((self.results + r * pitch // self.stride).load(span.whole),)
                 counts = self.columns[3].load(span.whole) * count.to("int32")
-                self.store(task.target + r * self.y_steps.h, span, part, counts, task.plane)
+                self.store(next_row(task.target, r), span, part, counts, task.plane)

@@ -7,7 +7,9 @@ from collections.abc import Iterator
 from tilewright.backends.cpu.kernel import KernelBuilder, Variable
 from tilewright.backends.cpu.memory import CpuPointer, Span
 from tilewright.backends.cpu.vectors import Value
-from tilewright.ops.pool.cpu.lines_kernel import MIN_AHEAD_BYTES, Pooling, Task
+from tilewright.ops.pool.cpu.lines_kernel import Pooling, Task
+from tilewright.ops.pool.cpu.numbers import MIN_AHEAD_BYTES
+from tilewright.ops.pool.cpu.outputs import Outputs, next_column
 from tilewright.ops.pool.cpu.rule import Rule
 from tilewright.ops.pool.cpu.windows import Window, window_at
 
@@ -15,8 +17,10 @@ _PIXELS_AHEAD = 8
 
 
 class WideWindows(Pooling):
-    def __init__(self, k: KernelBuilder, rule: Rule, index: str, numbers_taps: bool, walk: str) -> None:
-        super().__init__(k, rule, index, numbers_taps, walk, False)
+    def __init__(
+        self, k: KernelBuilder, rule: Rule, index: str, numbers_taps: bool, walk: str, scatters: bool
+    ) -> None:
+        super().__init__(k, rule, index, numbers_taps, walk, False, scatters)
 
     def _rows(self, task: Task, height: Window, start: Value) -> Iterator[tuple[CpuPointer, list[Value]]]:
         """For each row of the window: where its tap 0 is, and its code."""
@@ -27,7 +31,7 @@ class WideWindows(Pooling):
                 row = task.x + kd * self.depth.dilation * steps.d + h * steps.h + (start - task.w) * steps.w
                 yield row, [self.row_code(depth, height, kd, kh).to(kind) for kind in self.rule.code_kinds]
 
-    def _by_channels(self, task: Task, height: Window, width: Window, target: Value, count: Value) -> None:
+    def _by_channels(self, task: Task, height: Window, width: Window, target: Outputs, count: Value) -> None:
         k, rule, step = self.k, self.rule, self.x_steps.w
         taps, dense = width.end - width.first, step * self.width.dilation == task.inner
         for span in k.spans(task.inner, self.lanes):
@@ -47,7 +51,7 @@ class WideWindows(Pooling):
             planes = task.plane + (span.lane_ids() + span.at) * self.index_steps.c
             self.store(target, span, total.get(), count, planes)
 
-    def _by_taps(self, task: Task, height: Window, width: Window, target: Value, count: Value) -> None:
+    def _by_taps(self, task: Task, height: Window, width: Window, target: Outputs, count: Value) -> None:
         k, rule, lanes = self.k, self.rule, self.lanes
         total = Variable(*rule.empty(lanes))
         for row, codes in self._rows(task, height, width.start):
@@ -69,4 +73,4 @@ class WideWindows(Pooling):
         for o in self.k.loop(0, task.outputs):
             width = Window(*(table[o] for table in self.columns))
             count = (task.depth.counted * height.counted).to("int32") * width.counted
-            reduce(task, height, width, task.target + o * self.y_steps.w, count)
+            reduce(task, height, width, next_column(task.target, o), count)

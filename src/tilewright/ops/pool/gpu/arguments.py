@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 from tilewright.backends.gpu.codec import Codec, GpuRanking, comparison_type, default_work_type
 from tilewright.backends.gpu.limits import needs_64bit_offsets
 from tilewright.core.arguments import INT32_MAX
+from tilewright.core.axes import Run
 from tilewright.core.device import Device
 from tilewright.core.dtypes import DTYPES, INT32, DType
 from tilewright.core.integers import ceil_div
 from tilewright.core.program import Divider, Pointer, Scalar, Static
-from tilewright.core.views import dense_strides
 from tilewright.ops.pool.axes import Axis
 from tilewright.ops.pool.problem import PoolProblem
 
@@ -146,33 +146,40 @@ class Geometry:
     channels: int
     axes: tuple[Axis, ...]
     x: Strides
-    y: Strides
+    outputs: tuple[Strides, ...]
     index_steps: Strides
 
     @classmethod
     def of(cls, problem: PoolProblem, *, signals_as_rows: bool = False) -> Geometry:
         """`signals_as_rows` stacks 1-D signals along the height, so that a lane can take several."""
         leading, axes = [problem.batch, problem.channels], list(problem.axes3)
-        x, y = (list(problem.ncdhw(view.strides)) for view in (problem.input, problem.output))
+        x, *outputs = (list(problem.ncdhw(view.strides)) for view in (problem.input, *problem.outputs))
         index_steps, rank = list(problem.index_steps), len(problem.axes)
         if signals_as_rows and rank == 1:
             rank, moved = 2, int(problem.channels >= problem.batch)
             axes[1], leading[moved] = Axis(leading[moved], leading[moved]), 1
-            for steps in (x, y, index_steps):
+            for steps in (x, *outputs, index_steps):
                 steps[3], steps[moved] = steps[moved], 0
         sizes, outs = ([*leading, *(getattr(axis, name) for axis in axes)] for name in ("size", "out"))
         x = [step * (size > 1) for step, size in zip(x, sizes, strict=True)]
-        y = [step * (out > 1) for step, out in zip(y, outs, strict=True)]
+        out_strides = tuple(
+            Strides(*(step * (out > 1) for step, out in zip(steps, outs, strict=True))) for steps in outputs
+        )
         batch, channels = leading
         return cls(
-            problem, rank, batch, channels, tuple(axes), Strides(*x), Strides(*y), Strides(*index_steps)
+            problem, rank, batch, channels, tuple(axes), Strides(*x), out_strides, Strides(*index_steps)
         )
+
+    @property
+    def y(self) -> Strides:
+        return self.outputs[0]
 
     def channel_vector(self) -> int:
         """The most neighbouring channels that one aligned load or store can move."""
-        if not self.problem.channels_last or self.x.c != 1:
+        arrays = (self.x, *self.outputs)
+        if not self.problem.channels_last or any(steps.c != 1 for steps in arrays):
             return 1
-        others = (self.channels, self.x.n, *self.x[2:])
+        others = (self.channels, *(step for steps in arrays for step in (steps.n, *steps[2:])))
         return min(view.vector_limit(*others) for view in (self.problem.input, self.problem.output))
 
     def channel_vector_objections(self, vector: int) -> Iterable[str]:
@@ -220,7 +227,8 @@ class Geometry:
     def buffers(self, load_vector: int, store_vector: int) -> dict[str, Any]:
         """The first parameters of a kernel. Strides count vectors, which tells Triton their alignment.
 
-        A stride of 1 stays 1: it then steps from one vector to the next.
+        A stride of 1 stays 1: it then steps from one vector to the next. `out_strides` has those of y, and
+        then those of the indices if they differ.
         """
         operands = self.problem.operands
         return {
@@ -228,16 +236,17 @@ class Geometry:
             "y": Pointer.to(operands, "y", store_vector),
             "indices": Pointer.to(operands, self.problem.index_buffer, store_vector),
             "x_strides": self.x.in_vectors(load_vector),
-            "y_strides": self.y.in_vectors(store_vector),
+            "out_strides": tuple(steps.in_vectors(store_vector) for steps in dict.fromkeys(self.outputs)),
         }
 
-    def streamed_bytes(self) -> int:
-        """The input's size if windows in the result's order read nearly all of it in turn, else 0."""
+    def read_order(self) -> list[Run]:
+        """The input's axes in the order that programs read them, in bytes. Empty if they skip much of it."""
+        if any(a.stride > a.window or a.dilation > 1 or 2 * a.covered < a.size for a in self.axes):
+            return []
         sizes = [self.batch, self.channels, *(axis.size for axis in self.axes)]
-        dense = dense_strides(sizes, (0, 2, 3, 4, 1) if self.problem.channels_last else None)
-        in_order = all(size == 1 or a == b for size, a, b in zip(sizes, self.x, dense, strict=True))
-        skips = any(a.stride > a.window or a.dilation > 1 or 2 * a.covered < a.size for a in self.axes)
-        return self.problem.input.nbytes if in_order and not skips else 0
+        itemsize = self.problem.input.dtype.itemsize
+        order = (1, 4, 3, 2, 0) if self.problem.channels_last else (4, 3, 2, 1, 0)
+        return [Run(itemsize, 1), *(Run(sizes[axis], self.x[axis] * itemsize) for axis in order)]
 
     def lane_count(self, tile: tuple[int, ...]) -> int:
         return self.batch * math.prod(self.patches(tile))

@@ -46,6 +46,7 @@ class Boxes(Instance[PoolProblem]):
 
     variant = "boxes"
     pattern = "pool_boxes_v{vector}_o{outputs}_t{rows}x{columns}_u{unroll}_w{warps}"
+    writes_strided = True
 
     vector: int = knob(1, powers_of_two(16))
     outputs: int = knob(32, powers_of_two(1024))

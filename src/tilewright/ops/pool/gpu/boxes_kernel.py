@@ -6,7 +6,6 @@ import triton.language as tl
 from tilewright.backends.gpu.lanes import as_constexpr, lane_grid, relayout, reshape_each
 from tilewright.ops.pool.gpu.arguments import Frame, Lanes, Strides
 from tilewright.ops.pool.gpu.windows import (
-    advance,
     empty_part,
     finish,
     first_tap,
@@ -16,6 +15,7 @@ from tilewright.ops.pool.gpu.windows import (
     offset,
     own_frame,
     place,
+    result_pointers,
     store,
     taps_between,
 )
@@ -27,7 +27,7 @@ def pool_boxes(
     y: tl.tensor,
     indices: tl.tensor,
     x_strides: Strides,
-    y_strides: Strides,
+    out_strides: tl.tuple,
     frame: Frame,
     lanes: Lanes,
     longest: tl.tuple,
@@ -91,5 +91,5 @@ def pool_boxes(
     result = finish(
         part, (n, c * VECTOR + across[None], od, oh, ow), own_frame(frame, od, oh, ow, RULE), RULE
     )
-    target = advance((y, indices), offset(n, c, od, oh, ow, y_strides) * VECTOR + across[None])
+    target = result_pointers((y, indices), out_strides, (n, c, od, oh, ow), across[None], VECTOR)
     store(target, result, n < frame.batch)

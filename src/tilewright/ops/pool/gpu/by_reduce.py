@@ -19,6 +19,7 @@ class ByReduce(Instance[PoolProblem]):
 
     variant = "reduce"
     pattern = "pool_by_reduce"
+    writes_strided = True
 
     def objections(self, problem: PoolProblem, device: Device) -> Iterable[str]:
         if not problem.is_global:
@@ -29,7 +30,9 @@ class ByReduce(Instance[PoolProblem]):
     def lower(self, problem: PoolProblem, device: Device) -> Program:
         x = problem.input
         spatial = spatial_axes(len(x.shape), problem.channel_axis)
-        options = REDUCE.options_type(op=problem.op, axis=spatial, propagate_nan=problem.propagate_nan)
+        options = REDUCE.options_type(
+            op=problem.op, axis=spatial, keepdims=True, propagate_nan=problem.propagate_nan
+        )
         reduction = REDUCE.describe(problem.inputs, options)
-        reduction = reduction.aligned_like(problem.outputs)
+        reduction = reduction.writing_into(problem.outputs)
         return REDUCE.heuristic(reduction, device).lower(reduction, device)

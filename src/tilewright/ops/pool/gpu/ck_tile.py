@@ -62,6 +62,7 @@ class CkTile(Instance[PoolProblem]):
     """
 
     variant = "tile"
+    writes_strided = True
 
     block_m: int = knob(128, _SIZES)
     block_n: int = knob(1, _SIZES)

@@ -11,7 +11,6 @@ from tilewright.backends.gpu.lanes import as_constexpr, divide, lane_grid, resha
 from tilewright.ops.pool.gpu.arguments import Frame, Lanes, Line, Strides
 from tilewright.ops.pool.gpu.ck_tile import Taps
 from tilewright.ops.pool.gpu.windows import (
-    advance,
     empty_part,
     finish,
     first_tap,
@@ -22,6 +21,7 @@ from tilewright.ops.pool.gpu.windows import (
     offset,
     own_frame,
     place,
+    result_pointers,
     store,
 )
 
@@ -50,7 +50,7 @@ def _narrow(numbers: tl.tuple) -> tl.tuple:
 def _pool_block(
     buffers: tl.tuple,
     x_strides: Strides,
-    y_strides: Strides,
+    out_strides: tl.tuple,
     frame: Frame,
     lanes: Lanes,
     taps: Taps,
@@ -88,7 +88,7 @@ def _pool_block(
     part = merge_along(reshape_each(part, TAP_LANES, ROWS), 0, RULE)
     n, c, od, oh, ow = place(first + tl.arange(0, ROWS)[None, :, None], lanes, RULE, CHANNELS_LAST=True)
     result = finish(part, (n, c * UNIT + across[None], od, oh, ow), own_frame(frame, od, oh, ow, RULE), RULE)
-    target = advance((y, indices), offset(n, c, od, oh, ow, y_strides) * UNIT + across[None])
+    target = result_pointers((y, indices), out_strides, (n, c, od, oh, ow), across[None], UNIT)
     store(target, result, n < frame.batch)
 
 
@@ -98,7 +98,7 @@ def pool_tile(
     y: tl.tensor,
     indices: tl.tensor,
     x_strides: Strides,
-    y_strides: Strides,
+    out_strides: tl.tuple,
     frame: Frame,
     lanes: Lanes,
     taps: Taps,
@@ -111,10 +111,13 @@ def pool_tile(
         d, h, w = _narrow_line(frame.d), _narrow_line(frame.h), _narrow_line(frame.w)
         batch, channels = _narrow((frame.batch, frame.channels))
         narrow = Frame(batch, channels, d, h, w, _narrow_strides(frame.index_steps), frame.divisor)
+        narrow_out_strides = ()
+        for i in tl.static_range(len(out_strides)):
+            narrow_out_strides = narrow_out_strides + (_narrow_strides(out_strides[i]),)
         _pool_block(
             buffers,
             _narrow_strides(x_strides),
-            _narrow_strides(y_strides),
+            narrow_out_strides,
             narrow,
             lanes,
             taps,
@@ -123,4 +126,4 @@ def pool_tile(
             BLOCK.thread_m,
         )
     else:
-        _pool_block(buffers, x_strides, y_strides, frame, lanes, taps, RULE, BLOCK, 1)
+        _pool_block(buffers, x_strides, out_strides, frame, lanes, taps, RULE, BLOCK, 1)

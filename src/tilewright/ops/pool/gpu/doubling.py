@@ -94,6 +94,7 @@ class Doubling(Instance[PoolProblem]):
 
     variant = "doubling"
     pattern = "pool_doubling_v{vector}_t{tile_h}_c{columns}_g{group}_w{warps}"
+    writes_strided = True
 
     vector: int = knob(1, powers_of_two(8))
     tile_h: int = knob(8, range(1, 33))
@@ -150,5 +151,5 @@ class Doubling(Instance[PoolProblem]):
         }
         kernel = "tilewright.ops.pool.gpu.doubling_kernel:pool_doubling"
         programs = ceil_div(lanes, fresh) * chunks
-        arguments["prefetch"] = plan_prefetch(geometry.streamed_bytes(), programs, device)
+        arguments["prefetch"] = plan_prefetch(problem.input, geometry.read_order(), programs, device)
         return Program((GpuLaunch(kernel, programs, self.warps, arguments, geometry.is_wide(lanes)),))

@@ -10,7 +10,8 @@ import triton.language as tl
 from tilewright.backends.gpu.lanes import as_constexpr, divide, log2, prefetch_l2, stack, unstack
 from tilewright.ops.pool.gpu.arguments import Frame, Lanes, Strides
 from tilewright.ops.pool.gpu.windows import (
-    advance,
+    HEIGHT,
+    advance_along,
     finish,
     first_tap,
     inside,
@@ -18,6 +19,7 @@ from tilewright.ops.pool.gpu.windows import (
     locate,
     merge,
     offset,
+    result_pointers,
     stack_parts,
     store,
     sweep,
@@ -150,7 +152,7 @@ def pool_doubling(
     y: tl.tensor,
     indices: tl.tensor,
     x_strides: Strides,
-    y_strides: Strides,
+    out_strides: tl.tuple,
     frame: Frame,
     lanes: Lanes,
     RULE: tl.constexpr,
@@ -193,8 +195,8 @@ def pool_doubling(
 
     ow = slot // frame.w.stride
     ok = ok & (ow * frame.w.stride == slot) & (ow < frame.w.out) & (lane < STRIP.fresh_columns * STRIP.group)
-    target = advance((y, indices), offset(n, c, od, oh, ow, y_strides) * VECTOR + across)
+    target = result_pointers((y, indices), out_strides, (n, c, od, oh, ow), across, VECTOR)
     for r in tl.static_range(TILE_H):
         result = finish(windows[r], (n, c * VECTOR + across, od, oh + r, ow), frame, RULE)
         store(target, result, ok & (oh + r < frame.h.out))
-        target = advance(target, y_strides.h * VECTOR)
+        target = advance_along(target, out_strides, HEIGHT, VECTOR)

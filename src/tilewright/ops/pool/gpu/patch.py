@@ -85,6 +85,7 @@ def row_store_vector(vector: int, width: Axis) -> int:
 
 @dataclass(frozen=True)
 class PatchInstance(Instance[PoolProblem]):
+    writes_strided = True
     along_width: ClassVar[bool]
 
     vector: int = knob(1, powers_of_two(16))
@@ -149,7 +150,7 @@ class PatchInstance(Instance[PoolProblem]):
         # Wide loads of whole pixels keep memory busy by themselves, unless windows overlap in depth.
         narrow = self.vector * geometry.problem.input.dtype.itemsize < 8 and geometry.rank < 3
         fetches = self.along_width or narrow or (geometry.rank == 3 and geometry.axes[0].stride == 1)
-        prefetch = plan_prefetch(geometry.streamed_bytes(), programs, device)
+        prefetch = plan_prefetch(geometry.problem.input, geometry.read_order(), programs, device)
         arguments["prefetch"] = prefetch if fetches else NO_PREFETCH
         # Without a cap, the assembler saves registers by pairing a row's taps again at each use.
         registers = register_cap(self.warps, 0) if self.along_width and rule.paired else None
@@ -208,12 +209,13 @@ class Rows(PatchInstance):
         yield from super().objections(problem, device)
         geometry = self.geometry(problem)
         width = geometry.axes[2]
-        if geometry.x.w != (width.size > 1) or geometry.y.w != (width.out > 1):
+        if geometry.x.w != (width.size > 1) or any(steps.w != (width.out > 1) for steps in geometry.outputs):
             yield "the elements of a row are not neighbours in memory"
         if self.vector > (most := problem.input.vector_limit(width.size, *geometry.x[:4])):
             yield f"the input's rows are aligned for loads of {most} elements, not {self.vector}"
         stored = row_store_vector(self.vector, width)
-        if stored > (most := problem.output.vector_limit(width.out)):
+        row_steps = (step for steps in geometry.outputs for step in steps[:4])
+        if stored > (most := problem.output.vector_limit(width.out, *row_steps)):
             yield f"the output's rows are aligned for stores of {most} elements, not {stored}"
         if self.tile_w * width.stride % self.vector:
             yield f"tile_w x stride = {self.tile_w * width.stride} is no multiple of vector = {self.vector}"

@@ -11,7 +11,11 @@ from tilewright.backends.gpu.elements import load
 from tilewright.backends.gpu.lanes import as_constexpr, divide, prefetch_l2, stack, unstack
 from tilewright.ops.pool.gpu.arguments import Frame, Lanes, Strides
 from tilewright.ops.pool.gpu.windows import (
+    DEPTH,
+    HEIGHT,
+    WIDTH,
     advance,
+    advance_along,
     as_part,
     finish,
     first_tap,
@@ -158,7 +162,7 @@ def _unfold(windows: tl.tuple, HALF: tl.constexpr) -> tl.tuple:
 @triton.jit
 def _store_patch(
     results: tl.tuple,
-    y_strides: Strides,
+    out_strides: tl.tuple,
     slabs: tl.tuple,
     ok: tl.tensor,
     corner: tl.tuple,
@@ -175,12 +179,16 @@ def _store_patch(
     if len(PATCH.w.results) < TILE_W:
         windows = _unfold(windows, TILE_W // 2)
     across = tl.arange(0, UNIT)[None, :]
-    if PATCH.along_width:
-        first = (offset(n, c, od, oh, 0, y_strides) + patch_w * (TILE_W // UNIT)) * UNIT + across
-    else:
-        first = offset(n, c, od, oh, ow, y_strides) * UNIT + across
+    origin = ()
+    for i in tl.static_range(2):
+        strides = out_strides[i % len(out_strides)]
+        if PATCH.along_width:
+            first = offset(n, c, od, oh, 0, strides) + patch_w * (TILE_W // UNIT)
+        else:
+            first = offset(n, c, od, oh, ow, strides)
+        origin = origin + (results[i] + (first * UNIT + across),)
     for z in tl.static_range(len(PATCH.d.results)):
-        row = advance(advance(results, first), y_strides.d * (z * UNIT))
+        row = advance_along(origin, out_strides, DEPTH, z * UNIT)
         for r in tl.static_range(TILE_H):
             row_ok = ok & (od + z < frame.d.out) & (oh + r < frame.h.out)
             for q in tl.static_range(0, TILE_W, UNIT if PATCH.along_width else 1):
@@ -190,9 +198,9 @@ def _store_patch(
                 else:
                     window = windows[(z * TILE_H + r) * TILE_W + q]
                     place = (n, c * UNIT + across, od + z, oh + r, ow + q)
-                    target = advance(row, y_strides.w * (q * UNIT))
+                    target = advance_along(row, out_strides, WIDTH, q * UNIT)
                 store(target, finish(window, place, frame, RULE), row_ok & (ow + q < frame.w.out))
-            row = advance(row, y_strides.h * UNIT)
+            row = advance_along(row, out_strides, HEIGHT, UNIT)
 
 
 @triton.jit
@@ -201,7 +209,7 @@ def pool_patch(
     y: tl.tensor,
     indices: tl.tensor,
     x_strides: Strides,
-    y_strides: Strides,
+    out_strides: tl.tuple,
     frame: Frame,
     lanes: Lanes,
     RULE: tl.constexpr,
@@ -213,7 +221,7 @@ def pool_patch(
     od, oh, ow = d * len(PATCH.d.results), h * len(PATCH.h.results), w * PATCH.width
     own, corner = own_frame(frame, od, oh, ow, RULE), (n, c, od, oh, ow)
     slabs = _load_slabs(x, x_strides, ok, corner, own, RULE, PATCH, 0, len(PATCH.d.offsets))
-    _store_patch((y, indices), y_strides, slabs, ok, corner, w, own, RULE, PATCH)
+    _store_patch((y, indices), out_strides, slabs, ok, corner, w, own, RULE, PATCH)
 
 
 @triton.jit
@@ -222,7 +230,7 @@ def pool_marching(
     y: tl.tensor,
     indices: tl.tensor,
     x_strides: Strides,
-    y_strides: Strides,
+    out_strides: tl.tuple,
     frame: Frame,
     lanes: Lanes,
     RULE: tl.constexpr,
@@ -240,5 +248,5 @@ def pool_marching(
     for step in range(0, depth, len(PATCH.d.results)):
         corner = (n, c, d * depth + step, oh, ow)
         slabs = kept + _load_slabs(x, x_strides, ok, corner, frame, RULE, PATCH, KEPT, SLABS)
-        _store_patch((y, indices), y_strides, slabs, ok, corner, w, frame, RULE, PATCH)
+        _store_patch((y, indices), out_strides, slabs, ok, corner, w, frame, RULE, PATCH)
         kept = slabs[SLABS - KEPT :]

@@ -43,6 +43,7 @@ class Tile:
     vector: int
     across_channels: bool
     partial: bool = False
+    strided: bool = False
 
 
 def tap_stride(geometry: Geometry) -> int | None:
@@ -70,6 +71,7 @@ class Whole(Instance[PoolProblem]):
 
     variant = "global"
     pattern = "pool_global_v{vector}_o{outputs}_t{taps}_w{warps}"
+    writes_strided = True
 
     vector: int = knob(1, powers_of_two(16))
     outputs: int = knob(16, powers_of_two(1024))
@@ -111,7 +113,8 @@ class Whole(Instance[PoolProblem]):
         buffers = geometry.buffers(self.vector, self.vector if across else 1)
         shared = {"frame": geometry.frame(fixed_window=False), "planes": planes, "RULE": Static(rule)}
         wide = geometry.is_wide(problem.input.size)
-        tile = Tile(self.outputs, self.taps, self.vector, across, partial=splits > 1)
+        strided = bool(problem.strided_outputs)
+        tile = Tile(self.outputs, self.taps, self.vector, across, partial=splits > 1, strided=strided)
         kernel = "tilewright.ops.pool.gpu.whole_kernel:pool_global"
         registers = register_cap(self.warps, self.outputs * self.taps * self.vector)
         if splits == 1:
@@ -126,6 +129,7 @@ class Whole(Instance[PoolProblem]):
             "values": Pointer.to(workspaces, workspaces.names[0]),
             "taps": Pointer.to(workspaces, workspaces.names[-1]),
             **{name: geometry.buffers(1, 1)[name] for name in ("y", "indices")},
+            "out_strides": geometry.buffers(1, 1)["out_strides"] if strided else Static(None),
             **shared,
             "planes": planes._replace(outputs=outputs, channels=Divider.of(problem.channels)),
             "TILE": Static(_MERGE_TILE),

@@ -7,23 +7,30 @@ from tilewright.backends.gpu.elements import type_named
 from tilewright.backends.gpu.lanes import divide, lane_grid, reshape_each
 from tilewright.ops.pool.gpu.arguments import Frame, Strides
 from tilewright.ops.pool.gpu.whole import Planes
-from tilewright.ops.pool.gpu.windows import advance, empty_part, finish, load_part, merge, merge_along, store
+from tilewright.ops.pool.gpu.windows import (
+    advance,
+    empty_part,
+    finish,
+    load_part,
+    merge,
+    merge_along,
+    result_pointers,
+    store,
+)
 
 
 @triton.jit
 def _finish_image(
-    y: tl.tensor,
-    indices: tl.tensor,
+    target: tl.tuple,
     part: tl.tuple,
     n: tl.tensor,
     c: tl.tensor,
-    at: tl.tensor,
     ok: tl.tensor,
     frame: Frame,
     RULE: tl.constexpr,
 ) -> None:
     origin = tl.zeros_like(n)
-    store(advance((y, indices), at), finish(part, (n, c, origin, origin, origin), frame, RULE), ok)
+    store(target, finish(part, (n, c, origin, origin, origin), frame, RULE), ok)
 
 
 @triton.jit
@@ -32,7 +39,7 @@ def pool_global(
     y: tl.tensor,
     indices: tl.tensor,
     x_strides: Strides,
-    y_strides: Strides,
+    out_strides: tl.tuple,
     frame: Frame,
     planes: Planes,
     RULE: tl.constexpr,
@@ -72,11 +79,16 @@ def pool_global(
     n, c = divide(output, planes.channels)
     ok = output < planes.outputs
     if TILE.across_channels:
+        strided = result_pointers((y, indices), out_strides, (n, c, 0, 0, 0), across[None], VECTOR)
         c, output = c * VECTOR + across[None], output * VECTOR + across[None]
+    else:
+        strided = result_pointers((y, indices), out_strides, (n, c, 0, 0, 0), 0, 1)
     if TILE.partial:
         store(advance(advance((y, indices), output), split * (frame.batch * frame.channels)), part, ok)
+    elif TILE.strided:
+        _finish_image(strided, part, n, c, ok, frame, RULE)
     else:
-        _finish_image(y, indices, part, n, c, output, ok, frame, RULE)
+        _finish_image(advance((y, indices), output), part, n, c, ok, frame, RULE)
 
 
 @triton.jit
@@ -85,6 +97,7 @@ def pool_global_merge(
     taps: tl.tensor,
     y: tl.tensor,
     indices: tl.tensor,
+    out_strides: tl.tuple,
     frame: Frame,
     planes: Planes,
     RULE: tl.constexpr,
@@ -103,4 +116,9 @@ def pool_global_merge(
             split = split + (tl.load(taps + at, mask, 0),)
         part = merge(part, split, tl.zeros((), tl.int32), RULE, True)
     n, c = divide(output, planes.channels)
-    _finish_image(y, indices, merge_along(part, 0, RULE), n, c, output, ok, frame, RULE)
+    part = merge_along(part, 0, RULE)
+    if out_strides is None:
+        target = advance((y, indices), output)
+    else:
+        target = result_pointers((y, indices), out_strides, (n, c, 0, 0, 0), 0, 1)
+    _finish_image(target, part, n, c, ok, frame, RULE)

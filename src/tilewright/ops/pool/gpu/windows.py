@@ -21,6 +21,8 @@ from tilewright.backends.gpu.ranking import (
 )
 from tilewright.ops.pool.gpu.arguments import Frame, Lanes, Line, Strides
 
+DEPTH, HEIGHT, WIDTH = tl.constexpr(2), tl.constexpr(3), tl.constexpr(4)  # fields of `Strides`
+
 
 @triton.jit
 def as_part(value: tl.tensor, RULE: tl.constexpr) -> tl.tuple:
@@ -177,7 +179,8 @@ def within(coordinate: tl.tensor, extent: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def offset(n: tl.tensor, c: tl.tensor, d: tl.tensor, h: tl.tensor, w: tl.tensor, steps: Strides) -> tl.tensor:
-    return n * steps.n + d * steps.d + h * steps.h + w * steps.w + c * steps.c
+    # By position, since Triton 3.6 forgets the fields' names inside a tuple that a kernel builds.
+    return n * steps[0] + d * steps[2] + h * steps[3] + w * steps[4] + c * steps[1]
 
 
 @triton.jit
@@ -250,6 +253,26 @@ def finish(part: tl.tuple, place: tl.tuple, frame: Frame, RULE: tl.constexpr) ->
 def advance(target: tl.tuple, step: tl.tensor) -> tl.tuple:
     """Move a pair of pointers, to values and to indices."""
     return target[0] + step, target[1] + step
+
+
+@triton.jit
+def advance_along(
+    target: tl.tuple, out_strides: tl.tuple, AXIS: tl.constexpr, count: tl.constexpr
+) -> tl.tuple:
+    """Move a pair of pointers by `count` strides along one of the five axes."""
+    y_step, index_step = out_strides[0][AXIS] * count, out_strides[len(out_strides) - 1][AXIS] * count
+    return target[0] + y_step, target[1] + index_step
+
+
+@triton.jit
+def result_pointers(
+    results: tl.tuple, out_strides: tl.tuple, place: tl.tuple, across: tl.tensor, VECTOR: tl.constexpr
+) -> tl.tuple:
+    """Pointers to the values and the indices of the vector at `place`, whose channel counts vectors."""
+    n, c, d, h, w = place
+    y_offset = offset(n, c, d, h, w, out_strides[0]) * VECTOR + across
+    index_offset = offset(n, c, d, h, w, out_strides[len(out_strides) - 1]) * VECTOR + across
+    return results[0] + y_offset, results[1] + index_offset
 
 
 @triton.jit

@@ -116,7 +116,7 @@ class GpuReducer:
 
 
 def has_64bit_offsets(problem: ReduceProblem) -> bool:
-    return needs_64bit_offsets(problem.input.size, problem.input.reach, problem.output.size)
+    return needs_64bit_offsets(problem.input.size, problem.input.reach, problem.output.reach + 1)
 
 
 def vector_limit(problem: ReduceProblem) -> int:

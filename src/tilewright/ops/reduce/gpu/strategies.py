@@ -149,6 +149,8 @@ class Strategy(Instance[ReduceProblem]):
         by_columns = problem.by_columns
         lanes = self.term_lanes
         aligned = all(view.alignment >= min(16, vector * view.dtype.itemsize) for view in problem.outputs)
+        if problem.strided_outputs:
+            aligned = aligned and all(run.target % vector == 0 for run in problem.kept[1:])
         itemsize = max(dtype.itemsize for dtype in reducer.part_types)
         step = lanes * self.unroll * (1 if by_columns else vector)
         return ReduceTile(

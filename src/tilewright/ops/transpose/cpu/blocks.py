@@ -30,7 +30,7 @@ def _walk(moves: Moves, sides: Sides) -> str:
     if moves.keeps_last_axis:
         return "rows"
     down, across = sides.height[0], sides.width[0]
-    if across.source == 1 and len(sides.height) == len(sides.width) == 1:
+    if across.source == down.target == 1 and len(sides.height) == len(sides.width) == 1:
         if down.extent <= _THIN and across.target == down.extent:
             return f"interleave {down.extent}"
         if across.extent <= _THIN and down.source == across.extent:
@@ -45,6 +45,7 @@ class Blocks(Instance[TransposeProblem]):
     variant = "blocks"
     backend = "cpu"
     pattern = "transpose_blocks_s{side}"
+    writes_strided = True
 
     side: int = knob(64, powers_of_two(512))
 
@@ -70,7 +71,8 @@ class Blocks(Instance[TransposeProblem]):
         kernel = "tilewright.ops.transpose.cpu.blocks_kernel:transpose_blocks"
         gathers, stretch = moves.read_run.source != 1, {"squares": tile_m, "rows": tile_n}.get(walk, 0)
         large = problem.input.nbytes >= _MIN_STREAMED_BYTES and stretch * moves.word >= _MIN_STRETCH_BYTES
-        constants = (f"int{8 * moves.word}", walk, gathers, large and not gathers)
+        scatters = moves.runs[0].target != 1
+        constants = (f"int{8 * moves.word}", walk, gathers, scatters, large and not (gathers or scatters))
         return Program(
             (CpuLaunch(kernel, constants, problem.operands.names, scalars, items, 2 * moves.count),)
         )

@@ -42,7 +42,7 @@ class _Tile(NamedTuple):
 
 
 class _Mover:
-    def __init__(self, k: KernelBuilder, word: str, gathers: bool, streams: bool) -> None:
+    def __init__(self, k: KernelBuilder, word: str, gathers: bool, scatters: bool, streams: bool) -> None:
         self.k, self.word, self.lanes, self.streams, self.tiles = (
             k,
             word,
@@ -52,6 +52,7 @@ class _Mover:
         )
         self.down, self.across, self.batch = RunWalker(k), RunWalker(k), RunWalker(k)
         self.step = self.across.source if gathers else None
+        self.scatters = scatters
 
     def tile(self, item: Value) -> _Tile:
         k, tiles = self.k, self.tiles
@@ -68,7 +69,7 @@ class _Mover:
         for span in self.k.spans(count, self.lanes, unroll=False):
             if not self.streams:
                 self.k.prefetch(target + _AHEAD_BYTES // target.itemsize, span)
-            target.store(span, source.load(span))
+            target.store(span, source.load(span), self.down.target if self.scatters else None)
 
     def _write(self, target: CpuPointer, source: CpuPointer, count: Value) -> None:
         """Copy a stretch of the result, past the caches if it is large."""
@@ -87,13 +88,13 @@ class _Mover:
     def rows(self, tile: _Tile) -> None:
         for m in self.k.loop(tile.m0, tile.m0 + tile.height):
             row = tile.x + m * self.down.source + tile.n0 * self.across.source
-            target = tile.y + m * self.down.target + tile.n0
+            target = tile.y + m * self.down.target + tile.n0 * self.across.target
             if self.streams:
                 self._write(target, row, tile.width)
                 continue
             for span in self.k.spans(tile.width, self.lanes):
                 self.k.prefetch(row + _ROWS_AHEAD * self.down.source, span)
-                target.store(span, row.load(span, self.step))
+                target.store(span, row.load(span, self.step), self.across.target if self.scatters else None)
 
     def squares(self) -> None:
         """One tile is read into a stage while the one before is written, so that both directions are busy."""
@@ -138,7 +139,7 @@ class _Mover:
                 n0 = written.n0 + n
                 for first, count, _, target in self.across.segments(n0, written.n0 + width.minimum(n + side)):
                     for c in k.loop(0, count):
-                        y = written.y + target + c * self.across.target + written.m0
+                        y = written.y + target + c * self.across.target + written.m0 * self.down.target
                         self._write(y, turned + (first - n0 + c) * turned_pitch, written.height)
 
     def interleave(self, tile: _Tile, ways: int) -> None:
@@ -161,9 +162,11 @@ class _Mover:
                 (tile.y + tile.m0 + way * self.across.target).store(span, plane)
 
 
-def transpose_blocks(k: KernelBuilder, word: str, walk: str, gathers: bool, streams: bool) -> None:
+def transpose_blocks(
+    k: KernelBuilder, word: str, walk: str, gathers: bool, scatters: bool, streams: bool
+) -> None:
     """`walk` is "rows", "squares", "interleave N" or "separate N"."""
-    mover, (name, *ways) = _Mover(k, word, gathers, streams), walk.split()
+    mover, (name, *ways) = _Mover(k, word, gathers, scatters, streams), walk.split()
     if name == "squares":
         mover.squares()
     else:

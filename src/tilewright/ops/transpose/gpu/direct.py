@@ -11,6 +11,7 @@ from tilewright.core.device import Device
 from tilewright.core.instance import Instance, knob
 from tilewright.core.integers import ceil_div, powers_of_two
 from tilewright.core.program import GpuLaunch, Program, Static
+from tilewright.ops.transpose.gpu.arguments import needs_64bit, pointers
 from tilewright.ops.transpose.problem import TransposeProblem
 from tilewright.ops.transpose.sides import interleaved
 
@@ -21,6 +22,7 @@ class Direct(Instance[TransposeProblem]):
 
     variant = "direct"
     pattern = "transpose_direct_l{loads}_w{warps}"
+    writes_strided = True
 
     loads: int = knob(4, powers_of_two(32))
     warps: int = knob(4, powers_of_two(16))
@@ -36,7 +38,7 @@ class Direct(Instance[TransposeProblem]):
         runs = [first, *interleaved(rest, first.extent, first.extent)]
         lanes, count = self.loads * self.warps * device.warp_size, moves.count // vector
         arguments = {
-            **moves.pointers(vector, vector),
+            **pointers(moves, vector, vector),
             "source": digits(runs, "source", vector, along=True),
             "target": digits(runs, "target", vector, along=True),
             "count": count,
@@ -44,4 +46,6 @@ class Direct(Instance[TransposeProblem]):
             "VECTOR": Static(vector),
         }
         kernel = "tilewright.ops.transpose.gpu.direct_kernel:transpose_direct"
-        return Program((GpuLaunch(kernel, ceil_div(count, lanes), self.warps, arguments, moves.wide),))
+        return Program(
+            (GpuLaunch(kernel, ceil_div(count, lanes), self.warps, arguments, needs_64bit(moves)),)
+        )

@@ -18,6 +18,7 @@ from tilewright.core.device import Device
 from tilewright.core.instance import Instance, knob
 from tilewright.core.integers import ceil_div, powers_of_two
 from tilewright.core.program import Divider, GpuLaunch, Program, Static
+from tilewright.ops.transpose.gpu.arguments import needs_64bit, pointers
 from tilewright.ops.transpose.problem import Moves, TransposeProblem
 from tilewright.ops.transpose.sides import interleaved
 
@@ -80,12 +81,13 @@ def _side(moves: Moves, box: dict[Run, int], side: str) -> tuple[list[Run], tupl
     return order, merged, vector
 
 
-def _streamed_bytes(moves: Moves) -> int:
-    """The input's size if it is dense, and small slabs of it stay in their order; else 0."""
-    dense = merge_runs(Run(run.extent, run.source) for run in by_source(moves.runs)) == (Run(moves.count, 1),)
-    slab = moves.runs[-1]
-    stays = slab.source == slab.target and slab.source * moves.word <= _MAX_SLAB_BYTES
-    return moves.count * moves.word if dense and stays else 0
+def _read_order(moves: Moves) -> list[Run]:
+    """The input's axes, fastest first and in bytes, if small slabs of it stay in their order; else none."""
+    order, slowest = by_source(moves.runs), moves.runs[-1]
+    slab_bytes = moves.count // slowest.extent * moves.word
+    if order[-1] != slowest or slab_bytes > _MAX_SLAB_BYTES:
+        return []
+    return [Run(moves.word, 1), *(Run(run.extent, run.source * moves.word) for run in order)]
 
 
 @dataclass(frozen=True)
@@ -94,6 +96,7 @@ class Packed(Instance[TransposeProblem]):
 
     variant = "packed"
     pattern = "transpose_packed_n{words}_b{boxes}_w{warps}"
+    writes_strided = True
 
     words: int = knob(2048, powers_of_two(1 << 15))
     boxes: int = knob(1, range(1, 65))
@@ -135,7 +138,7 @@ class Packed(Instance[TransposeProblem]):
         )
         programs = ceil_div(volume(counts), self.boxes)
         arguments = {
-            **moves.pointers(load, store),
+            **pointers(moves, load, store),
             "source": digits(padded(reads, 2), "source", load, along=True),
             "target": digits(padded(writes, 2), "source", store, along=True),
             "slots": digits(merge_runs(Run(box[run], slots[run]) for run in write_order), "source"),
@@ -146,7 +149,7 @@ class Packed(Instance[TransposeProblem]):
             "WORDS": Static(self.words),
             "LOAD": Static(load),
             "STORE": Static(store),
-            "prefetch": plan_prefetch(_streamed_bytes(moves), programs, device, _MAX_SLAB_BYTES),
+            "prefetch": plan_prefetch(problem.input, _read_order(moves), programs, device, _MAX_SLAB_BYTES),
         }
         kernel = "tilewright.ops.transpose.gpu.packed_kernel:transpose_packed"
-        return Program((GpuLaunch(kernel, programs, self.warps, arguments, moves.wide),))
+        return Program((GpuLaunch(kernel, programs, self.warps, arguments, needs_64bit(moves)),))

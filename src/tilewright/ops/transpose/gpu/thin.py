@@ -11,6 +11,7 @@ from tilewright.core.device import Device
 from tilewright.core.instance import Instance, knob
 from tilewright.core.integers import ceil_div, powers_of_two
 from tilewright.core.program import GpuLaunch, Program, Static
+from tilewright.ops.transpose.gpu.arguments import needs_64bit, pointers
 from tilewright.ops.transpose.problem import Moves, TransposeProblem
 
 MAX_PLANES = 8
@@ -27,7 +28,7 @@ class Planes(NamedTuple):
 
 
 def find_planes(moves: Moves) -> Planes | None:
-    if moves.keeps_last_axis or moves.read_run.source != 1:
+    if moves.keeps_last_axis or moves.read_run.source != 1 or moves.runs[0].target != 1:
         return None
     found = []
     for splits, (thin, long, *rest) in ((True, by_source(moves.runs)), (False, list(moves.runs))):
@@ -45,6 +46,7 @@ class Thin(Instance[TransposeProblem]):
 
     variant = "thin"
     pattern = "transpose_thin_v{vector}_l{lanes}_w{warps}"
+    writes_strided = True
 
     vector: int = knob(16, powers_of_two(16))
     lanes: int = knob(1, powers_of_two(8))
@@ -67,7 +69,7 @@ class Thin(Instance[TransposeProblem]):
         groups = Run(planes.long.extent // vector, planes.long.source * vector, planes.long.target * vector)
         runs, lanes = [groups, *planes.rest], self.lanes * self.warps * device.warp_size
         arguments = {
-            **moves.pointers(vector, vector),
+            **pointers(moves, vector, vector),
             "planar": digits(runs, planar, vector),
             "interleaved": digits(runs, interleaved, vector),
             "plane_step": getattr(planes.thin, planar) // vector,
@@ -78,4 +80,6 @@ class Thin(Instance[TransposeProblem]):
             "SPLITS": Static(planes.splits),
         }
         kernel = "tilewright.ops.transpose.gpu.thin_kernel:transpose_thin"
-        return Program((GpuLaunch(kernel, ceil_div(volume(runs), lanes), self.warps, arguments, moves.wide),))
+        return Program(
+            (GpuLaunch(kernel, ceil_div(volume(runs), lanes), self.warps, arguments, needs_64bit(moves)),)
+        )

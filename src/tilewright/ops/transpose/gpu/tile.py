@@ -15,6 +15,7 @@ from tilewright.core.device import Device
 from tilewright.core.instance import Instance, knob
 from tilewright.core.integers import ceil_div, powers_of_two
 from tilewright.core.program import Divider, GpuLaunch, Program, Static
+from tilewright.ops.transpose.gpu.arguments import needs_64bit, pointers
 from tilewright.ops.transpose.problem import Moves, TransposeProblem
 from tilewright.ops.transpose.sides import Sides, filled_sides, interleaved, plain_sides
 
@@ -67,6 +68,7 @@ class Tile(Instance[TransposeProblem]):
     """
 
     variant = "tile"
+    writes_strided = True
 
     pipeline: str = knob("lds", PIPELINES)
     block_m: int = knob(64, powers_of_two(4096))
@@ -170,7 +172,7 @@ class Tile(Instance[TransposeProblem]):
             )
 
         arguments = {
-            **moves.pointers(load, store),
+            **pointers(moves, load, store),
             "source": walks("source", load, width),
             "target": walks("target", store, height),
             "matrix": Matrix(volume(height), volume(width), *map(Divider.of, tiles)),
@@ -178,4 +180,6 @@ class Tile(Instance[TransposeProblem]):
         }
         kernel = f"tilewright.ops.transpose.gpu.tile_kernel:transpose_{self.pipeline}"
         programs = tiles[0] * tiles[1] * volume(batch)
-        return Program((GpuLaunch(kernel, programs, self.warp_m * self.warp_n, arguments, moves.wide),))
+        return Program(
+            (GpuLaunch(kernel, programs, self.warp_m * self.warp_n, arguments, needs_64bit(moves)),)
+        )

@@ -10,8 +10,7 @@ from tilewright.backends.cpu.kernel import KernelBuilder, Variable
 from tilewright.backends.cpu.memory import CpuPointer, Span
 from tilewright.backends.cpu.vectors import Value, concatenate
 from tilewright.core.dtypes import DTYPES
-from tilewright.ops.pool.cpu.lines_kernel import MIN_AHEAD_BYTES
-from tilewright.ops.pool.cpu.numbers import Line, Steps, Tasks
+from tilewright.ops.pool.cpu.numbers import MIN_AHEAD_BYTES, Line, Steps, Tasks
 from tilewright.ops.pool.cpu.windows import window_at, windows_over
 
 
