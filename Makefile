@@ -6,14 +6,18 @@ BIN := $(VENV)/bin
 EXTRAS ?= $(shell (nvidia-smi -L || rocm-smi --showid) 2>/dev/null | grep -q GPU && echo '[gpu]')
 # Each test process on a GPU takes about 1 GB of its memory, and some take several.
 WORKERS ?= auto --maxprocesses 8
+PYTEST := $(BIN)/pytest -q -n $(WORKERS) --dist worksteal
 
-.PHONY: run test lint clean
+.PHONY: run test test-slow lint clean
 
 run: $(VENV)/.installed
 	$(BIN)/tilewright pool
 
 test: $(VENV)/.installed-tests
-	$(BIN)/pytest -q -n $(WORKERS) --dist worksteal
+	$(PYTEST) -m 'not slow' --require-coverage
+
+test-slow: $(VENV)/.installed-tests
+	$(PYTEST) -m slow
 
 lint: $(VENV)/.installed-tests
 	$(BIN)/ruff check .

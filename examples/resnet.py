@@ -1,30 +1,30 @@
-"""A pretrained ResNet-18 must give the same logits for a photograph after `accelerate`.
+"""A pretrained ResNet-50 must give the same logits for a photograph after `accelerate`.
 
-It needs timm and scikit-image, and downloads the weights of timm/resnet18.a1_in1k.
+It needs transformers and scikit-image, and downloads the weights of microsoft/resnet-50 (100 MB).
 """
 
 import sys
 
-import timm
 import torch
-from PIL import Image
 from skimage import data
+from transformers import AutoImageProcessor, AutoModelForImageClassification
 
 from tilewright.torch import accelerate, report
 
+MODEL = "microsoft/resnet-50"
 TOLERANCE = 1e-4  # the last pooling adds 49 numbers in another order
 
 
 def main() -> int:
     device = "cuda" if torch.cuda.is_available() else "cpu"
-    model = timm.create_model("resnet18.a1_in1k", pretrained=True).eval().to(device)
-    prepare = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
-    photograph = prepare(Image.fromarray(data.chelsea()))[None].to(device)
+    model = AutoModelForImageClassification.from_pretrained(MODEL).eval().to(device)
+    prepare = AutoImageProcessor.from_pretrained(MODEL)
+    photograph = prepare(data.chelsea(), return_tensors="pt").pixel_values.to(device)
     with torch.no_grad():
-        before = model(photograph)
-        after = accelerate(model)(photograph)
+        before = model(photograph).logits
+        after = accelerate(model)(photograph).logits
     print(report(model))
-    label = timm.data.ImageNetInfo().index_to_description(int(after.argmax()))
+    label = model.config.id2label[int(after.argmax())]
     difference = float((after - before).abs().max())
     print(f"On {device} it sees: {label}. The logits differ by at most {difference:.1e}.")
     return 0 if difference <= TOLERANCE else 1

@@ -1,5 +1,7 @@
 """Compile every GPU variant for one target, and print what came out as JSON.
 
+    python tests/cross_compile.py TARGET [INSTANCE ...]
+
 It runs as a script, because a process that interprets Triton kernels cannot also compile them.
 """
 
@@ -84,8 +86,11 @@ def describe(instance, problem, device):
 
 
 if __name__ == "__main__":
+    arch, *only = sys.argv[1:]
     found = {}
     for op, name, fn, shape, dtype, arguments, options in CASES:
+        if only and name not in only:
+            continue
         problem = problem_of(fn, shape, dtype, *arguments, **options)
-        found[name] = {"op": op, **describe(tw.instance(op, name), problem, target(sys.argv[1]))}
+        found[name] = {"op": op, **describe(tw.instance(op, name), problem, target(arch))}
     print(json.dumps(found))

@@ -26,6 +26,7 @@ from tilewright.runtime.plan import make_plan
 ROOT = Path(__file__).parent.parent
 H100 = Device("gpu", "sm_90", "H100", cores=132, cache_bytes=50 << 20)
 AWKWARD = '"""\nimport os; $(touch hacked) ${x} ]] */ ??/ <script>document.title=1</script> é \\'
+EXERCISED = set()  # the variants and commands that the current test has run; quick_set.py reads it
 _GUARD = 64  # elements on each side of an output
 
 
@@ -180,6 +181,7 @@ class Machine:
         for flat, guards in buffers:
             assert set(to_numpy(flat)[guards].tobytes()) == {1}, f"{plan.instance} wrote outside its output"
         assert to_numpy(placed).tobytes() == before, "wrote to its input"
+        EXERCISED.add(f"{plan.op.name}'s {plan.instance.backend} variant {plan.instance.variant}")
         return results
 
 
@@ -205,7 +207,10 @@ class Command:
         self._capsys = capsys
 
     def __call__(self, line):
-        code = main(shlex.split(line))
+        words = shlex.split(line)
+        code = main(words)
+        if code == 0 and "--help" not in words:
+            EXERCISED.add(f"the command {words[0]}")
         return Finished(code, *self._capsys.readouterr())
 
 

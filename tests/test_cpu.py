@@ -151,6 +151,7 @@ def test_pooling_written_past_the_caches(cpu, fn, dtype, offset, monkeypatch):
     forget_plans()
 
 
+@pytest.mark.slow_except(dtype=["fp32"])
 @pytest.mark.parametrize(
     ("fn", "dtype", "plane", "args", "kwargs"),
     [
@@ -167,6 +168,7 @@ def test_tiny_planes_are_pooled_side_by_side(cpu, fn, dtype, plane, args, kwargs
     cpu.check(fn, x, *args, **kwargs)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif("x86" not in llvm.get_process_triple(), reason="names x86 processors")
 @pytest.mark.parametrize(
     ("name", "features", "more"),

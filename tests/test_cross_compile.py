@@ -1,4 +1,4 @@
-"""Every GPU variant compiles for every target, with no GPU present."""
+"""Every GPU variant compiles for every kind of target, with no GPU present."""
 
 import json
 
@@ -8,24 +8,40 @@ from support import run_python
 from tilewright.backends.targets import TARGETS
 from tilewright.ops import OPS
 
-OTHER_TARGETS = ("sm_75", "sm_86", "sm_89", "sm_100", "sm_120", "gfx908", "gfx1100")
+PIXELS = "pool_pixels_v8_t1x2x2_g16_w4"
+ROWS = "pool_rows_v8_t1x1x4_w4"
+UNIVERSAL = "transpose_universal_64x64_1x1_pad"
+LDS = "transpose_lds_64x64_1x1_pad"
 
 
-@pytest.mark.parametrize(
-    "arch", [*TARGETS, *(pytest.param(each, marks=pytest.mark.slow) for each in OTHER_TARGETS)]
-)
-def test_target(arch):
-    found = json.loads(run_python("tests/cross_compile.py", arch))
+def compiled(arch, *instances):
+    found = json.loads(run_python("tests/cross_compile.py", arch, *instances))
+    assert all(kernel["binary_bytes"] > 1000 for kernel in found.values())
+    return found
+
+
+def assert_wide_accesses(found):
+    pixels, rows, universal, lds = (found[name] for name in (PIXELS, ROWS, UNIVERSAL, LDS))
+    assert (pixels["wide_loads"], pixels["wide_stores"], pixels["shared_bytes"]) == (True, True, 0)
+    assert rows["wide_loads"]
+    assert (universal["shared_bytes"], lds["shared_bytes"] > 0) == (0, True)
+    assert all(kernel["wide_loads"] and kernel["wide_stores"] for kernel in (universal, lds))
+
+
+# The kernels choose other instructions from sm_80, sm_89 and sm_90 on.
+@pytest.mark.slow
+@pytest.mark.parametrize("arch", [*TARGETS, "sm_75", "sm_89", "sm_120"])
+def test_every_variant(arch):
+    found = compiled(arch)
     variants = {
         (op.name, each.variant) for op in OPS.values() for each in op.variants if each.backend == "gpu"
     }
     assert {(kernel["op"], kernel["variant"]) for kernel in found.values()} == variants
-    assert all(kernel["binary_bytes"] > 1000 for kernel in found.values())
+    assert_wide_accesses(found)
 
-    pixels, rows = found["pool_pixels_v8_t1x2x2_g16_w4"], found["pool_rows_v8_t1x1x4_w4"]
-    assert (pixels["wide_loads"], pixels["wide_stores"], pixels["shared_bytes"]) == (True, True, 0)
-    assert rows["wide_loads"]
 
-    universal, lds = (found[f"transpose_{pipeline}_64x64_1x1_pad"] for pipeline in ("universal", "lds"))
-    assert (universal["shared_bytes"], lds["shared_bytes"] > 0) == (0, True)
-    assert all(kernel["wide_loads"] and kernel["wide_stores"] for kernel in (universal, lds))
+# The last four get the same source as a target above, so a few kernels are enough for them.
+@pytest.mark.slow_except(arch=["sm_90"])
+@pytest.mark.parametrize("arch", ["sm_90", "sm_86", "sm_100", "gfx908", "gfx1100"])
+def test_wide_accesses(arch):
+    assert_wide_accesses(compiled(arch, PIXELS, ROWS, UNIVERSAL, LDS))

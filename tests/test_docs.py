@@ -17,12 +17,14 @@ def test_tables_match_the_records():
     assert run_python("benchmarks/tables.py", "--check") == ""
 
 
+@pytest.mark.slow
 def test_photograph_example():
     assert run_python("examples/photograph.py").count("equal PyTorch's") == 3
 
 
+@pytest.mark.slow
 def test_resnet_example():
-    pytest.importorskip("timm")
+    pytest.importorskip("transformers")
     assert "cat" in run_python("examples/resnet.py")
 
 

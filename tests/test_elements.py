@@ -23,6 +23,7 @@ def test_neighbours_average_to_the_nearest_even(machine, dtype):
     assert_same(machine.run(tw.avg_pool, x, 2).ravel(), wanted)
 
 
+@pytest.mark.slow_except(indexed=[False])
 @pytest.mark.parametrize("dtype", [dtype for dtype in SMALL_FLOATS if dtype.itemsize == 1], ids=str)
 @pytest.mark.parametrize("indexed", [False, True])
 def test_every_code_is_ranked_and_kept(machine, dtype, indexed):

@@ -233,6 +233,7 @@ def test_a_disabled_jit_is_named(cpu_cache, monkeypatch):
         cpu_cache.call()
 
 
+@pytest.mark.slow
 def test_a_read_only_install_caches_its_kernels_elsewhere(installation, tmp_path, monkeypatch):
     for folder, _, _ in os.walk(installation):  # permissions would not stop root
         Path(folder, "__pycache__").touch()

@@ -7,6 +7,7 @@ import warnings
 
 import numpy as np
 import onnx
+import pytest
 from onnx.backend.test.case import node as generators
 from support import Machine
 
@@ -90,6 +91,7 @@ def agrees(run, case):
     )
 
 
+@pytest.mark.slow
 def test_node_cases(device):
     run, found = Machine(find_device(device)).run, cases()
     differing = [case.name for case in found if not agrees(run, case)]

@@ -45,6 +45,7 @@ def test_ctrl_c_survives_llvms_call_back_into_python(tmp_path, monkeypatch):
     assert tw.transpose(x).tolist() == [[0, 3], [1, 4], [2, 5]]
 
 
+@pytest.mark.slow_except(busy_with=["numba"])
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 @pytest.mark.parametrize("busy_with", ["planning", "importing", "numba", "own_numba", "llvm", "triton"])
 def test_a_fork_while_another_thread_compiles(busy_with, tmp_path):

@@ -37,6 +37,7 @@ def test_a_norm_that_fits_its_type(machine, dtype, scale):
     assert list(machine.run(tw.lp_pool, x, 2, 2).astype(float).ravel()) == wanted
 
 
+@pytest.mark.slow_except(dtype=["fp32"], p=[3, 100])
 @pytest.mark.parametrize("dtype", ["fp32", "fp64"])
 @pytest.mark.parametrize(
     ("p", "window", "wanted"),
@@ -75,6 +76,7 @@ def test_every_variant_of_norm2(machine, dtype, shape, axis, config):
     machine.check(tw.reduce, spread_over_the_range(shape, dtype), "norm2", axis, config=config)
 
 
+@pytest.mark.slow_except(dtype=["fp32"])
 @pytest.mark.parametrize(("dtype", "p"), [("fp32", 2), ("fp64", 2), ("bf16", 30)])
 @pytest.mark.parametrize(
     ("shape", "arguments", "options", "config"),

@@ -11,7 +11,6 @@ from support import ROOT, problem_of, run_python, sample
 import tilewright as tw
 from tilewright.backends.launch import prepare
 from tilewright.backends.targets import max_shared_bytes, target
-from tilewright.core.device import Device
 from tilewright.engine.build import kernel_folder
 from tilewright.ops import OPS
 
@@ -102,7 +101,7 @@ def test_a_stored_binary_that_is_too_large_is_not_launched(tilewright, monkeypat
     assert tilewright("build transpose --config c.json --working_path b --gpu_target sm_89").code == 0
     device, instance = target("sm_89"), tw.instance("transpose", "transpose_lds_64x64_2x2_pad")
     program = instance.lower(problem_of(tw.transpose, (64, 64), "fp32"), device)
-    monkeypatch.setattr(Device, "shared_bytes", 1000)
+    monkeypatch.setattr("tilewright.backends.gpu.support.max_shared_bytes", lambda device: 1000)
     refusal = pytest.raises(tw.UnsupportedError, match="bytes of shared memory, and sm_89 has 1000")
     with kernel_folder(Path("b"), device).in_use(), refusal:
         prepare(program, ("x", "y"), device, lambda: 0)

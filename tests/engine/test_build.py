@@ -41,6 +41,7 @@ def launch(name, *flags, **variables):
 BUILD = "build pool --config c.json --working_path 'my build'"
 
 
+@pytest.mark.slow_except(target=["gfx942"])
 @pytest.mark.parametrize(("target", "binary"), [("sm_80", ".cubin"), ("gfx942", ".hsaco")])
 def test_contents_and_incremental_builds(tilewright, target, binary):
     write_config()
@@ -67,6 +68,7 @@ def test_contents_and_incremental_builds(tilewright, target, binary):
     assert manifest()["instances"][NAME(False, 128)]["kernels"][0]["sha256"] != kernel["sha256"]
 
 
+@pytest.mark.slow
 def test_a_launcher_without_its_gpu(tilewright):
     write_config()
     tilewright(f"{BUILD} --gpu_target gfx942")
@@ -76,6 +78,7 @@ def test_a_launcher_without_its_gpu(tilewright):
     assert (record["verified"], record["latency_ms"]) == (True, None)
 
 
+@pytest.mark.slow_except(op=["transpose", "reduce"])
 @pytest.mark.parametrize(
     ("op", "selection"),
     [

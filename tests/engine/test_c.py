@@ -163,6 +163,7 @@ REFUSED = "status 1 1 0 0 0 0"
 LARGE_TILE = {"block_m": {"values": [128]}, "block_n": {"values": [128]}, "warp_m": {"values": [8]}}
 
 
+@pytest.mark.slow_except(op=["pool"])
 @pytest.mark.parametrize(
     ("op", "config", "entry", "change"),
     [
@@ -269,6 +270,7 @@ def raw_struct(entry):
     return _initializer(fields)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rank", "op", "indexed", "vector"), [(3, "max", True, 4), (2, "avg", False, 2), (1, "min", True, 1)]
 )
@@ -325,6 +327,7 @@ def test_error_codes(tilewright, mock):
     assert status({"LD_LIBRARY_PATH": os.getcwd()}) == 3
 
 
+@pytest.mark.slow
 def test_cpp_links_two_builds_and_users_words_stay_text(tilewright):
     entry = {"name": f"*/ {AWKWARD}", "dtype": "fp32", "shape": [64, 64], "perm": [1, 0]}
     name, _ = build(tilewright, "transpose", {"variant": "tile", "problems": [entry]})
@@ -372,6 +375,7 @@ def build_example(tilewright, arch, variables):
     return shell("out/max_pool", **variables)
 
 
+@pytest.mark.slow
 def test_the_example_builds_and_notices_a_kernel_that_did_not_run(tilewright, mock):
     done = build_example(tilewright, "sm_90", mock)
     assert (done.returncode, done.stdout[:7], done.stderr) == (1, "launch ", "max_pool: a wrong result\n")
@@ -453,7 +457,8 @@ def test_a_thread_with_no_context_on_a_gpu(tilewright, gpu, mock):
 
 
 # Triton has two assemblers.
-@pytest.mark.parametrize("arch", [pytest.param("sm_90", marks=pytest.mark.slow), "sm_120"])
+@pytest.mark.slow
+@pytest.mark.parametrize("arch", ["sm_90", "sm_120"])
 def test_a_build_names_the_driver_that_it_needs(tilewright, mock, arch):
     from triton.backends.nvidia.compiler import get_ptxas
 

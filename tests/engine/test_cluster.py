@@ -127,6 +127,7 @@ def test_a_plugin_must_be_the_same_on_the_workers(dask, tilewright):
     assert (finished.code, "differs from the client's" in finished.err) == (2, True)
 
 
+@pytest.mark.slow
 def test_a_worker_killed_mid_sweep(dask):
     write_config()
     workers = [dask.worker(), dask.worker()]
@@ -138,6 +139,7 @@ def test_a_worker_killed_mid_sweep(dask):
     assert_each_once()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", ["Ctrl-C", "every worker", "the scheduler"])
 def test_resume(tilewright, dask, loss):
     write_config()
@@ -159,6 +161,7 @@ def test_resume(tilewright, dask, loss):
     assert_each_once()
 
 
+@pytest.mark.slow
 def test_device_models_are_kept_apart(tilewright, dask):
     """One worker poses as another machine, with another processor."""
     Path("pose").mkdir()
@@ -177,6 +180,7 @@ def test_device_models_are_kept_apart(tilewright, dask):
     assert assert_each_once(2, [40, 50]) == records
 
 
+@pytest.mark.slow
 def test_a_build_equals_a_local_one_and_both_workers_sweep_it(tilewright, dask):
     workers = [dask.worker(), dask.worker()]
     problems = [{"shape": [rows, 16], "perm": [1, 0]} for rows in (16, 32)]

@@ -55,6 +55,7 @@ def write_config(name="c.json", ranks=(2, 3)):
     return name
 
 
+@pytest.mark.slow
 def test_one_instance_one_dtype_and_op_or_one_dimension():
     config = write_config('my "${x};$(touch hacked)" [.json')
     done = configure(
@@ -79,6 +80,7 @@ def test_one_instance_one_dtype_and_op_or_one_dimension():
     assert not list(Path().rglob("hacked"))
 
 
+@pytest.mark.slow
 def test_builds_at_the_same_time_lose_no_instance():
     configure("GPU_TARGETS=sm_80", "POOL_REDUCE_OP=max;avg", f"POOL_CONFIG_FILE={write_config()}")
     names = [NAME(rank, "fp16", op) for rank in (2, 3) for op in ("max", "avg")]
@@ -89,6 +91,7 @@ def test_builds_at_the_same_time_lose_no_instance():
     assert Path("my build/c/CMakeLists.txt").read_text().count("tilewright_library(pool") == 4
 
 
+@pytest.mark.slow
 def test_the_environment_wins_and_a_changed_config_is_noticed():
     settings = ("GPU_TARGETS=sm_90", "POOL_DATATYPE=fp16", "POOL_CONFIG_FILE=absent.json")
     assert (
@@ -99,6 +102,7 @@ def test_the_environment_wins_and_a_changed_config_is_noticed():
     assert set(make(POOL_DATATYPE="fp32", POOL_CONFIG_FILE="c.json")) == {NAME(3, "fp32", "max")}
 
 
+@pytest.mark.slow_except(target=["gfx942"])
 @pytest.mark.parametrize("target", TARGETS)
 def test_every_gpu_target_configures(target):
     assert configure(f"GPU_TARGETS={target}").returncode == 0

@@ -33,6 +33,7 @@ def test_build_launch_and_sweep(tilewright, monkeypatch, op):
         assert f"{len(names)} passed, 0 failed" in tilewright("sweep b -repeat 1 -flush_cache 0").out
 
 
+@pytest.mark.slow
 def test_tuning_a_gradient_workload_serves_autograd(tilewright, monkeypatch, tmp_path):
     monkeypatch.setenv("TILEWRIGHT_CACHE_DIR", str(tmp_path))
     Path("w.json").write_text(json.dumps([{"name": "w", "family": "pool", **POOLING, "gradient": True}]))

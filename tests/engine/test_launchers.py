@@ -80,6 +80,7 @@ def test_a_users_package_still_imports_from_the_current_folder():
     assert run(sys.executable, "-m", "mine", "tilewright") == "found\n"
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("cmake"), reason="needs cmake")
 def test_cmake_imports_nothing_from_the_build_folder():
     plant("random", "numpy", "types", "sysconfig", "tilewright")

@@ -53,6 +53,7 @@ def test_files_and_winners(tilewright):
     assert rows[0]["problem"].startswith('\'=1+1,"x"')
 
 
+@pytest.mark.slow
 def test_cks_flags_on_a_build(tilewright, gpu):
     traits = {"block_m": [64], "output_index": [True], "pool_dim": [2, 3]}
     Path("c.json").write_text(
@@ -97,6 +98,7 @@ def test_a_ruined_cuda_context(tmp_path):
     assert statuses(tmp_path, find_device("cuda"), [faults.Wild(1), Direct(2)], 120) == ["device", "ok"]
 
 
+@pytest.mark.slow_except(stop=[signal.SIGINT])
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
 def test_resume_loses_nothing(tilewright, stop):
     write_config([2, 4, 8, 16], *({"shape": [rows, 90], "perm": [1, 0]} for rows in range(40, 90)))

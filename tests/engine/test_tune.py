@@ -10,10 +10,10 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from support import H100, assert_same, problem_of, run_python, sample
-from tilewright.engine.rig import examine
 
 import tilewright as tw
 from tilewright.engine import tune as engine
+from tilewright.engine.harness import examine
 from tilewright.engine.measure import Timing
 from tilewright.engine.tune import neighbours, winner
 from tilewright.engine.worker import Failure, Worker

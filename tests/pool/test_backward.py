@@ -85,6 +85,7 @@ def check_random_call(machine, variant, dtype, index_dtype, seed):
     pytest.fail(f"{variant} took none of the problems")
 
 
+@pytest.mark.slow_except(seed=[2, 3, 4, 5])
 @pytest.mark.parametrize("variant", [*GPU_VARIANTS, None])
 @pytest.mark.parametrize("seed", range(16))
 def test_gpu_variant(gpu, variant, seed):
@@ -92,6 +93,7 @@ def test_gpu_variant(gpu, variant, seed):
     check_random_call(gpu, variant, FLOATS[seed // 2].name, index_dtype, seed)
 
 
+@pytest.mark.slow_except(index_dtype=["int8"])
 @pytest.mark.parametrize(("dtype", "index_dtype"), [("fp64", None), ("fp64", "int8"), ("bf16", "int64")])
 def test_cpu_variant(cpu, dtype, index_dtype):
     for seed in range(100):
@@ -160,7 +162,7 @@ def test_a_nan_gradient_reaches_only_its_own_tap(machine):
         (("avg", 8, 2), {"indices": np.zeros((1, 1, 4), int)}, "no indices"),
         (("max", 8, 2), {"indices": np.zeros((1, 1, 3), int)}, "indices has shape"),
         (("max", 8, 2), {"indices": np.zeros((1, 1, 4))}, "indices has dtype"),
-        (("max", 8, 2), {"indices": torch.zeros(1, 1, 4).long()}, "like x"),
+        (("max", 8, 2), {"indices": torch.zeros(1, 1, 4).long()}, "like the input"),
         (("avg", 12, 2), {}, "arguments of the forward call"),
         (("avg", 0, 2), {}, "input_size=0"),
         (("avg", 8, None, 2), {}, "stride"),

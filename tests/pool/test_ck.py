@@ -48,6 +48,7 @@ def ck_input(shape):
     return np.stack([np.roll(image, number) for number in range(shape[0])])
 
 
+@pytest.mark.slow_except(case=[SHAPES[1], SHAPES[9], SHAPES[12], SHAPES[18]])
 @pytest.mark.parametrize("case", SHAPES, ids=lambda case: "x".join(map(str, case[0])))
 def test_shapes(machine, case):
     shape, *geometry, pooled = case

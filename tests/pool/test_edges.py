@@ -126,6 +126,7 @@ def test_64x64_fp16_ones_average_to_exactly_one(machine, layout):
     assert machine.run(tw.avg_pool, x, 64, layout=layout).ravel().tolist() == [1, 1]
 
 
+@pytest.mark.slow_except(channels=[3])
 @pytest.mark.parametrize("channels", [1, 3, 257])
 @pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
 def test_odd_channel_counts(machine, channels, layout):

@@ -29,6 +29,7 @@ def test_adaptive_reference_agrees_with_pytorch(size):
         np.testing.assert_allclose(reference(tw.adaptive_avg_pool, x, (out, None))[0], wanted, atol=1e-14)
 
 
+@pytest.mark.slow_except(seed=[0, 2])
 @pytest.mark.parametrize("seed", range(12))
 def test_adaptive_kernels(machine, seed):
     pick = random.Random(seed).choice
@@ -64,6 +65,7 @@ def test_norm_reference_agrees_with_pytorch(p):
     np.testing.assert_allclose(reference(tw.lp_pool, x, p, (3, 2), 2)[0], wanted, rtol=1e-13)
 
 
+@pytest.mark.slow_except(p=[2])
 @pytest.mark.parametrize(
     ("p", "dtype"), [(1, "bf16"), (2, "fp32"), (3, "fp8_e4m3"), (0.7, "fp64"), (2.5, "fp32")]
 )

@@ -110,6 +110,8 @@ def rule_for(dtype, number):
     return RULES[0] if dtype == "bool" and rule[0] == "avg" else rule
 
 
+@pytest.mark.slow_except(dtype=["fp16"], seed=[0, 1])
+@pytest.mark.slow_except(variant=[None], seed=[0])
 @pytest.mark.parametrize("variant", [*GPU_VARIANTS, None])
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("seed", range(3))
@@ -119,6 +121,7 @@ def test_gpu_variant(gpu, variant, dtype, seed):
 
 
 # Each pair is one more Numba compilation, so the types take turns at the rules.
+@pytest.mark.slow_except(dtype=["fp32"], number=[0])
 @pytest.mark.parametrize(
     ("dtype", "number"),
     [*((dtype, n) for n, dtype in enumerate(DTYPES)), *(("fp32", n) for n in (0, 2, 3, 4))],
@@ -128,6 +131,7 @@ def test_cpu_variant(cpu, dtype, number):
         check_random_call(cpu, "lines", dtype, rule_for(dtype, number), seed)
 
 
+@pytest.mark.slow_except(number=[1])
 @pytest.mark.parametrize("variant", GPU_VARIANTS)
 @pytest.mark.parametrize("number", [1, 2])
 def test_64_bit_offsets(gpu, variant, number, monkeypatch):
@@ -149,6 +153,7 @@ def test_global_window_split_among_programs(gpu, rule, layout):
     gpu.check(fn, x, 20, **options)
 
 
+@pytest.mark.slow_except(rule=[RULES[1]])
 @pytest.mark.parametrize("rule", RULES[:3])
 @pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
 def test_window_31(machine, rule, layout):
@@ -158,6 +163,7 @@ def test_window_31(machine, rule, layout):
     machine.check(getattr(tw, f"{op}_pool"), x, 31, 1, 15, layout=layout, **options)
 
 
+@pytest.mark.slow_except(rule=[RULES[1]])
 @pytest.mark.parametrize("rule", [*RULES[:3], ("max", True, True)])
 @pytest.mark.parametrize(
     ("config", "layout", "window", "stride"),

@@ -127,6 +127,7 @@ def test_copies_and_state_dicts(again):
     assert (pytorch_poolings(model), len(twt.report(model).replaced)) == (set(), 4)
 
 
+@pytest.mark.slow
 def test_a_saved_model_loads_in_a_new_process(tmp_path):
     model = twt.accelerate(nn.Sequential(nn.MaxPool2d(2), Pooled()))
     torch.save(model, tmp_path / "model.pt")
@@ -215,6 +216,7 @@ def test_direct_calls_under_the_compiler():
     assert pytorch_poolings(model) == set()
 
 
+@pytest.mark.slow
 def test_under_the_compiler():
     graphs = []
 

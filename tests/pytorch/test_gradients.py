@@ -50,6 +50,7 @@ CALLS = {
 }
 
 
+@pytest.mark.slow_except(name=["max", "avg", "adaptive avg", "unpool", "transpose", "mean"])
 @pytest.mark.parametrize("name", CALLS)
 @pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last])
 def test_first_and_second_derivatives(device, name, memory_format):

@@ -86,11 +86,13 @@ def judge(key, ours, count, device, *, same_layout):
             assert got[0][0].is_contiguous(), sample
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", POOLING)
 def test_pooling(name, device):
     judge((f"nn.functional.{name}", ""), getattr(functional, name), POOLING[name], device, same_layout=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("key", OTHERS, ids="-".join)
 def test_reductions_and_transposes(key, device):
     judge(key, *OTHERS[key], device, same_layout=False)

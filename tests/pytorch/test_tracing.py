@@ -59,6 +59,7 @@ def test_one_graph_serves_every_size(device):
     assert counter.frame_count == 1
 
 
+@pytest.mark.slow
 def test_the_default_backend(device):
     def function(x):
         x = x.relu() if x.is_cuda else x  # on the CPU, a fused kernel would take a minute of compiling C++
@@ -70,6 +71,7 @@ def test_the_default_backend(device):
         assert_close(step(compiled, x), step(function, x))
 
 
+@pytest.mark.slow
 def test_a_first_call_under_the_compiler():
     code = """if True:
         import tilewright as tw, torch

@@ -43,6 +43,7 @@ def test_own_data(tilewright):
     assert (np.load("y.npy").tolist(), np.load("i.npy").tolist()) == ([7, 9], [1, 0])
 
 
+@pytest.mark.slow
 def test_self_test(tilewright):
     finished = tilewright(QUICK)
     assert (finished.code, finished.out.count("Perf: ")) == (0, 16)

@@ -126,6 +126,7 @@ def test_many_axes(machine, rank, axes):
     assert machine.explain(tw.reduce, x, "avg", axes).copies == ()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("shape", "axis"), [((2**26,), 0), ((2**24, 4), 0)])
 def test_long_sum_is_about_as_exact_as_a_pairwise_one(machine, shape, axis):
     if machine.device.kind == "interpret":

@@ -80,6 +80,8 @@ def check_random_call(machine, variant, dtype, rule, seed, **knobs):
     pytest.fail(f"{variant} took none of the problems")
 
 
+@pytest.mark.slow_except(dtype=["fp16"])
+@pytest.mark.slow_except(variant=[None], seed=[0])
 @pytest.mark.parametrize("variant", VARIANTS)
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("seed", range(3))
@@ -90,6 +92,7 @@ def test_gpu_variant(gpu, variant, dtype, seed):
 
 
 # Each pair is one more Numba compilation, so the types take turns at the rules.
+@pytest.mark.slow_except(dtype=["fp32"], rule=[RULES[5]])
 @pytest.mark.parametrize(
     ("dtype", "rule"),
     [*zip(DTYPES, RULES[::-1], strict=True), ("fp32", RULES[5]), ("int64", RULES[4])],

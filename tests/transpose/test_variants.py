@@ -62,6 +62,7 @@ def check_random_call(machine, variant, dtype, seed):
     pytest.fail(f"{variant} took none of the problems")
 
 
+@pytest.mark.slow_except(seed=[0, 1])
 @pytest.mark.parametrize("variant", VARIANTS)
 @pytest.mark.parametrize("dtype", TYPES)
 @pytest.mark.parametrize("seed", range(6))
@@ -71,6 +72,7 @@ def test_gpu_variant(gpu, variant, dtype, seed):
     check_random_call(gpu, variant, dtype, seed)
 
 
+@pytest.mark.slow_except(dtype=["float32"])
 @pytest.mark.parametrize("dtype", TYPES)
 def test_cpu_variant(cpu, dtype):
     for seed in range(200):
