@@ -1,10 +1,13 @@
 """Write the chart and the tables of the README and the docs from the records beside this file.
 
 Each table stands between `<!-- table NAME -->` and `<!-- end -->`. With --check, only compare.
+A record that is new or has changed is noted in record_commits.json as measured at the current commit.
 """
 
+import hashlib
 import json
 import re
+import subprocess
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -15,7 +18,8 @@ from chart import chart
 
 ROOT = Path(__file__).parent.parent
 RECORDS = ROOT / "benchmarks" / "records"
-PAGES = (ROOT / "README.md", *sorted(ROOT.glob("docs/performance*.md")))
+COMMITS = ROOT / "benchmarks" / "record_commits.json"
+PAGES = (ROOT / "README.md", ROOT / "docs/walkthrough.md", *sorted(ROOT.glob("docs/performance*.md")))
 PEERS = {
     "pytorch": "PyTorch",
     "torch.compile": "torch.compile",
@@ -148,6 +152,54 @@ def workloads(name: str, family: str) -> str:
     return table([str(title) for title in titles], map(row, results))
 
 
+def contenders(name: str, workload: str) -> str:
+    (result,) = (each for each in record(name)["results"] if each["name"] == workload)
+    times = {"copy": result["copy"]["time_us"], f"`{result['instance']}`": result["time_us"]}
+    times |= {PEERS[peer]: each["time_us"] for peer, each in result["peers"].items() if "time_us" in each}
+    rows = (
+        [label, f"{time:.1f}", f"{result['bytes'] / time / 1e3:,.0f}", f"{times['copy'] / time:.2f}"]
+        for label, time in sorted(times.items(), key=lambda item: item[1])
+    )
+    return table(["", "µs", "GB/s", "share of copy"], rows)
+
+
+def model_gains(models_name: str, graphs_name: str, model: str) -> str:
+    """One model's gain from `accelerate`, in each way of running it."""
+
+    def ratio(name: str, key: str, mode: str, setting: str = "") -> str:
+        results = (each for each in record(name)["results"] if (each["model"], each["mode"]) == (model, mode))
+        (result,) = (each for each in results if not setting or each["name"].endswith(setting))
+        return f"{result['before'][key] / result['after'][key]:.2f}x"
+
+    rows = (
+        [mode, ratio(models_name, "time_ms", mode, "eager"), ratio(graphs_name, "graph_ms", mode)]
+        for mode in ("inference", "training")
+    )
+    return table([model, "eager", "as a CUDA graph"], rows)
+
+
+def record_commits() -> dict[str, dict[str, str]]:
+    """The commit at which each record was measured, with the hash that tells when it is replaced."""
+    known, current = json.loads(COMMITS.read_text()), {}
+    for path in sorted(RECORDS.glob("*.json*")):
+        digest = hashlib.sha256(path.read_bytes()).hexdigest()[:16]
+        if known.get(path.name, {}).get("sha256") == digest:
+            current[path.name] = known[path.name]
+        else:
+            head = subprocess.check_output(["git", "rev-parse", "--short", "HEAD"], cwd=ROOT, text=True)
+            current[path.name] = {"commit": head.strip(), "sha256": digest}
+    return current
+
+
+def commits(prefix: str) -> str:
+    def row(name: str, entry: dict[str, str]) -> list[str]:
+        exceptions = f", except {entry['except']}" if "except" in entry else ""
+        return [f"`{name}`", f"`{entry['commit']}`{exceptions}"]
+
+    rows = (row(name, entry) for name, entry in record_commits().items() if name.startswith(prefix))
+    return table(["record", "measured at commit"], rows)
+
+
 def models(name: str, *settings: str) -> str:
     def row(result: Any) -> list[str]:
         before, after = result["before"], result["after"]
@@ -238,6 +290,9 @@ TABLES: dict[str, Callable[..., str]] = {
     for each in (
         summary,
         workloads,
+        contenders,
+        model_gains,
+        commits,
         cpu_summary,
         drawn,
         headroom,
@@ -263,7 +318,8 @@ def filled(text: str) -> str:
 
 if __name__ == "__main__":
     texts = {page: filled(page.read_text()) for page in PAGES} | {
-        ROOT / "docs/h100.svg": chart(record("h100"))
+        ROOT / "docs/h100.svg": chart(record("h100")),
+        COMMITS: json.dumps(record_commits(), indent=1) + "\n",
     }
     stale = [page for page in texts if not page.exists() or texts[page] != page.read_text()]
     if "--check" in sys.argv and stale:

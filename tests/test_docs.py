@@ -2,15 +2,31 @@
 
 import doctest
 import importlib
-import pkgutil
+import inspect
 import re
+import runpy
 
 import pytest
-from support import ROOT, run_python
+from support import H100, ROOT, problem_of, run_python
 
-from tilewright import api
+import tilewright as tw
+from tilewright.ops.reduce import REDUCE
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+REFERENCE = runpy.run_path(str(ROOT / "scripts/api_reference.py"))
+# The public functions and classes, without the errors and warnings.
+PUBLIC = {name: getattr(tw, name) for name in tw.__all__}
+PUBLIC = {
+    name: item for name, item in PUBLIC.items() if callable(item) and not REFERENCE["is_exception"](item)
+}
+SLOW_EXAMPLES = ("tune", "profile")
+
+
+def described(item, title):
+    """The names that a section of the docstring describes."""
+    section = REFERENCE["sections"](inspect.getdoc(item)).get(title, "")
+    entries = REFERENCE["entries"](section)
+    return sorted(name.lstrip("*") for names, description in entries if description for name in names)
 
 
 def test_tables_match_the_records():
@@ -28,12 +44,51 @@ def test_resnet_example():
     assert "cat" in run_python("examples/resnet.py")
 
 
+def test_api_reference_matches_the_docstrings():
+    assert REFERENCE["page"]() == (ROOT / "docs/api.md").read_text(), "run python scripts/api_reference.py"
+
+
+@pytest.mark.parametrize("name", [name for name, item in PUBLIC.items() if inspect.isfunction(item)])
+def test_docstring_describes_every_argument(name):
+    assert described(PUBLIC[name], "Args") == sorted(inspect.signature(PUBLIC[name]).parameters)
+
+
+def test_docstring_describes_every_attribute():
+    assert described(tw.Explanation, "Attributes") == sorted(tw.Explanation.__dataclass_fields__)
+
+
 @pytest.mark.parametrize(
-    "name", [*(f"api.{each.name}" for each in pkgutil.iter_modules(api.__path__)), "torch.drop_in"]
+    "name", [pytest.param(name, marks=pytest.mark.slow) if name in SLOW_EXAMPLES else name for name in PUBLIC]
 )
+def test_docstring_example(name, tmp_path, monkeypatch):
+    """An example runs alone, with no names but those that it imports."""
+    monkeypatch.setenv("TILEWRIGHT_CACHE_DIR", str(tmp_path))
+    example = doctest.DocTestParser().get_doctest(PUBLIC[name].__doc__, {}, name, None, None)
+    failed, attempted = doctest.DocTestRunner().run(example)
+    assert (failed, attempted > 0) == (0, True)
+
+
+@pytest.mark.parametrize("name", ["torch.drop_in"])
 def test_docstrings(name):
     failed, attempted = doctest.testmod(importlib.import_module(f"tilewright.{name}"))
     assert (failed, attempted > 0) == (0, True)
+
+
+def test_walkthrough_shows_the_whole_kernel():
+    text = (ROOT / "docs/walkthrough.md").read_text()
+    paths, blocks = zip(*re.findall(r"<!-- source (\S+) -->\n```py\n(.*?)```", text, re.DOTALL), strict=True)
+    (path,) = set(paths)
+    source = (ROOT / "src/tilewright" / path).read_text()
+    kernel = re.sub(r'""".*"""', "", source[source.index("@triton.jit") :])
+    assert "".join(blocks).split() == kernel.split()
+
+
+def test_walkthrough_follows_the_launch_of_a_plain_call():
+    problem = problem_of(tw.reduce, (256, 2048, 7, 7), "fp16", "avg", (2, 3))
+    instance = REDUCE.choose(problem, H100)
+    (launch,) = instance.lower(problem, H100).launches
+    assert (instance.name, launch.programs) == ("reduce_spans_r128_n64_w4", 4096)
+    assert launch.arguments["VECTOR"].value == 8
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

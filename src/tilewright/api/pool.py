@@ -33,19 +33,53 @@ def max_pool(
     out: Any = None,
     config: Config = None,
 ) -> Call:
-    """The maximum of each window, or (values, indices).
+    """The maximum of each window.
 
-    `x` has a batch axis, a channel axis and 1 to 3 spatial axes; `layout` says which is which.
-    `stride` defaults to the window. `padding` is an int, an int or (left, right) pair per axis,
-    "valid", "same" or "same_lower", and never wins. The first tap wins a tie.
+    Args:
+        x: A NumPy array, a torch tensor or a CuPy array, with a batch axis, a channel axis and one to three
+            spatial axes. It may have any strides.
+        window: The window's size: an int, or one for each spatial axis.
+        stride: The step from one window to the next, in the same form. The default is `window`.
+        padding: An int; an int or a (left, right) pair for each axis; or "valid", "same" or "same_lower".
+            Padding never wins a maximum.
+        dilation: The step from one tap of a window to the next: an int, or one for each axis.
+        layout: Which axis is which: "channels_first", "channels_last", or letters such as "NHWC". The order
+            in memory is read from the strides.
+        ceil_mode: Round the number of outputs up, so that the last window may overhang the input.
+        propagate_nan: If True, a window that holds a NaN gives NaN. If False, NaNs are skipped.
+        return_indices: Also return the position of each maximum. The first tap wins a tie.
+        index_mode: What an index counts: "plane" (pixels of the image, as PyTorch), "flat" (elements of the
+            whole input, as ONNX) or "window" (taps of the window).
+        index_dtype: A signed integer type for the indices. The default is int64.
+        out: An array to write the result into, or a pair of them with `return_indices`. It may be a slice
+            of a larger array, such as some channels of a concatenation.
+        config: The kernel instance to run: an `Instance`, its name, or a dict of knobs. The default is
+            the one that `explain` shows.
 
-    `index_mode` is "plane" (position in the image), "flat" (in the whole input) or "window" (the
-    tap's number). With `propagate_nan=False`, NaNs are skipped. `config` forces an instance.
+    Returns:
+        An array of x's kind, type, device and memory order. With `return_indices`, (values, indices).
 
-    >>> import numpy as np
-    >>> x = np.array([[[1, 5, 2, 2, 7]]])
-    >>> max_pool(x, 2, ceil_mode=True, return_indices=True)
-    (array([[[5, 2, 7]]]), array([[[1, 2, 4]]]))
+    Examples:
+        Halve an image, and find where each maximum was:
+
+        >>> import numpy as np, tilewright as tw
+        >>> image = np.float32([[1, 5, 2, 0],
+        ...                     [3, 4, 8, 6],
+        ...                     [9, 0, 1, 1],
+        ...                     [2, 7, 3, 4]]).reshape(1, 1, 4, 4)  # batch, channel, height, width
+        >>> values, indices = tw.max_pool(image, 2, return_indices=True)
+        >>> values[0, 0]
+        array([[5., 8.],
+               [9., 4.]], dtype=float32)
+        >>> indices[0, 0]  # row * 4 + column
+        array([[ 1,  6],
+               [ 8, 15]])
+
+        ResNet's stem, on a batch of channels-last images:
+
+        >>> batch = np.zeros((2, 112, 112, 64), np.float32)
+        >>> tw.max_pool(batch, 3, stride=2, padding=1, layout="NHWC").shape
+        (2, 56, 56, 64)
     """
     options = PoolOptions(
         op="max",
@@ -80,11 +114,26 @@ def min_pool(
     out: Any = None,
     config: Config = None,
 ) -> Call:
-    """The minimum of each window. The arguments are those of `max_pool`.
+    """The minimum of each window.
 
-    >>> import numpy as np
-    >>> min_pool(np.array([[[1, 5, 2, 2, 7]]]), 3, stride=1, padding="same")
-    array([[[1, 1, 2, 2, 2]]])
+    Args:
+        x, window, stride, padding, dilation, layout, ceil_mode: The input and its windows, as in `max_pool`.
+        propagate_nan, return_indices, index_mode, index_dtype, out, config: As in `max_pool`.
+
+    Returns:
+        An array of x's kind, type, device and memory order. With `return_indices`, (values, indices).
+
+    Examples:
+        Erode a mask with a 3 x 3 square. The padding is ignored, so the image's border erodes nothing:
+
+        >>> import numpy as np, tilewright as tw
+        >>> mask = np.uint8([[1, 1, 1, 0],
+        ...                  [1, 1, 1, 0],
+        ...                  [1, 1, 1, 1]]).reshape(1, 1, 3, 4)  # batch, channel, height, width
+        >>> tw.min_pool(mask, 3, stride=1, padding="same")[0, 0]
+        array([[1, 1, 0, 0],
+               [1, 1, 0, 0],
+               [1, 1, 0, 0]], dtype=uint8)
     """
     options = PoolOptions(
         op="min",
@@ -117,14 +166,37 @@ def avg_pool(
     out: Any = None,
     config: Config = None,
 ) -> Call:
-    """The average of each window. The geometry is that of `max_pool`.
+    """The average of each window.
 
-    The divisor counts the real taps, and those in the padding if `count_include_pad`; `divisor`
-    replaces it. Floats add in fp32 or wider and round once. Integers divide toward zero.
+    Floats add in fp32 or wider, and round once. Integers add in 64 bits, and divide toward zero.
 
-    >>> import numpy as np
-    >>> avg_pool(np.array([[[2.0, 4.0, 9.0]]]), 2, padding=[(0, 1)], count_include_pad=False)
-    array([[[3., 9.]]])
+    Args:
+        x, window, stride, padding, dilation, layout, ceil_mode: The input and its windows, as in `max_pool`.
+        count_include_pad: Whether taps in the padding count toward the divisor, as zeros. The overhang that
+            `ceil_mode` adds never counts.
+        divisor: A non-zero int to divide every sum by, in place of the count of taps.
+        out, config: As in `max_pool`.
+
+    Returns:
+        An array of x's kind, type, device and memory order.
+
+    Examples:
+        Halve an image:
+
+        >>> import numpy as np, tilewright as tw
+        >>> image = np.float32([[1, 5, 2, 0],
+        ...                     [3, 4, 8, 6],
+        ...                     [9, 0, 1, 1],
+        ...                     [2, 7, 3, 4]]).reshape(1, 1, 4, 4)  # batch, channel, height, width
+        >>> tw.avg_pool(image, 2)[0, 0]
+        array([[3.25, 4.  ],
+               [4.5 , 2.25]], dtype=float32)
+
+        Blur it with a 3 x 3 box. The corner averages its four real pixels, so the border does not darken:
+
+        >>> blurred = tw.avg_pool(image, 3, stride=1, padding="same", count_include_pad=False)
+        >>> blurred.shape, float(blurred[0, 0, 0, 0])
+        ((1, 1, 4, 4), 3.25)
     """
     options = PoolOptions(
         op="avg",
@@ -154,11 +226,25 @@ def lp_pool(
     out: Any = None,
     config: Config = None,
 ) -> Call:
-    """(sum of |x|^p)^(1/p) over each window, for p > 0. The geometry is that of `max_pool`.
+    """The p-norm of each window: (sum of |x|^p)^(1/p).
 
-    >>> import numpy as np
-    >>> lp_pool(np.array([[[3.0, -4.0, 5.0, 12.0]]]), 2, 2)
-    array([[[ 5., 13.]]])
+    Args:
+        x: An array of floats, as in `max_pool`.
+        p: The power, from 1e-6 to 1e6.
+        window, stride, padding, dilation, layout, ceil_mode: The windows, as in `max_pool`.
+        out, config: As in `max_pool`.
+
+    Returns:
+        An array of x's kind, type, device and memory order.
+
+    Examples:
+        The energy of each 2 x 2 block of an edge image:
+
+        >>> import numpy as np, tilewright as tw
+        >>> edges = np.float32([[3,  0, 1, -1],
+        ...                     [0, -4, 1,  1]]).reshape(1, 1, 2, 4)  # batch, channel, height, width
+        >>> tw.lp_pool(edges, p=2, window=2)[0, 0]
+        array([[5., 2.]], dtype=float32)
     """
     options = PoolOptions(
         op="lp",
@@ -177,15 +263,33 @@ def lp_pool(
 def adaptive_avg_pool(
     x: Any, output_size: OutputSize, *, layout: str = "channels_first", out: Any = None, config: Config = None
 ) -> Call:
-    """Averages over windows that split each axis into `output_size` parts, as PyTorch's do.
+    """Average pooling to a given size, whatever the size of the input.
 
-    `output_size` is an int or one entry per axis. None keeps an axis's size.
+    The windows are PyTorch's. On an axis of n elements and m outputs, output i covers the elements from
+    floor(i * n / m) up to ceil((i + 1) * n / m).
 
-    >>> import numpy as np
-    >>> adaptive_avg_pool(np.array([[[1.0, 3.0, 8.0, 4.0, 6.0]]]), 3)
-    array([[[2., 5., 5.]]])
+    Args:
+        x, layout: The input and its axes, as in `max_pool`.
+        output_size: The result's spatial shape: an int, or an entry for each axis. None keeps a size.
+        out, config: As in `max_pool`.
+
+    Returns:
+        An array of x's kind, type, device and memory order.
+
+    Examples:
+        Average a whole image, and then each of its rows:
+
+        >>> import numpy as np, tilewright as tw
+        >>> image = np.float32([[1, 5, 2, 0],
+        ...                     [3, 4, 8, 6],
+        ...                     [9, 0, 1, 1],
+        ...                     [2, 7, 3, 4]]).reshape(1, 1, 4, 4)  # batch, channel, height, width
+        >>> tw.adaptive_avg_pool(image, 1)[0, 0]
+        array([[3.5]], dtype=float32)
+        >>> tw.adaptive_avg_pool(image, (None, 1))[0, 0, :, 0]
+        array([2.  , 5.25, 2.75, 4.  ], dtype=float32)
     """
-    options = PoolOptions(op="avg", output_size=_or_same(output_size), layout=layout)
+    options = PoolOptions(op="avg", output_size=_adaptive_size(output_size), layout=layout)
     return Call(POOL, {"x": x}, options, out, config)
 
 
@@ -202,15 +306,32 @@ def adaptive_max_pool(
     out: Any = None,
     config: Config = None,
 ) -> Call:
-    """Maxima over the windows of `adaptive_avg_pool`. The other arguments are those of `max_pool`.
+    """Max pooling to a given size, over the windows of `adaptive_avg_pool`.
 
-    >>> import numpy as np
-    >>> adaptive_max_pool(np.array([[[1, 3, 8, 4, 6]]]), 3, return_indices=True)
-    (array([[[3, 8, 6]]]), array([[[1, 2, 4]]]))
+    Args:
+        x, layout: The input and its axes, as in `max_pool`.
+        output_size: The result's spatial shape: an int, or an entry for each axis. None keeps a size.
+        propagate_nan, return_indices, index_mode, index_dtype, out, config: As in `max_pool`.
+
+    Returns:
+        An array of x's kind, type, device and memory order. With `return_indices`, (values, indices).
+
+    Examples:
+        Shrink a 4 x 4 image to 3 x 3. Neighbouring windows overlap:
+
+        >>> import numpy as np, tilewright as tw
+        >>> image = np.float32([[1, 5, 2, 0],
+        ...                     [3, 4, 8, 6],
+        ...                     [9, 0, 1, 1],
+        ...                     [2, 7, 3, 4]]).reshape(1, 1, 4, 4)  # batch, channel, height, width
+        >>> tw.adaptive_max_pool(image, 3)[0, 0]
+        array([[5., 8., 8.],
+               [9., 8., 8.],
+               [9., 7., 4.]], dtype=float32)
     """
     options = PoolOptions(
         op="max",
-        output_size=_or_same(output_size),
+        output_size=_adaptive_size(output_size),
         layout=layout,
         propagate_nan=propagate_nan,
         return_indices=return_indices,
@@ -220,7 +341,8 @@ def adaptive_max_pool(
     return Call(POOL, {"x": x}, options, out, config)
 
 
-def _or_same(output_size: OutputSize) -> OutputSize | str:
+def _adaptive_size(output_size: OutputSize) -> OutputSize | str:
+    """`PoolOptions` takes None to mean "not adaptive", so a caller's None, "keep every size", is "same"."""
     return "same" if output_size is None else output_size
 
 
@@ -235,13 +357,34 @@ def max_unpool(
     out: Any = None,
     config: Config = None,
 ) -> Call:
-    """Zeros of the spatial shape `output_size`, with each value at its index.
+    """Put pooled values back where they came from, with zeros everywhere else.
 
-    `index_mode` is "plane" or "flat". Of duplicates the last wins, and -1 is skipped.
+    Args:
+        values: The pooled array.
+        indices: Each value's position, as `max_pool` returns them. Of duplicates the last wins, and -1 is
+            skipped. Any other index out of range raises on the CPU, and is skipped on a GPU.
+        output_size: The result's spatial shape: an int, or one for each axis.
+        layout: Which axis is which, as in `max_pool`.
+        index_mode: What the indices count: "plane" or "flat", as in `max_pool`.
+        out, config: As in `max_pool`.
 
-    >>> import numpy as np
-    >>> max_unpool(*max_pool(np.array([[[1, 5, 2, 2]]]), 2, return_indices=True), [4])
-    array([[[0, 5, 2, 0]]])
+    Returns:
+        An array of the kind, type and device of `values`.
+
+    Examples:
+        Keep only the brightest pixel of each 2 x 2 block:
+
+        >>> import numpy as np, tilewright as tw
+        >>> image = np.float32([[1, 5, 2, 0],
+        ...                     [3, 4, 8, 6],
+        ...                     [9, 0, 1, 1],
+        ...                     [2, 7, 3, 4]]).reshape(1, 1, 4, 4)  # batch, channel, height, width
+        >>> values, indices = tw.max_pool(image, 2, return_indices=True)
+        >>> tw.max_unpool(values, indices, (4, 4))[0, 0]
+        array([[0., 5., 0., 0.],
+               [0., 0., 8., 0.],
+               [9., 0., 0., 0.],
+               [0., 0., 0., 4.]], dtype=float32)
     """
     options = UnpoolOptions(output_size=output_size, layout=layout, index_mode=index_mode)
     return Call(UNPOOL, {"values": values, "indices": indices}, options, out, config)
@@ -266,14 +409,30 @@ def pool_backward(
     out: Any = None,
     config: Config = None,
 ) -> Call:
-    """The gradient of the input of a "max", "min" or "avg" pooling, from `dy`, that of its result.
+    """The gradient of a pooling's input, from the gradient of its result. Autograd calls this for you.
 
-    Autograd calls this for you. `input_size` is the input's spatial shape, and the other arguments are the
-    forward call's; with no window, that was adaptive. Max and min need its `indices`.
+    Args:
+        dy: The gradient of the pooling's result.
+        op: The pooling: "max", "min" or "avg".
+        input_size: The spatial shape of the pooling's input.
+        window: The pooling's window, or None if the pooling was adaptive.
+        stride, padding, dilation, layout, ceil_mode: As they were passed to the pooling.
+        indices: For "max" and "min", the indices that the pooling returned.
+        index_mode: What those indices count, as in `max_pool`.
+        count_include_pad, divisor: For "avg", as they were passed to `avg_pool`.
+        out, config: As in `max_pool`.
 
-    >>> import numpy as np
-    >>> pool_backward(np.array([[[3.0, 6.0]]]), "avg", [4], 3, stride=1)
-    array([[[1., 3., 3., 2.]]])
+    Returns:
+        An array with the shape of the pooling's input, and dy's kind, type, device and memory order.
+
+    Examples:
+        A 2 x 2 average gives each of its pixels a quarter of its gradient:
+
+        >>> import numpy as np, tilewright as tw
+        >>> dy = np.float32([[4, 8]]).reshape(1, 1, 1, 2)  # batch, channel, height, width
+        >>> tw.pool_backward(dy, "avg", input_size=(2, 4), window=2)[0, 0]
+        array([[1., 1., 2., 2.],
+               [1., 1., 2., 2.]], dtype=float32)
     """
     options = BackwardOptions(
         op=op,

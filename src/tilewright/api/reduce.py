@@ -27,18 +27,48 @@ def reduce(
     out: Any = None,
     config: Config = None,
 ) -> Call:
-    """alpha * op(x over `axis`) + beta * out, or (values, indices). The default `axis` is all of them.
+    """Reduce an array over any set of axes. The result is alpha * op(x) + beta * out.
 
-    `op` is "sum", "prod", "min", "max", "absmax", "avg", "mean", "norm1", "norm2", "sum_square" or
-    "logsumexp". Floats accumulate in fp32 or wider, and integers modulo 2^64; `dtype` is the result's.
-    An index is the row-major position within the reduced axes. The first wins a tie.
+    Floats accumulate in fp32 or wider, and integers modulo 2^64.
 
-    >>> import numpy as np
-    >>> x = np.array([[1.0, -7.0, 3.0], [4.0, 0.0, 2.0]])
-    >>> reduce(x, "sum", 0)
-    array([ 5., -7.,  5.])
-    >>> reduce(x, "absmax", 1, return_indices=True)
-    (array([7., 4.]), array([1, 0]))
+    Args:
+        x: A NumPy array, a torch tensor or a CuPy array, with any strides.
+        op: "sum", "prod", "min", "max", "absmax", "avg", "mean", "norm1", "norm2", "sum_square" or
+            "logsumexp". Of integers, "avg" divides toward zero, and "mean" gives fp64.
+        axis: The axis or axes to reduce. The default is all of them.
+        keepdims: Keep the reduced axes, with length 1.
+        propagate_nan: If False, "min", "max" and "absmax" skip NaNs.
+        return_indices: For "min", "max" and "absmax", also return each winner's row-major position within
+            the reduced axes. The first wins a tie.
+        index_dtype: A signed integer type for the indices. The default is int64.
+        dtype: The result's type. The default is x's, but int64 for the sums, products and magnitudes of
+            integers.
+        alpha: A factor for the reduced value.
+        beta: A factor for what `out` holds before the call. If it is 0, `out` is not read.
+        out: An array to write the result into, or a pair of them with `return_indices`.
+        config: The kernel instance to run: an `Instance`, its name, or a dict of knobs. The default is
+            the one that `explain` shows.
+
+    Returns:
+        A C-contiguous array of x's kind, on x's device. With `return_indices`, (values, indices).
+
+    Examples:
+        The mean of each colour, and the strongest colour of each pixel:
+
+        >>> import numpy as np, tilewright as tw
+        >>> image = np.uint8([[[9, 0, 0], [1, 7, 0]],
+        ...                   [[2, 3, 8], [0, 2, 4]]])  # height, width, RGB
+        >>> tw.reduce(image, "mean", axis=(0, 1))
+        array([3., 3., 3.])
+        >>> strength, colour = tw.reduce(image, "max", axis=-1, return_indices=True)
+        >>> strength.tolist(), colour.tolist()
+        ([[9, 7], [8, 4]], [[0, 1], [2, 2]])
+
+        Update a running mean in place:
+
+        >>> running = np.array([1.0, 5.0, 7.0])
+        >>> tw.reduce(image, "mean", axis=(0, 1), alpha=0.5, beta=0.5, out=running)
+        array([2., 4., 5.])
     """
     options = ReduceOptions(
         op=op,
@@ -66,11 +96,27 @@ def argmax(
     out: Any = None,
     config: Config = None,
 ) -> Call:
-    """The position of the first maximum within the reduced axes, or of the first NaN if NaNs propagate.
+    """The position of the maximum, over any set of axes. The first wins a tie.
 
-    >>> import numpy as np
-    >>> argmax(np.array([[[1, 9], [9, 2]], [[0, 0], [0, 5]]]), (1, 2))
-    array([1, 3])
+    Args:
+        x: A NumPy array, a torch tensor or a CuPy array, with any strides.
+        axis: The axis or axes to search. The default is all of them. Positions are row-major within them.
+        keepdims: Keep the searched axes, with length 1.
+        propagate_nan: If True, the first NaN wins. If False, NaNs are skipped.
+        index_dtype: A signed integer type for the result. The default is int64.
+        out, config: As in `reduce`.
+
+    Returns:
+        An array of integers of x's kind, on x's device.
+
+    Examples:
+        Find the peak of each colour of an image, as row * width + column:
+
+        >>> import numpy as np, tilewright as tw
+        >>> image = np.uint8([[[9, 0, 0], [1, 7, 0]],
+        ...                   [[2, 3, 8], [0, 2, 4]]])  # height, width, RGB
+        >>> tw.argmax(image, axis=(0, 1))
+        array([0, 1, 2])
     """
     options = ReduceOptions(
         op="max",
@@ -95,11 +141,22 @@ def argmin(
     out: Any = None,
     config: Config = None,
 ) -> Call:
-    """The position of the first minimum. The arguments are those of `argmax`.
+    """The position of the minimum, over any set of axes. The first wins a tie.
 
-    >>> import numpy as np
-    >>> argmin(np.array([3.0, np.nan, 1.0]), propagate_nan=False)
-    array(2)
+    Args:
+        x, axis, keepdims, propagate_nan, index_dtype, out, config: As in `argmax`.
+
+    Returns:
+        An array of integers of x's kind, on x's device.
+
+    Examples:
+        Find the nearest pixel of a depth image that has a hole:
+
+        >>> import numpy as np, tilewright as tw
+        >>> depth = np.float32([[3.0, np.nan, 2.5],
+        ...                     [4.0, 1.5,    2.0]])
+        >>> divmod(int(tw.argmin(depth, propagate_nan=False)), 3)  # row, column
+        (1, 1)
     """
     options = ReduceOptions(
         op="min",

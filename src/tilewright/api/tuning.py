@@ -12,17 +12,39 @@ from tilewright.core.arguments import as_choice, as_int
 from tilewright.core.errors import ArgumentError, ArgumentTypeError, show
 from tilewright.core.problem import Problem
 from tilewright.ops import CATALOG
+from tilewright.runtime.store import DEFAULT_TUNING_SECONDS
 
 if TYPE_CHECKING:
     from tilewright.engine.profile import Profile
     from tilewright.engine.tune import Tuning
 
 
-def tune(fn: Callable[..., Any], x: Any, /, *args: Any, seconds: float = 22, **kwargs: Any) -> Tuning:
-    """Search about `seconds` for the fastest instance of `fn(x, *args, **kwargs)`, and store it.
+def tune(
+    fn: Callable[..., Any], x: Any, /, *args: Any, seconds: float = DEFAULT_TUNING_SECONDS, **kwargs: Any
+) -> Tuning:
+    """Search for the fastest instance of a call, and store it.
 
-    Plain calls of that problem on that device then use it, in every process. Candidates run in another
-    process, on generated data of the same shape, type and strides; `x` is not read.
+    Plain calls of the same problem on the same kind of device then run that instance, in new processes too.
+    Candidates run in a child process, on generated data.
+
+    Args:
+        fn: One of Tilewright's array functions, such as `tw.max_pool`.
+        x: Its first argument. Only the shape, type, strides, alignment and device are used.
+        *args, **kwargs: Its other arguments, without `config`.
+        seconds: About how long to search.
+
+    Returns:
+        A record with the winning `instance` and its `time_us`, the heuristic's `default` and its
+        `default_us`, the number of candidates `tried`, their `failures` by kind, the `seconds` spent, and the
+        `path` of the stored file.
+
+    Examples:
+        >>> import numpy as np, tilewright as tw
+        >>> images = np.zeros((4, 3, 96, 80), np.float32)
+        >>> tuning = tw.tune(tw.convert_layout, images, "NCHW", "NHWC", seconds=1)
+        >>> explanation = tw.explain(tw.convert_layout, images, "NCHW", "NHWC")
+        >>> explanation.source, explanation.instance == tuning.instance
+        ('tuning store', True)
     """
     from tilewright.engine import tune as engine
 
@@ -42,14 +64,30 @@ def profile(
     tensors: bool = False,
     repeat: int = 20,
 ) -> Profile:
-    """Verify and time `fn(*inputs)`, beside Tilewright's best instance and a copy.
+    """Verify and time your own function, beside Tilewright's best instance and a copy.
 
-    `problem` is what `explain` returned, or an entry of a workloads file. `fn` gets torch tensors on a
-    GPU; on the CPU it gets NumPy arrays, unless `tensors` is set.
+    Args:
+        problem: What `fn` should compute: the result of `explain`, or an entry of a workloads file.
+        fn: Your function. It takes the problem's inputs, and returns its output or a tuple of them.
+        device: "auto", "cpu", "cuda" or "cuda:N". The default is the explanation's device, else "auto".
+        tensors: On the CPU, pass `fn` torch tensors and not NumPy arrays. On a GPU it always gets tensors.
+        repeat: The number of timed calls.
 
-    >>> rows = {"family": "reduce", "op": "sum", "dtype": "fp32", "shape": [64, 64], "dims": [1]}
-    >>> profile(rows, lambda x: x.sum(1), repeat=2).verified
-    True
+    Returns:
+        A record with your function's `timing`, the timings `ours` and `copy`, and our `instance`. If the
+        result is wrong, `verified` is False, `mismatch` says where, and `timing` is None. Printing the
+        record gives a table.
+
+    Examples:
+        Check two ways to halve a batch of images:
+
+        >>> import numpy as np, tilewright as tw
+        >>> images = np.zeros((8, 3, 32, 32), np.float32)
+        >>> halving = tw.explain(tw.max_pool, images, 2)
+        >>> tw.profile(halving, lambda x: x.reshape(8, 3, 16, 2, 16, 2).max((3, 5)), repeat=2).verified
+        True
+        >>> tw.profile(halving, lambda x: x[:, :, ::2, ::2], repeat=2).verified
+        False
     """
     from tilewright.engine import profile as engine
     from tilewright.engine.measure import Method

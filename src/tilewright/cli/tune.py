@@ -10,13 +10,14 @@ from tilewright.backends.devices import find_device
 from tilewright.cli.progress import progress
 from tilewright.cli.suite import add_suite_flags, chosen_workloads
 from tilewright.cli_base.flags import Parser, integer
-from tilewright.engine.tune import DEFAULT_SECONDS, tune
+from tilewright.engine.tune import tune
+from tilewright.runtime.store import DEFAULT_TUNING_SECONDS
 
 
 def main(words: Sequence[str]) -> int:
     parser = Parser("tune", "Search for each workload's fastest instance. Plain calls then use it.")
     add_suite_flags(parser)
-    seconds = int(DEFAULT_SECONDS)
+    seconds = DEFAULT_TUNING_SECONDS
     parser.flag("--seconds", type=integer(1), default=seconds, help=f"for each workload (default: {seconds})")
     parser.flag("--json", action="store_true", help="print a JSON line for each workload")
     flags = parser.read(words)

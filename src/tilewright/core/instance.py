@@ -24,7 +24,21 @@ def knob(default: Any, values: Sequence[Any]) -> Any:
 
 @dataclass(frozen=True)
 class Instance(ABC, Generic[P]):
-    """One configuration of a kernel. A variant is a subclass, a frozen dataclass whose fields are knobs."""
+    """One configuration of a kernel. A variant is a subclass, a frozen dataclass whose fields are knobs.
+
+    `tw.instance` and `tw.instances` return instances, and a call's `config` takes one.
+
+    Examples:
+        Ask whether a GPU kernel could pool a batch of images that is on the CPU:
+
+        >>> import numpy as np, tilewright as tw
+        >>> call = tw.explain(tw.max_pool, np.zeros((8, 3, 32, 32), np.float32), 2)
+        >>> rows = tw.instance("pool", "pool_rows_v8_t1x2x4_w4")
+        >>> rows.variant, rows.backend, rows.knobs["warps"]
+        ('rows', 'gpu', 4)
+        >>> rows.supports(call.problem, call.device)
+        False
+    """
 
     variant: ClassVar[str]  # the variant's name, which is unique within its op
     backend: ClassVar[str] = "gpu"  # or "cpu"
@@ -51,10 +65,12 @@ class Instance(ABC, Generic[P]):
 
     @property
     def name(self) -> str:
+        """The name, which spells out the variant and its knobs."""
         return self.pattern.format(**self.knobs)
 
     @property
     def knobs(self) -> dict[str, Any]:
+        """The value of each knob, by name."""
         return dataclasses.asdict(self)
 
     @property
@@ -104,6 +120,7 @@ class Instance(ABC, Generic[P]):
         return (cls(),)
 
     def supports(self, problem: P, device: Device) -> bool:
+        """Whether this instance can run the problem on the device."""
         return self.why_not(problem, device) is None
 
     def why_not(self, problem: P, device: Device) -> str | None:

@@ -31,7 +31,6 @@ from tilewright.engine.worker import Failure, Worker, require_importable
 from tilewright.runtime import cache, registry, store
 from tilewright.runtime.plugins import all_variants
 
-DEFAULT_SECONDS = 22.0
 _SCREEN = Method(warmup=1, repeat=9)  # every candidate is timed once like this
 _RETIME = Method(warmup=1, repeat=10)  # and the finalists like this, in rounds
 _FINALISTS = 4
@@ -230,7 +229,7 @@ def _require_sound(search: _Search, default: Instance) -> None:
         raise DeviceError(f"the default instance, {default}, failed ({failure.kind}): {failure.message}")
 
 
-def tune(op: Op, problem: Problem, device: Device, seconds: float = DEFAULT_SECONDS) -> Tuning:
+def tune(op: Op, problem: Problem, device: Device, seconds: float = store.DEFAULT_TUNING_SECONDS) -> Tuning:
     """Search, and store the winner. The default is always measured, even if that outlasts `seconds`."""
     if device.kind == "interpret" or not (problem.input.size and problem.output.size):
         raise ArgumentError("there is nothing to time: the input is empty, or the device is the interpreter")

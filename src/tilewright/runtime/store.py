@@ -26,6 +26,7 @@ from tilewright.runtime.registry import resolve
 
 FORMAT = "tilewright-tuning"
 FORMAT_VERSION = 1
+DEFAULT_TUNING_SECONDS = 22
 
 
 def folder() -> Path:

@@ -27,12 +27,35 @@ _chosen: int | None = None
 
 
 def set_num_threads(count: int | None) -> None:
-    """The most threads that a CPU call uses. None is the default: the CPU affinity, up to OMP_NUM_THREADS."""
+    """Limit the threads that each CPU call uses, in the whole process. No result depends on the limit.
+
+    Args:
+        count: The largest number of threads. None restores the default, which is the process's CPU affinity,
+            up to `OMP_NUM_THREADS`.
+
+    Examples:
+        Pool images on one thread, as a data loader's worker should:
+
+        >>> import numpy as np, tilewright as tw
+        >>> tw.set_num_threads(1)
+        >>> tw.max_pool(np.zeros((8, 3, 32, 32), np.float32), 2).shape
+        (8, 3, 16, 16)
+        >>> tw.set_num_threads(None)
+    """
     global _chosen
     _chosen = None if count is None else as_int("count", count, 1, _MAX_THREADS)
 
 
 def get_num_threads() -> int:
+    """The largest number of threads that a CPU call uses. `set_num_threads` changes it.
+
+    Examples:
+        >>> import tilewright as tw
+        >>> tw.set_num_threads(1)
+        >>> tw.get_num_threads()
+        1
+        >>> tw.set_num_threads(None)
+    """
     return _chosen or host().cores
 
 

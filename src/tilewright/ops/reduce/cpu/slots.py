@@ -144,7 +144,7 @@ def _constants(problem: ReduceProblem, walk: str) -> tuple[str | float, ...]:
 
 
 @dataclass(frozen=True)
-class Slots(Instance[ReduceProblem]):
+class SlotsInstance(Instance[ReduceProblem]):
     """The variant in which a task keeps the partial results of up to `width` outputs in scratch memory.
 
     `walk` is the order in which it reads their terms. Without one, each problem gets its default walk.
@@ -196,9 +196,9 @@ class Slots(Instance[ReduceProblem]):
         return Program((first, launch(FROM_PARTS, groups, 0)), workspaces)
 
 
-VARIANTS = (Slots,)
+VARIANTS = (SlotsInstance,)
 
 
 def choose(problem: ReduceProblem, device: Device) -> Instance:
     """The CPU instance for a plain call. It names its walk, so `explain` shows it and tuning can vary it."""
-    return Slots(walk=_default_walk(problem, Slots.width))
+    return SlotsInstance(walk=_default_walk(problem, SlotsInstance.width))

@@ -1,0 +1,6 @@
+from typing import Any
+
+class ndarray:
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]: ...
+    def get(self, stream: Any = None) -> Any: ...
