@@ -63,7 +63,7 @@ def test_the_command_and_info(tilewright):
 
 
 def test_the_search_climbs_to_the_best_instance_after_a_slow_first_run(monkeypatch):
-    """On a made-up clock and made-up times, in which one faster instance is wrong."""
+    """On a made-up clock and made-up times, in which the fastest width is wrong."""
     clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now)
 
     def call(self, seconds, function, setting, *arguments):
@@ -76,7 +76,8 @@ def test_the_search_climbs_to_the_best_instance_after_a_slow_first_run(monkeypat
     monkeypatch.setattr(engine, "time", clock)
     monkeypatch.setattr(Worker, "call", call)
     tuning = tw.tune(tw.reduce, np.zeros((4, 4096), np.float32), "sum", 0)
-    assert (tuning.default.width, tuning.instance.width, tuning.failures) == (1024, 64, {"mismatch": 1})
+    assert (tuning.default.width, tuning.instance.width) == (1024, 64)
+    assert tuning.failures == {"mismatch": 3}  # that width, with each of the walks that can run the problem
 
 
 def test_the_default_stays_unless_the_gain_is_past_the_noise():
