@@ -64,6 +64,7 @@ def test_plain_calls(machine, count):
     for scale in (2, 2, -3):  # cold, warm, and with other options
         assert_right(mix(*map(machine.put, inputs), scale=scale), inputs, scale)
     explanation = tw.explain(mix, *map(machine.put, inputs))
+    assert str(explanation).count("fp32[") == count + 3
     assert explanation.bytes_moved == 95 * (5 * 4 + 2) + (count - 2) * 19 * 4
 
 

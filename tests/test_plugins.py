@@ -274,9 +274,9 @@ def test_a_plain_register_call_reaches_launchers_and_workers(tilewright):
 @pytest.mark.slow
 def test_tuning_tries_a_plugins_variant():
     """Every instance of the built-in variant does this small problem in one tile, so they count as one."""
-    alone = tw.tune(tw.transpose, X[:2, :2], seconds=20)
+    alone = tw.tune(tw.transpose, X[:2, :2], seconds=600)  # it ends when no candidate is left
     own_variant.register()
-    tuning = tw.tune(tw.transpose, X[:2, :2], seconds=60)
+    tuning = tw.tune(tw.transpose, X[:2, :2], seconds=600)
     assert (tuning.tried - alone.tried, tuning.failures) == (2, {})
 
 
@@ -308,7 +308,7 @@ SWIGLU = {"family": "swiglu", "dtype": "fp16", "gate": [7, 300], "up": [7, 300]}
 @pytest.mark.usefixtures("tilewright")
 def test_the_example_is_tuned_benched_and_reported(example, device):
     Path("w.json").write_text(json.dumps([{"name": "mlp", **SWIGLU}]))
-    tuning = json.loads(command(example, f"tune w.json --device {device} --seconds 30 --json".split()))
+    tuning = json.loads(command(example, f"tune w.json --device {device} --seconds 600 --json".split()))
     assert (tuning["tried"] >= 3, tuning["failures"]) == (True, {})
     code = f"""
 import torch, tilewright as tw

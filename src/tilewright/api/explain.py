@@ -49,12 +49,15 @@ class Explanation:
     copies: tuple[str, ...]
 
     def __str__(self) -> str:
-        arrays = [f"{view.dtype}{list(view.shape)}" for view in (self.problem.input, *self.problem.outputs)]
+        inputs, outputs = (
+            ", ".join(f"{view.dtype}{list(view.shape)}" for view in views)
+            for views in (self.problem.inputs, self.problem.outputs)
+        )
         return "\n".join(
             [
                 f"instance:  {self.instance.name} (from the {self.source})",
                 f"device:    {self.device} ({self.device.name})",
-                f"arrays:    {arrays[0]} -> {', '.join(arrays[1:])}",
+                f"arrays:    {inputs} -> {outputs}",
                 f"moves:     {self.bytes_moved:,} bytes in {self.launches} launch(es)",
                 f"workspace: {self.workspace_bytes:,} bytes",
                 f"copies:    {'; '.join(self.copies) or 'none'}",

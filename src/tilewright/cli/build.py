@@ -28,9 +28,10 @@ from tilewright.core.errors import ArgumentError
 from tilewright.core.files import replacing
 from tilewright.core.op import Op
 from tilewright.engine.build import build, kernel_folder
+from tilewright.engine.config import Space
 from tilewright.engine.manifest import MANIFEST, read_manifest
 from tilewright.engine.schema import config_schema
-from tilewright.engine.space import Candidate, Space, expand
+from tilewright.engine.space import Candidate, expand
 from tilewright.ops import CATALOG
 
 

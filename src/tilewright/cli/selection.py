@@ -19,7 +19,8 @@ from tilewright.cli_base.op_cli import Flags, cli_of
 from tilewright.core.device import Device
 from tilewright.core.errors import ArgumentError, IgnoredWarning
 from tilewright.core.op import Op
-from tilewright.engine.space import Candidate, Space, find_config, read_space
+from tilewright.engine.config import Space, find_config, read_space
+from tilewright.engine.space import Candidate
 from tilewright.ops import CATALOG
 
 _DEFAULT_GPU = "sm_90"

@@ -37,9 +37,10 @@ from tilewright.core.op import Entry, Op
 from tilewright.engine.build import kernel_folder
 from tilewright.engine.cluster.client import Cluster, model_of, models
 from tilewright.engine.cluster.work import measure_on
+from tilewright.engine.config import Space
 from tilewright.engine.journal import JOURNAL, Journal, Record
 from tilewright.engine.manifest import MANIFEST, Manifest, read_manifest
-from tilewright.engine.space import Candidate, Matcher, Space, expand, require_problems
+from tilewright.engine.space import Candidate, Matcher, expand, require_problems
 from tilewright.engine.sweep import Recorder, RunSettings, SweepRun, compile_tasks, measure_here
 from tilewright.engine.workloads import Workload, read_workloads
 from tilewright.ops import CATALOG

@@ -118,7 +118,8 @@ class Writer:
     """
 
     def __init__(self, file: IO[bytes], path: object) -> None:
-        self._file, self._path = file, path
+        self._file = file
+        self._path = path
 
     def write(self, content: bytes) -> None:
         rest = memoryview(content)

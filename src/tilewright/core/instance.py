@@ -47,7 +47,8 @@ class Instance(ABC, Generic[P]):
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
-            value, values = getattr(self, field.name), field.metadata["values"]
+            value = getattr(self, field.name)
+            values = field.metadata["values"]
             if not any(type(value) is type(known) and value == known for known in values):
                 options = f"{values[0]} to {values[-1]}" if isinstance(values, range) else f"one of {values}"
                 raise ArgumentError(

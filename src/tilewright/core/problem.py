@@ -60,9 +60,8 @@ class Problem:
         By default they are all that the problem says. With fewer, similar problems share a tuning result.
         """
         arrays = {name: [view.dtype.name, view.shape, view.strides] for name, view in self.operands.items()}
-        own = [
-            field.name for field in fields(self) if field.name not in ("inputs", "outputs", "strided_outputs")
-        ]
+        shared = [each.name for each in fields(Problem)]
+        own = [each.name for each in fields(self) if each.name not in shared]
         return {"operands": arrays, **{name: repr(getattr(self, name)) for name in own}}
 
     @property
@@ -76,7 +75,8 @@ class Problem:
 
     def writing_into(self, views: Sequence[View]) -> Self:
         """The same problem, with outputs that have the strides and the alignment of these."""
-        outputs, strided = {}, []
+        outputs = {}
+        strided = []
         for (name, dense), view in zip(self.outputs.items(), views, strict=True):
             strides = dense.strides
             if not view.has_strides(strides):
@@ -85,15 +85,13 @@ class Problem:
             outputs[name] = replace(dense, strides=strides, alignment=view.alignment)
         return replace(self, outputs=Operands(outputs), strided_outputs=tuple(strided))
 
-    # Programs reach the rest through `Explanation.problem`. New code uses the operands' names.
+    # The members below are public through `Explanation.problem`. New code uses the operands' names.
 
     def aligned_like(self, views: Sequence[View]) -> Self:
         """The same problem, with its outputs as well aligned as these."""
         pairs = zip(self.outputs.items(), views, strict=True)
         aligned = {name: replace(ours, alignment=theirs.alignment) for (name, ours), theirs in pairs}
         return replace(self, outputs=Operands(aligned))
-
-    # The members below are public through `Explanation.problem`. The library itself uses operands' names.
 
     @property
     def index_input(self) -> View | None:

@@ -21,6 +21,7 @@ from tilewright.core.locks import lock
 from tilewright.core.op import Op
 from tilewright.core.program import CpuLaunch, Static
 from tilewright.engine import c_library
+from tilewright.engine.config import Space, read_space
 from tilewright.engine.kernels import Compilers, Info, KernelFolder, Launch, source_file
 from tilewright.engine.manifest import (
     FORMAT,
@@ -31,7 +32,7 @@ from tilewright.engine.manifest import (
     Manifest,
     read_manifest,
 )
-from tilewright.engine.space import Candidate, Space, expand, read_space, require_problems
+from tilewright.engine.space import Candidate, expand, require_problems
 from tilewright.engine.worker import Failure
 from tilewright.runtime.plugins import plugin_of
 

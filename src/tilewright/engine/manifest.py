@@ -17,8 +17,9 @@ from tilewright.core.dtypes import as_dtype
 from tilewright.core.errors import ArgumentError, show
 from tilewright.core.files import check_format, read_json
 from tilewright.core.op import Op
+from tilewright.engine.config import check_problems
 from tilewright.engine.records import as_record, reading
-from tilewright.engine.space import Candidate, check_problems
+from tilewright.engine.space import Candidate
 from tilewright.engine.workloads import make_workload
 from tilewright.runtime.plugins import require_plugin
 from tilewright.runtime.registry import resolve

@@ -7,8 +7,8 @@ from typing import Any
 
 from tilewright.core.instance import Instance
 from tilewright.core.op import Op
+from tilewright.engine.config import FORMAT_VERSION
 from tilewright.engine.dialect import dialect_of
-from tilewright.engine.space import FORMAT_VERSION
 from tilewright.runtime.plugins import all_variants
 
 _TEXT = {"type": "string"}

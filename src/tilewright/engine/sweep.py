@@ -78,7 +78,7 @@ def examine_in(
 
 
 @dataclass(frozen=True)
-class Task:
+class SweepTask:
     """A run whose kernels have been compiled."""
 
     run: SweepRun
@@ -106,7 +106,7 @@ def compile_tasks(
     compilers: Compilers,
     journal: Journal,
     compiling: Progress,
-) -> list[Task]:
+) -> list[SweepTask]:
     """Compile the runs that the journal lacks, and return a task for each."""
     device = settings.device
     folder = compilers.folder
@@ -119,13 +119,13 @@ def compile_tasks(
     with compilers:
         infos = compilers.ensure(launches, compiling) if device.kind == "gpu" else {}
 
-    def task(run: SweepRun) -> Task:
+    def task(run: SweepRun) -> SweepTask:
         if (program := programs.get(run.key)) is None:
-            return Task(run, settings, folder, (), None, Failure("unsupported", str(reasons[run.key])))
+            return SweepTask(run, settings, folder, (), None, Failure("unsupported", str(reasons[run.key])))
         kernels = tuple(map(folder.name_of, program.launches))
         work = folder.work_of(program, infos)
         failure = folder.failure_in(program.launches, infos)
-        return Task(run, settings, folder, kernels, f"{run.workload.name}:{work}", failure)
+        return SweepTask(run, settings, folder, kernels, f"{run.workload.name}:{work}", failure)
 
     return list(map(task, pending))
 
@@ -144,7 +144,7 @@ class Recorder:
             if not record.same_as
         }
 
-    def _write(self, task: Task, outcome: dict[str, Any], same_as: str | None) -> Record:
+    def _write(self, task: SweepTask, outcome: dict[str, Any], same_as: str | None) -> Record:
         run = task.run
         own: dict[str, Any] = {
             "key": run.key,
@@ -162,12 +162,12 @@ class Recorder:
         self._running(self._done, self._total, record)
         return record
 
-    def add(self, task: Task, result: Timing | Failure | None) -> None:
+    def add(self, task: SweepTask, result: Timing | Failure | None) -> None:
         self._measured[task.identity] = self._write(
             task, _outcome(task.run, result, task.settings.verify), None
         )
 
-    def record_if_known(self, task: Task) -> bool:
+    def record_if_known(self, task: SweepTask) -> bool:
         """Record a task that cannot run, or whose work was measured already. Returns whether it did."""
         if task.work and (same := self._measured.get(task.identity)):
             self._write(task, same.as_json(), same.name)
@@ -178,7 +178,7 @@ class Recorder:
         return False
 
 
-def measure_here(tasks: Sequence[Task], recorder: Recorder) -> None:
+def measure_here(tasks: Sequence[SweepTask], recorder: Recorder) -> None:
     """Run one device's tasks on this machine. Grouped by problem, they share their data and reference."""
     if tasks:
         with measuring_worker(tasks[0].settings.device, tasks[0].folder) as worker:

@@ -70,8 +70,8 @@ class Tuning:
 
 def _steps(value: Any, allowed: Sequence[Any]) -> list[Any]:
     """The values one step away from a knob's present value."""
-    if value is None:
-        return []
+    if value is None:  # it leaves a choice to the variant, so try each named one
+        return [other for other in allowed if isinstance(other, str)]
     if type(value) is not int:
         return [other for other in allowed if other not in (value, None)]
     steps = [near for near in dict.fromkeys((value * 2, value // 2, value + 1, value - 1)) if near in allowed]

@@ -23,7 +23,7 @@ from tilewright.core.device import Device
 from tilewright.core.errors import ArgumentError
 from tilewright.core.files import replacing
 from tilewright.engine.kernels import Compilers, Info, KernelFolder, Launch, recipe_of
-from tilewright.engine.sweep import Task, measuring_worker
+from tilewright.engine.sweep import SweepTask, measuring_worker
 from tilewright.engine.worker import Failure, Worker
 
 Files = Mapping[str, bytes]  # by their paths in a kernel folder
@@ -134,13 +134,15 @@ def compile_kernel(
     return result, files
 
 
-def sources_of(task: Task) -> dict[str, str]:
+def sources_of(task: SweepTask) -> dict[str, str]:
     """The digest of the sources of each of a task's kernels, as this machine has them."""
     program = task.run.instance.lower(task.run.workload.problem, task.settings.device)
     return {launch.kernel: source_digest(launch.kernel) for launch in program.launches}
 
 
-def examine(task: Task, device_name: str, device: Device, files: Files, sources: Mapping[str, str]) -> Any:
+def examine(
+    task: SweepTask, device_name: str, device: Device, files: Files, sources: Mapping[str, str]
+) -> Any:
     """Verify and time a task. `sources` are the client's digests, which a plug-in here must match."""
     if sources_of(task) != sources:
         raise ArgumentError(

@@ -12,7 +12,7 @@ from tilewright.core.device import Device
 from tilewright.engine.cluster import remote as on_worker
 from tilewright.engine.cluster.client import POLL_SECONDS, Cluster, RemoteDevice, WorkerLost, model_of
 from tilewright.engine.kernels import Compilers, Info, KernelFolder, Launch, recipe_of
-from tilewright.engine.sweep import Recorder, Task
+from tilewright.engine.sweep import Recorder, SweepTask
 from tilewright.engine.worker import Failure
 
 _TRIES = 3
@@ -49,19 +49,19 @@ class _Queues:
     """Tasks by device model and problem. A device stays with its problem, whose data it has ready."""
 
     def __init__(self) -> None:
-        self._tasks: dict[Device, dict[str, deque[Task]]] = defaultdict(lambda: defaultdict(deque))
+        self._tasks: dict[Device, dict[str, deque[SweepTask]]] = defaultdict(lambda: defaultdict(deque))
         self._latest: dict[RemoteDevice, str] = {}
 
     def __bool__(self) -> bool:
         return any(self._tasks.values())
 
-    def add(self, task: Task) -> None:
+    def add(self, task: SweepTask) -> None:
         self._tasks[model_of(task.settings.device)][task.run.workload.name].append(task)
 
     def has_work_for(self, remote: RemoteDevice) -> bool:
         return bool(self._tasks[model_of(remote.device)])
 
-    def take(self, remote: RemoteDevice) -> Task:
+    def take(self, remote: RemoteDevice) -> SweepTask:
         queues = self._tasks[model_of(remote.device)]
         if self._latest.get(remote) not in queues:
             device_counts = Counter(self._latest.values())
@@ -72,7 +72,7 @@ class _Queues:
         return task
 
 
-def _examine(cluster: Cluster, remote: RemoteDevice, task: Task) -> Any:
+def _examine(cluster: Cluster, remote: RemoteDevice, task: SweepTask) -> Any:
     files = on_worker.read_files(task.folder.path, *task.kernels) if remote.device.kind == "gpu" else {}
     return cluster.call(
         [remote.worker],
@@ -85,17 +85,17 @@ def _examine(cluster: Cluster, remote: RemoteDevice, task: Task) -> Any:
     )
 
 
-def measure_on(cluster: Cluster, tasks: Sequence[Task], recorder: Recorder) -> None:
+def measure_on(cluster: Cluster, tasks: Sequence[SweepTask], recorder: Recorder) -> None:
     """Each device runs one task at a time. A task whose worker dies runs again elsewhere."""
     queues = _Queues()
-    same_work = defaultdict[Any, list[Task]](list)  # only the first of each list runs
+    same_work = defaultdict[Any, list[SweepTask]](list)  # only the first of each list runs
     losses = Counter[Any]()
     for task in tasks:
         if not recorder.record_if_known(task):
             same_work[task.identity].append(task)
     for first, *_ in same_work.values():
         queues.add(first)
-    running: dict[Future[Any], tuple[RemoteDevice, Task]] = {}
+    running: dict[Future[Any], tuple[RemoteDevice, SweepTask]] = {}
 
     def devices_with_work() -> list[RemoteDevice]:
         return [remote for remote in cluster.devices() if queues.has_work_for(remote)]

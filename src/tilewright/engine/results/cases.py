@@ -13,7 +13,7 @@ from tilewright.engine.records import Figure, Time, as_record, require
 
 
 @dataclass(frozen=True)
-class Case:
+class ResultCase:
     """One instance on one problem. `seconds` is None unless it passed and was timed."""
 
     device: str
@@ -87,13 +87,13 @@ class ModelRecord(Struct, frozen=True):
             require(self, "before", "after")
 
 
-def from_bench(record: BenchRecord, device: str) -> Case:
+def from_bench(record: BenchRecord, device: str) -> ResultCase:
     head = device, record.name, record.instance, record.workload
     if not (record.verified and record.time_us and record.copy):
-        return Case(*head, "mismatch", record.mismatch or "")
+        return ResultCase(*head, "mismatch", record.mismatch or "")
     # One by one, since msgspec's errors do not name the keys of a dict.
     peers = {name: as_record(_PeerTime, each, f"peers.{name}") for name, each in (record.peers or {}).items()}
-    return Case(
+    return ResultCase(
         *head,
         seconds=record.time_us * 1e-6,
         noise=record.noise or 0.0,
@@ -104,19 +104,19 @@ def from_bench(record: BenchRecord, device: str) -> Case:
     )
 
 
-def from_model(record: ModelRecord, device: str) -> Case:
+def from_model(record: ModelRecord, device: str) -> ResultCase:
     head = device, record.name, "accelerate", dict[str, Any]()
     if record.failure is not None or not (record.before and record.after):
-        return Case(*head, "error", record.failure or "")
+        return ResultCase(*head, "error", record.failure or "")
     before, after = record.before.time_ms * 1e-3, record.after.time_ms * 1e-3
-    return Case(*head, seconds=after, noise=record.after.noise, peers={"pytorch": before})
+    return ResultCase(*head, seconds=after, noise=record.after.noise, peers={"pytorch": before})
 
 
-def from_sweep(record: Record) -> Case:
+def from_sweep(record: Record) -> ResultCase:
     head = record.device, record.problem, record.name, record.workload
     if record.status != "ok" or record.latency_ms is None:
-        return Case(*head, record.status, record.message or "", knobs=record.config)
-    return Case(
+        return ResultCase(*head, record.status, record.message or "", knobs=record.config)
+    return ResultCase(
         *head,
         seconds=record.latency_ms * 1e-3,
         noise=record.noise or 0.0,

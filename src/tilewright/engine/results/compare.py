@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass
 
 from tilewright.core.errors import ArgumentError
-from tilewright.engine.results.cases import Case
+from tilewright.engine.results.cases import ResultCase
 from tilewright.engine.results.read import Results
 
 REGRESSIONS = ("slower", "broken")
@@ -25,7 +25,7 @@ class Change:
     margin: float | None = None
 
 
-def _by_name(results: Results, with_device: bool) -> dict[str, Case]:
+def _by_name(results: Results, with_device: bool) -> dict[str, ResultCase]:
     """The cases by the names that pair them. A bench times the plain call, so its names lack the instance."""
     named = {}
     for case in results.cases:
@@ -34,17 +34,17 @@ def _by_name(results: Results, with_device: bool) -> dict[str, Case]:
     return named
 
 
-def _work(case: Case) -> dict[str, object]:
+def _work(case: ResultCase) -> dict[str, object]:
     return {key: value for key, value in case.workload.items() if key not in _LABELS}
 
 
-def _untimed_verdict(old: Case, new: Case) -> str:
+def _untimed_verdict(old: ResultCase, new: ResultCase) -> str:
     if new.failed:
         return "still failing" if old.failed else "broken"
     return "fixed" if old.failed else "not timed"
 
 
-def _change(name: str, old: Case | None, new: Case | None, threshold: float) -> Change:
+def _change(name: str, old: ResultCase | None, new: ResultCase | None, threshold: float) -> Change:
     before, after = (case.seconds if case else None for case in (old, new))
     if new is None:
         return Change(name, "missing", before)

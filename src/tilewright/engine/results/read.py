@@ -13,7 +13,14 @@ from tilewright.core.errors import ArgumentError
 from tilewright.core.files import check_version, parse_json, read_bytes
 from tilewright.engine.journal import JOURNAL, Record, is_journal, read_journal
 from tilewright.engine.records import as_record, reading
-from tilewright.engine.results.cases import BenchRecord, Case, ModelRecord, from_bench, from_model, from_sweep
+from tilewright.engine.results.cases import (
+    BenchRecord,
+    ModelRecord,
+    ResultCase,
+    from_bench,
+    from_model,
+    from_sweep,
+)
 
 FORMAT_VERSION = 1
 
@@ -25,7 +32,7 @@ class Results:
     path: Path
     kind: str
     facts: dict[str, str]
-    cases: list[Case]
+    cases: list[ResultCase]
     damage: str = ""
 
 

@@ -12,7 +12,7 @@ from typing import Any
 import jinja2
 
 from tilewright._version import __version__
-from tilewright.engine.results.cases import Case
+from tilewright.engine.results.cases import ResultCase
 from tilewright.engine.results.read import Results
 
 
@@ -26,18 +26,18 @@ class Effect:
     median: float
 
 
-def _grouped(cases: Iterable[Case], key: Callable[[Case], Any]) -> dict[Any, list[Case]]:
+def _grouped(cases: Iterable[ResultCase], key: Callable[[ResultCase], Any]) -> dict[Any, list[ResultCase]]:
     groups = defaultdict(list)
     for case in cases:
         groups[key(case)].append(case)
     return dict(groups)
 
 
-def _times(cases: Iterable[Case]) -> list[float]:
+def _times(cases: Iterable[ResultCase]) -> list[float]:
     return [case.seconds for case in cases if case.seconds]
 
 
-def _effects(cases: Sequence[Case], knob: str) -> list[Effect]:
+def _effects(cases: Sequence[ResultCase], knob: str) -> list[Effect]:
     """The effect of each value of a knob, as geometric means over the problems that have several."""
     shares: dict[Any, list[list[float]]] = defaultdict(list)
     with_knob = [case for case in cases if knob in case.knobs]
@@ -58,7 +58,7 @@ def _effects(cases: Sequence[Case], knob: str) -> list[Effect]:
     ]
 
 
-def knob_effects(cases: Sequence[Case]) -> dict[str, list[Effect]]:
+def knob_effects(cases: Sequence[ResultCase]) -> dict[str, list[Effect]]:
     """The effects of the choice of a variant, and of each variant's own knobs, among timed cases."""
     found = {"variant": _effects(cases, "variant")}
     for variant, group in _grouped(cases, lambda case: case.knobs.get("variant")).items():
@@ -67,12 +67,12 @@ def knob_effects(cases: Sequence[Case]) -> dict[str, list[Effect]]:
     return {title: effects for title, effects in found.items() if effects}
 
 
-def _family(case: Case) -> str:
+def _family(case: ResultCase) -> str:
     family = str(case.workload.get("family", ""))
     return f"{family}, forward and backward" if case.workload.get("gradient") else family
 
 
-def _section(results: Results, device: str, cases: Sequence[Case]) -> dict[str, Any]:
+def _section(results: Results, device: str, cases: Sequence[ResultCase]) -> dict[str, Any]:
     timed = [case for case in cases if case.seconds]
     by_problem = _grouped(timed, lambda case: case.problem)
     skips = [(peer, why, case) for case in cases for peer, why in case.skipped_peers.items()]
@@ -97,11 +97,11 @@ def duration(seconds: float) -> str:
     return f"{seconds * 1e6:,.1f} µs" if seconds < 0.01 else f"{seconds * 1e3:,.1f} ms"
 
 
-def _share(cases: Sequence[Case]) -> float:
+def _share(cases: Sequence[ResultCase]) -> float:
     return statistics.geometric_mean((case.copy_seconds or 0) / (case.seconds or 0) for case in cases)
 
 
-def _lead(cases: Sequence[Case]) -> float | None:
+def _lead(cases: Sequence[ResultCase]) -> float | None:
     leads = [min(case.peers.values()) / case.seconds for case in cases if case.peers and case.seconds]
     return statistics.geometric_mean(leads) if leads else None
 

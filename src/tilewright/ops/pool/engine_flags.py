@@ -13,7 +13,7 @@ from tilewright.cli_base.op_cli import Flags, OpCli
 from tilewright.core.errors import ArgumentError
 from tilewright.core.instance import Instance
 from tilewright.core.op import Entry
-from tilewright.engine.space import MAX_PAIRS
+from tilewright.engine.config import MAX_PAIRS
 from tilewright.engine.workloads import Workload
 from tilewright.ops.pool.gpu.ck_tile import CkTile
 
