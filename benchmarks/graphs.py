@@ -7,6 +7,7 @@ import json
 import statistics
 import sys
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,15 +15,29 @@ import torch
 from tilewright.backends.devices import find_device, toolchain
 from tilewright.backends.gpu.timing import trace
 from tilewright.core.device import Device
-from tilewright.torch.model_bench import MODELS, Case, make_step, time_step
+from tilewright.torch.model_bench import switch, time_step
+from tilewright.torch.model_cases import MODELS, Case, make_step
 
 Step = Callable[[], object]
-ROUNDS, STEPS, BATCH = 9, 10, 128
+ROUNDS, STEPS = 7, 5
 
 
 def in_turns(steps: list[Step], device: Device) -> list[float]:
     rounds = [[time_step(step, device, STEPS)[0] * 1e3 for step in steps] for _ in range(ROUNDS)]
     return [statistics.median(times) for times in zip(*rounds, strict=True)]
+
+
+def sides(step: Step, device: Device) -> list[Step]:
+    """The step without and with `enable`, both warm."""
+
+    def run(enabled: bool) -> None:
+        switch(enabled)
+        step()
+
+    steps: list[Step] = [partial(run, False), partial(run, True)]
+    for each in steps:
+        time_step(each, device, 2)
+    return steps
 
 
 def captured(step: Step) -> Step:
@@ -32,8 +47,8 @@ def captured(step: Step) -> Step:
 
 
 def compare(models: list[str], device: Device) -> Iterator[dict[str, Any]]:
-    cases = [Case(model, mode, "eager", BATCH) for model in models for mode in ("inference", "training")]
-    pairs = {case: [make_step(case, after, device) for after in (False, True)] for case in cases}
+    cases = [Case(model, mode, "eager", 128) for model in models for mode in ("inference", "training")]
+    pairs = {case: sides(make_step(case, device), device) for case in cases}
     # Tracing slows later launches, so it comes after every eager step.
     eager = {case: in_turns(steps, device) for case, steps in pairs.items()}
     for case, steps in pairs.items():

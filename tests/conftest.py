@@ -3,12 +3,19 @@
 import os
 import signal
 import tempfile
+from pathlib import Path
 
 import pytest
 import torch
 
 _EMPTY_STORE = tempfile.TemporaryDirectory()
 os.environ["TILEWRIGHT_CACHE_DIR"] = _EMPTY_STORE.name
+
+# Every test process shares one build of the native module. Direct calls use it only in tests that ask.
+_NATIVE = Path(__file__).parents[1] / ".native"
+_NATIVE.mkdir(exist_ok=True)
+Path(_EMPTY_STORE.name, "native").symlink_to(_NATIVE)
+os.environ["TILEWRIGHT_NATIVE"] = "0"
 
 # A shell's background job ignores Ctrl-C, and the commands that tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -1,7 +1,6 @@
 """The examples run, and print what the docs say."""
 
 import doctest
-import importlib
 import inspect
 import re
 import runpy
@@ -19,6 +18,7 @@ PUBLIC = {name: getattr(tw, name) for name in tw.__all__}
 PUBLIC = {
     name: item for name, item in PUBLIC.items() if callable(item) and not REFERENCE["is_exception"](item)
 }
+PUBLIC |= {f"torch.{name}": getattr(tw.torch, name) for name in ("enable", "accelerate", "restore", "report")}
 SLOW_EXAMPLES = ("tune", "profile")
 
 
@@ -65,12 +65,6 @@ def test_docstring_example(name, tmp_path, monkeypatch):
     monkeypatch.setenv("TILEWRIGHT_CACHE_DIR", str(tmp_path))
     example = doctest.DocTestParser().get_doctest(PUBLIC[name].__doc__, {}, name, None, None)
     failed, attempted = doctest.DocTestRunner().run(example)
-    assert (failed, attempted > 0) == (0, True)
-
-
-@pytest.mark.parametrize("name", ["torch.drop_in"])
-def test_docstrings(name):
-    failed, attempted = doctest.testmod(importlib.import_module(f"tilewright.{name}"))
     assert (failed, attempted > 0) == (0, True)
 
 

@@ -22,13 +22,19 @@ def helper(x):
 
 
 class Witness(nn.Module):
-    """Tells whether a function mode is on while it runs."""
-
     def forward(self, x):
-        self.modes = torch._C._len_torch_function_stack()
         if getattr(self, "error", None):
             raise self.error
         return x
+
+
+@pytest.fixture(params=["native", "no compiler"])
+def _either_way(request):
+    if request.param == "native":
+        request.getfixturevalue("small_too")
+
+
+either_way = pytest.mark.usefixtures("_either_way")
 
 
 class Block(nn.Module):
@@ -61,11 +67,17 @@ X = torch.linspace(0, 400, 2 * 3 * 64, dtype=torch.float64).sin().view(2, 3, 8, 
 
 
 def pytorch_poolings(model, x=X):
+    """The pooling operators in a warm step that no kernel of ours served."""
+    x = x.clone().requires_grad_()
+    model(x).sum().backward()
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
-        model(x.clone().requires_grad_()).sum().backward()
-    return {
-        event.name for event in profile.events() if event.name.startswith("aten::") and "pool" in event.name
-    }
+        model(x).sum().backward()
+
+    def is_ours(event):
+        return event.name.startswith("tilewright::") or any(map(is_ours, event.cpu_children))
+
+    pools = (each for each in profile.events() if each.name.startswith("aten::") and "pool" in each.name)
+    return {each.name for each in pools if not is_ours(each)}
 
 
 def step(model, x=X):
@@ -74,6 +86,7 @@ def step(model, x=X):
     return y, torch.autograd.grad(y.square().sum(), [x, *model.parameters()])
 
 
+@either_way
 def test_the_same_results_with_none_of_pytorchs_pooling(device):
     model, before, x = make_model().to(device), make_model(), X.to(device)
     assert twt.accelerate(model) is model
@@ -87,6 +100,7 @@ def test_the_same_results_with_none_of_pytorchs_pooling(device):
     ]
 
 
+@either_way
 def test_no_other_model_changes():
     model, other = make_model(), make_model()
     other[0] = model[0]
@@ -96,24 +110,59 @@ def test_no_other_model_changes():
     assert (len(twt.report(other).replaced), len(twt.report(other).left)) == (0, 4)
 
 
-def test_only_modules_that_pool_are_intercepted():
-    model = twt.accelerate(make_model())
-    model(X)
-    assert (model[1].witnesses[0].modes, model[2].modes) == (0, 0)
-
-
+@either_way
 @pytest.mark.parametrize("error", [ValueError, KeyboardInterrupt])
-def test_an_error_leaves_no_mode_behind(error):
+def test_an_error_ends_the_scope(error):
     model = twt.accelerate(make_model())
     model[1].witnesses[0].error = error
     with torch.device("cpu"):
         with pytest.raises(error):
             model(X)
         assert torch._C._len_torch_function_stack() == 1
+    assert "aten::max_pool2d" in pytorch_poolings(Pooled())
     model[1].witnesses[0].error = None
     assert pytorch_poolings(model) == set()
 
 
+@either_way
+def test_restore():
+    model, before = twt.accelerate(make_model()), make_model()
+    assert twt.restore(model) is model
+    assert [type(each) for each in model.modules()] == [type(each) for each in before.modules()]
+    assert b"tilewright" not in pickle.dumps(model)
+    assert pytorch_poolings(model) == pytorch_poolings(before)
+
+
+class Registered(nn.Module):
+    kinds = ()
+
+    def __init_subclass__(cls, *, key):
+        Registered.kinds += (key,)
+
+
+class Keyed(Registered, key="keyed"):
+    def forward(self, x):
+        return functional.max_pool2d(x, 2)
+
+
+class OnlyNamesOne(nn.Module):
+    def forward(self, x):
+        return x if "max_pool2d" in vars(self) else -x
+
+
+@either_way
+def test_the_scan_claims_only_functions_and_runs_no_class_hooks():
+    model = twt.accelerate(nn.Sequential(Keyed(), OnlyNamesOne()))
+    assert str(twt.report(model)) == "replaced  0: max_pool2d in Keyed.forward"
+    assert (pytorch_poolings(model), Registered.kinds) == (set(), ("keyed",))
+
+
+@either_way
+def test_a_module_takes_what_only_our_function_does():
+    assert_close(twt.accelerate(nn.AvgPool2d(2, padding=2))(X), tw.avg_pool(X, 2, padding=2))
+
+
+@either_way
 @pytest.mark.parametrize(
     "again", [copy.deepcopy, lambda model: pickle.loads(pickle.dumps(model)), twt.accelerate]
 )
@@ -156,15 +205,15 @@ class Direct(Pooled):
         self.child = Witness()
 
     def branch(self, x, window=2, *, padding=1):
-        self.modes = torch._C._len_torch_function_stack()
         return SCALE * functional.relu(functional.avg_pool2d(self.child(x), window, padding=padding))
 
 
-def test_direct_calls_need_no_mode_and_no_hooks(monkeypatch):
+@either_way
+def test_methods_keep_their_globals_and_defaults(monkeypatch):
     model = pickle.loads(pickle.dumps(twt.accelerate(Direct())))
     monkeypatch.setitem(globals(), "SCALE", 3)
     assert_close(model.branch(X), 3 * functional.avg_pool2d(X, 2, padding=1).relu())
-    assert (model.modes, model.child._forward_hooks) == (0, {})
+    assert model.child._forward_hooks == {}
     assert (pytorch_poolings(model), pytorch_poolings(model.branch)) == (set(), set())
     assert "aten::avg_pool2d" in pytorch_poolings(Direct().branch)
 
@@ -204,20 +253,16 @@ class EitherOwner(nn.Module):
 @pytest.mark.parametrize(
     "kind", [AlsoInherited, AlsoNested, AlsoByPath, AlsoAnAttribute, AlsoByHelper, EitherOwner]
 )
+@either_way
 def test_a_direct_call_hides_no_other(kind):
     model = twt.accelerate(kind())
     assert_close(step(model), step(kind()))
     assert pytorch_poolings(model) == set()
 
 
-def test_direct_calls_under_the_compiler():
-    model = torch.compile(twt.accelerate(Pooled()), fullgraph=True, backend="aot_eager")
-    assert_close(step(model), step(Pooled()))
-    assert pytorch_poolings(model) == set()
-
-
 @pytest.mark.slow
-def test_under_the_compiler():
+@either_way
+def test_the_compiler_sees_pytorchs_own_graph():
     graphs = []
 
     def backend(graph, inputs):
@@ -227,8 +272,7 @@ def test_under_the_compiler():
     model = torch.compile(twt.accelerate(make_model()), fullgraph=True, dynamic=True, backend=backend)
     for x in (X, torch.cat([X, X], 3)[..., 1:]):
         assert_close(step(model, x), step(make_model(), x))
-    assert graphs[0].count("tilewright_call(") == 4
-    assert "pool2d" not in graphs[0]
+    assert ("tilewright" in graphs[0], graphs[0].count("pool2d(")) == (False, 4)
 
 
 class Checkpointed(nn.Module):
@@ -236,14 +280,19 @@ class Checkpointed(nn.Module):
         return torch.utils.checkpoint.checkpoint(helper, x, use_reentrant=False)
 
 
+@either_way
+def test_a_method_that_checkpoints():
+    assert_close(step(twt.accelerate(Checkpointed())), step(Checkpointed()))
+
+
 @pytest.mark.filterwarnings("ignore")
 def test_what_is_left_and_why():
     scripted, traced = torch.jit.script(nn.AvgPool2d(1)), torch.fx.symbolic_trace(Pooled())
-    model = nn.Sequential(nn.LPPool2d(2, 1), Checkpointed(), scripted, traced)
+    model = nn.Sequential(nn.LPPool2d(2, 1), scripted, traced)
     wanted = step(model)
     found = twt.report(twt.accelerate(model))
-    assert (found.replaced, [each.path for each in found.left]) == ((), ["0", "1", "2", "3"])
-    for each, word in zip(found.left, ("no drop-in", "checkpoints", "TorchScript", "generated"), strict=True):
+    assert (found.replaced, [each.path for each in found.left]) == ((), ["0", "1", "2"])
+    for each, word in zip(found.left, ("no drop-in", "TorchScript", "generated"), strict=True):
         assert word in each.reason
     assert_close(step(model), wanted)
     with pytest.raises(tw.ArgumentTypeError, match="Module"):
@@ -253,7 +302,7 @@ def test_what_is_left_and_why():
 def test_fx_can_trace_an_accelerated_model():
     traced = torch.fx.symbolic_trace(twt.accelerate(nn.Sequential(nn.MaxPool2d(2), Pooled())))
     assert_close(traced(X), functional.max_pool2d(X, 4))
-    assert pytorch_poolings(traced) == set()
+    assert "tilewright" not in traced.code
 
 
 @pytest.mark.parametrize("name", [name for name in twt.__all__ if "ool" in name])

@@ -49,6 +49,10 @@ def torch_dtype(dtype: DType) -> torch.dtype:
     return getattr(torch, dtype.library_name)
 
 
+def dtype_of(dtype: torch.dtype) -> DType:
+    return from_library(str(dtype).removeprefix("torch."), dtype.itemsize)
+
+
 def from_numpy(array: np.ndarray, device: object) -> torch.Tensor:
     """A tensor with the array's values and memory order, small types included."""
     bits = array.view(str(_BITS[array.itemsize]).removeprefix("torch."))
@@ -79,9 +83,8 @@ def _is_tracing() -> bool:
 
 def view_of(tensor: torch.Tensor, alignment: int = VECTOR_BYTES) -> View:
     """The tensor needs no memory, and its sizes may be symbols."""
-    dtype = from_library(str(tensor.dtype).removeprefix("torch."), tensor.element_size())
     shape = map(int, tensor.shape) if is_jit_tracing() else tensor.shape  # torch.jit makes them tensors
-    return View(tuple(shape), tensor.stride(), dtype, alignment)
+    return View(tuple(shape), tensor.stride(), dtype_of(tensor.dtype), alignment)
 
 
 def _new_guard(tensor: torch.Tensor) -> Callable[[torch.Tensor], bool]:

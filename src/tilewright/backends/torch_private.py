@@ -13,9 +13,6 @@ is_jit_tracing = torch._C._is_tracing
 are_transforms_active = torch._C._are_functorch_transforms_active
 dispatch_mode_count = torch._C._len_torch_dispatch_stack
 
-current_function_mode = torch.overrides._get_current_function_mode
-push_function_mode, pop_function_mode = torch.overrides._push_mode, torch.overrides._pop_mode
-
 # What torch.compile checks its inputs with. One call compares a tensor's type, device, shape, strides and
 # lazy flags, and most of the thread's modes, in a third of the time that reading them takes.
 TensorGuards = getattr(torch._C._dynamo.guards, "TensorGuards", None)
@@ -40,12 +37,17 @@ def children_by_name(module: nn.Module) -> dict[str, nn.Module | None]:
     return module._modules
 
 
-def add_hooks(module: nn.Module, key: str, before: Callable[..., None], after: Callable[..., None]) -> None:
-    """Add a pair of forward hooks under a fixed key. The second also runs if the module raises."""
-    module._forward_pre_hooks[key] = before
-    module._forward_hooks[key], module._forward_hooks_always_called[key] = after, True
+def remove_hooks(module: nn.Module, key: str) -> None:
+    """Remove the forward hooks that have this key."""
+    for hooks in (module._forward_pre_hooks, module._forward_hooks, module._forward_hooks_always_called):
+        hooks.pop(key, None)
 
 
 def profiler_events(profiler: torch.profiler.profile) -> list[Any]:
     """A finished profile's raw events, which are quicker to read than `events()`."""
     return profiler.profiler.kineto_results.events()
+
+
+def has_saved_tensor_hooks() -> bool:
+    """Whether a checkpoint, or something like it, packs what autograd saves."""
+    return torch._C._autograd._top_saved_tensors_default_hooks(True) is not None

@@ -30,7 +30,9 @@ def _parser() -> Parser:
     add_suite_flags(parser)
     parser.flag("--peers", metavar="A,B", help=f"none, or some of {', '.join(PEERS)} (default: all)")
     parser.flag("--repeat", type=integer(1, 10**6), default=20, help="timed calls (default: 20)")
-    parser.flag("--models", action="store_true", help="time whole models before and after `accelerate`")
+    parser.flag(
+        "--models", action="store_true", help="time whole models with and without `tw.torch.enable()`"
+    )
     parser.flag("--json", nargs="?", const="-", metavar="FILE", help="save the records, or print them")
     return parser
 

@@ -1,4 +1,4 @@
-"""`tilewright bench --models`: whole models, before and after `accelerate`."""
+"""`tilewright bench --models`: whole models, before and after `tw.torch.enable()`."""
 
 from __future__ import annotations
 
@@ -22,13 +22,14 @@ FORMAT_VERSION = 1
 
 def _line(record: dict[str, Any]) -> str:
     if "failure" in record:
-        return f"{record['name']:38} FAILED: {record['failure']}"
+        return f"{record['name']:54} FAILED: {record['failure']}"
     before, after = record["before"], record["after"]
-    times = (
-        f"{before['time_ms']:8.2f} -> {after['time_ms']:8.2f} ms, {before['time_ms'] / after['time_ms']:.2f}x"
-    )
-    peaks = [f"{each['peak_bytes'] / 2**20:,.0f}" for each in (before, after) if each["peak_bytes"]]
-    return f"{record['name']:38} {times}" + f"; peak {' -> '.join(peaks)} MiB" * bool(peaks)
+    parts = [f"{before['time_ms']:8.2f} -> {after['time_ms']:8.2f} ms, {record['speedup']:.2f}x"]
+    if "kernels_ms" in after:
+        old, new = before["kernels_ms"], after["kernels_ms"]
+        parts.append(f"kernels {old:.2f} -> {new:.2f} ms, {old / new:.2f}x")
+        parts.append(f"peak {before['peak_bytes'] / 2**20:,.0f} -> {after['peak_bytes'] / 2**20:,.0f} MiB")
+    return f"{record['name']:54} {'; '.join(parts)}"
 
 
 def main(flags: Namespace, device: Device, path: Path | None) -> int:
@@ -38,9 +39,11 @@ def main(flags: Namespace, device: Device, path: Path | None) -> int:
         versions = {name: metadata.version(name) for name in ("torch", "timm", "torchvision")}
     except metadata.PackageNotFoundError as error:
         raise DeviceError(f"--models needs {error.name}; install timm, which brings the others") from None
-    from tilewright.torch.model_bench import CASES, run_cases
+    from tilewright.torch.model_bench import run_cases
+    from tilewright.torch.model_cases import cases_for
 
-    cases = only({case.name: case for case in CASES}, flags, f"case; their names are like {CASES[0].name}")
+    named = {case.name: case for case in cases_for(device)}
+    cases = only(named, flags, f"case; their names are like {next(iter(named))}")
     results: list[dict[str, Any]] = []
     document = {"format": FORMAT, "format_version": FORMAT_VERSION, "tilewright": __version__}
     document |= {"device": device.name, "toolchain": versions | toolchain(device), "steps": flags.repeat}

@@ -19,6 +19,8 @@ _MARSHAL_VERSION = 2  # later versions also record which objects are shared
 _runners: dict[Key | None, Runner] = {}
 
 find = _runners.get
+# Other caches of plans, such as the native module's, add a function that empties them.
+also_forget: list[Callable[[], None]] = []
 
 
 def key_of(caller: Hashable, arrays: Sequence[Any], arguments: Any, objects: Hashable = None) -> Key | None:
@@ -62,3 +64,5 @@ def find_or_make(
 def forget_plans() -> None:
     """Make every later call choose its instance again."""
     _runners.clear()
+    for forget in also_forget:
+        forget()

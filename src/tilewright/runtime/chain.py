@@ -57,10 +57,10 @@ class Chain:
     def add(
         self, op: Op, inputs: Mapping[str, Buffer], options: Options, into: Buffer | None = None
     ) -> dict[str, Buffer]:
-        """Add a call, and give its outputs by name. `into` is a dense buffer for its only output."""
+        """Add a call, and give its outputs by name. `into` is a buffer for its only output."""
         problem = self.describe(op, inputs, options)
         if into is not None:
-            problem = problem.aligned_like([into.view])
+            problem = problem.writing_into([into.view])
         outputs = {name: into or self.allocate(view) for name, view in problem.outputs.items()}
         self.add_plan(plan_problem(op, problem, self.device), {**inputs, **outputs})
         return outputs

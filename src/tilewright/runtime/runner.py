@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import sys
 from collections.abc import Callable, Sequence
 from itertools import compress
 from typing import Any
@@ -51,6 +52,11 @@ def _plain_runner(
 def make_runner(plan: Plan, call: Call) -> Runner:
     """The runner returns one array, or a tuple of several. It keeps none of the call's arrays alive."""
     problem, like = plan.problem, call.arrays[0]
+    if call.out is None and isinstance(like, getattr(sys.modules.get("torch"), "Tensor", ())):
+        from tilewright.runtime.native.direct import native_runner
+
+        if runner := native_runner(plan):
+            return runner
     kind, names = kind_of("x", like), problem.operands.names
     address, launch = kind.address, prepare(plan.program, names, plan.device, kind.stream_getter(like))
     results = [kind.allocator(view, like) for view in problem.outputs]

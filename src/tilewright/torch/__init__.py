@@ -1,9 +1,9 @@
-"""PyTorch's pooling on Tilewright's kernels: `accelerate(model)`, `functional`, and modules."""
+"""Tilewright under PyTorch: `enable()`, `accelerate(model)`, and drop-in functions and modules."""
 
 from tilewright.ops import CATALOG
 from tilewright.runtime.autograd.operators import operator_of
 from tilewright.torch import functional
-from tilewright.torch.drop_in import Finding, Report, accelerate, report
+from tilewright.torch.drop_in import Finding, Report, accelerate, report, restore
 from tilewright.torch.modules import (
     AdaptiveAvgPool1d,
     AdaptiveAvgPool2d,
@@ -21,6 +21,8 @@ from tilewright.torch.modules import (
     MaxUnpool2d,
     MaxUnpool3d,
 )
+from tilewright.torch.operators import Calls
+from tilewright.torch.switch import disable, enable, is_enabled
 
 __all__ = [
     "AdaptiveAvgPool1d",
@@ -32,6 +34,7 @@ __all__ = [
     "AvgPool1d",
     "AvgPool2d",
     "AvgPool3d",
+    "Calls",
     "Finding",
     "MaxPool1d",
     "MaxPool2d",
@@ -41,8 +44,12 @@ __all__ = [
     "MaxUnpool3d",
     "Report",
     "accelerate",
+    "disable",
+    "enable",
     "functional",
+    "is_enabled",
     "report",
+    "restore",
 ]
 
 for _op in CATALOG.values():  # an exported model needs them to load

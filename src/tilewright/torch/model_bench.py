@@ -1,13 +1,14 @@
-"""Time whole models by the wall clock, before and after `accelerate`."""
+"""Time whole models with and without `enable`: by the wall clock, and by their kernels alone."""
 
 from __future__ import annotations
 
-import itertools
+import functools
+import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, replace
 from typing import Any
 
 import torch
@@ -18,94 +19,57 @@ from tilewright.core.device import Device
 from tilewright.core.errors import DeviceError
 from tilewright.engine.measure import Timing
 from tilewright.engine.worker import Failure, Worker
-from tilewright.torch.drop_in import accelerate
+from tilewright.runtime.native.build import load
+from tilewright.torch.model_cases import Case, autocast, build, make_step
+from tilewright.torch.switch import disable, enable
 
-MODELS = {"inception_v3": 299, "googlenet": 224, "resnet18": 224, "poolformer_s12": 224}  # image sizes
-_ROUNDS = 5
+# Rounds go on until the speed-up's standard error is this small. The host's noise needs many more of them.
+_PRECISION, _MIN_ROUNDS, _MAX_ROUNDS = 0.005, 5, 30
 _PREPARE_SECONDS, _ROUND_SECONDS = 3600, 600
 _COMPILING_THREADS = "4"  # of each worker; torch.compile's default would start one per core in each
 
-
-@dataclass(frozen=True)
-class Case:
-    model: str
-    mode: str
-    runner: str
-    batch: int
-
-    @property
-    def name(self) -> str:
-        return f"{self.model}/{self.mode}/{'single' if self.batch == 1 else self.runner}"
+_step_of = functools.cache(make_step)
 
 
-CASES = [
-    Case(model, mode, runner, batch)
-    for runner, batch in (("eager", 128), ("compiled", 128), ("eager", 1))
-    for model, mode in itertools.product(MODELS, ("inference", "training"))
-]
-_steps: dict[tuple[Case, bool], Callable[[], object]] = {}
+def switch(enabled: bool) -> None:
+    enable() if enabled else disable()
 
 
-def _make(case: Case, device: Device) -> tuple[nn.Module, Tensor]:
-    import timm
-    import torchvision
-
-    torch.manual_seed(0)
-    if case.model == "googlenet":
-        model = torchvision.models.googlenet(aux_logits=False, init_weights=False)
-    else:
-        model = timm.create_model(case.model)
-    x = torch.randn(case.batch, 3, MODELS[case.model], MODELS[case.model])
-    where = {"device": str(device), "dtype": torch.bfloat16, "memory_format": torch.channels_last}
-    return model.to(**where), x.to(**where)
-
-
-def _errors(case: Case, device: Device) -> list[float]:
-    """How far the logits are from fp32's, before and after. Batch statistics keep random layers alive."""
-    model, x = _make(case, device)
-
-    def logits(x: Tensor) -> Tensor:
-        torch.manual_seed(0)
-        with torch.no_grad():
-            return model.to(x.dtype)(x).float()
-
+@functools.cache
+def _logit_errors(case: Case, device: Device) -> list[float]:
+    """The logits' distance from a wider type's, before and after. Batch statistics keep the layers alive."""
+    model, x = build(case, device)
     for dropout in (each for each in model.modules() if isinstance(each, nn.Dropout)):
         dropout.eval()
-    exact, before = logits(x.float()), logits(x)
-    accelerate(model)
-    after = logits(x)
+
+    @torch.no_grad()
+    def logits(enabled: bool) -> Tensor:
+        switch(enabled)
+        torch.manual_seed(0)
+        return model(x).double()
+
+    with autocast(case, x):
+        found = logits(False), logits(True)
+    wider = torch.float64 if case.dtype == "float32" else torch.float32
+    model, x = model.to(wider), x.to(wider)
+    exact = logits(False)
+    return [float((each - exact).norm() / exact.norm()) for each in found]
+
+
+def _prepare(case: Case, enabled: bool, device: Device) -> list[float] | None:
+    """Warm a side up. Gives the logits' errors once both sides are there."""
+    switch(enabled)
+    for _ in range(2):
+        _step_of(case, device)()
+    errors = _logit_errors(replace(case, mode="inference"), device) if enabled else None
     _release()
-    return [float((found - exact).norm() / exact.norm()) for found in (before, after)]
-
-
-def make_step(case: Case, accelerated: bool, device: Device) -> Callable[[], object]:
-    model, x = _make(case, device)
-    model.train(case.mode == "training")
-    run = accelerate(model) if accelerated else model
-    run = torch.compile(run) if case.runner == "compiled" else run
-    optimizer = torch.optim.SGD(model.parameters(), lr=1e-4)
-    labels = torch.zeros(case.batch, dtype=torch.int64, device=x.device)
-
-    def train() -> None:
-        nn.functional.cross_entropy(run(x).float(), labels).backward()
-        optimizer.step()
-        optimizer.zero_grad()
-
-    return train if model.training else torch.no_grad()(lambda: run(x))
-
-
-def _prepare(case: Case, accelerated: bool, device: Device) -> None:
-    step = _steps[case, accelerated] = make_step(case, accelerated, device)
-    step()
-    step()
-    torch.cuda.empty_cache()
+    return errors
 
 
 def time_step(step: Callable[[], object], device: Device, steps: int) -> tuple[float, int | None]:
     """Seconds per step, and the most GPU memory that a step adds."""
     on_gpu = device.kind == "gpu"
     wait = (lambda: torch.cuda.synchronize(device.index)) if on_gpu else (lambda: None)
-    step()
     wait()
     if on_gpu:
         torch.cuda.reset_peak_memory_stats(device.index)
@@ -118,71 +82,125 @@ def time_step(step: Callable[[], object], device: Device, steps: int) -> tuple[f
     return seconds, torch.cuda.max_memory_allocated(device.index) - resting if on_gpu else None
 
 
-def _time(case: Case, accelerated: bool, device: Device, steps: int) -> tuple[float, int | None]:
-    return time_step(_steps[case, accelerated], device, steps)
+def _time(case: Case, enabled: bool, device: Device, steps: int) -> tuple[float, int | None]:
+    switch(enabled)
+    return time_step(_step_of(case, device), device, steps)
+
+
+def _kernel_seconds(case: Case, enabled: bool, device: Device) -> float:
+    from tilewright.backends.gpu.timing import trace
+
+    switch(enabled)
+    return sum(trace(_step_of(case, device)))
 
 
 def _release() -> None:
     torch.cuda.empty_cache()
 
 
-def _ask(worker: Worker, seconds: float, function: Callable[..., Any], *arguments: Any) -> Any:
-    result = worker.call(seconds, function, *arguments)
+def _ask(worker: Worker, function: Callable[..., Any], *arguments: Any) -> Any:
+    result = worker.call(_PREPARE_SECONDS if function is _prepare else _ROUND_SECONDS, function, *arguments)
     if isinstance(result, Failure):
         raise DeviceError(f"{result.kind}: {result.message}")
     return result
 
 
-def _compare(case: Case, pair: Sequence[Worker], device: Device, steps: int) -> dict[str, Any]:
-    """Before and after take turns."""
+def _standard_error(ratios: Sequence[float]) -> float:
+    """Of the median, from the interquartile range, as for a normal distribution."""
+    return 0.93 * Timing.of(ratios).noise / len(ratios) ** 0.5
+
+
+def _wall_clock(case: Case, pair: Sequence[Worker], device: Device, steps: int) -> dict[str, Any]:
+    """The sides take turns, and take turns to go first. The speed-up is the median of the rounds' own."""
+    for enabled in (False, True):  # fills the allocator's cache again
+        _ask(pair[enabled], _time, case, enabled, device, 1)
     samples: list[list[Any]] = [[], []]
-    for _, after in itertools.product(range(_ROUNDS), (False, True)):
-        samples[after].append(_ask(pair[after], _ROUND_SECONDS, _time, case, after, device, steps))
-    figures = {}
-    for label, worker, found in zip(("before", "after"), pair, samples, strict=True):
+    ratios: list[float] = []
+    while len(ratios) < _MIN_ROUNDS or (len(ratios) < _MAX_ROUNDS and _standard_error(ratios) > _PRECISION):
+        for enabled in (True, False) if len(ratios) % 2 else (False, True):
+            samples[enabled].append(_ask(pair[enabled], _time, case, enabled, device, steps))
+        ratios.append(samples[False][-1][0] / samples[True][-1][0])
+    figures: dict[str, Any] = {"rounds": len(ratios), "speedup": round(statistics.median(ratios), 4)}
+    figures["speedup_error"] = round(_standard_error(ratios), 4)
+    for label, found in zip(("before", "after"), samples, strict=True):
         timing = Timing.of([seconds for seconds, _ in found])
         time_ms, noise = round(timing.seconds * 1e3, 3), round(timing.noise, 4)
         figures[label] = {"time_ms": time_ms, "noise": noise, "peak_bytes": found[-1][1]}
-        _ask(worker, _ROUND_SECONDS, _release)
     return figures
+
+
+def _measure(
+    cases: Sequence[Case], pair: Sequence[Worker], errors: dict[Case, Any], device: Device, steps: int
+) -> list[dict[str, Any]]:
+    """The records of cases that share their workers. A failed case has a "failure"."""
+    records = {case: {"name": case.name, **asdict(case)} for case in cases}
+
+    def wall_clock(case: Case) -> None:
+        if case not in errors:  # the GPU may have had no room for all the workers at once
+            errors[case] = [_ask(pair[on], _prepare, case, on, device) for on in (False, True)][1]
+        records[case]["logit_errors"] = errors[case]
+        if not errors[case][1] <= 2 * errors[case][0]:
+            raise DeviceError(f"the logits' errors before and after are {errors[case]}")
+        records[case] |= _wall_clock(case, pair, device, steps)
+
+    def kernels(case: Case) -> None:
+        for enabled, label in ((False, "before"), (True, "after")):
+            seconds = _ask(pair[enabled], _kernel_seconds, case, enabled, device)
+            records[case][label]["kernels_ms"] = round(seconds * 1e3, 3)
+
+    # Tracing slows a process's later launches, so it comes last.
+    for stage in (wall_clock, kernels) if device.kind == "gpu" else (wall_clock,):
+        for case in (case for case in cases if "failure" not in records[case]):
+            try:
+                stage(case)
+            except DeviceError as error:
+                records[case]["failure"] = str(error)
+    return list(records.values())
 
 
 def run_cases(
     cases: Sequence[Case], device: Device, steps: int, announce: Callable[[str], None]
 ) -> Iterator[dict[str, Any]]:
-    """Workers build and compile in parallel, and then run one at a time. A failed case has a "failure"."""
-    sides = list(itertools.product(cases, (False, True)))
-    # An eager pair shares a process, so that the host treats both alike.
-    homes = {(c, after): (c.model, c.mode, c.runner, after and c.runner == "compiled") for c, after in sides}
-    groups, variables = (
-        list(dict.fromkeys(homes.values())),
-        {"TORCHINDUCTOR_COMPILE_THREADS": _COMPILING_THREADS},
-    )
-    failures: dict[Case, str] = {}
-    errors: dict[tuple[str, int], list[float]] = {}
-    with ThreadPoolExecutor(len(groups)) as threads, ExitStack() as stack:
-        pool = [stack.enter_context(Worker(variables)) for _ in groups[: 3 * host().cores // 2]]
-        workers = {side: pool[groups.index(homes[side]) % len(pool)] for side in sides}
+    """Workers build and compile in parallel, and then run one at a time."""
+    load()
+    # The sides of an eager case share a model and a process. Those of a compiled one share no graph.
+    groups: dict[tuple[str, ...], list[Case]] = {}
+    for case in cases:
+        groups.setdefault((case.model, case.mode) if case.runner == "compiled" else (case.model,), []).append(
+            case
+        )
+    waiting = list(groups.values())
+    while waiting:
+        batch, waiting = waiting[: host().cores + 2], waiting[host().cores + 2 :]
+        yield from _run_groups(batch, device, steps, announce)
 
-        def prepare(worker: Worker) -> None:
-            for case, after in (side for side in sides if workers[side] is worker):
-                try:
-                    _ask(worker, _PREPARE_SECONDS, _prepare, case, after, device)
-                    if after and (key := (case.model, case.batch)) not in errors:
-                        errors[key] = _ask(worker, _ROUND_SECONDS, _errors, case, device)
-                    announce(f"{case.name} is ready {'after' if after else 'before'} accelerate")
-                except DeviceError as error:
-                    failures[case] = str(error)
 
-        list(threads.map(prepare, pool))
+def _run_groups(
+    groups: Sequence[Sequence[Case]], device: Device, steps: int, announce: Callable[[str], None]
+) -> Iterator[dict[str, Any]]:
+    errors: dict[Case, Any] = {}
+
+    def prepare(worker: Worker, cases: Sequence[Case], sides: Sequence[bool]) -> None:
         for case in cases:
-            record = {"name": case.name, **asdict(case), "logit_errors": errors.get((case.model, case.batch))}
             try:
-                if case in failures:
-                    raise DeviceError(failures[case])
-                if not record["logit_errors"][1] <= 2 * record["logit_errors"][0]:
-                    raise DeviceError(f"the logits' errors before and after are {record['logit_errors']}")
-                record |= _compare(case, [workers[case, False], workers[case, True]], device, steps)
-            except DeviceError as error:
-                record["failure"] = str(error)
-            yield record
+                if found := [_ask(worker, _prepare, case, enabled, device) for enabled in sides][-1]:
+                    errors[case] = found
+                    announce(f"{case.name} is ready")
+            except DeviceError:  # it is tried again alone; the worker has lost the earlier cases too
+                for each in cases:
+                    errors.pop(each, None)
+
+    with ThreadPoolExecutor(2 * len(groups)) as threads, ExitStack() as stack:
+        pairs, jobs = [], []
+        for cases in groups:
+            split = [(False,), (True,)] if cases[0].runner == "compiled" else [(False, True)]
+            variables = {"TORCHINDUCTOR_COMPILE_THREADS": _COMPILING_THREADS}
+            workers = [stack.enter_context(Worker(variables)) for _ in split]
+            jobs += [threads.submit(prepare, *job) for job in zip(workers, [cases] * 2, split, strict=False)]
+            pairs.append((workers[0], workers[-1]))
+        for job in jobs:
+            job.result()
+        for cases, pair in zip(groups, pairs, strict=True):
+            yield from _measure(cases, pair, errors, device, steps)
+            for worker in pair:
+                worker.close()

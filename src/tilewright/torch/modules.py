@@ -3,51 +3,68 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
+from tilewright.core.errors import TilewrightError
 from tilewright.torch import functional
+from tilewright.torch.scope import run_in_scope
 
 
-class Pooling:
-    """`function` takes the input, and then the attributes that `settings` reads."""
+class PoolingModule:
+    """The base of our pooling modules. `function` takes the input, and then what `settings` reads.
 
+    A module that `accelerate` has made `follows_pytorch`: it runs PyTorch's own forward, with our kernels
+    under it. So tracers, exporters and quantization see what they saw before.
+    """
+
+    follows_pytorch = False
     function: ClassVar[Callable[..., Any]]
     settings: ClassVar[Callable[[Any], tuple[Any, ...]]]
 
     def forward(self, input: Tensor) -> Any:
         kind = type(self)
-        return kind.function(input, *kind.settings(self))
+        if not self.follows_pytorch:
+            return kind.function(input, *kind.settings(self))
+        try:
+            return run_in_scope(super().forward, input)  # type: ignore[misc]
+        except RuntimeError:  # our function takes more, such as wide padding and fp8
+            with suppress(TilewrightError):
+                return kind.function(input, *kind.settings(self))
+            raise
 
 
-class _Max(Pooling):
+class _Max(PoolingModule):
     def settings(self: Any) -> tuple[Any, ...]:
         return self.kernel_size, self.stride, self.padding, self.dilation, self.ceil_mode, self.return_indices
 
 
-class _Avg(Pooling):
+class _Avg(PoolingModule):
     def settings(self: Any) -> tuple[Any, ...]:
         return self.kernel_size, self.stride, self.padding, self.ceil_mode, self.count_include_pad
 
 
-class _AvgWithDivisor(Pooling):
+class _AvgWithDivisor(PoolingModule):
     def settings(self: Any) -> tuple[Any, ...]:
         return *_Avg.settings(self), self.divisor_override
 
 
-class _AdaptiveMax(Pooling):
+class _AdaptiveMax(PoolingModule):
     def settings(self: Any) -> tuple[Any, ...]:
         return self.output_size, self.return_indices
 
 
-class _AdaptiveAvg(Pooling):
+class _AdaptiveAvg(PoolingModule):
     def settings(self: Any) -> tuple[Any, ...]:
         return (self.output_size,)
 
 
-class _Unpool(Pooling):
+class _Unpool(PoolingModule):
     def forward(self: Any, input: Tensor, indices: Tensor, output_size: Any = None) -> Any:  # type: ignore[override]
+        if self.follows_pytorch:
+            return run_in_scope(super(PoolingModule, self).forward, input, indices, output_size)  # type: ignore[misc]
         return type(self).function(input, indices, self.kernel_size, self.stride, self.padding, output_size)
 
 
@@ -113,5 +130,5 @@ class MaxUnpool3d(_Unpool, nn.MaxUnpool3d):
 
 # PyTorch's class: ours
 STAND_INS = {
-    kind.__bases__[1]: kind for family in Pooling.__subclasses__() for kind in family.__subclasses__()
+    kind.__bases__[1]: kind for family in PoolingModule.__subclasses__() for kind in family.__subclasses__()
 }

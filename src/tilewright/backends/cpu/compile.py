@@ -12,7 +12,7 @@ from numba.core.registry import cpu_target
 from numba.core.serialize import dumps
 
 from tilewright.backends.cpu.cache import CacheEntry, load, save
-from tilewright.backends.cpu.entry import as_function, spec_of
+from tilewright.backends.cpu.entry import as_function, piece_symbol, spec_of
 from tilewright.backends.cpu.interrupts import deferred_interrupt
 from tilewright.backends.sources import sources_changed
 from tilewright.core.errors import DeviceError
@@ -46,14 +46,18 @@ def _deserialize(code: bytes) -> CompileResult:
 
 
 def compile_kernel(launch: CpuLaunch) -> CompileResult:
-    """Numba's compiled kernel, from memory, from the disk cache, or compiled now.
-
-    Python calls its `entry_point`. Its `library` has the native address of `fndesc.llvm_func_name`.
-    """
+    """Numba's compiled kernel, from memory, from the disk cache, or compiled now."""
     spec = spec_of(launch)
     if spec not in _compiled:
         _compiled[spec] = _load_or_compile(launch)
     return _compiled[spec]
+
+
+def native_address(launch: CpuLaunch) -> int:
+    """The address of the kernel's C function. See `piece_symbol`."""
+    compiled = compile_kernel(launch)
+    with global_compiler_lock:
+        return compiled.library.get_pointer_to_function(piece_symbol(spec_of(launch)))
 
 
 def _load_or_compile(launch: CpuLaunch) -> CompileResult:

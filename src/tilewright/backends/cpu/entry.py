@@ -1,12 +1,13 @@
 """The Numba function around a kernel, in which threads share out its items.
 
-Threads meet at a board of counters. One that starts late or is interrupted leaves its share to the others,
-and none takes the GIL between pieces.
+The threads of a job share a block of counters. One that starts late or is interrupted leaves its share to the
+others, and none takes the GIL between pieces.
 """
 
 from __future__ import annotations
 
 import ast
+import hashlib
 import pkgutil
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -22,7 +23,7 @@ from tilewright.backends.cpu.threads import DONE
 from tilewright.backends.cpu.vectors import TYPES, Value, intrinsic
 from tilewright.core.program import CpuLaunch
 
-_THREADS, _BELL, _TICKET, _CLAIMED, _FINISHED, _STATUS = range(6)  # the board
+_THREADS, _NEWEST_JOB, _JOB, _CLAIMED, _FINISHED, _STATUS = range(6)  # the counters' places
 _SMALLEST_PIECES_PER_THREAD = 32
 # A helper stays awake this long, under a millisecond, for the next call. On a virtual machine, waking it
 # can take longer than that.
@@ -39,8 +40,11 @@ def _new_kernel(
     )
 
 
-def _share_out(k: KernelBuilder, piece: Any, board: CpuPointer) -> None:
-    """Here `k.first` is 1 for the calling thread and 0 for a helper, and `k.last` is the number of items."""
+def _share_out(k: KernelBuilder, piece: Any, counters: CpuPointer) -> None:
+    """Write the loop in which a thread claims pieces of the items.
+
+    Here `k.first` is 1 for the calling thread and 0 for a helper, and `k.last` is the number of items.
+    """
 
     def run(first: Value, last: Value) -> Value:
         return last.like(k.builder.call(piece, [first.code, last.code, *k.builder.function.args[-2:]]))
@@ -55,15 +59,15 @@ def _share_out(k: KernelBuilder, piece: Any, board: CpuPointer) -> None:
         name = "SwitchToThread" if "windows" in k.builder.module.triple else "sched_yield"
         intrinsic(k.builder, name, TYPES["int32"])
 
-    with k.when(board.address == 0):
+    with k.when(counters.address == 0):
         k.builder.ret(run(k.constant(0), k.last).code)
-    claimed, finished, status = board + _CLAIMED, board + _FINISHED, board + _STATUS
-    bell, ticket = CpuPointer.at(board[_BELL], "int64"), board[_TICKET]
-    change(bell, "max", ticket)  # only now is the GIL free for a helper that hears it
-    smallest = k.last // (board[_THREADS] * _SMALLEST_PIECES_PER_THREAD) + 1
+    claimed, finished, status = counters + _CLAIMED, counters + _FINISHED, counters + _STATUS
+    newest_job, job = CpuPointer.at(counters[_NEWEST_JOB], "int64"), counters[_JOB]
+    change(newest_job, "max", job)  # only now is the GIL free for a helper that sees the job
+    smallest = k.last // (counters[_THREADS] * _SMALLEST_PIECES_PER_THREAD) + 1
     for _ in k.while_loop(lambda: read(claimed) < k.last):
         # Pieces shrink, so that the threads end together.
-        size = ((k.last - read(claimed)).maximum(0) // (board[_THREADS] * 2)).maximum(smallest)
+        size = ((k.last - read(claimed)).maximum(0) // (counters[_THREADS] * 2)).maximum(smallest)
         first = change(claimed, "add", size)
         last = k.last.minimum(first + size)
         with k.when(first < last):
@@ -72,16 +76,25 @@ def _share_out(k: KernelBuilder, piece: Any, board: CpuPointer) -> None:
     for _ in k.while_loop(lambda: read(finished) < k.last):
         give_way()
     for _ in k.loop(0, (k.first == 0).where(k.constant(_LINGERING_YIELDS), 0)):
-        with k.when(read(bell) > ticket):
+        with k.when(read(newest_job) > job):
             k.return_status(DONE)
         give_way()
     k.builder.ret(read(status).code)
 
 
+def piece_symbol(spec: str) -> str:
+    """The name of the C function that does a range of a kernel's items.
+
+    It is `int64_t (int64_t first, int64_t last, const int64_t *scalars, void *const *buffers)`.
+    """
+    return f"tilewright_piece_{hashlib.sha256(spec.encode()).hexdigest()[:20]}"
+
+
 def emit(module: Any, features: str, spec: str) -> Any:
     """The LLVM function of a kernel. `spec` is from `spec_of`."""
     name, buffers, *constants = ast.literal_eval(spec)
-    piece, k = _new_kernel(module, features, "tilewright_piece", 4, buffers)
+    piece, k = _new_kernel(module, features, piece_symbol(spec), 4, buffers)
+    piece.linkage = "external"
     piece.attributes.add("noinline")
     pkgutil.resolve_name(name)(k, *(float(each[0]) if isinstance(each, list) else each for each in constants))
     k.return_status(DONE)
@@ -106,9 +119,9 @@ def spec_of(launch: CpuLaunch) -> str:
 
 
 def as_function(spec: str) -> Callable[..., int]:
-    """What Numba compiles and caches. It returns a status. With a `board` of 0 it does all items alone."""
+    """What Numba compiles and caches. It returns a status. With `counters` at 0 it does all items alone."""
 
-    def kernel(board: int, leads: int, items: int, scalars: int, addresses: tuple[int, ...]) -> int:
-        return _run(spec, (board, leads, items, scalars), addresses)
+    def kernel(counters: int, is_caller: int, items: int, scalars: int, addresses: tuple[int, ...]) -> int:
+        return _run(spec, (counters, is_caller, items, scalars), addresses)
 
     return kernel

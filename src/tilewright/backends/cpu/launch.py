@@ -15,12 +15,17 @@ from tilewright.core.program import CpuLaunch, Launcher, Slots, in_order
 _WORK_PER_THREAD = 1 << 18  # waking a thread costs about as much as this many element operations
 
 
+def useful_threads(launch: CpuLaunch) -> int:
+    """The most threads that a launch has enough work for."""
+    return min(launch.items, launch.work // _WORK_PER_THREAD)
+
+
 def _bind(launch: CpuLaunch, slots: Slots) -> Launcher:
     kernel = compile_kernel(launch).entry_point  # past Numba's dispatcher
     scalars, items = np.array(launch.scalars, np.int64), launch.items
     # The extra address makes the getter return a tuple even for one buffer.
     pick = itemgetter(*map(slots.__getitem__, launch.buffers), 0)
-    max_threads, at = min(items, launch.work // _WORK_PER_THREAD), scalars.ctypes.data
+    max_threads, at = useful_threads(launch), scalars.ctypes.data
 
     def run(addresses: Sequence[int], scalars: np.ndarray = scalars) -> None:
         if max_threads > 1 and (threads := min(max_threads, get_num_threads())) > 1:

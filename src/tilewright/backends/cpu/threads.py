@@ -22,8 +22,8 @@ Result = TypeVar("Result")
 
 DONE, OUT_OF_MEMORY, REFUSED = range(3)  # what a kernel returns
 _MAX_THREADS = 1024
-_Board = ctypes.c_int64 * 6
-_chosen: int | None = None
+_Counters = ctypes.c_int64 * 6
+thread_limit = ctypes.c_int(0)  # what `set_num_threads` chose, or 0; native code reads it too
 
 
 def set_num_threads(count: int | None) -> None:
@@ -42,8 +42,7 @@ def set_num_threads(count: int | None) -> None:
         (8, 3, 16, 16)
         >>> tw.set_num_threads(None)
     """
-    global _chosen
-    _chosen = None if count is None else as_int("count", count, 1, _MAX_THREADS)
+    thread_limit.value = 0 if count is None else as_int("count", count, 1, _MAX_THREADS)
 
 
 def get_num_threads() -> int:
@@ -56,18 +55,19 @@ def get_num_threads() -> int:
         1
         >>> tw.set_num_threads(None)
     """
-    return _chosen or host().cores
+    return thread_limit.value or host().cores
 
 
 class _Helpers:
     def __init__(self) -> None:
         self._jobs, self._lock, self._count = SimpleQueue[Any](), threading.Lock(), 0
-        self.bell, self.tickets = ctypes.c_int64(), itertools.count(1)  # the bell holds the latest ticket
+        self.job_ids = itertools.count(1)
+        self.newest_job = ctypes.c_int64()  # a helper that has finished watches it for more work
 
     def _serve(self) -> None:
         while True:
-            kernel, board, arguments = self._jobs.get()
-            kernel(ctypes.addressof(board), 0, *arguments)
+            kernel, counters, arguments = self._jobs.get()
+            kernel(ctypes.addressof(counters), 0, *arguments)
 
     def _grow(self, count: int) -> None:
         with self._lock:
@@ -91,12 +91,12 @@ if hasattr(os, "register_at_fork"):  # a child inherits none of the threads
 
 
 def run_shared(kernel: Callable[..., int], arguments: tuple[Any, ...], threads: int) -> int:
-    """Run a kernel in so many threads, of which this is one. A late helper touches only the board."""
+    """Run a kernel in so many threads, of which this is one. A late helper touches only the counters."""
     helpers = _helpers()
-    board = _Board(threads, ctypes.addressof(helpers.bell), next(helpers.tickets))
-    own = (ctypes.addressof(board), 1, *arguments)
+    counters = _Counters(threads, ctypes.addressof(helpers.newest_job), next(helpers.job_ids))
+    own = (ctypes.addressof(counters), 1, *arguments)
     try:
-        helpers.ask(threads - 1, (kernel, board, arguments))
+        helpers.ask(threads - 1, (kernel, counters, arguments))
     finally:  # helpers hold bare addresses, so not even Ctrl-C may free the arrays before they end
         status = kernel(*own)
     return status

@@ -89,7 +89,7 @@ def _call(name: str, *arguments: Any, checked: bool = True) -> int:
 
 
 @cache
-def _primary_context(index: int) -> ctypes.c_void_p:
+def primary_context(index: int) -> ctypes.c_void_p:
     handle, context = ctypes.c_int(), ctypes.c_void_p()
     _call("cuInit", 0)
     _call("cuDeviceGet", ctypes.byref(handle), index)
@@ -99,7 +99,7 @@ def _primary_context(index: int) -> ctypes.c_void_p:
 
 @contextmanager
 def _on_device(index: int) -> Iterator[None]:
-    _call("cuCtxPushCurrent_v2", _primary_context(index))
+    _call("cuCtxPushCurrent_v2", primary_context(index))
     try:
         yield
     finally:
@@ -115,6 +115,15 @@ def _load(cubin: bytes, name: str, shared: int, index: int) -> ctypes.c_void_p:
         if shared > _DEFAULT_SHARED_LIMIT:
             _call("cuFuncSetAttribute", function, _MAX_DYNAMIC_SHARED_SIZE_BYTES, shared)
     return function
+
+
+def load_function(compiled: Any, index: int) -> ctypes.c_void_p:
+    """The driver's handle of a compiled kernel on a GPU."""
+    try:
+        return _load(compiled.asm["cubin"], compiled.metadata.name, compiled.metadata.shared, index)
+    except DeviceError as error:
+        blame_old_driver(compiled, error)
+        raise
 
 
 def _parameter_sizes(compiled: Any) -> list[int]:
@@ -176,11 +185,7 @@ def _bind(
         _BUFFER_POINTER, ctypes.addressof(config) + head, _BUFFER_SIZE, 0, 0, len(packed)
     )
     extra[3] = ctypes.addressof(extra) + 5 * 8  # the list ends at the second 0, and the size lies behind it
-    try:
-        function = _load(compiled.asm["cubin"], compiled.metadata.name, compiled.metadata.shared, index)
-    except DeviceError as error:
-        blame_old_driver(compiled, error)
-        raise
+    function = load_function(compiled, index)
     arguments = (ctypes.byref(config), function, None, ctypes.byref(extra))
     launch_kernel = getattr(_driver(), "cuLaunchKernelEx")  # noqa: B009
     lock = threading.Lock()  # the block is shared, and the driver call releases the GIL

@@ -75,7 +75,7 @@ class _StepTime(Struct, frozen=True):
 
 
 class ModelRecord(Struct, frozen=True):
-    """One model's step before and after `accelerate`, or its `failure`."""
+    """One model's step without and with Tilewright, or its `failure`."""
 
     name: str
     failure: str | None = None

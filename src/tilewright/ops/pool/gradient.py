@@ -40,7 +40,7 @@ def _take(source: Tensor, positions: Tensor, channel_axis: int, flat: bool) -> T
     return taken.view(positions.movedim(channel_axis, 1).shape).movedim(1, channel_axis)
 
 
-def _plane_positions(taps: Tensor, forward: PoolProblem) -> Tensor:
+def plane_positions(taps: Tensor, forward: PoolProblem) -> Tensor:
     rest = taps.movedim(forward.channel_axis, 1).long()
     position, step, valid = torch.zeros_like(rest), 1, rest >= 0
     for later, axis in enumerate(reversed(forward.axes)):
@@ -151,7 +151,7 @@ class BackwardGradient(Gradient[BackwardProblem, BackwardOptions]):
     def backward(self, gradients: Tensors, saved: Tensors) -> Tensors:
         forward, ddx = self.problem.forward, gradients["dx"]
         if (indices := saved.get("indices")) is not None:
-            positions = _plane_positions(indices, forward) if forward.index_mode == "window" else indices
+            positions = plane_positions(indices, forward) if forward.index_mode == "window" else indices
             return {"dy": _take(ddx, positions, forward.channel_axis, forward.index_mode == "flat")}
         output_size = [axis.out for axis in forward.axes] if self.options.window is None else None
         return {

@@ -13,7 +13,8 @@ from torch import Tensor
 from tilewright.backends.tensors import torch_dtype, view_of
 from tilewright.core.device import Device
 from tilewright.core.errors import ArgumentError
-from tilewright.core.op import Call, OptionsT
+from tilewright.core.instance import Config
+from tilewright.core.op import Call, Op, OptionsT
 from tilewright.core.operands import Operands
 from tilewright.core.problem import P
 from tilewright.core.views import View
@@ -32,9 +33,8 @@ def problem_of(call: Call) -> Any:
 class Gradient(ABC, Generic[P, OptionsT]):
     """The gradient of one call. It holds no tensors, so one object serves every call of the same kind."""
 
-    def __init__(self, call: Call[OptionsT]) -> None:
-        self.op, self.options, self.config = call.op, call.options, call.config
-        self.problem: P = problem_of(call)
+    def __init__(self, op: Op[P, OptionsT], problem: P, options: OptionsT, config: Config = None) -> None:
+        self.op, self.problem, self.options, self.config = op, problem, options, config
 
     @staticmethod
     def of(call: Call) -> Gradient:
@@ -42,7 +42,7 @@ class Gradient(ABC, Generic[P, OptionsT]):
             raise ArgumentError(
                 f"an input requires grad, and {call.op.name} has no gradient; detach the input"
             )
-        return pkgutil.resolve_name(call.op.gradient)(call)
+        return pkgutil.resolve_name(call.op.gradient)(call.op, problem_of(call), call.options, call.config)
 
     @property
     def saved(self) -> tuple[str, ...]:

@@ -15,6 +15,7 @@ from tilewright.core.op import Call
 from tilewright.runtime.autograd.functions import Eager, Forward, apply
 from tilewright.runtime.autograd.gradient import Gradient, problem_of
 from tilewright.runtime.cache import Runner
+from tilewright.runtime.native.direct import native_runner
 from tilewright.runtime.outputs import as_arrays
 from tilewright.runtime.plan import make_plan
 from tilewright.runtime.registry import resolve
@@ -42,10 +43,10 @@ def recording_runner(call: Call) -> Runner:
     """The runner of an eager call that needs a gradient."""
     training = training_call(call)
     rule, count = Gradient.of(training), len(problem_of(call).outputs)
-    forward, record = (
-        Forward(make_runner(make_plan(training), training), rule, count),
-        torch_private.bare_apply(Eager),
-    )
+    plan = make_plan(training)
+    if runner := native_runner(plan, rule, count):
+        return runner
+    forward, record = Forward(make_runner(plan, training), rule, count), torch_private.bare_apply(Eager)
     return lambda inputs, out: record(forward, *inputs)
 
 

@@ -1,0 +1,67 @@
+"""Copies that change the memory order, as transposes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from tilewright.core.views import dense_strides
+from tilewright.runtime.chain import Buffer
+from tilewright.runtime.native.plans import Declined
+from tilewright.torch.aten.site import Planner, Site, squeezed
+
+
+def _copy(site: Site, target: Buffer, source: Buffer, non_blocking: bool) -> Sequence[Buffer]:
+    target, source = squeezed(target), squeezed(source)
+    if 0 in source.view.strides:
+        raise Declined("it repeats its source")
+    if source.view.order == target.view.order:
+        raise Declined("it keeps the memory order")
+    site.copy(source, target)
+    site.written = target
+    return ()
+
+
+def _split(buffer: Buffer, axis: int, *extents: int) -> Buffer:
+    """A view with several axes in place of one, which is counted from the end. One extent may be -1."""
+    shape, strides = list(buffer.view.shape), list(buffer.view.strides)
+    at, known = len(shape) + axis, math.prod(each for each in extents if each > 0)
+    parts = [shape[at] // known if each < 0 else each for each in extents]
+    shape[at : at + 1], strides[at : at + 1] = parts, [strides[at] * step for step in dense_strides(parts)]
+    return buffer.viewed(shape, strides)
+
+
+def _as_blocks(fine: Buffer, coarse: Buffer, factor: int) -> tuple[Buffer, Buffer]:
+    """An image and its unshuffled form, both with the axes (..., channel, row, column, dy, dx)."""
+    fine = _split(_split(fine, -2, -1, factor), -1, -1, factor)  # channel, row, dy, column, dx
+    coarse = _split(coarse, -3, -1, factor, factor)  # channel, dy, dx, row, column
+    leading = range(-len(fine.view.shape), -4)
+    return fine.permuted([*leading, -4, -2, -3, -1]), coarse.permuted([*leading, -2, -1, -4, -3])
+
+
+def _pixel_shuffle(site: Site, x: Buffer, factor: int) -> Sequence[Buffer]:
+    y = site.chain.allocate(site.wanted[0])
+    target, source = _as_blocks(y, x, factor)
+    site.copy(source, target)
+    return (y,)
+
+
+def _pixel_unshuffle(site: Site, x: Buffer, factor: int) -> Sequence[Buffer]:
+    y = site.chain.allocate(site.wanted[0])
+    site.copy(*_as_blocks(x, y, factor))
+    return (y,)
+
+
+def _channel_shuffle(site: Site, x: Buffer, groups: int) -> Sequence[Buffer]:
+    y, rank = site.chain.allocate(site.wanted[0]), len(x.view.shape)
+    source = _split(x, 1 - rank, groups, -1).permuted([0, 2, 1, *range(3, rank + 1)])
+    site.copy(source, _split(y, 1 - rank, -1, groups))
+    return (y,)
+
+
+PLANNERS: dict[str, Planner] = {
+    "aten::copy_": _copy,
+    "aten::pixel_shuffle": _pixel_shuffle,
+    "aten::pixel_unshuffle": _pixel_unshuffle,
+    "aten::channel_shuffle": _channel_shuffle,
+}
