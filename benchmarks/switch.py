@@ -26,6 +26,7 @@ from tilewright.torch.model_bench import time_step
 from tilewright.torch.model_cases import SURVEY, Case, make_step
 
 ROUNDS, REPEATS, SHAPES = 41, 100, 100_000
+CHAIN = 50  # pools for each backward pass, whose own start would otherwise be most of the time
 
 
 def calls(device: Device) -> dict[str, tuple[Callable[[], object], bool]]:
@@ -35,7 +36,13 @@ def calls(device: Device) -> dict[str, tuple[Callable[[], object], bool]]:
     turned = x.mT
 
     def gradient(pool: Callable[..., torch.Tensor]) -> Callable[[], object]:
-        return lambda: torch.autograd.grad(pool(leaf, 3, 1, 1), leaf, dy)
+        def chain() -> None:
+            y = leaf
+            for _ in range(CHAIN):
+                y = pool(y, 3, 1, 1)
+            torch.autograd.grad(y, leaf, dy)
+
+        return chain
 
     return {
         "max_pool2d, taken": (lambda: functional.max_pool2d(x, 3, 1, 1), True),
@@ -53,8 +60,9 @@ def calls(device: Device) -> dict[str, tuple[Callable[[], object], bool]]:
 def host_times(device: Device) -> dict[str, Any]:
     def queue(call: Callable[[], object]) -> float:
         time_step(call, device, 2)
+        count = REPEATS // CHAIN if call.__name__ == "chain" else REPEATS
         start = time.perf_counter()
-        for _ in range(REPEATS):
+        for _ in range(count):
             call()
         return (time.perf_counter() - start) / REPEATS * 1e6
 

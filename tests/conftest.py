@@ -33,7 +33,7 @@ from tilewright.backends.devices import find_device  # noqa: E402
 from tilewright.engine.harness import running_on  # noqa: E402
 from tilewright.runtime import plugins  # noqa: E402
 
-pytest_plugins = ["quick_set"]
+pytest_plugins = ["quick_set", "switch_fixtures"]
 
 _TRITON = "cuda" if HAS_GPU else "interpret"
 

@@ -1,6 +1,7 @@
 """`enable`, `disable` and `report`, and what the kernels under PyTorch's operators take and leave."""
 
 import gc
+import itertools
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -166,6 +167,19 @@ def test_sums_are_no_further_from_fp64(dtype, device, tally):
         last_place = torch.finfo(dtype).eps * exact.abs().max()
         assert (ours - exact).abs().max() <= (theirs - exact).abs().max() + last_place
     assert tally.taken == {"sum.dim_IntList": 3}
+
+
+@pytest.mark.parametrize("dim", [-3, (0, 2)])
+def test_reductions_of_any_memory_order(dim, device, tally):
+    for order in itertools.permutations(range(4)):
+        x = images(device, (2, 3, 4, 5)).permute(order)
+        calls = [lambda x: x.amax(dim), lambda x: x.sum(dim, True)]
+        if isinstance(dim, int):
+            calls.append(lambda x: x.min(dim))
+        wanted = [call(x) for call in calls]
+        with twt.enable(force=True):
+            assert_close([call(x) for call in calls], wanted, check_stride=True)
+    assert tally.taken["amax"] == 24
 
 
 def test_threads_and_switching_at_once(device, tally):

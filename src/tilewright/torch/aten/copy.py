@@ -15,7 +15,9 @@ def _copy(site: Site, target: Buffer, source: Buffer, non_blocking: bool) -> Seq
     target, source = squeezed(target), squeezed(source)
     if 0 in source.view.strides:
         raise Declined("it repeats its source")
-    if source.view.order == target.view.order:
+    # Where the order stays and only the gaps differ, PyTorch's CPU kernel copies whole rows. Its GPU kernel
+    # still moves one element per thread.
+    if source.view.order == target.view.order and site.chain.device.kind == "cpu":
         raise Declined("it keeps the memory order")
     site.copy(source, target)
     site.written = target

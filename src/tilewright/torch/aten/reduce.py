@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import partial
 from typing import Any
 
 from tilewright.core.dtypes import INT64
+from tilewright.core.views import View
 from tilewright.ops.reduce import REDUCE
 from tilewright.ops.reduce.problem import ReduceOptions
 from tilewright.runtime.chain import Buffer
@@ -17,13 +18,33 @@ from tilewright.torch.aten.site import Planner, Site, require_computable
 _NORMS = {1: "norm1", 2: "norm2", math.inf: "absmax"}
 
 
+def _reading_order(x: View, reduced: Collection[int]) -> list[int]:
+    """The axes in the order in which to pass them. The reduced ones keep their places, and so their indices.
+
+    A kernel walks the kept axes in the result's order. Where that would stride through the input, as over
+    a channels-last one, it is faster to follow the input's order and transpose the result.
+    """
+    axes = list(range(len(x.shape)))
+    moving = [axis for axis in x.order if x.shape[axis] > 1 and x.strides[axis]]
+    kept = [axis for axis in moving if axis not in reduced]
+    if kept and kept[-1] == moving[-1] != max(kept):
+        for place, axis in zip(sorted(kept), kept, strict=True):
+            axes[place] = axis
+    return axes
+
+
 def _reduce(op: str, site: Site, x: Buffer, dim: Any, keepdim: bool, **options: Any) -> Sequence[Buffer]:
     require_computable(x)
-    if not x.view.shape:
+    if not (rank := len(x.view.shape)):
         raise Declined("its input is a scalar")
-    axis = None if dim == [] else dim  # to PyTorch, an empty list means every axis
-    outputs = site.chain.add(REDUCE, {"x": x}, ReduceOptions(op=op, axis=axis, keepdims=keepdim, **options))
-    return site.deliver(*outputs.values())
+    dims = [dim] if isinstance(dim, int) else dim or range(rank)  # to PyTorch, an empty list means every axis
+    reduced = [each % rank for each in dims]
+    axes = _reading_order(x.view, reduced)
+    outputs = site.chain.add(
+        REDUCE, {"x": x.permuted(axes)}, ReduceOptions(op=op, axis=reduced, keepdims=True, **options)
+    )
+    back = [axes.index(axis) for axis in range(rank)]
+    return site.deliver(*(each.permuted(back) for each in outputs.values()))
 
 
 def _accumulate(

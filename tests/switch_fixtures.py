@@ -1,3 +1,5 @@
+"""A pytest plug-in with the fixtures for `enable` and the native module."""
+
 import pytest
 
 import tilewright.torch as twt
