@@ -5,20 +5,29 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from tilewright.core.views import dense_strides
+from tilewright.core.views import View, dense_strides
 from tilewright.runtime.chain import Buffer
 from tilewright.runtime.native.plans import Declined
 from tilewright.torch.aten.site import Planner, Site, squeezed
+
+
+_VECTORISED_ROW_BYTES = 64  # PyTorch's CPU kernel copies rows of this size at full speed
+
+
+def _shared_row_bytes(source: View, target: View) -> int:
+    """The length of the axis that is contiguous on both sides, or 0 if there is none."""
+    axes = zip(source.shape, source.strides, target.strides, strict=True)
+    return next((extent * source.dtype.itemsize for extent, *steps in axes if steps == [1, 1]), 0)
 
 
 def _copy(site: Site, target: Buffer, source: Buffer, non_blocking: bool) -> Sequence[Buffer]:
     target, source = squeezed(target), squeezed(source)
     if 0 in source.view.strides:
         raise Declined("it repeats its source")
-    # Where the order stays and only the gaps differ, PyTorch's CPU kernel copies whole rows. Its GPU kernel
-    # still moves one element per thread.
-    if source.view.order == target.view.order and site.chain.device.kind == "cpu":
-        raise Declined("it keeps the memory order")
+    if site.is_on_cpu:  # on a GPU, PyTorch moves one element per thread unless both sides are dense
+        if source.view.order == target.view.order:
+            raise Declined("it keeps the memory order")
+        site.leave_if_slower(_shared_row_bytes(source.view, target.view) >= _VECTORISED_ROW_BYTES)
     site.copy(source, target)
     site.written = target
     return ()

@@ -32,6 +32,10 @@ class Site:
     gradient: Any = None
     saved: Sequence[Buffer] = field(default=())
 
+    @property
+    def is_on_cpu(self) -> bool:
+        return self.chain.device.kind == "cpu"
+
     def leave_if_slower(self, is_slower: bool) -> None:
         if is_slower and not self.force:
             raise Declined("PyTorch's kernel is as fast or faster")
