@@ -97,6 +97,7 @@ def test_copies_that_are_not_plain_transposes(device, tally):
     [
         (lambda x: x[0, 0, :2].sum(0), "small"),
         (lambda x: x.clone(), "plain copy"),
+        (lambda x: functional.max_unpool2d(*functional.max_pool2d(x, 2, return_indices=True), 2), "faster"),
         (lambda x: torch.linalg.vector_norm(x, 3, 1), "order is not"),
         (lambda x: x.sum(1, dtype=torch.float16), "reduces"),
         (lambda x: torch.func.jvp(lambda x: functional.max_pool2d(x, 2), (x,), (x,)), "transformed"),
@@ -138,11 +139,11 @@ def test_a_result_may_be_changed_in_place(device, native):
 
 @pytest.mark.parametrize("order", [torch.contiguous_format, torch.channels_last])
 def test_ties_nans_and_infinities(order, device, tally):
-    x = images(device).round()
+    x = images().round()
     x[0, 0], x[0, 1, ::3, ::2], x[1, 2, 4], x[1, 3] = -torch.inf, torch.nan, torch.inf, -0.0
-    x = x.contiguous(memory_format=order).requires_grad_()
 
-    def program():
+    def program(x):
+        x = x.detach().requires_grad_()
         y = functional.max_pool2d(x, 3, 2)
         pools = (
             functional.max_pool2d(x, 3, 2, return_indices=True),
@@ -151,9 +152,10 @@ def test_ties_nans_and_infinities(order, device, tally):
         reductions = x.max(2), x.min(1), x.argmax(3), x.argmin(), x.amax((0, 2)), x.logsumexp(3).isnan()
         return y, torch.autograd.grad(y, x, torch.ones_like(y)), pools, reductions
 
-    wanted = program()
+    wanted = program(x)  # in channels-last, PyTorch's CUDA kernel gives a window of only -inf the index 0
     with twt.enable(force=True):
-        assert_close(program(), wanted, rtol=0, atol=0, equal_nan=True)
+        found = program(x.to(device, memory_format=order))
+    assert_close(found, wanted, rtol=0, atol=0, equal_nan=True, check_device=False)
     assert len(tally.taken) >= 10
 
 

@@ -84,6 +84,15 @@ class Chain:
                 )
             )
         returned = [-1 if each is None else each.slot for each in results]
+        if len(steps) == len(allocators) == 1 and returned == [self.inputs]:  # the usual form, spelled out
+            (allocate,), ((only_launch, only_pick),) = allocators, steps
+
+            def run_one(inputs: tuple[Any, ...], out: None) -> tuple[Any, ...]:
+                y = allocate()
+                only_launch(only_pick((*map(address, inputs), address(y))))
+                return (y,)
+
+            return run_one
 
         def run(inputs: tuple[Any, ...], out: None) -> tuple[Any, ...]:
             arrays = [*inputs, *map(operator.call, allocators)]

@@ -27,7 +27,7 @@ from tilewright.torch.aten.pool import MaxPoolGradient
 from tilewright.torch.aten.site import Planner, Site
 
 # On smaller tensors the kernels' time is mostly their launch, and compiling would never be repaid.
-MIN_CPU_BYTES, MIN_GPU_BYTES = 256 << 10, 512 << 10
+MIN_CPU_BYTES, MIN_GPU_BYTES = 256 << 10, 1 << 20
 
 # The reasons for which the native module leaves a call without asking Python, by their counters' names.
 _NATIVE_REASONS = {

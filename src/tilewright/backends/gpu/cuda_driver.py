@@ -174,10 +174,8 @@ def _bind(
     packed, head = packed_parameters(launch)[0], ctypes.sizeof(_LaunchConfig)
     # The parameters follow the configuration, so that one write updates the stream and every pointer.
     block, buffers = bytearray(head) + packed, _leading_buffers(launch)
-    write, pick = (
-        struct.Struct(f"Q16x{len(buffers)}Q").pack_into,
-        operator.itemgetter(*map(slots.__getitem__, buffers)),
-    )
+    write, places = struct.Struct(f"Q16x{len(buffers)}Q").pack_into, [slots[name] for name in buffers]
+    pick = None if places == list(range(len(slots))) else operator.itemgetter(*places)
     config, stream_at = _LaunchConfig.from_buffer(block), _LaunchConfig.stream.offset
     config.grid, config.block = (launch.programs, 1, 1), (32 * launch.warps, 1, 1)
     config.shared_bytes = compiled.metadata.shared
@@ -192,7 +190,7 @@ def _bind(
 
     def run(addresses: Sequence[int]) -> None:
         with lock:
-            write(block, stream_at, current_stream(), *pick(addresses))
+            write(block, stream_at, current_stream(), *(pick(addresses) if pick else addresses))
             if status := launch_kernel(*arguments):
                 if status in _WRONG_CONTEXT:  # a new thread, or another GPU is current
                     with _on_device(index):

@@ -25,6 +25,17 @@ from tilewright.torch.aten.site import Planner, Site, require_computable
 
 Sizes = list[int]
 
+_SHORT_ROW = 16  # on shorter rows, our CPU gradient of a 3-D average takes up to three times PyTorch's time
+
+
+def _pytorch_averages_faster(problem: PoolProblem) -> bool:
+    """On a CPU. Its channels-last kernel runs at a copy's speed in fp32 and fp64 if no windows overlap."""
+    if not problem.adds or all(axis.out == 1 for axis in problem.axes):
+        return False
+    is_wide = problem.input.dtype.itemsize >= 4
+    is_tiled = all(axis.window <= axis.stride for axis in problem.axes)
+    return problem.axes[-1].out == 1 or (is_wide and is_tiled and problem.input.strides[1] == 1)
+
 
 @dataclass(frozen=True)
 class Windows:
@@ -69,12 +80,16 @@ class Windows:
         return problem
 
     def forward(self, site: Site, x: Buffer) -> Sequence[Buffer]:
-        self.problem(site, x)
+        problem = self.problem(site, x)
+        site.leave_if_slower(site.is_on_cpu and _pytorch_averages_faster(problem))
         return site.deliver(*site.chain.add(POOL, {"x": self.images(x)}, self.options).values())
 
     def backward(self, site: Site, dy: Buffer, indices: Buffer | None = None) -> Sequence[Buffer]:
         """The gradient, in the memory order of PyTorch's."""
-        rule = PoolGradient(POOL, self.problem(site, Buffer(-1, site.wanted[0])), self.options)
+        problem = self.problem(site, Buffer(-1, site.wanted[0]))
+        has_short_rows = self.kept == 3 and problem.axes[-1].size < _SHORT_ROW
+        site.leave_if_slower(site.is_on_cpu and problem.adds and has_short_rows)
+        rule = PoolGradient(POOL, problem, self.options)
         saved = {} if indices is None else {"indices": self.images(indices)}
         gradients = rule.plan_backward(site.chain, {"y": self.images(dy)}, saved)
         assert gradients is not None

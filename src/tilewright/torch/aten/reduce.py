@@ -16,6 +16,7 @@ from tilewright.runtime.native.plans import Declined
 from tilewright.torch.aten.site import Planner, Site, require_computable
 
 _NORMS = {1: "norm1", 2: "norm2", math.inf: "absmax"}
+_VECTORISED = ("sum", "avg", "max", "min")  # in PyTorch's CPU kernels, unless they find indices
 
 
 def _reading_order(x: View, reduced: Collection[int]) -> list[int]:
@@ -37,6 +38,8 @@ def _reduce(op: str, site: Site, x: Buffer, dim: Any, keepdim: bool, **options: 
     require_computable(x)
     if not (rank := len(x.view.shape)):
         raise Declined("its input is a scalar")
+    if op in _VECTORISED and not options.get("return_indices"):
+        site.leave_if_in_cache(x)
     dims = [dim] if isinstance(dim, int) else dim or range(rank)  # to PyTorch, an empty list means every axis
     reduced = [each % rank for each in dims]
     axes = _reading_order(x.view, reduced)

@@ -13,6 +13,8 @@ from tilewright.ops.transpose.problem import TransposeOptions
 from tilewright.runtime.chain import Buffer, Chain
 from tilewright.runtime.native.plans import Declined
 
+_CORE_CACHE_BYTES = 2 << 20
+
 # It takes the site and the operator's arguments, with a buffer for each tensor, and gives the results.
 Planner = Callable[..., Sequence[Buffer]]
 
@@ -35,6 +37,10 @@ class Site:
     @property
     def is_on_cpu(self) -> bool:
         return self.chain.device.kind == "cpu"
+
+    def leave_if_in_cache(self, x: Buffer) -> None:
+        """PyTorch's vectorised CPU loops are at least as fast as ours on data that fits a core's cache."""
+        self.leave_if_slower(self.is_on_cpu and x.view.nbytes < _CORE_CACHE_BYTES)
 
     def leave_if_slower(self, is_slower: bool) -> None:
         if is_slower and not self.force:
