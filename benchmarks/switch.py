@@ -106,7 +106,7 @@ def first_steps(device: Device) -> dict[str, Any]:
                 key: float(subprocess.check_output(command, env=environment)) for key in ("cold_s", "warm_s")
             }
 
-    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+    with ThreadPoolExecutor(max(1, len(os.sched_getaffinity(0)) // 2)) as pool:
         return dict(zip(SURVEY, pool.map(cold_and_warm, SURVEY), strict=True))
 
 
