@@ -7,11 +7,13 @@ import pytest
 from support import H100, assert_same, plan_of, problem_of, reference, sample
 
 import tilewright as tw
+from tilewright.backends.cpu import recycling
 from tilewright.backends.devices import to_numpy
 from tilewright.backends.gpu.prefetch import Prefetch, SegmentedPrefetch
 from tilewright.core.operands import Operands
 from tilewright.core.views import View
 from tilewright.ops import OPS
+from tilewright.ops.pool.cpu import lines
 from tilewright.runtime import outputs, store
 from tilewright.runtime.cache import forget_plans
 
@@ -144,6 +146,23 @@ def test_results_large_enough_for_streaming_stores(cpu, how):
         assert_same(fn(x, *arguments, **options, out=out), fn(x, *arguments, **options))
         out[...] = 0
         assert not larger.any()
+
+
+@pytest.mark.parametrize(("dtype", "index_dtype"), [("fp32", "int64"), ("fp16", "int8")])
+def test_streaming_stores_of_values_and_indices(dtype, index_dtype, monkeypatch):
+    x = sample((2, 7, 9, 192), dtype)
+    options = {**LAST, **INDEXED, "index_dtype": index_dtype}
+    wanted = tw.max_pool(x, 3, 2, 1, **options)
+    monkeypatch.setattr(lines, "_MIN_STREAMED_BYTES", 0)
+    forget_plans()
+    # Leased memory starts on a cache line.
+    larger = [recycling.lease(2 * each.nbytes).view(each.dtype).reshape(2, 4, 5, 384) for each in wanted]
+    for each in larger:
+        each[...] = 7
+    tw.max_pool(x, 3, 2, 1, **options, out=tuple(each[..., 192:] for each in larger))
+    forget_plans()
+    for each, values in zip(larger, wanted, strict=True):
+        assert_same(each, np.concatenate([np.full_like(values, 7), values], -1))
 
 
 @pytest.mark.parametrize("layout", ["channels_first", "channels_last"])

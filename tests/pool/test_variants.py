@@ -12,7 +12,7 @@ import tilewright as tw
 from tilewright.backends.gpu import limits
 from tilewright.core.dtypes import DTYPES
 from tilewright.ops.pool import POOL
-from tilewright.ops.pool.gpu.arguments import Rule
+from tilewright.ops.pool.gpu.reducer import GpuWindowReducer
 from tilewright.runtime.cache import forget_plans
 
 GPU_VARIANTS = [variant.variant for variant in POOL.variants if variant.backend == "gpu"]
@@ -188,7 +188,7 @@ def pairs_everywhere(gpu, monkeypatch):
         return replace(rule, ranking=replace(rule.ranking, codec=replace(rule.codec, work="fp16")))
 
     if not gpu.device.sm:
-        monkeypatch.setattr(Rule, "in_pairs", in_pairs)
+        monkeypatch.setattr(GpuWindowReducer, "in_pairs", in_pairs)
     forget_plans()
     yield
     forget_plans()

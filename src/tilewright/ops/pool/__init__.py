@@ -5,7 +5,7 @@ from pathlib import Path
 from tilewright.core.op import LazyVariants, Op
 from tilewright.ops.pool.backward import POOL_BACKWARD
 from tilewright.ops.pool.backward.problem import for_training
-from tilewright.ops.pool.problem import OPS, PoolOptions, PoolProblem, describe
+from tilewright.ops.pool.problem import POOL_OPS, PoolOptions, PoolProblem, describe
 from tilewright.ops.pool.reference import reference
 from tilewright.ops.pool.workload import read_workload
 
@@ -22,7 +22,7 @@ POOL = Op(
     variants=_VARIANTS,
     choose=_VARIANTS.choose,
     read_workload=read_workload,
-    op_names=OPS,
+    op_names=POOL_OPS,
     configs=Path(__file__).parent / "configs",
     dialect="tilewright.ops.pool.ck_config:DIALECT",
     c_interface="tilewright.ops.pool.c:POOL_IN_C",

@@ -36,15 +36,17 @@ class Axis:
 
     @property
     def span(self) -> int:
+        """The elements from a window's first tap to its last."""
         return (self.window - 1) * self.dilation + 1
 
     @property
     def covered(self) -> int:
-        """From the first window's first tap to the last window's last."""
+        """The elements from the first window's first tap to the last window's last."""
         return (self.out - 1) * self.stride + self.span
 
 
 def per_axis(name: str, value: Any, rank: int) -> Sequence[Any]:
+    """An argument as one entry for each spatial axis."""
     if not is_sequence(value):
         return [value] * rank
     if len(value) != rank:
@@ -60,6 +62,7 @@ def _positive(name: str, value: Any, rank: int) -> list[int]:
 
 
 def _read_pads(padding: Any, size: int, stride: int, span: int) -> tuple[int, int]:
+    """One axis's padding as (left, right)."""
     if isinstance(padding, str):
         total = 0 if padding == "valid" else max(0, (ceil_div(size, stride) - 1) * stride + span - size)
         left = ceil_div(total, 2) if padding == "same_lower" else total // 2
@@ -74,8 +77,10 @@ def _read_pads(padding: Any, size: int, stride: int, span: int) -> tuple[int, in
 def read_axes(
     sizes: Sequence[int], window: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: bool
 ) -> tuple[Axis, ...]:
+    """The axes of plain windows, checked."""
     rank = len(sizes)
-    windows, dilations = _positive("window", window, rank), _positive("dilation", dilation, rank)
+    windows = _positive("window", window, rank)
+    dilations = _positive("dilation", dilation, rank)
     strides = windows if stride is None else _positive("stride", stride, rank)
     if isinstance(padding, str):
         as_choice("padding", padding, _PADDING_WORDS)
@@ -94,7 +99,7 @@ def read_axes(
         slack = size + left + right - span
         out = (ceil_div(slack, step) if ceil_mode else slack // step) + 1
         if ceil_mode and (out - 1) * step >= size + left:
-            out -= 1
+            out -= 1  # the last window may not start in the right padding
         if out < 1:
             raise ArgumentError(
                 f"window={show(window)} spans {span} on an axis of {size} with padding ({left}, {right}), "

@@ -25,7 +25,7 @@ from tilewright.core.views import View
 from tilewright.ops.pool import POOL
 from tilewright.ops.pool.engine_flags import PoolCli
 from tilewright.ops.pool.gpu.ck_tile import CkTile
-from tilewright.ops.pool.problem import INDEX_MODES, OPS, PoolOptions, PoolProblem
+from tilewright.ops.pool.problem import INDEX_MODES, POOL_OPS, PoolOptions, PoolProblem
 from tilewright.runtime.plan import Plan
 from tilewright.runtime.registry import resolve
 
@@ -55,7 +55,7 @@ def parser() -> Parser:
     parser.flag(
         "-init", type=integer(0, 2), default=0, help="0 uniform in [-5, 5] (default), 1 linear, 2 ones"
     )
-    parser.flag("--op", choices=OPS, help="(default: max)")
+    parser.flag("--op", choices=POOL_OPS, help="(default: max)")
     parser.flag("--dtype", help="(default: fp16, or that of --input)")
     parser.flag(
         "--layout", default="channels_last", help="channels_last (default), channels_first, NCHW, HWC, ..."
@@ -103,6 +103,8 @@ def _fields(plan: Plan) -> Fields:
     float_accumulator = "fp64" if dtype.itemsize == 8 else "fp32"
     compute = float_accumulator if dtype.is_float else "int64"
     tile = instance.tile_name if isinstance(instance, CkTile) else instance.name.removeprefix("pool_")
+    if walk := instance.knobs.get("walk"):  # it is in the record's name, and is no part of a block's shape
+        tile = tile.removesuffix(f"_{walk}")
     extents = (problem.batch, *(axis.size for axis in problem.axes3), problem.channels)
     return [
         ("inDType", "in_dtype", dtype.name),

@@ -1,4 +1,4 @@
-"""Which axis is which, and in what order they lie in memory."""
+"""Layouts: which axis holds the channels, and in what order the axes lie in memory."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _LAYOUTS: dict[str, tuple[bool, int | None]] = {
 
 
 def read_layout(layout: object, shape: tuple[int, ...], *, any_rank: bool = False) -> int:
-    """The channel axis."""
+    """The channel axis that a layout's name gives an array of this shape."""
     if not isinstance(layout, str):
         raise ArgumentTypeError(f"layout={show(layout)} is not a string. {suggest(None, _LAYOUTS)}")
     found = _LAYOUTS.get(layout.lower()) or _LAYOUTS.get(layout.upper())
@@ -40,19 +40,21 @@ def spatial_axes(rank: int, channel_axis: int) -> list[int]:
 
 
 def memory_order(rank: int, channel_axis: int, channels_last: bool) -> list[int]:
+    """The axes from slowest to fastest."""
     spatial = spatial_axes(rank, channel_axis)
     return [0, *spatial, channel_axis] if channels_last else [0, channel_axis, *spatial]
 
 
 def is_channels_last(x: View, channel_axis: int) -> bool:
-    """Strides that fit both orders follow the layout."""
-    declared, rank = channel_axis != 1, len(x.shape)
+    """Whether the channels are faster in memory than the spatial axes. If both fit, the layout decides."""
+    declared = channel_axis != 1
+    rank = len(x.shape)
     for last in (declared, not declared):
         if x.has_strides(dense_strides(x.shape, memory_order(rank, channel_axis, last))):
             return last
-    steps = [abs(step) if extent > 1 else 0 for step, extent in zip(x.strides, x.shape, strict=True)]
-    channel, spatial = (
-        steps[channel_axis],
-        [steps[at] for at in spatial_axes(rank, channel_axis) if steps[at]],
-    )
-    return bool(channel < min(spatial)) if channel and spatial and channel != min(spatial) else declared
+    strides = [abs(stride) if extent > 1 else 0 for stride, extent in zip(x.strides, x.shape, strict=True)]
+    channel = strides[channel_axis]
+    spatial = [strides[axis] for axis in spatial_axes(rank, channel_axis) if strides[axis]]
+    if not channel or not spatial or channel == min(spatial):
+        return declared
+    return bool(channel < min(spatial))

@@ -12,6 +12,8 @@ from tilewright.core.op import NoFormula
 from tilewright.ops.pool.problem import PoolProblem
 
 _DATA_TYPES = {"fp32": 0, "fp64": 1, "fp16": 2, "bf16": 9}  # cudnnDataType_t
+_MAX, _AVERAGE_WITH_PADDING, _AVERAGE_WITHOUT_PADDING = range(3)  # cudnnPoolingMode_t
+_NCHW, _NHWC = range(2)  # cudnnTensorFormat_t
 _PROPAGATE_NAN = 1
 
 
@@ -43,25 +45,25 @@ def _ints(values: Sequence[int]) -> Any:
 
 
 def pooling(problem: PoolProblem) -> Callable[[Any], Any]:
+    """A function that runs the problem in cuDNN, on a dense tensor."""
     dtype = problem.input.dtype
     if dtype.name not in _DATA_TYPES:
         raise NoFormula(f"it does not pool {dtype}")
     axes = problem.axes3[-max(2, len(problem.axes)) :]
-    mode = 0 if problem.op == "max" else 1 if problem.count_include_pad else 2  # cudnnPoolingMode_t
+    mode = _AVERAGE_WITH_PADDING if problem.count_include_pad else _AVERAGE_WITHOUT_PADDING
+    if problem.op == "max":
+        mode = _MAX
     geometry = [_ints([getattr(axis, field) for axis in axes]) for field in ("window", "left", "stride")]
-    window, source, target = (
-        _create("PoolingDescriptor"),
-        _create("TensorDescriptor"),
-        _create("TensorDescriptor"),
-    )
+    window = _create("PoolingDescriptor")
+    source = _create("TensorDescriptor")
+    target = _create("TensorDescriptor")
     _call("SetPoolingNdDescriptor", window, mode, _PROPAGATE_NAN, len(axes), *geometry)
     for descriptor, field in ((source, "size"), (target, "out")):
         shape = [problem.batch, problem.channels, *(getattr(axis, field) for axis in axes)]
-        order = int(problem.channel_axis != 1)
+        order = _NCHW if problem.channel_axis == 1 else _NHWC
         _call("SetTensorNdDescriptorEx", descriptor, order, _DATA_TYPES[dtype.name], len(shape), _ints(shape))
-    one, zero = (
-        ctypes.byref((ctypes.c_double if dtype.itemsize == 8 else ctypes.c_float)(v)) for v in (1, 0)
-    )
+    scalar = ctypes.c_double if dtype.itemsize == 8 else ctypes.c_float
+    one, zero = ctypes.byref(scalar(1)), ctypes.byref(scalar(0))
 
     def run(x: Any) -> Any:
         y = x.new_empty(problem.output.shape)

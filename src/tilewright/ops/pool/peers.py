@@ -22,6 +22,7 @@ def _each(problem: PoolProblem, field: str) -> list[int]:
 
 
 def _refuse(problem: PoolProblem, *features: str) -> None:
+    """Raise `NoFormula` if the problem has one of these features, which a library lacks."""
     padded = any(axis.left or axis.right for axis in problem.axes)
     present = {
         "indices": problem.indexed,
@@ -43,24 +44,25 @@ def _refuse(problem: PoolProblem, *features: str) -> None:
 def _torch(problem: PoolProblem) -> Function:
     import torch
 
-    _refuse(
-        replace(problem, adaptive=False), "min", "one-sided padding", *["dilation"] * (problem.op == "avg")
-    )
-    name = f"{'adaptive_' * problem.adaptive}{problem.op}_pool{len(problem.axes)}d"
-    pool, fields = (
-        getattr(torch.nn.functional, name),
-        ("out",) if problem.adaptive else ("window", "stride", "left"),
-    )
-    geometry = [_each(problem, field) for field in fields]
+    lacks = ["min", "one-sided padding"]
+    if problem.op == "avg":
+        lacks.append("dilation")
+    _refuse(replace(problem, adaptive=False), *lacks)
+    name = f"{problem.op}_pool{len(problem.axes)}d"
     options: dict[str, Any] = {"return_indices": problem.indexed} if problem.op == "max" else {}
-    if not problem.adaptive:
-        own = (
-            ("count_include_pad", problem.count_include_pad)
-            if problem.adds
-            else ("dilation", _each(problem, "dilation"))
-        )
-        options.update([own], ceil_mode=problem.ceil_mode)
-    axis, indexed = problem.channel_axis, problem.indexed
+    if problem.adaptive:
+        name = f"adaptive_{name}"
+        geometry = [_each(problem, "out")]
+    else:
+        geometry = [_each(problem, field) for field in ("window", "stride", "left")]
+        options["ceil_mode"] = problem.ceil_mode
+        if problem.adds:
+            options["count_include_pad"] = problem.count_include_pad
+        else:
+            options["dilation"] = _each(problem, "dilation")
+    pool = getattr(torch.nn.functional, name)
+    axis = problem.channel_axis
+    indexed = problem.indexed
 
     def run(x: Any) -> Any:
         result = pool(x.movedim(axis, 1), *geometry, **options)
@@ -91,7 +93,8 @@ def _jax(problem: PoolProblem) -> Function:
     window, stride, dilation = (
         _on_all_axes(problem, _each(problem, f), 1) for f in ("window", "stride", "dilation")
     )
-    dtype, geometry = problem.input.dtype, (window, stride, _pads(problem), None, dilation)
+    dtype = problem.input.dtype
+    geometry = (window, stride, _pads(problem), None, dilation)
     if problem.op == "avg":
         work = "float64" if dtype.itemsize == 8 else "float32"
         return lambda x: (lax.reduce_window(x.astype(work), 0.0, lax.add, *geometry) / problem.taps).astype(
@@ -102,12 +105,14 @@ def _jax(problem: PoolProblem) -> Function:
 
 
 def _slices(library: str, problem: PoolProblem) -> Function:
-    """NumPy and CuPy have no pooling, so this is what their users write: one axis at a time, by slices."""
+    """Pooling by slices, one axis at a time. NumPy and CuPy have none, so their users write this."""
     xp = importlib.import_module(library)
     _refuse(problem, "indices", "ceil mode", "padding left out of the count", "integer average")
-    dtype, pads, is_avg = problem.input.dtype, _pads(problem), problem.op == "avg"
+    dtype = problem.input.dtype
+    pads = _pads(problem)
+    is_avg = problem.op == "avg"
     merge = {"max": xp.maximum, "min": xp.minimum, "avg": xp.add}[problem.op]
-    fill = 0 if is_avg else dtype.lowest if problem.op == "max" else dtype.highest
+    fill = {"max": dtype.lowest, "min": dtype.highest, "avg": 0}[problem.op]
 
     def run(x: Any) -> Any:
         y = x.astype("float32") if is_avg and dtype.itemsize < 4 else x
@@ -123,7 +128,7 @@ def _slices(library: str, problem: PoolProblem) -> Function:
 
 
 def _onnx(problem: PoolProblem) -> Any:
-    """A node rather than a function: (operator, attributes, constant inputs)."""
+    """An ONNX node, as (operator, attributes, constant inputs)."""
     _refuse(problem, "channels-last", "min")
     if problem.indexed and math.prod(problem.input.shape[:2]) > 1:
         raise NoFormula("its indices are flat, not per plane")

@@ -1,4 +1,4 @@
-"""A pooling request, checked: its windows, its shapes and its memory order."""
+"""A pooling's options, and the checked problem: its windows, its shapes and its memory order."""
 
 from __future__ import annotations
 
@@ -25,8 +25,9 @@ from tilewright.core.problem import Problem
 from tilewright.core.views import View, dense_strides
 from tilewright.ops.pool.axes import Axis, OutputSize, Padding, PerAxis, adaptive_axes, read_axes
 from tilewright.ops.pool.layout import is_channels_last, memory_order, read_layout, spatial_axes
+from tilewright.ops.pool.strides import Strides
 
-OPS = ("max", "min", "avg")
+POOL_OPS = ("max", "min", "avg")
 INDEX_MODES = ("plane", "flat", "window")
 _MAX_OUTPUTS = 2**48
 _MIN_POWER = 1e-6
@@ -68,7 +69,8 @@ class PoolOptions(WindowOptions):
 class PoolProblem(Problem):
     """A pooling of x into y, and perhaps indices.
 
-    `channel_axis` says which axis is which, and `channels_last` is the order in memory.
+    `channel_axis` is the channels' position in the shape. `channels_last` says whether they are the fastest
+    axis in memory, which is a separate matter.
     """
 
     accepts_strided_outputs = True
@@ -94,7 +96,13 @@ class PoolProblem(Problem):
         return self.input.shape[self.channel_axis]
 
     @property
+    def has_pixels(self) -> bool:
+        """Whether several channels of a pixel lie together. With one channel, both orders are the same."""
+        return self.channels_last and self.channels > 1
+
+    @property
     def taps(self) -> int:
+        """The number of elements in a window, padding included."""
         return math.prod(axis.window for axis in self.axes)
 
     @property
@@ -109,9 +117,7 @@ class PoolProblem(Problem):
             "batch": self.batch,
             "channels": self.channels,
             "axes": [[a.size, a.out, a.window, a.stride, a.dilation, a.left] for a in self.axes],
-            "strides": self.ncdhw(
-                [step * (n > 1) for step, n in zip(self.input.strides, self.input.shape, strict=True)]
-            ),
+            "strides": self.strides_of(self.input),
             "channels_last": self.channels_last,
             "indexed": self.indexed,
             **{name: value for name, value in (("adaptive", self.adaptive), ("p", self.power)) if value},
@@ -127,7 +133,10 @@ class PoolProblem(Problem):
         return self.input.dtype is FP64 or 0 < self.power < _MIN_FP32_POWER
 
     def needs_anchor(self, work: DType) -> bool:
-        """Whether a norm's powers could leave the range of `work`, and so must be relative to the largest."""
+        """Whether a norm's powers could leave the range of `work`.
+
+        They are then taken relative to an anchor, which is the largest magnitude so far.
+        """
         return self.power > 1 and not work.holds_powers_of(self.input.dtype, self.power)
 
     @property
@@ -136,7 +145,7 @@ class PoolProblem(Problem):
 
     @property
     def index_buffer(self) -> str:
-        """What a kernel's pointer to the indices points to. Without indices it is never used."""
+        """The buffer for a kernel's pointer to the indices. Without indices it is y, and never used."""
         return "indices" if "indices" in self.outputs.names else "y"
 
     @property
@@ -157,18 +166,23 @@ class PoolProblem(Problem):
         return self.divisor or (self.taps if uniform else 0)
 
     def counted_range(self, axis: Axis) -> tuple[int, int]:
-        """The coordinates whose taps count: for an average's divisor, or as a real tap."""
+        """The range of coordinates whose taps count: in an average's divisor, or else as real taps."""
         padded = self.op == "avg" and self.count_include_pad
         return (-axis.left, axis.size + axis.right) if padded else (0, axis.size)
 
     def ncdhw(self, strides: Sequence[int]) -> tuple[int, ...]:
-        """Strides over the caller's axes, as (batch, channel, depth, height, width)."""
+        """Strides over the caller's axes, reordered as (batch, channel, depth, height, width)."""
         spatial = [step for axis, step in enumerate(strides) if axis not in (0, self.channel_axis)]
         return (strides[0], strides[self.channel_axis], *[0] * (3 - len(spatial)), *spatial)
 
+    def strides_of(self, view: View) -> Strides:
+        """An array's strides on the five axes. Those of axes with one element are 0."""
+        pairs = zip(view.strides, view.shape, strict=True)
+        return Strides(*self.ncdhw([stride if extent > 1 else 0 for stride, extent in pairs]))
+
     @property
     def index_steps(self) -> tuple[int, ...]:
-        """What one step along each of (batch, channel, depth, height, width) adds to a position."""
+        """What one step along each of (batch, channel, depth, height, width) adds to an index."""
         if self.index_mode == "flat":
             return self.ncdhw(dense_strides(self.input.shape))
         if self.index_mode == "plane":
@@ -202,12 +216,24 @@ def _read_power(op: str, p: Any, x: View) -> float:
     return float(p)
 
 
+def _read_windows(
+    options: PoolOptions, sizes: Sequence[int], ceil_mode: bool
+) -> tuple[tuple[Axis, ...], bool]:
+    """The axes, and whether they are adaptive."""
+    window, stride, padding, dilation = options.window, options.stride, options.padding, options.dilation
+    if options.output_size is None:
+        return read_axes(sizes, window, stride, padding, dilation, ceil_mode), False
+    if window is None and stride is None and (padding, dilation, ceil_mode) == (0, 1, False):
+        return adaptive_axes(sizes, options.output_size)
+    raise ArgumentError("output_size sets the windows; leave window, stride, padding and dilation out")
+
+
 def describe(inputs: Operands, options: PoolOptions) -> PoolProblem:
     """Check a call's options against its input."""
-    x, op, window, stride, padding = inputs["x"], options.op, options.window, options.stride, options.padding
-    dilation, output_size, index_mode = options.dilation, options.output_size, options.index_mode
+    x = inputs["x"]
+    op, index_mode = options.op, options.index_mode
     require_computable(x.dtype)
-    if as_choice("op", op, (*OPS, "lp")) == "avg" and x.dtype is BOOL:
+    if as_choice("op", op, (*POOL_OPS, "lp")) == "avg" and x.dtype is BOOL:
         raise ArgumentTypeError("x has dtype bool, which has no average; convert it to a float type")
     channel_axis = read_layout(options.layout, x.shape)
     spatial = spatial_axes(len(x.shape), channel_axis)
@@ -216,17 +242,12 @@ def describe(inputs: Operands, options: PoolOptions) -> PoolProblem:
         raise ArgumentError(
             f"x has shape {x.shape}, with an empty spatial axis; each needs at least 1 element"
         )
-    ceil_mode = as_flag("ceil_mode", options.ceil_mode) and not (
-        isinstance(padding, str) and padding != "valid"
-    )
-    if output_size is None:
-        axes, adaptive = read_axes(sizes, window, stride, padding, dilation, ceil_mode), False
-    elif window is None and stride is None and (padding, dilation, ceil_mode) == (0, 1, False):
-        axes, adaptive = adaptive_axes(sizes, output_size)
-    else:
-        raise ArgumentError("output_size sets the windows; leave window, stride, padding and dilation out")
+    ceil_mode = as_flag("ceil_mode", options.ceil_mode)
+    if isinstance(options.padding, str) and options.padding != "valid":
+        ceil_mode = False  # "same" already fixes the number of outputs
+    axes, adaptive = _read_windows(options, sizes, ceil_mode)
     if (taps := math.prod(axis.window for axis in axes)) > INT32_MAX:
-        raise ArgumentError(f"window={show(window)} has {taps} taps; the limit is {INT32_MAX}")
+        raise ArgumentError(f"window={show(options.window)} has {taps} taps; the limit is {INT32_MAX}")
     divisor = None if options.divisor is None else as_int("divisor", options.divisor, -INT64_MAX, INT64_MAX)
     if divisor == 0:
         raise ArgumentError("divisor=0 would divide by zero; pass a non-zero int, or None to count the taps")
@@ -241,7 +262,8 @@ def describe(inputs: Operands, options: PoolOptions) -> PoolProblem:
     positions = {"plane": math.prod(sizes), "flat": x.size, "window": taps}
     as_choice("index_mode", index_mode, INDEX_MODES)
     indexed = as_flag("return_indices", options.return_indices)
-    index_type = as_index_dtype(options.index_dtype, positions[index_mode] - 1 if indexed else 0)
+    max_index = positions[index_mode] - 1 if indexed else 0
+    index_type = as_index_dtype(options.index_dtype, max_index)
     if indexed and op in ("avg", "lp"):
         raise ArgumentError("an average or a norm has no indices; use max or min, or ask for no indices")
     indices = View.dense(shape, index_type, order) if indexed else None

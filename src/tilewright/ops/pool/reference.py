@@ -12,7 +12,7 @@ from tilewright.core.dtypes import FP64
 from tilewright.core.op import Expected
 from tilewright.ops.pool.problem import PoolProblem
 from tilewright.ops.pool.reference_windows import (
-    Partial,
+    PartialArrays,
     Ranges,
     inputs_of_windows,
     reduce_boxes,
@@ -37,7 +37,7 @@ def along(values: np.ndarray, axis: int, problem: PoolProblem) -> np.ndarray:
 
 
 def divisors_of(problem: PoolProblem) -> np.ndarray:
-    """For each window of a plane, with a last axis for the planes. A count of 0 comes with a sum of 0."""
+    """An average's divisor for each window, shaped to broadcast over a block. It is 1 for no taps."""
     counts = []
     for axis in problem.axes:
         low, high = (-axis.left, axis.size + axis.right) if problem.count_include_pad else (0, axis.size)
@@ -47,7 +47,10 @@ def divisors_of(problem: PoolProblem) -> np.ndarray:
 
 
 def sum_error(terms: int, in_fp64: bool) -> float:
-    """Relative to the sum of magnitudes. Long sums are blocked, and their roundings cancel."""
+    """A bound on a sum's rounding error, relative to the sum of magnitudes.
+
+    It grows slowly, since kernels add long sums in blocks and their roundings partly cancel.
+    """
     return (min(terms, 4 * math.sqrt(terms), 256) + 2) * (2.0**-52 if in_fp64 else 2.0**-24)
 
 
@@ -62,9 +65,9 @@ def _average(
 
 
 def _norm_of_high_power(magnitudes: np.ndarray, p: float, boxes: Sequence[Ranges]) -> np.ndarray:
-    """Powers above 1 leave fp64's range, so each is taken relative to the largest magnitude so far."""
+    """A norm for p > 1. Powers could overflow, so each is relative to the largest magnitude so far."""
 
-    def merge(a: Partial, b: Partial) -> Partial:
+    def merge(a: PartialArrays, b: PartialArrays) -> PartialArrays:
         peak = np.maximum(a[0], b[0])
         first, second = (np.where(own == peak, total, total * (own / peak) ** p) for own, total in (a, b))
         return peak, first + second
@@ -74,7 +77,7 @@ def _norm_of_high_power(magnitudes: np.ndarray, p: float, boxes: Sequence[Ranges
 
 
 def _norm_of_low_power(magnitudes: np.ndarray, p: float, boxes: Sequence[Ranges]) -> np.ndarray:
-    """Powers up to 1 stay in range. The root magnifies their rounding, so a lone tap skips it."""
+    """A norm for p <= 1. The root magnifies rounding errors, so a lone non-zero tap skips it."""
     total = reduce_with(np.add, 0, magnitudes**p, boxes)
     nonzero = reduce_with(np.add, 0, (magnitudes != 0).astype(np.int64), boxes)
     return np.where(nonzero == 1, reduce_with(np.maximum, 0, magnitudes, boxes), total ** (1 / p))
@@ -82,7 +85,8 @@ def _norm_of_low_power(magnitudes: np.ndarray, p: float, boxes: Sequence[Ranges]
 
 def _norm(problem: PoolProblem, x: np.ndarray, boxes: Sequence[Ranges]) -> list[np.ndarray]:
     p, in_fp64 = problem.power, problem.needs_fp64
-    norm = (_norm_of_high_power if p > 1 else _norm_of_low_power)(np.abs(x), p, boxes)
+    norm_of = _norm_of_high_power if p > 1 else _norm_of_low_power
+    norm = norm_of(np.abs(x), p, boxes)
     # A power may go through a logarithm, whose error grows with its size.
     exponent = np.abs(np.log2(np.where(norm > 0, norm, 1))) + math.log2(problem.taps) / p + 2
     error = sum_error(problem.taps, in_fp64) / min(p, 1) + 2 * exponent * sum_error(1, in_fp64)
@@ -95,7 +99,7 @@ def _identity(problem: PoolProblem) -> float:
     return problem.input.dtype.lowest if problem.op == "max" else problem.input.dtype.highest
 
 
-def _better(a: Partial, b: Partial) -> Partial:
+def _better(a: PartialArrays, b: PartialArrays) -> PartialArrays:
     """The higher score, and of equal scores the higher priority."""
     wins = (b[0] > a[0]) | ((b[0] == a[0]) & (b[1] > a[1]))
     return np.where(wins, b[0], a[0]), np.where(wins, b[1], a[1])
@@ -103,21 +107,20 @@ def _better(a: Partial, b: Partial) -> Partial:
 
 def _winners(problem: PoolProblem, x: np.ndarray, boxes: Sequence[Ranges]) -> tuple[np.ndarray, np.ndarray]:
     """Each window's max or min, and its row-major place in the plane: -1 if it has no real tap."""
-    size, is_float = math.prod(x.shape[:-1]), problem.input.dtype.is_float
+    size = math.prod(x.shape[:-1])
+    is_float = problem.input.dtype.is_float
     place = np.arange(size).reshape(*x.shape[:-1], 1)
     score = x
     if problem.op == "min":
-        score = -x if is_float else ~x  # negation would overflow the least integer
+        score = -x if is_float else ~x  # negation would overflow the lowest integer
     priority = np.broadcast_to(-place, x.shape)  # the first tap wins a tie
     if is_float:
         # The last NaN beats every number. When skipped, NaNs lose to every number, and the first is best.
         nan_score, nan_priority = (
             (np.inf, size + place) if problem.propagate_nan else (-np.inf, -size - place)
         )
-        score, priority = (
-            np.where(np.isnan(x), nan_score, score),
-            np.where(np.isnan(x), nan_priority, priority),
-        )
+        score = np.where(np.isnan(x), nan_score, score)
+        priority = np.where(np.isnan(x), nan_priority, priority)
     nothing = [-np.inf if is_float else _MIN_INT64, _MIN_INT64]
     best = reduce_boxes(_better, nothing, [score, priority], boxes)[1]
     places = np.where(best == _MIN_INT64, -1, np.abs(best) % size)
@@ -127,7 +130,8 @@ def _winners(problem: PoolProblem, x: np.ndarray, boxes: Sequence[Ranges]) -> tu
 
 def _tap_numbers(problem: PoolProblem, places: np.ndarray) -> np.ndarray:
     """Places in the plane as the numbers of taps in their windows."""
-    numbers, coordinates = np.zeros_like(places), unravel(places, [axis.size for axis in problem.axes])
+    numbers = np.zeros_like(places)
+    coordinates = unravel(places, [axis.size for axis in problem.axes])
     for at, axis in enumerate(problem.axes):
         tap = (coordinates[at] - along(starts_of(problem, axis), at, problem)) // axis.dilation
         numbers = numbers * axis.window + tap
@@ -151,7 +155,8 @@ def positions(problem: PoolProblem, winner: np.ndarray, image: np.ndarray, chann
     shape: tuple[int, ...] = tuple(axis.size for axis in problem.axes)
     if problem.index_mode == "flat":
         at.insert(problem.channel_axis - 1, channel)
-        at, shape = [image, *at], problem.input.shape
+        at = [image, *at]
+        shape = problem.input.shape
     return np.where(winner < 0, -1, np.ravel_multi_index(tuple(at), shape, mode="clip"))
 
 
@@ -178,7 +183,9 @@ def by_planes(
 
 
 def reference(problem: PoolProblem, x: np.ndarray) -> tuple[Expected, ...]:
-    dtype, shape = problem.input.dtype, problem.output.shape
+    """The expected values, and the indices if there are any."""
+    dtype = problem.input.dtype
+    shape = problem.output.shape
     inexact = problem.adds and dtype.is_float
     results = [np.empty(shape, np.float64 if inexact else dtype.numpy)]
     if inexact or problem.indexed:

@@ -13,12 +13,12 @@ import numpy as np
 from tilewright.ops.pool.axes import Axis
 from tilewright.ops.pool.problem import PoolProblem
 
-Partial = Sequence[np.ndarray]  # a partial result, such as values and their positions
-Merge = Callable[[Partial, Partial], Partial]
+PartialArrays = Sequence[np.ndarray]  # a partial result, such as values and their positions
+Merge = Callable[[PartialArrays, PartialArrays], PartialArrays]
 
 
 class Ranges(NamedTuple):
-    """Along one axis, result `i` reduces the elements `order[begin[i] : end[i]]`."""
+    """What each result reduces along one axis: for result i, the elements `order[begin[i] : end[i]]`."""
 
     order: np.ndarray
     begin: np.ndarray
@@ -35,7 +35,7 @@ def taps_within(problem: PoolProblem, axis: Axis, low: int, high: int) -> tuple[
     """Each window's first tap with a coordinate from `low` up to `high`, and how many it has there."""
     starts = starts_of(problem, axis)
     if problem.adaptive:
-        ends = -(np.arange(1, axis.out + 1) * -axis.size // max(axis.out, 1))
+        ends = -((-np.arange(1, axis.out + 1) * axis.size) // max(axis.out, 1))  # rounded up
         return np.zeros_like(starts), ends - starts
     first, end = (np.clip(-((starts - edge) // axis.dilation), 0, axis.window) for edge in (low, high))
     return first, end - first
@@ -61,9 +61,15 @@ def windows_of_inputs(problem: PoolProblem, axis: Axis) -> Ranges:
     return Ranges(windows, ended, begun)
 
 
-def _reduce_first_axis(merge: Merge, identity: Sequence[float], data: Partial, ranges: Ranges) -> Partial:
-    """A segment tree, from the leaves up. A range takes its unpaired ends, and then neighbours merge."""
-    level, begin, end = [each[ranges.order] for each in data], ranges.begin.copy(), ranges.end.copy()
+def _reduce_first_axis(
+    merge: Merge, identity: Sequence[float], data: PartialArrays, ranges: Ranges
+) -> PartialArrays:
+    """Reduce each range with a segment tree, from the leaves up.
+
+    At each level a range takes the unpaired nodes at its ends, and then neighbouring nodes merge.
+    """
+    level = [each[ranges.order] for each in data]
+    begin, end = ranges.begin.copy(), ranges.end.copy()
     totals = [
         np.full((begin.size, *each.shape[1:]), value, each.dtype)
         for each, value in zip(level, identity, strict=True)
@@ -86,7 +92,9 @@ def _reduce_first_axis(merge: Merge, identity: Sequence[float], data: Partial, r
     return totals
 
 
-def reduce_boxes(merge: Merge, identity: Sequence[float], data: Partial, boxes: Sequence[Ranges]) -> Partial:
+def reduce_boxes(
+    merge: Merge, identity: Sequence[float], data: PartialArrays, boxes: Sequence[Ranges]
+) -> PartialArrays:
     """Reduce the data over one range of each axis. `merge` must be associative and commutative."""
     # The axes that shrink most go first, so that no intermediate is larger than both data and result.
     for axis in sorted(range(len(boxes)), key=lambda at: boxes[at].begin.size / max(boxes[at].order.size, 1)):

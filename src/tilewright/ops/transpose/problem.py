@@ -1,4 +1,4 @@
-"""A transpose request, checked, and reduced to as few and as wide elements as it allows."""
+"""A transpose's options, the checked problem, and its simplest form: the fewest axes and largest words."""
 
 from __future__ import annotations
 
@@ -40,35 +40,38 @@ class TransposeProblem(Problem):
 
     @property
     def signature(self) -> dict[str, Any]:
-        return {"word": self.moves.word, "runs": self.moves.runs}
+        return {"word": self.in_words.word, "runs": self.in_words.runs}
 
     @property
     def fill(self) -> str:
         return "bits"
 
     @cached_property
-    def moves(self) -> Moves:
-        return self.moves_up_to(_MAX_WORD_BYTES)
+    def in_words(self) -> WordTranspose:
+        return self.in_words_up_to(_MAX_WORD_BYTES)
 
-    def moves_up_to(self, widest_word: int) -> Moves:
+    def in_words_up_to(self, max_word: int) -> WordTranspose:
+        """The transpose on the largest words, up to this many bytes, that stay whole and aligned."""
         x, y = self.input, self.output
-        size = x.dtype.itemsize
+        itemsize = x.dtype.itemsize
         pairs = zip(self.perm, y.strides, strict=True)
-        axes = [Run(x.shape[axis], x.strides[axis] * size, step * size) for axis, step in pairs]
-        runs = merge_runs([Run(size, 1, 1), *sorted(axes, key=lambda run: abs(run.target))])
-        # Bytes that stay together travel together, whatever their type.
-        together = runs[0].extent if runs and runs[0].source == runs[0].target == 1 else 1
-        others = [step for run in runs[together > 1 :] for step in run[1:]]
-        word = math.gcd(_MAX_WORD_BYTES, widest_word, x.alignment, y.alignment, together, *others)
-        words = [Run(run.extent, run.source // word, run.target // word) for run in runs]
-        if word > 1:
-            words[0] = Run(together // word, 1, 1)
-        return Moves(self, word, merge_runs(words) or (Run(1, 1, 1),))
+        axes = [Run(x.shape[axis], x.strides[axis] * itemsize, stride * itemsize) for axis, stride in pairs]
+        byte_runs = merge_runs([Run(itemsize, 1, 1), *sorted(axes, key=lambda run: abs(run.target))])
+        # Bytes that are neighbours in both arrays travel together, whatever their type.
+        if not byte_runs or (byte_runs[0].source, byte_runs[0].target) != (1, 1):
+            return WordTranspose(self, 1, byte_runs or (Run(1, 1, 1),))
+        together, *others = byte_runs
+        strides = [stride for run in others for stride in (run.source, run.target)]
+        word = math.gcd(_MAX_WORD_BYTES, max_word, x.alignment, y.alignment, together.extent, *strides)
+        runs = [Run(run.extent, run.source // word, run.target // word) for run in others]
+        return WordTranspose(
+            self, word, merge_runs([Run(together.extent // word, 1, 1), *runs]) or (Run(1, 1, 1),)
+        )
 
 
 @dataclass(frozen=True)
-class Moves:
-    """The same transpose on words of `word` bytes. `runs` are in the result's order, fastest first."""
+class WordTranspose:
+    """A transpose on words of `word` bytes. `runs` are its merged axes, the result's fastest first."""
 
     problem: TransposeProblem
     word: int
@@ -76,6 +79,7 @@ class Moves:
 
     @property
     def count(self) -> int:
+        """The number of words."""
         return self.problem.input.nbytes // self.word
 
     @property
@@ -84,14 +88,21 @@ class Moves:
         return by_source(self.runs)[0]
 
     @property
+    def write_run(self) -> Run:
+        """The axis along which the result's words lie closest together."""
+        return self.runs[0]
+
+    @property
     def keeps_last_axis(self) -> bool:
-        return self.read_run == self.runs[0]
+        """Whether both arrays have the same fastest axis."""
+        return self.read_run == self.write_run
 
     def load_limit(self, *counts: int) -> int:
         """The most words per aligned load, where that number must divide each of `counts`."""
         return math.gcd(self.problem.input.alignment // self.word, *counts)
 
     def store_limit(self, *counts: int) -> int:
+        """The same for a store."""
         return math.gcd(self.problem.output.alignment // self.word, *counts)
 
     @property
@@ -103,18 +114,18 @@ class Moves:
 
     @property
     def store_vector(self) -> int:
-        """The most words that one store can take along the result's fastest axis."""
+        """The most words that one store can take along `write_run`."""
         along, *others = self.runs
         return self.store_limit(along.extent, *(run.target for run in others)) if along.target == 1 else 1
 
 
 def _read_layouts(src: Any, dst: Any, shape: tuple[int, ...]) -> tuple[int, ...]:
+    """The permutation that takes the layout `src` to `dst`."""
     for name, letters in (("src", src), ("dst", dst)):
         if not isinstance(letters, str):
             raise ArgumentTypeError(f"{name}={show(letters)} is not a string; pass letters such as 'NCHW'")
-        if (letters and not (letters.isascii() and letters.isalpha())) or len(set(letters.upper())) != len(
-            letters
-        ):
+        are_letters = not letters or (letters.isascii() and letters.isalpha())
+        if not are_letters or len(set(letters.upper())) != len(letters):
             raise ArgumentError(
                 f"{name}={show(letters)} is not a layout; give each axis its own letter, as in 'NCHW'"
             )
@@ -129,7 +140,8 @@ def _read_layouts(src: Any, dst: Any, shape: tuple[int, ...]) -> tuple[int, ...]
 
 def describe(inputs: Operands, options: TransposeOptions) -> TransposeProblem:
     """Check a call's options against its input."""
-    x, perm, layouts = inputs["x"], options.perm, options.layouts
+    x = inputs["x"]
+    perm, layouts = options.perm, options.layouts
     if x.dtype.itemsize not in _ITEM_SIZES:
         raise ArgumentTypeError(
             f"x has dtype {x.dtype}, of {x.dtype.itemsize} bytes; use a type of 1, 2, 4, 8 or 16 bytes"

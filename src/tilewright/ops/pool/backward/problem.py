@@ -1,4 +1,4 @@
-"""A request for pooling's gradient, checked against the pooling that it belongs to."""
+"""The options of pooling's gradient, and its problem, checked against the pooling that it belongs to."""
 
 from __future__ import annotations
 
@@ -48,17 +48,12 @@ class BackwardProblem(Problem):
 
     @property
     def signature(self) -> dict[str, Any]:
-        steps = {
-            name: self.forward.ncdhw(
-                [step * (n > 1) for step, n in zip(view.strides, view.shape, strict=True)]
-            )
-            for name, view in self.inputs.items()
-        }
+        strides = {name: self.forward.strides_of(view) for name, view in self.inputs.items()}
         index_size = self.indices.dtype.itemsize if self.indices else 0
-        return {**self.forward.signature, **steps, "index_bytes": index_size}
+        return {**self.forward.signature, **strides, "index_bytes": index_size}
 
     def sample_inputs(self) -> dict[str, np.ndarray]:
-        """Any tap, padded ones and none included."""
+        """Indices that name any tap of their window, padding included, or none."""
         if self.indices is None:
             return {}
         shape, forward = self.input.shape, self.forward
@@ -71,7 +66,7 @@ class BackwardProblem(Problem):
 
 
 def tap_type(taps: int) -> DType:
-    """The narrowest type that numbers this many taps."""
+    """The smallest type that numbers this many taps."""
     return next(dtype for dtype in INDEX_DTYPES if taps - 1 <= dtype.highest)
 
 
@@ -86,11 +81,13 @@ def _check_indices(op: str, indices: View | None, dy: View) -> None:
 
 def describe(inputs: Operands, options: BackwardOptions) -> BackwardProblem:
     """Check a call's options against its inputs."""
-    dy, indices, input_size = inputs["dy"], inputs.get("indices"), options.input_size
+    dy, indices = inputs["dy"], inputs.get("indices")
+    input_size = options.input_size
     if not dy.dtype.is_float:
         raise ArgumentTypeError(f"dy has dtype {dy.dtype}, and a gradient needs floats; convert it")
-    _check_indices(as_choice("op", options.op, pooling.OPS), indices, dy)
-    channel_axis, shape = read_layout(options.layout, dy.shape), list(dy.shape)
+    _check_indices(as_choice("op", options.op, pooling.POOL_OPS), indices, dy)
+    channel_axis = read_layout(options.layout, dy.shape)
+    shape = list(dy.shape)
     spatial = spatial_axes(len(shape), channel_axis)
     for axis, size in zip(spatial, per_axis("input_size", input_size, len(spatial)), strict=True):
         shape[axis] = as_extent("input_size", size, 1)
@@ -129,7 +126,7 @@ def backward_options(forward: PoolProblem, options: PoolOptions) -> BackwardOpti
 
 
 def read_workload(entry: Any) -> tuple[Operands, BackwardOptions]:
-    """The entry is that of the pooling. Without "indices", the gradient reads taps' numbers."""
+    """The gradient of the pooling that an entry describes. Without "indices", it reads taps' numbers."""
     inputs, options = workload.read_workload(entry)
     forward = pooling.describe(inputs, options)
     if forward.power:

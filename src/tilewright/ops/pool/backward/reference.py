@@ -17,7 +17,7 @@ _SCALINGS = 8  # roundings that dividing by an axis's count at a time may add
 
 
 def _relative_error(forward: PoolProblem) -> float:
-    """Of a gradient, relative to the sum of its terms' magnitudes."""
+    """A bound on a gradient's rounding error, relative to the sum of its terms' magnitudes."""
     terms = forward.taps
     if forward.adaptive:
         terms *= math.prod(ceil_div(axis.out, axis.size) + 1 for axis in forward.axes)
@@ -53,29 +53,35 @@ def _named_inputs(
 def reference(
     problem: BackwardProblem, dy: np.ndarray, indices: np.ndarray | None = None
 ) -> tuple[Expected, ...]:
-    forward, unit = problem.forward, _relative_error(problem.forward)
+    """The expected gradient, with a bound on each element's error."""
+    forward = problem.forward
+    relative_error = _relative_error(forward)
     values, error = np.empty((2, *problem.output.shape))
 
     def scatter(
-        image: np.ndarray, channel: np.ndarray, block: np.ndarray, won: np.ndarray
+        image: np.ndarray, channel: np.ndarray, block: np.ndarray, winners: np.ndarray
     ) -> list[np.ndarray]:
-        coordinates, valid = _named_inputs(forward, won.astype(np.int64), image, channel)
+        coordinates, valid = _named_inputs(forward, winners.astype(np.int64), image, channel)
         shape = (*(axis.size for axis in forward.axes), image.size)
         planes = np.broadcast_to(np.arange(image.size), valid.shape)
         places = np.ravel_multi_index(tuple(each[valid] for each in (*coordinates, planes)), shape)
         shares = block.astype(np.float64)[valid]
         total, magnitude = (np.bincount(places, each, math.prod(shape)) for each in (shares, np.abs(shares)))
-        return [total.reshape(shape), unit * magnitude.reshape(shape)]
+        return [total.reshape(shape), relative_error * magnitude.reshape(shape)]
 
     if indices is not None:
         by_planes(forward, scatter, [dy, indices], [values, error])
         return (Expected("gradient", values, error),)
 
-    boxes, divisors = [windows_of_inputs(forward, axis) for axis in forward.axes], divisors_of(forward)
+    boxes = [windows_of_inputs(forward, axis) for axis in forward.axes]
+    divisors = divisors_of(forward)
 
     def spread(image: np.ndarray, channel: np.ndarray, block: np.ndarray) -> list[np.ndarray]:
         shares = block.astype(np.float64, order="C") / divisors
-        return [reduce_with(np.add, 0, shares, boxes), unit * reduce_with(np.add, 0, np.abs(shares), boxes)]
+        return [
+            reduce_with(np.add, 0, shares, boxes),
+            relative_error * reduce_with(np.add, 0, np.abs(shares), boxes),
+        ]
 
     by_planes(forward, spread, [dy], [values, error])
     return (Expected("gradient", values, error),)

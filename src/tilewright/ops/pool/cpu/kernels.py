@@ -1,12 +1,24 @@
-"""Which kernel of the `lines` variant a walk stands for."""
+"""The entry point of the `lines` variant's kernels."""
 
 from tilewright.backends.cpu.kernel import KernelBuilder
 from tilewright.core.dtypes import DTYPES
-from tilewright.ops.pool.cpu.lines_kernel import Pooling
-from tilewright.ops.pool.cpu.pixels_kernel import NarrowPixels
-from tilewright.ops.pool.cpu.rule import Rule
-from tilewright.ops.pool.cpu.sheets_kernel import Sheets
-from tilewright.ops.pool.cpu.wide_kernel import WideWindows
+from tilewright.ops.pool.cpu.direct_kernel import DirectEmitter
+from tilewright.ops.pool.cpu.flat_kernel import FlatRowEmitter
+from tilewright.ops.pool.cpu.lines_kernel import LineEmitter
+from tilewright.ops.pool.cpu.packed_kernel import PackedPixelEmitter
+from tilewright.ops.pool.cpu.reducer import CpuWindowReducer
+from tilewright.ops.pool.cpu.tasks import PoolEmitter, WalkConstants
+
+_EMITTERS: dict[str, type[PoolEmitter]] = {
+    "pixels": LineEmitter,
+    "planes": LineEmitter,
+    "packed_pixels": PackedPixelEmitter,
+    "direct_pixels": DirectEmitter,
+    "rows": LineEmitter,
+    "flat_rows": FlatRowEmitter,
+    "gathered_rows": LineEmitter,
+    "direct_rows": DirectEmitter,
+}
 
 
 def pool_lines(
@@ -17,23 +29,15 @@ def pool_lines(
     skips_nan: bool,
     power: float,
     anchored: bool,
-    index: str,
-    code: str,
-    numbers_taps: bool,
+    index_type: str,
+    code_type: str,
+    indexes_taps: bool,
     walk: str,
+    stride: int,
     gathers: bool,
     scatters: bool,
 ) -> None:
-    """A vector holds channels if `walk` is "pixels", "narrow pixels", "wide pixels" or "planes".
-
-    It holds part of a row if `walk` is "wide rows", "stride N", "sheets N" or "table".
-    """
-    rule = Rule(k, op, DTYPES[dtype], work, skips_nan, code, power, anchored)
-    if walk.startswith("sheets"):
-        Sheets(k, rule, int(walk[-1]), scatters).run()
-    elif walk == "narrow pixels":
-        NarrowPixels(k, rule, index, numbers_taps, scatters).run()
-    elif walk.startswith("wide"):
-        WideWindows(k, rule, index, numbers_taps, walk, scatters).run()
-    else:
-        Pooling(k, rule, index, numbers_taps, walk, gathers, scatters).run()
+    """Emit one walk's kernel. `CpuWindowReducer` and `WalkConstants` explain the arguments."""
+    reducer = CpuWindowReducer(k, op, DTYPES[dtype], work, skips_nan, code_type, power, anchored)
+    constants = WalkConstants(walk, stride, gathers, scatters, index_type, indexes_taps)
+    _EMITTERS[walk](k, reducer, constants).emit()

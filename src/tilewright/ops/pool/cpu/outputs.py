@@ -7,32 +7,32 @@ from typing import NamedTuple
 
 from tilewright.backends.cpu.memory import CpuPointer
 from tilewright.backends.cpu.vectors import Value
-from tilewright.ops.pool.cpu.numbers import Steps
+from tilewright.ops.pool.strides import Strides
 
 
 class OutputPointer(NamedTuple):
-    """A position in y or in the indices. Stores prefetch the memory that is `ahead` elements further on."""
+    """A position in y or in the indices, with that array's strides."""
 
     pointer: CpuPointer
-    steps: Steps
-    ahead: Value
+    strides: Strides
+    prefetch_distance: Value
 
 
+# The same position in y and, if there are any, in the indices.
 Outputs = tuple[OutputPointer, ...]
 
 
-def moved(outputs: Outputs, offset: Callable[[Steps], Value]) -> Outputs:
-    """Each output's pointer, moved by an offset that depends on its own strides."""
-    return tuple(each._replace(pointer=each.pointer + offset(each.steps)) for each in outputs)
+def _moved(outputs: Outputs, offset: Callable[[Strides], Value]) -> Outputs:
+    return tuple(each._replace(pointer=each.pointer + offset(each.strides)) for each in outputs)
 
 
-def next_row(outputs: Outputs, rows: Value) -> Outputs:
-    return moved(outputs, lambda steps: rows * steps.h)
+def at_row(outputs: Outputs, row: Value) -> Outputs:
+    return _moved(outputs, lambda strides: row * strides.h)
 
 
-def next_column(outputs: Outputs, columns: Value) -> Outputs:
-    return moved(outputs, lambda steps: columns * steps.w)
+def at_column(outputs: Outputs, column: Value) -> Outputs:
+    return _moved(outputs, lambda strides: column * strides.w)
 
 
-def at_position(outputs: Outputs, *position: Value) -> Outputs:
-    return moved(outputs, lambda steps: steps.offset(*position))
+def at_position(outputs: Outputs, *coordinates: Value) -> Outputs:
+    return _moved(outputs, lambda strides: strides.offset(*coordinates))

@@ -1,41 +1,26 @@
-"""The arguments that every pooling kernel takes, and how a problem becomes them."""
+"""The run-time arguments that every pooling kernel takes, and the geometry that they come from."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from tilewright.backends.gpu.codec import Codec, GpuRanking, comparison_type, default_work_type
 from tilewright.backends.gpu.limits import needs_64bit_offsets
-from tilewright.core.arguments import INT32_MAX
 from tilewright.core.axes import Run
-from tilewright.core.device import Device
-from tilewright.core.dtypes import DTYPES, INT32, DType
 from tilewright.core.integers import ceil_div
 from tilewright.core.program import Divider, Pointer, Scalar, Static
+from tilewright.core.views import View
 from tilewright.ops.pool.axes import Axis
 from tilewright.ops.pool.problem import PoolProblem
+from tilewright.ops.pool.strides import Strides
 
-_INT32_SUM_TAPS = 1 << 15  # this many 16-bit integers cannot overflow 32 bits
-
-
-class Strides(NamedTuple):
-    """Steps along batch, channel, depth, height and width."""
-
-    n: Any
-    c: Any
-    d: Any
-    h: Any
-    w: Any
-
-    def in_vectors(self, vector: int) -> Strides:
-        return Strides(*(1 if step == 1 else step // vector for step in self))
+_MAX_OVERHANG = 64  # windows that the lanes past the last output may step over
 
 
-class Line(NamedTuple):
-    """An axis as a kernel sees it. Taps from `low` up to `high` count."""
+class AxisParams(NamedTuple):
+    """One spatial axis in a kernel; see `Axis`. A divisor counts the taps from coordinate `low` to `high`."""
 
     size: Any
     out: Any
@@ -47,8 +32,8 @@ class Line(NamedTuple):
     dilation: Any
 
 
-class Frame(NamedTuple):
-    """The geometry of a call. A `divisor` of 0 means that each window counts its taps."""
+class PoolParams(NamedTuple):
+    """The sizes and windows of a call, in a kernel. With a `divisor` of 0, each window counts its taps."""
 
     batch: Any
     channels: Any
@@ -59,86 +44,24 @@ class Frame(NamedTuple):
     divisor: Any
 
 
-class Lanes(NamedTuple):
-    """Dividers that turn a lane's number into its place, from the fastest-moving one to the slowest."""
+class LaneDividers(NamedTuple):
+    """The dividers that split a program's or a lane's number into coordinates, fastest first."""
 
-    chunks: Any
-    group: Any
+    chunks: Any  # programs that share the channels of the same pixels
+    group: Any  # lanes that share the channels of one pixel
     w: Any
     h: Any
     d: Any
-    planes: Any
+    planes: Any  # channels, where they are slower than the spatial axes
 
     @classmethod
-    def of(cls, *counts: int) -> Lanes:
+    def of(cls, *counts: int) -> LaneDividers:
         return cls(*map(Divider.of, counts))
-
-
-@dataclass(frozen=True, repr=False)
-class Rule:
-    """What a window computes. `index` is "" for none, "tap" for the tap's number, or "position".
-
-    With `anchored`, a norm's partial window is its largest magnitude and a sum of powers relative to that.
-    """
-
-    adds: bool
-    index: str
-    rank: int
-    ranking: GpuRanking
-    adaptive: bool = False
-    power: float = 0
-    anchored: bool = False
-
-    def __repr__(self) -> str:
-        return f"{self.ranking}_{self.index}_{self.rank}d{'_adaptive' * self.adaptive}{self.power or ''}"
-
-    @property
-    def codec(self) -> Codec:
-        return self.ranking.codec
-
-    @property
-    def part_types(self) -> tuple[DType, ...]:
-        """The types that hold a partial window in memory."""
-        work = DTYPES[self.codec.work.replace("bf16", "fp32")]
-        return (work, work) if self.anchored else (work, INT32) if self.index else (work,)
-
-    @property
-    def missing(self) -> float:
-        """The value of a tap outside the image."""
-        return 0 if self.adds else self.ranking.neutral
-
-    @property
-    def paired(self) -> bool:
-        """Whether values and taps' numbers are 16 bits wide, so that a register holds two."""
-        return bool(self.index) and self.codec.work in ("fp16", "bf16")
-
-    def in_pairs(self, device: Device) -> Rule:
-        """The rule for lanes that take outputs two at a time, and number fewer than 2^15 taps."""
-        codec = replace(self.codec, work=comparison_type(self.codec.dtype, device))
-        ranking = replace(self.ranking, codec=codec)
-        return replace(self, ranking=ranking) if self.index and ranking.paired_merge else self
-
-    @classmethod
-    def of(cls, problem: PoolProblem, device: Device, *, fixed_window: bool) -> Rule:
-        dtype = problem.input.dtype
-        if problem.op == "avg":
-            short_sum = fixed_window and dtype.itemsize <= 2 and problem.taps <= _INT32_SUM_TAPS
-            fits = dtype.is_float or (short_sum and abs(problem.fixed_divisor) <= INT32_MAX)
-            work = default_work_type(dtype) if fits else "int64"
-        elif problem.op == "lp":
-            work = "fp64" if problem.needs_fp64 else "fp32"
-        else:
-            work = default_work_type(dtype) if problem.indexed else comparison_type(dtype, device)
-        index = {None: "", "window": "tap"}.get(problem.index_mode, "position")
-        nan = "last" if problem.propagate_nan or not dtype.is_float or problem.adds else "skip"
-        ranking = GpuRanking(problem.op, nan, Codec(dtype, work, device.sm))
-        rank, anchored = max(2, len(problem.axes)), problem.op == "lp" and problem.needs_anchor(DTYPES[work])
-        return cls(problem.adds, index, rank, ranking, problem.adaptive, problem.power, anchored)
 
 
 @dataclass(frozen=True)
 class Geometry:
-    """A problem on five axes. Unit axes have stride 0, so they never spoil an alignment."""
+    """A problem on five axes, as the kernels see it. Unit axes have stride 0, so they spoil no alignment."""
 
     problem: PoolProblem
     rank: int
@@ -151,84 +74,92 @@ class Geometry:
 
     @classmethod
     def of(cls, problem: PoolProblem, *, signals_as_rows: bool = False) -> Geometry:
-        """`signals_as_rows` stacks 1-D signals along the height, so that a lane can take several."""
-        leading, axes = [problem.batch, problem.channels], list(problem.axes3)
-        x, *outputs = (list(problem.ncdhw(view.strides)) for view in (problem.input, *problem.outputs))
-        index_steps, rank = list(problem.index_steps), len(problem.axes)
+        """The problem's geometry. `signals_as_rows` stacks 1-D signals, so that a lane can take several."""
+        rank = len(problem.axes)
+        leading = [problem.batch, problem.channels]
+        axes = list(problem.axes3)
+        arrays = [list(problem.strides_of(view)) for view in (problem.input, *problem.outputs)]
+        index_steps = list(problem.index_steps)
         if signals_as_rows and rank == 1:
-            rank, moved = 2, int(problem.channels >= problem.batch)
-            axes[1], leading[moved] = Axis(leading[moved], leading[moved]), 1
-            for steps in (x, *outputs, index_steps):
-                steps[3], steps[moved] = steps[moved], 0
-        sizes, outs = ([*leading, *(getattr(axis, name) for axis in axes)] for name in ("size", "out"))
-        x = [step * (size > 1) for step, size in zip(x, sizes, strict=True)]
-        out_strides = tuple(
-            Strides(*(step * (out > 1) for step, out in zip(steps, outs, strict=True))) for steps in outputs
-        )
+            # The longer of the batch and the channels becomes the height.
+            rank = 2
+            moved = 1 if problem.channels >= problem.batch else 0
+            axes[1] = Axis(size=leading[moved], out=leading[moved])
+            leading[moved] = 1
+            for strides in (*arrays, index_steps):
+                strides[3] = strides[moved]
+                strides[moved] = 0
         batch, channels = leading
-        return cls(
-            problem, rank, batch, channels, tuple(axes), Strides(*x), out_strides, Strides(*index_steps)
-        )
+        x, *outputs = (Strides(*strides) for strides in arrays)
+        return cls(problem, rank, batch, channels, tuple(axes), x, tuple(outputs), Strides(*index_steps))
 
     @property
     def y(self) -> Strides:
         return self.outputs[0]
 
-    def channel_vector(self) -> int:
+    def max_channel_vector(self) -> int:
         """The most neighbouring channels that one aligned load or store can move."""
         arrays = (self.x, *self.outputs)
-        if not self.problem.channels_last or any(steps.c != 1 for steps in arrays):
+        if not self.problem.channels_last or any(strides.c != 1 for strides in arrays):
             return 1
-        others = (self.channels, *(step for steps in arrays for step in (steps.n, *steps[2:])))
-        return min(view.vector_limit(*others) for view in (self.problem.input, self.problem.output))
+        others = [stride for each in arrays for stride in (each.n, each.d, each.h, each.w)]
+        # Misaligned indices only get narrower stores.
+        return min(
+            view.vector_limit(self.channels, *others) for view in (self.problem.input, self.problem.output)
+        )
 
     def channel_vector_objections(self, vector: int) -> Iterable[str]:
-        if vector > (most := self.channel_vector()):
-            yield f"its layout, channel count and alignment allow loads of {most} channel(s), not {vector}"
+        if vector > (limit := self.max_channel_vector()):
+            yield f"its layout, channel count and alignment allow loads of {limit} channel(s), not {vector}"
 
-    def patches(self, tile: tuple[int, ...]) -> list[int]:
+    def patch_counts(self, tile: tuple[int, ...]) -> list[int]:
+        """How many patches of this shape cover the outputs along each spatial axis."""
         return [ceil_div(axis.out, extent) for axis, extent in zip(self.axes, tile, strict=True)]
 
-    def is_wide(self, lanes: int) -> bool:
-        views = (self.problem.input, *self.problem.outputs)
-        # Lanes past the last output step up to 64 windows further.
-        coordinates = [
-            axis.size + axis.left + axis.right + axis.covered + 64 * axis.stride for axis in self.axes
-        ]
+    def patch_count(self, tile: tuple[int, ...]) -> int:
+        """How many patches cover one channel of the whole batch."""
+        return self.batch * math.prod(self.patch_counts(tile))
+
+    def has_64bit_offsets(self, lanes: int) -> bool:
+        """Whether a lane's number, a coordinate or an offset outgrows 32 bits."""
+        coordinates = [a.size + a.left + a.right + a.covered + _MAX_OVERHANG * a.stride for a in self.axes]
         if self.problem.adaptive:
             coordinates += [(axis.size + 1) * (axis.out + 1) for axis in self.axes]
-        padded = sum(
-            abs(step) * (axis.left + axis.covered) for step, axis in zip(self.x[2:], self.axes, strict=True)
-        )
-        return needs_64bit_offsets(
-            lanes, padded, *coordinates, *(max(view.size, view.reach) for view in views)
-        )
+        pairs = zip((self.x.d, self.x.h, self.x.w), self.axes, strict=True)
+        padded_reach = sum(abs(stride) * (axis.left + axis.covered) for stride, axis in pairs)
+        views: tuple[View, ...] = self.problem.operands
+        return needs_64bit_offsets(lanes, padded_reach, *coordinates, *(max(v.size, v.reach) for v in views))
 
-    def frame(self, *, fixed_window: bool) -> Frame:
-        """With `fixed_window`, the window and divisor are compiled in. Sizes never are."""
-        fix = Static if fixed_window else int
-        lines = [
-            Line(
+    def params(self, *, fixed_window: bool) -> PoolParams:
+        """The kernel's parameters. With `fixed_window`, the window and the divisor are compiled in."""
+        pass_as = Static if fixed_window else int
+        axes = [
+            AxisParams(
                 a.size,
                 a.out,
                 a.left,
                 *self.problem.counted_range(a),
-                *map(fix, (a.window, a.stride, a.dilation)),
+                *map(pass_as, (a.window, a.stride, a.dilation)),
             )
             for a in self.axes
         ]
-        if fixed_window:  # unit axes then cost no instructions
-            absent = 3 - self.rank
-            lines[:absent] = [Line(*map(Static, (1, 1, 0, 0, 1, 1, 1, 1)))] * absent
-        divisor = self.problem.fixed_divisor if self.problem.op == "avg" else 0
-        passed = Static(divisor) if fixed_window else Scalar(divisor, "int64")
-        return Frame(self.batch, self.channels, lines[0], lines[1], lines[2], self.index_steps, passed)
+        if fixed_window:  # the axes that the problem lacks then cost no instructions
+            unit = AxisParams(size=1, out=1, left=0, low=0, high=1, window=1, stride=1, dilation=1)
+            for absent in range(3 - self.rank):
+                axes[absent] = AxisParams(*map(Static, unit))
+        depth, height, width = axes
+        divisor = Static(self.divisor) if fixed_window else Scalar(self.divisor, "int64")
+        return PoolParams(self.batch, self.channels, depth, height, width, self.index_steps, divisor)
+
+    @property
+    def divisor(self) -> int:
+        return self.problem.fixed_divisor if self.problem.op == "avg" else 0
 
     def buffers(self, load_vector: int, store_vector: int) -> dict[str, Any]:
-        """The first parameters of a kernel. Strides count vectors, which tells Triton their alignment.
+        """The first arguments of a kernel: its pointers and their strides.
 
-        A stride of 1 stays 1: it then steps from one vector to the next. `out_strides` has those of y, and
-        then those of the indices if they differ.
+        Strides count vectors, which tells Triton their alignment. `out_strides` has those of y, and then
+        those of the indices if they differ.
         """
         operands = self.problem.operands
         return {
@@ -236,7 +167,7 @@ class Geometry:
             "y": Pointer.to(operands, "y", store_vector),
             "indices": Pointer.to(operands, self.problem.index_buffer, store_vector),
             "x_strides": self.x.in_vectors(load_vector),
-            "out_strides": tuple(steps.in_vectors(store_vector) for steps in dict.fromkeys(self.outputs)),
+            "out_strides": tuple(each.in_vectors(store_vector) for each in dict.fromkeys(self.outputs)),
         }
 
     def read_order(self) -> list[Run]:
@@ -247,6 +178,3 @@ class Geometry:
         itemsize = self.problem.input.dtype.itemsize
         order = (1, 4, 3, 2, 0) if self.problem.channels_last else (4, 3, 2, 1, 0)
         return [Run(itemsize, 1), *(Run(sizes[axis], self.x[axis] * itemsize) for axis in order)]
-
-    def lane_count(self, tile: tuple[int, ...]) -> int:
-        return self.batch * math.prod(self.patches(tile))

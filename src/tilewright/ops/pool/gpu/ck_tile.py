@@ -15,8 +15,9 @@ from tilewright.core.instance import Instance, knob
 from tilewright.core.integers import ceil_div, powers_of_two
 from tilewright.core.program import Divider, GpuLaunch, Pointer, Program, Scalar, Static
 from tilewright.core.views import VECTOR_BYTES
-from tilewright.ops.pool.gpu.arguments import Geometry, Lanes, Rule
-from tilewright.ops.pool.problem import OPS, PoolProblem
+from tilewright.ops.pool.gpu.arguments import Geometry, LaneDividers
+from tilewright.ops.pool.gpu.reducer import GpuWindowReducer
+from tilewright.ops.pool.problem import POOL_OPS, PoolProblem
 
 _SIZES = powers_of_two(1 << 14)
 _DTYPE_NAMES = (*DTYPES, "fp8", "bf8")
@@ -35,10 +36,10 @@ _TRAITS = (
     r"(?P<propagate_nan>nan|nonan)_",
     r"pool_tile_",
 )
-_WORDS = {"True": True, "idx": True, "nan": True, "False": False, "noidx": False, "nonan": False}
+_FLAG_SPELLINGS = {"True": True, "idx": True, "nan": True, "False": False, "noidx": False, "nonan": False}
 
 
-class Taps(NamedTuple):
+class TapDividers(NamedTuple):
     """The window at run time: its tap count, and dividers for its width and height."""
 
     count: Any
@@ -47,7 +48,9 @@ class Taps(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Block:
+class CkBlock:
+    """The compile-time extents of a program's block and of a thread's tile."""
+
     m: int
     n: int
     thread_m: int
@@ -56,9 +59,10 @@ class Block:
 
 @dataclass(frozen=True)
 class CkTile(Instance[PoolProblem]):
-    """M is every output, channels fastest, and N is the window's taps. The geometry is not compiled in.
+    """CK's pooling tile. M is every output, channels fastest, and N is the window's taps.
 
-    The five traits are all set (CK's names) or all None (any problem). A warp tile makes it schema B.
+    The geometry is not compiled in. The five traits, from `dtype` to `pool_dim`, are all set (CK's names)
+    or all None (any problem). With a warp tile, the name follows CK's schema B.
     """
 
     variant = "tile"
@@ -73,7 +77,7 @@ class CkTile(Instance[PoolProblem]):
     warp_tile_m: int | None = knob(None, (None, *_SIZES))
     warp_tile_n: int | None = knob(None, (None, *_SIZES))
     dtype: str | None = knob(None, (None, *_DTYPE_NAMES))
-    reduce_op: str | None = knob(None, (None, *OPS))
+    reduce_op: str | None = knob(None, (None, *POOL_OPS))
     output_index: bool | None = knob(None, (None, False, True))
     propagate_nan: bool | None = knob(None, (None, False, True))
     pool_dim: int | None = knob(None, (None, 1, 2, 3))
@@ -87,7 +91,8 @@ class CkTile(Instance[PoolProblem]):
     @property
     def tile_name(self) -> str:
         warp_tile = f"{self.warp_tile_m}x{self.warp_tile_n}_" if self.warp_tile_m else ""
-        block, warps = f"{self.block_m}x{self.block_n}", f"{self.warp_m}x{self.warp_n}"
+        block = f"{self.block_m}x{self.block_n}"
+        warps = f"{self.warp_m}x{self.warp_n}"
         return f"{block}_{warps}_{warp_tile}{self.thread_tile_m}x{self.thread_tile_n}"
 
     @property
@@ -97,7 +102,8 @@ class CkTile(Instance[PoolProblem]):
         if self.warp_tile_m is None:
             traits = f"{self.reduce_op}_{self.output_index}_{self.propagate_nan}"
             return f"pool{self.pool_dim}d_{self.dtype}_{traits}_{self.tile_name}"
-        index, nan = "idx" if self.output_index else "noidx", "nan" if self.propagate_nan else "nonan"
+        index = "idx" if self.output_index else "noidx"
+        nan = "nan" if self.propagate_nan else "nonan"
         return f"pool_{self.dtype}_{self.pool_dim}d_{self.reduce_op}_{index}_{nan}_{self.tile_name}"
 
     @classmethod
@@ -106,7 +112,7 @@ class CkTile(Instance[PoolProblem]):
             if match := re.fullmatch(traits + _TILES, name, re.ASCII):
                 words = {key: word for key, word in match.groupdict().items() if word}
                 knobs: dict[str, Any] = {
-                    k: int(w) if w.isdigit() else _WORDS.get(w, w) for k, w in words.items()
+                    k: int(w) if w.isdigit() else _FLAG_SPELLINGS.get(w, w) for k, w in words.items()
                 }
                 instance = cls(**knobs)
                 return instance if instance.name == name else None
@@ -143,7 +149,7 @@ class CkTile(Instance[PoolProblem]):
         return {**entry, **fixed, "dtype": dtype.name}
 
     def tile_objections(self, itemsize: int, warp_size: int) -> Iterable[str]:
-        """CK's rules for a tile."""
+        """The rules of CK's that this tile breaks."""
         if self.warp_tile_m is None and (self.block_m % self.warp_m or self.block_n % self.warp_n):
             yield "the warps do not divide the block"
         tile_m = self.warp_tile_m or self.block_m // self.warp_m
@@ -165,9 +171,9 @@ class CkTile(Instance[PoolProblem]):
         if self.warp_tile_m is not None:
             scale = threads // warp_size
             scale_m, scale_n = (scale, 1) if threads_m > threads_n else (1, scale)
-            if self.block_m * scale_m % (self.warp_m * tile_m) or self.block_n * scale_n % (
-                self.warp_n * tile_n
-            ):
+            left_over_m = (self.block_m * scale_m) % (self.warp_m * tile_m)
+            left_over_n = (self.block_n * scale_n) % (self.warp_n * tile_n)
+            if left_over_m or left_over_n:
                 yield "warps x warp tile does not divide the block"
         if self.block_m * self.block_n > _MAX_TILE:
             yield f"the block has more than {_MAX_TILE} elements"
@@ -187,44 +193,43 @@ class CkTile(Instance[PoolProblem]):
             if ours is not None and ours != asked:
                 yield f"its {trait} is {ours}, and the call's is {asked}"
         lanes = (self.block_m // self.thread_tile_m) * (self.block_n // self.thread_tile_n)
-        types = Rule.of(problem, device, fixed_window=False).part_types
+        types = GpuWindowReducer.of(problem, device, fixed_window=False).part_types
         yield from exchange_objections(lanes, self.thread_tile_m, types, self.warp_m * self.warp_n, device)
 
     def lower(self, problem: PoolProblem, device: Device) -> Program:
-        geometry, vector = Geometry.of(problem), self.thread_tile_m
+        geometry = Geometry.of(problem)
+        vector = self.thread_tile_m
         outputs = problem.output.size
         index_alignment = min(VECTOR_BYTES, vector * problem.outputs[-1].dtype.itemsize)
-        aligned = vector <= geometry.channel_vector() and index_alignment <= problem.outputs[-1].alignment
-        fast = aligned and not geometry.is_wide(outputs)
-        unit = vector if fast else 1
+        aligned = vector <= geometry.max_channel_vector() and index_alignment <= problem.outputs[-1].alignment
+        vectorized = aligned and not geometry.has_64bit_offsets(outputs)
+        used_vector = vector if vectorized else 1
         depth, height, width = geometry.axes
         views = [(name, problem.operands[name]) for name in ("x", "y", problem.index_buffer)]
-        # Only the fast path relies on this alignment, so one binary serves every pointer.
+        # Only the vectorized path relies on this alignment, so one binary serves every pointer.
         x, y, indices = (
             Pointer(buffer, view.dtype.storage, min(VECTOR_BYTES, vector * view.dtype.itemsize))
             for buffer, view in views
         )
         arguments = {
-            **geometry.buffers(unit, unit),
-            **{"x": x, "y": y, "indices": indices},
-            "frame": geometry.frame(fixed_window=False),
-            "lanes": Lanes.of(1, problem.channels // unit, width.out, height.out, depth.out, 1),
-            "taps": Taps(Scalar(problem.taps, "int32"), Divider.of(width.window), Divider.of(height.window)),
-            "fast": Scalar(int(fast), "int32"),
-            "RULE": Static(Rule.of(problem, device, fixed_window=False)),
-            "BLOCK": Static(Block(self.block_m, self.block_n, vector, self.thread_tile_n)),
+            **geometry.buffers(used_vector, used_vector),
+            "x": x,
+            "y": y,
+            "indices": indices,
+            "params": geometry.params(fixed_window=False),
+            "dividers": LaneDividers.of(
+                1, problem.channels // used_vector, width.out, height.out, depth.out, 1
+            ),
+            "taps": TapDividers(
+                Scalar(problem.taps, "int32"), Divider.of(width.window), Divider.of(height.window)
+            ),
+            "vectorized": Scalar(int(vectorized), "int32"),
+            "REDUCER": Static(GpuWindowReducer.of(problem, device, fixed_window=False)),
+            "BLOCK": Static(CkBlock(self.block_m, self.block_n, vector, self.thread_tile_n)),
         }
         kernel = "tilewright.ops.pool.gpu.ck_tile_kernel:pool_tile"
         warps = self.warp_m * self.warp_n
+        programs = ceil_div(outputs, self.block_m)
         return Program(
-            (
-                GpuLaunch(
-                    kernel,
-                    ceil_div(outputs, self.block_m),
-                    warps,
-                    arguments,
-                    wide=True,
-                    resident=self.k_block_per_cu,
-                ),
-            )
+            (GpuLaunch(kernel, programs, warps, arguments, wide=True, resident=self.k_block_per_cu),)
         )

@@ -8,42 +8,47 @@ import triton
 import triton.language as tl
 
 from tilewright.backends.gpu.lanes import as_constexpr, divide, lane_grid, reshape_each
-from tilewright.ops.pool.gpu.arguments import Frame, Lanes, Line, Strides
-from tilewright.ops.pool.gpu.ck_tile import Taps
-from tilewright.ops.pool.gpu.windows import (
-    empty_part,
-    finish,
-    first_tap,
-    inside,
-    load_part,
-    merge,
-    merge_along,
-    offset,
-    own_frame,
-    place,
+from tilewright.ops.pool.gpu.arguments import AxisParams, LaneDividers, PoolParams
+from tilewright.ops.pool.gpu.ck_tile import TapDividers
+from tilewright.ops.pool.gpu.outputs import (
     result_pointers,
     store,
 )
+from tilewright.ops.pool.gpu.partials import (
+    empty_part,
+    finish,
+    load_part,
+    merge,
+    merge_along,
+)
+from tilewright.ops.pool.gpu.windows import (
+    coordinates_of,
+    first_tap,
+    inside,
+    offset,
+    window_params,
+)
+from tilewright.ops.pool.strides import Strides
 
 
 @triton.jit
-def _narrow_strides(steps: Strides) -> Strides:
-    n, c, d, h, w = _narrow(steps)
+def _int32_strides(steps: Strides) -> Strides:
+    n, c, d, h, w = _as_int32(steps)
     return Strides(n, c, d, h, w)
 
 
 @triton.jit
-def _narrow_line(line: Line) -> Line:
-    size, out, left, low, high, window, stride, dilation = _narrow(line)
-    return Line(size, out, left, low, high, window, stride, dilation)
+def _int32_axis(axis: AxisParams) -> AxisParams:
+    size, out, left, low, high, window, stride, dilation = _as_int32(axis)
+    return AxisParams(size, out, left, low, high, window, stride, dilation)
 
 
 @triton.jit
-def _narrow(numbers: tl.tuple) -> tl.tuple:
-    narrow = ()
+def _as_int32(numbers: tl.tuple) -> tl.tuple:
+    converted = ()
     for i in tl.static_range(len(numbers)):
-        narrow = narrow + (numbers[i].to(tl.int32),)
-    return narrow
+        converted = converted + (numbers[i].to(tl.int32),)
+    return converted
 
 
 @triton.jit
@@ -51,45 +56,52 @@ def _pool_block(
     buffers: tl.tuple,
     x_strides: Strides,
     out_strides: tl.tuple,
-    frame: Frame,
-    lanes: Lanes,
-    taps: Taps,
-    RULE: tl.constexpr,
+    params: PoolParams,
+    dividers: LaneDividers,
+    taps: TapDividers,
+    REDUCER: tl.constexpr,
     BLOCK: tl.constexpr,
-    UNIT: tl.constexpr,
+    VECTOR: tl.constexpr,
 ) -> None:
     x, y, indices = buffers
-    ROWS: tl.constexpr = BLOCK.m // UNIT
+    ROWS: tl.constexpr = BLOCK.m // VECTOR
     TAP_LANES: tl.constexpr = BLOCK.n // BLOCK.thread_n
-    first = tl.program_id(0).to(frame.batch.dtype) * ROWS
+    first = tl.program_id(0).to(params.batch.dtype) * ROWS
     lane, m = lane_grid(TAP_LANES, ROWS)
-    across = tl.max_contiguous(tl.arange(0, UNIT), UNIT)[None, :]
-    n, c, od, oh, ow = place(first + m, lanes, RULE, CHANNELS_LAST=True)
-    ok = n < frame.batch
-    own = own_frame(frame, od, oh, ow, RULE)
-    d0, h0, w0 = first_tap(od, own.d), first_tap(oh, own.h), first_tap(ow, own.w)
-    corner = x + offset(n, c, d0, h0, w0, x_strides) * UNIT + across
+    in_vector = tl.max_contiguous(tl.arange(0, VECTOR), VECTOR)[None, :]
+    n, c, od, oh, ow = coordinates_of(first + m, dividers, REDUCER, CHANNELS_LAST=True)
+    ok = n < params.batch
+    own_params = window_params(params, od, oh, ow, REDUCER)
+    d0, h0, w0 = first_tap(od, own_params.d), first_tap(oh, own_params.h), first_tap(ow, own_params.w)
+    corner = x + offset(n, c, d0, h0, w0, x_strides) * VECTOR + in_vector
 
-    part = empty_part(corner, RULE)
+    part = empty_part(corner, REDUCER)
     for step in range((taps.count - 1) // BLOCK.n + 1):
         for i in tl.static_range(as_constexpr(BLOCK.thread_n)):
             tap = step * BLOCK.n + lane * BLOCK.thread_n + i
             row, kw = divide(tap, taps.w)
-            if RULE.rank == 3:
+            if REDUCER.rank == 3:
                 kd, kh = divide(row, taps.h)
             else:
                 kd, kh = tl.zeros_like(row), row
-            d, h, w = kd * frame.d.dilation, kh * frame.h.dilation, kw * frame.w.dilation
-            mask = ok & (tap < taps.count) & inside(d0 + d, own.d) & inside(h0 + h, own.h)
-            mask = mask & inside(w0 + w, own.w)
-            loaded = load_part(corner + offset(0, 0, d, h, w, x_strides) * UNIT, mask, RULE)
-            part = merge(part, loaded, tap, RULE, True)
+            d, h, w = kd * params.d.dilation, kh * params.h.dilation, kw * params.w.dilation
+            mask = ok & (tap < taps.count) & inside(d0 + d, own_params.d) & inside(h0 + h, own_params.h)
+            mask = mask & inside(w0 + w, own_params.w)
+            loaded = load_part(corner + offset(0, 0, d, h, w, x_strides) * VECTOR, mask, REDUCER)
+            part = merge(part, loaded, tap, REDUCER, True)
 
-    part = merge_along(reshape_each(part, TAP_LANES, ROWS), 0, RULE)
-    n, c, od, oh, ow = place(first + tl.arange(0, ROWS)[None, :, None], lanes, RULE, CHANNELS_LAST=True)
-    result = finish(part, (n, c * UNIT + across[None], od, oh, ow), own_frame(frame, od, oh, ow, RULE), RULE)
-    target = result_pointers((y, indices), out_strides, (n, c, od, oh, ow), across[None], UNIT)
-    store(target, result, n < frame.batch)
+    part = merge_along(reshape_each(part, TAP_LANES, ROWS), 0, REDUCER)
+    n, c, od, oh, ow = coordinates_of(
+        first + tl.arange(0, ROWS)[None, :, None], dividers, REDUCER, CHANNELS_LAST=True
+    )
+    result = finish(
+        part,
+        (n, c * VECTOR + in_vector[None], od, oh, ow),
+        window_params(params, od, oh, ow, REDUCER),
+        REDUCER,
+    )
+    target = result_pointers((y, indices), out_strides, (n, c, od, oh, ow), in_vector[None], VECTOR)
+    store(target, result, n < params.batch)
 
 
 @triton.jit
@@ -99,31 +111,33 @@ def pool_tile(
     indices: tl.tensor,
     x_strides: Strides,
     out_strides: tl.tuple,
-    frame: Frame,
-    lanes: Lanes,
-    taps: Taps,
-    fast: tl.tensor,
-    RULE: tl.constexpr,
+    params: PoolParams,
+    dividers: LaneDividers,
+    taps: TapDividers,
+    vectorized: tl.tensor,
+    REDUCER: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
     buffers = (x, y, indices)
-    if fast != 0:
-        d, h, w = _narrow_line(frame.d), _narrow_line(frame.h), _narrow_line(frame.w)
-        batch, channels = _narrow((frame.batch, frame.channels))
-        narrow = Frame(batch, channels, d, h, w, _narrow_strides(frame.index_steps), frame.divisor)
-        narrow_out_strides = ()
+    if vectorized != 0:
+        d, h, w = _int32_axis(params.d), _int32_axis(params.h), _int32_axis(params.w)
+        batch, channels = _as_int32((params.batch, params.channels))
+        int32_params = PoolParams(
+            batch, channels, d, h, w, _int32_strides(params.index_steps), params.divisor
+        )
+        int32_out_strides = ()
         for i in tl.static_range(len(out_strides)):
-            narrow_out_strides = narrow_out_strides + (_narrow_strides(out_strides[i]),)
+            int32_out_strides = int32_out_strides + (_int32_strides(out_strides[i]),)
         _pool_block(
             buffers,
-            _narrow_strides(x_strides),
-            narrow_out_strides,
-            narrow,
-            lanes,
+            _int32_strides(x_strides),
+            int32_out_strides,
+            int32_params,
+            dividers,
             taps,
-            RULE,
+            REDUCER,
             BLOCK,
             BLOCK.thread_m,
         )
     else:
-        _pool_block(buffers, x_strides, out_strides, frame, lanes, taps, RULE, BLOCK, 1)
+        _pool_block(buffers, x_strides, out_strides, params, dividers, taps, REDUCER, BLOCK, 1)

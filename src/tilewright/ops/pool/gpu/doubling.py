@@ -18,8 +18,9 @@ from tilewright.core.instance import Instance, knob
 from tilewright.core.integers import ceil_div, next_power_of_two, powers_of_two
 from tilewright.core.program import GpuLaunch, Program, Static
 from tilewright.ops.pool.axes import Axis
-from tilewright.ops.pool.gpu.arguments import Geometry, Lanes, Rule
-from tilewright.ops.pool.gpu.sweep import Sweep, plan_sweep
+from tilewright.ops.pool.gpu.arguments import Geometry, LaneDividers
+from tilewright.ops.pool.gpu.merge_plan import MergePlan, plan_merges
+from tilewright.ops.pool.gpu.reducer import GpuWindowReducer
 from tilewright.ops.pool.problem import PoolProblem
 
 _MAX_LANE_ELEMENTS = 1 << 15  # a program's outputs, which all live in registers
@@ -28,65 +29,74 @@ _STEP_COST = 2  # a write to shared memory and its barriers, in reads
 
 
 @dataclass(frozen=True, order=True)
-class Step:
-    """A lane's next run: the one it held after `own` steps, and then the latest runs `shifts` taps on."""
+class DoublingStep:
+    """One step that widens the segment of columns that a lane has reduced.
+
+    The lane merges the segment that it held after `own` steps with the latest segments of the lanes that
+    are `shifts` taps to its right.
+    """
 
     own: int
     shifts: tuple[int, ...]
 
 
 @dataclass(frozen=True)
-class Strip:
+class StripShape:
     """The compile-time shape of a program's work.
 
-    `steps` grow each lane's single tap into a whole window.
+    Windows start at the first `output_columns` of its `columns`. `steps` grow each lane's one column into a
+    whole window.
     """
 
     columns: int
     group: int
     vector: int
-    fresh_columns: int
+    output_columns: int
     by_plane: bool
-    h: Sweep
-    steps: tuple[Step, ...]
+    h: MergePlan
+    steps: tuple[DoublingStep, ...]
 
 
 @cache
-def plan_steps(window: int, may_overlap: bool, most_reads: int = 4) -> tuple[Step, ...]:
-    """The cheapest steps that grow a run from 1 tap to `window`. Sums must not count a tap twice."""
+def plan_steps(window: int, may_overlap: bool, max_reads: int = 4) -> tuple[DoublingStep, ...]:
+    """The cheapest steps that grow a segment from 1 tap to `window`. For a sum, no two may overlap."""
 
-    def moves(lengths: tuple[int, ...]) -> Iterator[tuple[Step, int]]:
-        run = lengths[-1]
-        for (own, head), reads in itertools.product(enumerate(lengths), range(1, most_reads + 1)):
-            length = head + reads * run
-            # Only the last step overlaps, and then by less than a run.
-            if length <= window or (may_overlap and length - run < window):
+    def moves(lengths: tuple[int, ...]) -> Iterator[tuple[DoublingStep, int]]:
+        latest = lengths[-1]
+        for (own, head), reads in itertools.product(enumerate(lengths), range(1, max_reads + 1)):
+            length = head + reads * latest
+            # Only the last step overlaps, and then by less than a segment.
+            if length <= window or (may_overlap and length - latest < window):
                 length = min(length, window)
-                yield Step(own, tuple(min(head + at * run, length - run) for at in range(reads))), length
+                yield (
+                    DoublingStep(own, tuple(min(head + at * latest, length - latest) for at in range(reads))),
+                    length,
+                )
 
-    # Of the ways to one length, only the cheapest goes on.
-    queue: list[tuple[int, tuple[int, ...], tuple[Step, ...]]] = [(0, (1,), ())]
+    # Dijkstra's search, over the lengths of segments.
+    queue: list[tuple[int, tuple[int, ...], tuple[DoublingStep, ...]]] = [(0, (1,), ())]
     seen = set()
-    while (way := heapq.heappop(queue))[1][-1] < window:
-        cost, lengths, steps = way
+    while True:
+        cost, lengths, steps = heapq.heappop(queue)
+        if lengths[-1] >= window:
+            return steps
         if lengths[-1] not in seen:
             seen.add(lengths[-1])
             for step, length in moves(lengths):
                 heapq.heappush(
                     queue, (cost + _STEP_COST + len(step.shifts), (*lengths, length), (*steps, step))
                 )
-    return way[2]
 
 
 def row_pitch(width: Axis) -> int:
-    """Lanes per row. A row's right padding is the next row's left padding, so only one costs lanes."""
+    """The lanes of one row. Its right padding is the next row's left padding, so only one costs lanes."""
     last_start = width.covered - width.span
     return max(width.covered - width.left, min(width.left + width.size, width.covered), last_start + 1)
 
 
 @dataclass(frozen=True)
 class Doubling(Instance[PoolProblem]):
-    """A lane reduces one column for `tile_h` outputs; lanes then combine through shared memory.
+    """The variant in which a lane reduces one column for `tile_h` outputs, and lanes then merge columns.
 
     A program has `columns` x `group` lanes of `vector` channels each. Rows are laid end to end across
     the lanes, so narrow images fill them too.
@@ -110,10 +120,10 @@ class Doubling(Instance[PoolProblem]):
         return Geometry.of(problem, signals_as_rows=self.vector == self.group == 1)
 
     def shared_bytes(self, problem: PoolProblem, device: Device) -> int:
-        """A step passes a packet of each lane's rows through shared memory, a field at a time."""
+        """The shared memory of a step, which exchanges a packet of each lane's rows, a field at a time."""
         if problem.axes[-1].window == 1:
             return 0
-        work = Rule.of(problem, device, fixed_window=True).codec.work
+        work = GpuWindowReducer.of(problem, device, fixed_window=True).codec.work
         row = self.vector * DTYPES[work].itemsize
         rows = self.tile_h if self.geometry(problem).rank > 1 else 1
         packet = max(1, min(_PACKET_BYTES // row, next_power_of_two(rows + 1) // 2))
@@ -134,22 +144,28 @@ class Doubling(Instance[PoolProblem]):
         depth, height, width = geometry.axes
         tile_h = self.tile_h if geometry.rank > 1 else 1
         by_plane = self.vector == self.group == 1
-        planes, chunks = geometry.channels, ceil_div(geometry.channels, self.vector * self.group)
-        planes, chunks = (planes, 1) if by_plane else (1, chunks)
-        strips, pitch, fresh = ceil_div(height.out, tile_h), row_pitch(width), self.columns - width.span + 1
+        planes = geometry.channels if by_plane else 1
+        chunks = 1 if by_plane else ceil_div(geometry.channels, self.vector * self.group)
+        strips = ceil_div(height.out, tile_h)
+        pitch = row_pitch(width)
+        output_columns = self.columns - width.span + 1
         # The last row's lanes end with its last output.
         lanes = (geometry.batch * planes * depth.out * strips - 1) * pitch + width.covered - width.span + 1
         # Merging indices takes so many registers that a step can afford only one read.
         steps = plan_steps(width.window, not problem.adds, 1 if problem.indexed else 4)
-        sweep = plan_sweep(height.window, height.stride, height.dilation, tile_h, long_runs=True)
+        h = plan_merges(height.window, height.stride, height.dilation, tile_h, long_segments=True)
         arguments = {
             **geometry.buffers(self.vector, self.vector),
-            "frame": geometry.frame(fixed_window=True),
-            "lanes": Lanes.of(chunks, self.group, pitch, strips, depth.out, planes),
-            "RULE": Static(Rule.of(problem, device, fixed_window=True)),
-            "STRIP": Static(Strip(self.columns, self.group, self.vector, fresh, by_plane, sweep, steps)),
+            "params": geometry.params(fixed_window=True),
+            "dividers": LaneDividers.of(chunks, self.group, pitch, strips, depth.out, planes),
+            "REDUCER": Static(GpuWindowReducer.of(problem, device, fixed_window=True)),
+            "STRIP": Static(
+                StripShape(self.columns, self.group, self.vector, output_columns, by_plane, h, steps)
+            ),
         }
         kernel = "tilewright.ops.pool.gpu.doubling_kernel:pool_doubling"
-        programs = ceil_div(lanes, fresh) * chunks
+        programs = ceil_div(lanes, output_columns) * chunks
         arguments["prefetch"] = plan_prefetch(problem.input, geometry.read_order(), programs, device)
-        return Program((GpuLaunch(kernel, programs, self.warps, arguments, geometry.is_wide(lanes)),))
+        return Program(
+            (GpuLaunch(kernel, programs, self.warps, arguments, geometry.has_64bit_offsets(lanes)),)
+        )

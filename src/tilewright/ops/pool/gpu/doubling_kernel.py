@@ -8,22 +8,27 @@ import triton
 import triton.language as tl
 
 from tilewright.backends.gpu.lanes import as_constexpr, divide, log2, prefetch_l2, stack, unstack
-from tilewright.ops.pool.gpu.arguments import Frame, Lanes, Strides
-from tilewright.ops.pool.gpu.windows import (
+from tilewright.ops.pool.gpu.arguments import LaneDividers, PoolParams
+from tilewright.ops.pool.gpu.outputs import (
     HEIGHT,
     advance_along,
+    result_pointers,
+    store,
+)
+from tilewright.ops.pool.gpu.partials import (
     finish,
+    load_part,
+    merge,
+    merge_windows,
+    stack_parts,
+)
+from tilewright.ops.pool.gpu.windows import (
     first_tap,
     inside,
-    load_part,
     locate,
-    merge,
     offset,
-    result_pointers,
-    stack_parts,
-    store,
-    sweep,
 )
+from tilewright.ops.pool.strides import Strides
 
 _UNROLL = tl.constexpr(8)
 
@@ -34,28 +39,28 @@ def _reduce_rows(
     ok: tl.tensor,
     h0: tl.tensor,
     step: tl.tensor,
-    frame: Frame,
+    params: PoolParams,
     COUNT: tl.constexpr,
-    RULE: tl.constexpr,
+    REDUCER: tl.constexpr,
 ) -> tl.tuple:
-    """COUNT taps down a column, from row h0. A long run loops, so compile time does not grow with it."""
+    """The partial result of COUNT taps down a column, from row h0. Many taps loop, to bound compile time."""
     if COUNT > 2 * _UNROLL:
         FIRST: tl.constexpr = (COUNT - 1) % _UNROLL.value + 1
     else:
         FIRST: tl.constexpr = COUNT
-    part = load_part(column, ok & inside(h0, frame.h), RULE)
+    part = load_part(column, ok & inside(h0, params.h), REDUCER)
     below = column
     for tap in tl.static_range(1, FIRST):
         below += step
-        row = load_part(below, ok & inside(h0 + tap * frame.h.dilation, frame.h), RULE)
-        part = merge(part, row, tl.full((), tap * frame.w.window, tl.int32), RULE, True)
+        row = load_part(below, ok & inside(h0 + tap * params.h.dilation, params.h), REDUCER)
+        part = merge(part, row, tl.full((), tap * params.w.window, tl.int32), REDUCER, True)
     if COUNT > FIRST:
         for first in range(FIRST, COUNT, _UNROLL):
             start = tl.cast(first, h0.dtype)
             block = _reduce_rows(
-                column + step * start, ok, h0 + start * frame.h.dilation, step, frame, _UNROLL, RULE
+                column + step * start, ok, h0 + start * params.h.dilation, step, params, _UNROLL, REDUCER
             )
-            part = merge(part, block, first * frame.w.window, RULE, True)
+            part = merge(part, block, first * params.w.window, REDUCER, True)
     return part
 
 
@@ -65,20 +70,24 @@ def _reduce_slab(
     ok: tl.tensor,
     h0: tl.tensor,
     step: tl.tensor,
-    frame: Frame,
-    SWEEP: tl.constexpr,
-    RULE: tl.constexpr,
+    params: PoolParams,
+    PLAN: tl.constexpr,
+    REDUCER: tl.constexpr,
 ) -> tl.tuple:
-    runs = ()
-    for i in tl.static_range(len(SWEEP.offsets)):
-        top = h0 + SWEEP.offsets[i]
-        runs = runs + (_reduce_rows(column, ok, top, step * frame.h.dilation, frame, SWEEP.lengths[i], RULE),)
-        column += step * SWEEP.gaps[i]
-    return sweep(runs, SWEEP, frame.w.window, RULE)
+    """The plan's windows down one column of one slab."""
+    segments = ()
+    for i in tl.static_range(len(PLAN.offsets)):
+        top = h0 + PLAN.offsets[i]
+        segments = segments + (
+            _reduce_rows(column, ok, top, step * params.h.dilation, params, PLAN.lengths[i], REDUCER),
+        )
+        column += step * PLAN.gaps[i]
+    return merge_windows(segments, PLAN, params.w.window, REDUCER)
 
 
 @triton.constexpr_function
-def _padded(shifts: tuple[int, ...], at: int) -> int:
+def _shift_at(shifts: tuple[int, ...], at: int) -> int:
+    """Shift number `at`. Past the end the last one repeats, which pads their count to a power of two."""
     return shifts[min(at, len(shifts) - 1)]
 
 
@@ -87,10 +96,10 @@ def _from_right(block: tl.tensor, STEP: tl.constexpr, PITCH: tl.constexpr) -> tl
     """For each shift, every lane's copy of the row that is shift x PITCH lanes on. The last lanes wrap."""
     LANES: tl.constexpr = block.shape[0]
     WIDTH: tl.constexpr = block.shape[1]
-    COUNT: tl.constexpr = 1 << log2(2 * len(STEP.shifts) - 1)
+    COUNT: tl.constexpr = 1 << log2(2 * len(STEP.shifts) - 1)  # rounded up to a power of two
     sources = ()
     for i in tl.static_range(COUNT):
-        lane = (tl.arange(0, LANES)[:, None] + _padded(STEP.shifts, i) * PITCH) % LANES
+        lane = (tl.arange(0, LANES)[:, None] + _shift_at(STEP.shifts, i) * PITCH) % LANES
         sources = sources + (lane * WIDTH + tl.arange(0, WIDTH)[None, :],)
     # Triton gathers from a flat tensor through shared memory, and from others by far more shuffles.
     gathered = tl.gather(tl.ravel(block), tl.ravel(stack(sources)), 0)
@@ -98,40 +107,43 @@ def _from_right(block: tl.tensor, STEP: tl.constexpr, PITCH: tl.constexpr) -> tl
 
 
 @triton.jit
-def _widen(column: tl.tuple, frame: Frame, STRIP: tl.constexpr, RULE: tl.constexpr) -> tl.tuple:
-    runs = (column,)
+def _widen(column: tl.tuple, params: PoolParams, STRIP: tl.constexpr, REDUCER: tl.constexpr) -> tl.tuple:
+    """Each lane's whole window, from the lanes' reduced columns."""
+    segments = (column,)
     for i in tl.static_range(len(STRIP.steps)):
         fields = ()
         for field in tl.static_range(len(column)):
             fields = fields + (
-                _from_right(runs[i][field], as_constexpr(STRIP.steps[i]), frame.w.dilation * STRIP.group),
+                _from_right(
+                    segments[i][field], as_constexpr(STRIP.steps[i]), params.w.dilation * STRIP.group
+                ),
             )
-        run = runs[STRIP.steps[i].own]
+        segment = segments[STRIP.steps[i].own]
         for j in tl.static_range(len(STRIP.steps[i].shifts)):
             right = ()
             for field in tl.static_range(len(column)):
                 right = right + (fields[field][j],)
-            run = merge(run, right, tl.full((), STRIP.steps[i].shifts[j], tl.int32), RULE, False)
-        runs = runs + (run,)
-    return runs[len(STRIP.steps)]
+            segment = merge(segment, right, tl.full((), STRIP.steps[i].shifts[j], tl.int32), REDUCER, False)
+        segments = segments + (segment,)
+    return segments[len(STRIP.steps)]
 
 
 @triton.constexpr_function
 def _packet_rows(rows_left: int, vector: int, bits: int) -> int:
     """How many rows go through shared memory together: up to 16 bytes a lane, in a power of two."""
-    return max(1, min(128 // (vector * bits), 1 << rows_left.bit_length() - 1))
+    return max(1, min(128 // (vector * bits), 1 << (rows_left.bit_length() - 1)))
 
 
 @triton.jit
 def _widen_rows(
-    rows: tl.tuple, FIRST: tl.constexpr, frame: Frame, STRIP: tl.constexpr, RULE: tl.constexpr
+    rows: tl.tuple, FIRST: tl.constexpr, params: PoolParams, STRIP: tl.constexpr, REDUCER: tl.constexpr
 ) -> tl.tuple:
-    """Widen the rows from FIRST on."""
+    """The whole windows of the rows from FIRST on. Rows are widened a packet at a time."""
     COUNT: tl.constexpr = _packet_rows(len(rows) - FIRST, STRIP.vector, rows[0][0].dtype.primitive_bitwidth)
     if COUNT == 1:
-        windows = (_widen(rows[FIRST], frame, STRIP, RULE),)
+        windows = (_widen(rows[FIRST], params, STRIP, REDUCER),)
     else:
-        packet = _widen(stack_parts(rows, FIRST, COUNT), frame, STRIP, RULE)
+        packet = _widen(stack_parts(rows, FIRST, COUNT), params, STRIP, REDUCER)
         fields = ()
         for field in tl.static_range(len(packet)):
             fields = fields + (unstack(packet[field], COUNT),)
@@ -142,7 +154,7 @@ def _widen_rows(
                 window = window + (fields[field][row],)
             windows = windows + (window,)
     if FIRST + COUNT < len(rows):
-        windows = windows + _widen_rows(rows, FIRST + COUNT, frame, STRIP, RULE)
+        windows = windows + _widen_rows(rows, FIRST + COUNT, params, STRIP, REDUCER)
     return windows
 
 
@@ -153,50 +165,65 @@ def pool_doubling(
     indices: tl.tensor,
     x_strides: Strides,
     out_strides: tl.tuple,
-    frame: Frame,
-    lanes: Lanes,
-    RULE: tl.constexpr,
+    params: PoolParams,
+    dividers: LaneDividers,
+    REDUCER: tl.constexpr,
     STRIP: tl.constexpr,
     prefetch: tl.tuple,
 ) -> None:
     prefetch_l2(x, prefetch)
     VECTOR: tl.constexpr = STRIP.vector
     TILE_H: tl.constexpr = len(STRIP.h.results)
-    block, chunk = divide(tl.program_id(0).to(frame.batch.dtype), lanes.chunks)
+    block, chunk = divide(tl.program_id(0).to(params.batch.dtype), dividers.chunks)
     lane = tl.arange(0, STRIP.columns * STRIP.group)[:, None]
-    across = tl.arange(0, VECTOR)[None, :]
-    n, od, strip, slot = locate(block * STRIP.fresh_columns + lane // STRIP.group, lanes, RULE)
+    in_vector = tl.arange(0, VECTOR)[None, :]
+    n, od, strip, slot = locate(block * STRIP.output_columns + lane // STRIP.group, dividers, REDUCER)
     if STRIP.by_plane:
-        n, c = divide(n, lanes.planes)
+        n, c = divide(n, dividers.planes)
     else:
         c = chunk * STRIP.group + lane % STRIP.group
-    ok = (n < frame.batch) & (c * VECTOR < frame.channels)
-    oh, w = strip * TILE_H, slot - frame.w.left
-    d0, h0 = first_tap(od, frame.d), first_tap(oh, frame.h)
-    column = x + offset(n, c, d0, h0, w, x_strides) * VECTOR + across
-    column_ok = ok & inside(w, frame.w)
+    ok = (n < params.batch) & (c * VECTOR < params.channels)
+    oh = strip * TILE_H
+    w = slot - params.w.left
+    d0, h0 = first_tap(od, params.d), first_tap(oh, params.h)
+    column = x + offset(n, c, d0, h0, w, x_strides) * VECTOR + in_vector
+    column_ok = ok & inside(w, params.w)
     step = x_strides.h * VECTOR
 
-    rows = _reduce_slab(column, column_ok & inside(d0, frame.d), h0, step, frame, as_constexpr(STRIP.h), RULE)
-    if frame.d.window > 1:
-        for tap in range(1, frame.d.window):
-            depth = tl.cast(tap, d0.dtype) * frame.d.dilation
-            slab_ok = column_ok & inside(d0 + depth, frame.d)
+    rows = _reduce_slab(
+        column, column_ok & inside(d0, params.d), h0, step, params, as_constexpr(STRIP.h), REDUCER
+    )
+    if params.d.window > 1:
+        for tap in range(1, params.d.window):
+            depth = tl.cast(tap, d0.dtype) * params.d.dilation
+            slab_ok = column_ok & inside(d0 + depth, params.d)
             slab = _reduce_slab(
-                column + x_strides.d * depth * VECTOR, slab_ok, h0, step, frame, as_constexpr(STRIP.h), RULE
+                column + x_strides.d * depth * VECTOR,
+                slab_ok,
+                h0,
+                step,
+                params,
+                as_constexpr(STRIP.h),
+                REDUCER,
             )
             merged = ()
             for r in tl.static_range(TILE_H):
                 merged = merged + (
-                    merge(rows[r], slab[r], tap * (frame.h.window * frame.w.window), RULE, True),
+                    merge(rows[r], slab[r], tap * (params.h.window * params.w.window), REDUCER, True),
                 )
             rows = merged
-    windows = _widen_rows(rows, 0, frame, STRIP, RULE)
+    windows = _widen_rows(rows, 0, params, STRIP, REDUCER)
 
-    ow = slot // frame.w.stride
-    ok = ok & (ow * frame.w.stride == slot) & (ow < frame.w.out) & (lane < STRIP.fresh_columns * STRIP.group)
-    target = result_pointers((y, indices), out_strides, (n, c, od, oh, ow), across, VECTOR)
+    # Only the lanes at which a window starts store anything.
+    ow = slot // params.w.stride
+    ok = (
+        ok
+        & (ow * params.w.stride == slot)
+        & (ow < params.w.out)
+        & (lane < STRIP.output_columns * STRIP.group)
+    )
+    target = result_pointers((y, indices), out_strides, (n, c, od, oh, ow), in_vector, VECTOR)
     for r in tl.static_range(TILE_H):
-        result = finish(windows[r], (n, c * VECTOR + across, od, oh + r, ow), frame, RULE)
-        store(target, result, ok & (oh + r < frame.h.out))
+        result = finish(windows[r], (n, c * VECTOR + in_vector, od, oh + r, ow), params, REDUCER)
+        store(target, result, ok & (oh + r < params.h.out))
         target = advance_along(target, out_strides, HEIGHT, VECTOR)

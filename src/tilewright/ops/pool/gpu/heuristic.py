@@ -1,4 +1,4 @@
-"""The instance for a plain call: a pure function of the problem and the device.
+"""The GPU instance for a plain pooling: a pure function of the problem and the device.
 
 Image and batch sizes enter only through a few classes (alignment, small or large), so a stream of
 different sizes compiles few kernels. Figures in the comments are shares of copy on an H100.
@@ -10,188 +10,223 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+from tilewright.backends.gpu.limits import SECTOR_BYTES
 from tilewright.backends.targets import max_shared_bytes
 from tilewright.core.device import Device
 from tilewright.core.instance import Instance
 from tilewright.core.integers import ceil_div, next_power_of_two
 from tilewright.ops.pool.axes import Axis
+from tilewright.ops.pool.by_reduce import ByReduce
 from tilewright.ops.pool.gpu import table, whole
-from tilewright.ops.pool.gpu.arguments import Geometry, Rule
+from tilewright.ops.pool.gpu.arguments import Geometry
 from tilewright.ops.pool.gpu.boxes import Boxes
-from tilewright.ops.pool.gpu.by_reduce import ByReduce
 from tilewright.ops.pool.gpu.ck_tile import CkTile
 from tilewright.ops.pool.gpu.doubling import Doubling
 from tilewright.ops.pool.gpu.marching import MarchingPixels, MarchingRows
-from tilewright.ops.pool.gpu.patch import Pixels, Rows, inputs_along
-from tilewright.ops.pool.gpu.sweep import plan_sweep
+from tilewright.ops.pool.gpu.merge_plan import plan_merges
+from tilewright.ops.pool.gpu.patch import Pixels, Rows, doubled, inputs_along, is_power_of_two, spatial_order
+from tilewright.ops.pool.gpu.reducer import GpuWindowReducer
+from tilewright.ops.pool.gpu.whole import WholeImage
 from tilewright.ops.pool.problem import PoolProblem
 
-VARIANTS = (Pixels, Rows, MarchingPixels, MarchingRows, Doubling, Boxes, whole.Whole, ByReduce, CkTile)
+VARIANTS = (Pixels, Rows, MarchingPixels, MarchingRows, Doubling, Boxes, WholeImage, ByReduce, CkTile)
 
 _MAX_LOADS = 64  # unrolled in one lane; Triton's compile time grows with the square of their number
 _MAX_SMALL_TAPS = 48  # past this, several lanes may share a window
-_BYTES_IN_FLIGHT = 64  # fresh input per lane that hides the memory's latency
-_WORTHWHILE = 0.8  # a patch doubles only if that cuts its inputs per output to this fraction
+_MIN_BYTES_IN_FLIGHT = 64  # new input per lane that hides the memory's latency
+_MAX_LOAD_RATIO = 0.8  # a patch doubles only if that cuts its inputs per output to this fraction
 _SMALL_OUTPUTS_PER_CORE = 2048  # below this, patches would leave multiprocessors idle
 _TINY_OUTPUTS_PER_CORE = 256  # below this, so would strips of several rows
 _MARCHING_OUTPUTS_PER_CORE = 32 << 10  # a marching lane takes several patches, so there are fewer lanes
-_LANES_PER_CORE = 512
-_WIDE_WINDOW = 7  # from this width on, overlapping windows are cheaper by doubling
+_MIN_LANES_PER_CORE = 512
+_MIN_DOUBLING_WINDOW = 7  # from this width on, overlapping windows are cheaper by doubling
 _MAX_DOUBLING_SPAN = 2048
+_CACHE_LINE_BYTES = 128
 
 
 def _overlaps(axis: Axis) -> bool:
     return axis.window > axis.stride
 
 
-def _has_pixels(problem: PoolProblem) -> bool:
-    """With one channel, both memory orders are the same."""
-    return problem.channels_last and problem.channels > 1
-
-
 def _is_small(problem: PoolProblem, device: Device) -> bool:
     return problem.output.size < _SMALL_OUTPUTS_PER_CORE * device.cores
 
 
-def _inputs(axes: tuple[Axis, ...], tile: list[int]) -> int:
+def _patch_inputs(axes: tuple[Axis, ...], tile: list[int]) -> int:
     return math.prod(map(inputs_along, axes, tile))
 
 
-def _grow(
+def _grow_patch(
     axes: tuple[Axis, ...],
     tile: list[int],
-    free: list[int],
-    most_outputs: int,
-    most_inputs: int,
+    free_axes: list[int],
+    max_outputs: int,
+    max_inputs: int,
     input_bytes: int,
 ) -> list[int]:
-    """Double the patch along the `free` axes while that saves loads, or too few bytes are in flight."""
-    while 2 * math.prod(tile) <= most_outputs:
-        options = [[extent << (axis == grown) for axis, extent in enumerate(tile)] for grown in free]
-        best = min(options, key=lambda option: _inputs(axes, option))
-        fresh = input_bytes * math.prod(min(a.stride, a.window) * t for a, t in zip(axes, tile, strict=True))
-        saves = _inputs(axes, best) <= 2 * _WORTHWHILE * _inputs(axes, tile)
-        if _inputs(axes, best) > most_inputs or best[0] > 8 or not (saves or fresh < _BYTES_IN_FLIGHT):
+    """The patch, doubled along the free axes while that saves loads or too few bytes are in flight."""
+    while 2 * math.prod(tile) <= max_outputs:
+        best = min((doubled(tile, axis) for axis in free_axes), key=lambda each: _patch_inputs(axes, each))
+        if _patch_inputs(axes, best) > max_inputs or best[0] > 8:
+            break
+        new_inputs = math.prod(min(a.stride, a.window) * extent for a, extent in zip(axes, tile, strict=True))
+        saves_loads = _patch_inputs(axes, best) <= 2 * _MAX_LOAD_RATIO * _patch_inputs(axes, tile)
+        if not saves_loads and new_inputs * input_bytes >= _MIN_BYTES_IN_FLIGHT:
             break
         tile = best
     return tile
 
 
 def _marching_tile(problem: PoolProblem, vector: int, tile: list[int], device: Device) -> list[int] | None:
-    """A flat patch to move along the depth, if that beats one that is two slabs thick."""
-    depth, busy = problem.axes3[0], problem.indexed or problem.input.dtype.itemsize <= 2
-    large = depth.out >= 4 and problem.output.size >= _MARCHING_OUTPUTS_PER_CORE * device.cores
-    if not (busy and large and tile[0] == 2 and depth.stride == depth.dilation == 1 < depth.window):
+    """A patch of depth 1 to move along the depth, if that beats the given one of depth 2."""
+    depth = problem.axes3[0]
+    is_compute_bound = problem.indexed or problem.input.dtype.itemsize <= 2
+    is_large = depth.out >= 4 and problem.output.size >= _MARCHING_OUTPUTS_PER_CORE * device.cores
+    slides = depth.stride == 1 and depth.dilation == 1 and depth.window > 1
+    if not (is_compute_bound and is_large and slides and tile[0] == 2):
         return None
     return [1, 4 if vector <= 2 and tile[1] == 2 else tile[1], tile[2]]
 
 
 def _pixels(problem: PoolProblem, device: Device) -> Instance:
-    geometry, itemsize = Geometry.of(problem), problem.input.dtype.itemsize
-    reuse = problem.taps / math.prod(axis.stride for axis in problem.axes)
-    vector = min(8, geometry.channel_vector())
+    geometry = Geometry.of(problem)
+    itemsize = problem.input.dtype.itemsize
+    reuse = problem.taps / math.prod(axis.stride for axis in problem.axes)  # windows that share a tap
+    vector = min(8, geometry.max_channel_vector())
     # Half-width vectors leave the registers for a larger patch (5x5: 0.97 against 0.93).
     if max(axis.window for axis in problem.axes) > 3 or (problem.taps > 16 and reuse < 9):
         vector = min(vector, max(4, 8 // itemsize))
-    paired = vector > 1 and Rule.of(problem, device, fixed_window=True).in_pairs(device).paired
+    paired = vector > 1 and GpuWindowReducer.of(problem, device, fixed_window=True).in_pairs(device).paired
     # Where many windows share a tap, merges cost more than loads, and a large patch saves merges.
-    crowded = geometry.rank == 2 and reuse > 9
+    is_merge_bound = geometry.rank == 2 and reuse > 9
     if problem.indexed:
-        vector = min(vector, 4 if reuse < 9 or (paired and not crowded) else 2)
+        vector = min(vector, 4 if reuse < 9 or (paired and not is_merge_bound) else 2)
     if _is_small(problem, device):
         return Pixels(min(vector, 2 if problem.indexed or itemsize > 2 else 4), warps=8)
-    registers = 32 if paired or itemsize == 8 or problem.needs_fp64 else 64
-    registers = 16 if problem.indexed and not paired else registers
-    free = [1, 2, 0][: geometry.rank] if geometry.rank > 1 else [2]
-    most = min(16 if geometry.rank > 1 or reuse > 3 else 8, registers // vector)
-    if problem.output.size // (vector * most) < _LANES_PER_CORE * device.cores:
-        most = min(most, 4)
-    tile = _grow(geometry.axes, [1, 1, 1], free, most, _MAX_LOADS, vector * itemsize)
-    # With narrow loads or pixels, a wide patch spreads a warp's loads over too many lines.
-    narrow = vector * itemsize < 8 and not (paired and crowded)
-    if (narrow or problem.channels * itemsize < 32) and problem.axes[-1].window < _WIDE_WINDOW:
-        tile[2] = min(tile[2], (8 if vector * itemsize == 1 else 4) if geometry.rank == 1 and narrow else 2)
-        if crowded and not problem.indexed:
-            tile = _grow(geometry.axes, tile, [1], most, 80, vector * itemsize)
-    # A group covers at least one 128-byte line of each pixel, and more where lines straddle pixels.
-    group = max(64 if narrow else 8 if geometry.rank == 3 else 16, 128 // (vector * itemsize))
+
+    if problem.indexed and not paired:
+        max_elements = 16
+    elif paired or itemsize == 8 or problem.needs_fp64:
+        max_elements = 32
+    else:
+        max_elements = 64
+    max_outputs = min(16 if geometry.rank > 1 or reuse > 3 else 8, max_elements // vector)
+    if problem.output.size // (vector * max_outputs) < _MIN_LANES_PER_CORE * device.cores:
+        max_outputs = min(max_outputs, 4)
+    load_bytes = vector * itemsize
+    tile = _grow_patch(
+        geometry.axes, [1, 1, 1], spatial_order(geometry.rank), max_outputs, _MAX_LOADS, load_bytes
+    )
+
+    # With small loads or small pixels, a wide patch spreads a warp's loads over too many cache lines.
+    has_small_loads = load_bytes < 8 and not (paired and is_merge_bound)
+    has_small_pixels = problem.channels * itemsize < SECTOR_BYTES
+    if (has_small_loads or has_small_pixels) and problem.axes[-1].window < _MIN_DOUBLING_WINDOW:
+        max_width = 2
+        if geometry.rank == 1 and has_small_loads:
+            max_width = 8 if load_bytes == 1 else 4
+        tile[2] = min(tile[2], max_width)
+        if is_merge_bound and not problem.indexed:
+            tile = _grow_patch(geometry.axes, tile, [1], max_outputs, 80, load_bytes)
+
+    # A group covers at least one cache line of each pixel, and more where lines straddle pixels.
+    min_group = 8 if geometry.rank == 3 else 16
+    group = max(64 if has_small_loads else min_group, _CACHE_LINE_BYTES // load_bytes)
     if problem.axes[0].window > 2 and not paired and (flat := _marching_tile(problem, vector, tile, device)):
         vector = min(vector, 4) if problem.adds else vector
         return MarchingPixels(vector, flat[0], flat[1], flat[2], group=max(group, 16))
-    return Pixels(vector, tile[0], tile[1], tile[2], group=max(group, 32) if paired and reuse >= 9 else group)
+    if paired and reuse >= 9:
+        group = max(group, 32)
+    return Pixels(vector, tile[0], tile[1], tile[2], group=group)
 
 
-def _row_loads(width: Axis, rows: Rows) -> int:
+def _loads_per_row(width: Axis, rows: Rows) -> int:
     """At most how many loads one row of a patch takes."""
-    spanned = ceil_div((rows.tile_w - 1) * width.stride + width.span, rows.vector) + (rows.vector > 1)
-    return min(spanned, inputs_along(width, rows.tile_w))
+    loads = ceil_div((rows.tile_w - 1) * width.stride + width.span, rows.vector)
+    if rows.vector > 1:  # the first tap may lie anywhere in its vector
+        loads += 1
+    return min(loads, inputs_along(width, rows.tile_w))
+
+
+def _row_vectors(problem: PoolProblem, width: Axis, is_small: bool) -> tuple[int, ...]:
+    """The vector widths to try, best first."""
+    if not is_power_of_two(width.stride):  # a lane would store more columns than it loads at once
+        return (1,) if is_small else (2, 1)
+    if is_small:
+        return (4, 1)
+    if _overlaps(width) and width.stride == 1 and (problem.indexed or problem.taps > 9):
+        return (4, 2, 1)
+    return (8, 4, 2, 1)
 
 
 def _rows(problem: PoolProblem, device: Device) -> Instance | None:
     geometry = Geometry.of(problem, signals_as_rows=True)
     depth, height, width = geometry.axes
-    small = _is_small(problem, device) or height.out < 3
-    vectors: tuple[int, ...] = (8, 4, 2, 1)
-    if small:
-        vectors = (4, 1)
-    elif _overlaps(width) and width.stride == 1 and (problem.indexed or problem.taps > 9):
-        vectors = (4, 2, 1)
-    if width.stride & width.stride - 1:  # a lane would then store more columns than it loads at once
-        vectors = (1,) if small else (2, 1)
+    is_small = _is_small(problem, device) or height.out < 3
+    vectors = _row_vectors(problem, width, is_small)
     candidates = (Rows(vector, 1, 1, vector // math.gcd(vector, width.stride)) for vector in vectors)
     rows = next((each for each in candidates if each.supports(problem, device)), None)
-    if rows is None or _row_loads(width, rows) * depth.window * height.window > _MAX_LOADS:
+    if rows is None or _loads_per_row(width, rows) * depth.window * height.window > _MAX_LOADS:
         return None
-    if small:
+    if is_small:
         return rows
     if rows.vector == 1 and width.stride == 1 and width.window >= 3 and not problem.indexed:
         return None  # single loads that overlap: 0.49 at 5x5, where doubling has 0.74
-    most_outputs = min(
-        (8 if width.stride == 1 else 4) * rows.tile_w,
-        (16 if width.stride == 1 else 8) if problem.indexed else 32,
-    )
-    most_inputs = min(128, _MAX_LOADS // _row_loads(width, rows) * inputs_along(width, rows.tile_w))
-    free = [1, 0] if geometry.rank == 3 else [1]
-    tile = _grow(
-        geometry.axes, [1, 1, rows.tile_w], free, most_outputs, most_inputs, problem.input.dtype.itemsize
-    )
-    flat = _marching_tile(problem, rows.vector, tile, device)
-    return MarchingRows(rows.vector, *flat) if flat else Rows(rows.vector, *tile)
+    max_rows = 8 if width.stride == 1 else 4
+    max_outputs = min(max_rows * rows.tile_w, 2 * max_rows if problem.indexed else 32)
+    max_inputs = min(128, (_MAX_LOADS // _loads_per_row(width, rows)) * inputs_along(width, rows.tile_w))
+    free_axes = [1, 0] if geometry.rank == 3 else [1]
+    itemsize = problem.input.dtype.itemsize
+    tile = _grow_patch(geometry.axes, [1, 1, rows.tile_w], free_axes, max_outputs, max_inputs, itemsize)
+    if flat := _marching_tile(problem, rows.vector, tile, device):
+        return MarchingRows(rows.vector, *flat)
+    return Rows(rows.vector, *tile)
 
 
 def _unrolled_rows(height: Axis, tile_h: int) -> int:
-    sweep = plan_sweep(height.window, height.stride, height.dilation, tile_h, long_runs=True)
-    return sum(min(length, 16) for length in sweep.lengths)
+    plan = plan_merges(height.window, height.stride, height.dilation, tile_h, long_segments=True)
+    return sum(min(length, 16) for length in plan.lengths)
 
 
-def _is_narrow(problem: PoolProblem) -> bool:
-    """Whether two values share a register."""
+def _packs_two_values(problem: PoolProblem) -> bool:
+    """Whether two partial results share a register."""
     return not (problem.indexed or problem.adds) and problem.input.dtype.itemsize <= 2
 
 
 def _doubling_pixels(problem: PoolProblem, device: Device) -> Instance:
-    span, itemsize, narrow = problem.axes[-1].span, problem.input.dtype.itemsize, _is_narrow(problem)
-    vector, columns = min(4, Geometry.of(problem).channel_vector()), max(64, next_power_of_two(4 * span))
+    itemsize = problem.input.dtype.itemsize
+    packs = _packs_two_values(problem)
+    vector = min(4, Geometry.of(problem).max_channel_vector())
+    columns = max(64, next_power_of_two(4 * problem.axes[-1].span))
+    load_bytes = vector * itemsize
     # Wide sums load each row many times, so they read two sectors of a pixel at once.
     reloads = problem.adds and itemsize <= 2 and columns > 64
-    wanted = max(4 if vector == 4 and not (narrow or reloads) else 8, 32 // (vector * itemsize))
+    wanted_group = max(4 if vector == 4 and not (packs or reloads) else 8, SECTOR_BYTES // load_bytes)
     # Eight lanes with tiny loads would read only part of a sector, and the next pixel is far away.
-    scattered = vector * itemsize < 4 and problem.channels > 16 * vector and not problem.indexed
-    lanes = 1024 if reloads or scattered else 512
-    group = max(1, min(lanes // columns, wanted, next_power_of_two(problem.channels // vector)))
-    crowded = columns > 64 if narrow else vector == 4 and not problem.indexed
-    warps = max(2, min(16, columns * group // (32 if crowded else 64)))
-    tall = 12 if itemsize > 2 and columns > 64 and not problem.indexed else 8
-    heights = (8, tall) if not narrow else (8, 10) if columns == 64 else (10, 16)
+    is_scattered = load_bytes < 4 and problem.channels > 16 * vector and not problem.indexed
+    max_lanes = 1024 if reloads or is_scattered else 512
+    group = max(1, min(max_lanes // columns, wanted_group, next_power_of_two(problem.channels // vector)))
+    one_lane_per_thread = columns > 64 if packs else (vector == 4 and not problem.indexed)
+    warps = max(2, min(16, columns * group // (32 if one_lane_per_thread else 64)))
+
+    if packs:
+        heights = (8, 10) if columns == 64 else (10, 16)
+    else:
+        heights = (8, 12 if itemsize > 2 and columns > 64 and not problem.indexed else 8)
     if vector == 1 and itemsize <= 2 and not problem.indexed:
         heights = (heights[0], 16)
     return _with_best_height(Doubling(vector, 1, columns, group, warps), heights, problem, device)
 
 
 def _doubling_rows(problem: PoolProblem, device: Device) -> Instance:
-    span, narrow = problem.axes[-1].span, _is_narrow(problem)
-    columns = min(4096, max(128, next_power_of_two(8 * span), 256 * (span > 5)))
-    heights = (4, 8) if problem.indexed else (10, 20) if narrow and span > 5 else (8, 12 + 4 * (span > 16))
+    span = problem.axes[-1].span
+    columns = min(4096, max(256 if span > 5 else 128, next_power_of_two(8 * span)))
+    if problem.indexed:
+        heights = (4, 8)
+    elif _packs_two_values(problem) and span > 5:
+        heights = (10, 20)
+    else:
+        heights = (8, 16 if span > 16 else 12)
     strip = Doubling(1, 1, columns, 1, min(16, max(4, columns // 64)))
     return _with_best_height(strip, heights, problem, device)
 
@@ -199,13 +234,15 @@ def _doubling_rows(problem: PoolProblem, device: Device) -> Instance:
 def _with_best_height(
     strip: Doubling, heights: Sequence[int], problem: PoolProblem, device: Device
 ) -> Instance:
-    """`heights` count input rows."""
+    """The instance with the cheapest of these heights, which count input rows."""
     height = strip.geometry(problem).axes[1]
-    flat = height.out < 3 or problem.output.size < _TINY_OUTPUTS_PER_CORE * device.cores
-    most = 1 if flat else max(1, 80 * 32 * strip.warps // (strip.columns * strip.group * strip.vector))
-    most = min(most, 4) if _is_small(problem, device) else most
-    tiles = [max(1, min(most, target // height.stride)) for target in heights]
-    # Rows loaded, plus rows carried through the doubling steps, over the whole height.
+    max_rows = max(1, 80 * 32 * strip.warps // (strip.columns * strip.group * strip.vector))
+    if height.out < 3 or problem.output.size < _TINY_OUTPUTS_PER_CORE * device.cores:
+        max_rows = 1
+    elif _is_small(problem, device):
+        max_rows = min(max_rows, 4)
+    tiles = [max(1, min(max_rows, rows // height.stride)) for rows in heights]
+    # The cost is the rows loaded plus the rows carried through the doubling steps, over the whole height.
     tile_h = min(tiles, key=lambda t: ceil_div(height.out, t) * (inputs_along(height, t) + 2 * t))
     while tile_h > 1 and _unrolled_rows(height, tile_h) * min(2, problem.axes3[0].window) > _MAX_LOADS:
         tile_h //= 2
@@ -213,7 +250,7 @@ def _with_best_height(
 
 
 def _within_shared_memory(strip: Doubling, problem: PoolProblem, device: Device) -> Doubling:
-    """Fewer columns, as long as half of them give outputs. Then narrower vectors, and fewer rows."""
+    """The instance, shrunk until it fits: its columns while half give outputs, its vector, then its rows."""
     while strip.shared_bytes(problem, device) > max_shared_bytes(device):
         if strip.columns >= 4 * problem.axes[-1].span:
             strip = replace(strip, columns=strip.columns // 2)
@@ -224,78 +261,95 @@ def _within_shared_memory(strip: Doubling, problem: PoolProblem, device: Device)
     return strip
 
 
-def _whole(problem: PoolProblem) -> Instance:
-    limit = whole.vector_limit(Geometry.of(problem))
+def _whole_image(problem: PoolProblem) -> Instance:
+    max_vector = whole.max_vector(Geometry.of(problem))
     if problem.channels_last:
-        vector = min(limit, 4 if problem.indexed else 8)
-        outputs = min(32 if problem.taps <= 256 else 8, next_power_of_two(problem.channels // vector))
+        is_small_image = problem.taps <= 256
+        vector = min(max_vector, 4 if problem.indexed else 8)
+        outputs = min(32 if is_small_image else 8, next_power_of_two(problem.channels // vector))
         # One warp spares the merge across warps, which would outweigh a small image.
-        return whole.Whole(vector, outputs, 128 // outputs, 1 if problem.taps <= 256 else 4)
+        return WholeImage(vector, outputs, 128 // outputs, warps=1 if is_small_image else 4)
     if problem.taps <= 512:
-        return whole.Whole(1, 64, 8)
-    return whole.Whole(4, 1, 256) if limit >= 4 else whole.Whole(1, 1, 1024)
+        return WholeImage(1, 64, 8)
+    return WholeImage(4, 1, 256) if max_vector >= 4 else WholeImage(1, 1, 1024)
+
+
+def _lanes_per_window(problem: PoolProblem, vector: int, device: Device) -> int:
+    _, height, width = problem.axes3
+    itemsize = problem.input.dtype.itemsize
+    slab_taps = height.window * width.window
+    taps_per_lane = 16 if itemsize > 2 else 32
+    if vector > 1:
+        taps_per_lane = 12
+    # A lane has a fixed cost, so small windows get few: along a signal, one for each sector.
+    if problem.has_pixels:
+        min_lanes = 2
+    elif height.window == 1:
+        min_lanes = max(1, min(4, slab_taps * itemsize // SECTOR_BYTES))
+    else:
+        min_lanes = 1
+    lanes = min(32, next_power_of_two(max(min_lanes, slab_taps // taps_per_lane) + 1) // 2)
+    max_lanes = min(512, slab_taps // 2, problem.taps // 8)
+    windows = problem.output.size // vector
+    while windows * lanes < _MIN_LANES_PER_CORE * device.cores and 2 * lanes <= max_lanes:
+        lanes *= 2
+    return lanes
 
 
 def _boxes(problem: PoolProblem, device: Device) -> Instance:
-    (_, height, width), pixels = problem.axes3, _has_pixels(problem)
-    vector = min(8, Geometry.of(problem).channel_vector())
-    outputs, plane = problem.output.size // vector, height.window * width.window
-    taps_per_lane = 12 if vector > 1 else 16 if problem.input.dtype.itemsize > 2 else 32
-    # A lane has a fixed cost, so small windows get few: along a signal, one for each sector.
-    sectors = min(4, plane * problem.input.dtype.itemsize // 32) if height.window == 1 else 1
-    wanted = max(2 if pixels else max(1, sectors), plane // taps_per_lane)
-    lanes = min(32, next_power_of_two(wanted + 1) // 2)
-    most = min(512, plane // 2, problem.taps // 8)
-    while outputs * lanes < _LANES_PER_CORE * device.cores and 2 * lanes <= most:
-        lanes *= 2
+    _, height, width = problem.axes3
+    vector = min(8, Geometry.of(problem).max_channel_vector())
+    lanes = _lanes_per_window(problem, vector, device)
     columns = min(lanes, next_power_of_two(width.window))
     if height.window > 1:
-        columns = min(columns, 8 if pixels and lanes <= 32 else 32)
+        columns = min(columns, 8 if problem.has_pixels and lanes <= 32 else 32)
     rows = min(lanes // columns, next_power_of_two(ceil_div(height.window, 4)))
     steps = ceil_div(height.window, rows) if height.window > 1 else ceil_div(width.window, columns)
-    # A pixel's lanes should read at least a sector.
-    least = 1 if not pixels else 8 if rows * columns <= 32 else 4 if rows * columns <= 128 else 2
-    together = max(least, 128 // (rows * columns))
-    warps = min(16, together * rows * columns // 32)
-    return Boxes(vector, together, rows, columns, 4 if steps <= 4 or 8 < steps <= 12 else 8, warps)
+    outputs = max(1, 128 // (rows * columns))
+    if problem.has_pixels:  # the lanes of a pixel should read at least a sector
+        outputs = max(outputs, 8 if rows * columns <= 32 else 4 if rows * columns <= 128 else 2)
+    unroll = 4 if steps <= 4 or 8 < steps <= 12 else 8
+    return Boxes(vector, outputs, rows, columns, unroll, warps=min(16, outputs * rows * columns // 32))
 
 
-def _shares_little(problem: PoolProblem) -> bool:
+def _shares_few_taps(problem: PoolProblem) -> bool:
     return problem.adaptive or problem.taps <= 2 * math.prod(axis.stride for axis in problem.axes)
 
 
 def by_rules(problem: PoolProblem, device: Device) -> Instance:
-    width, pixels = problem.axes[-1], _has_pixels(problem)
-    for instance in (ByReduce(), _whole(problem)) if problem.is_global and not problem.adaptive else ():
-        if instance.supports(problem, device):
-            return instance
-    if _shares_little(problem) and problem.taps > _MAX_SMALL_TAPS:
-        wide_pixels = len(problem.axes) > 1 and Geometry.of(problem).channel_vector() >= 4
-        if problem.taps > _MAX_LOADS or (_is_small(problem, device) and not pixels) or wide_pixels:
+    """The heuristic's choice, before the shipped table may replace it."""
+    width, pixels = problem.axes[-1], problem.has_pixels
+    max_vector = Geometry.of(problem).max_channel_vector()
+    if problem.is_global and not problem.adaptive:
+        for instance in (ByReduce(), _whole_image(problem)):
+            if instance.supports(problem, device):
+                return instance
+    if _shares_few_taps(problem) and problem.taps > _MAX_SMALL_TAPS:
+        has_vector_pixels = len(problem.axes) > 1 and max_vector >= 4
+        if problem.taps > _MAX_LOADS or (_is_small(problem, device) and not pixels) or has_vector_pixels:
             return _boxes(problem, device)
     if problem.adaptive:
-        # In planes, `boxes` is up to twice as fast from this width on, and slower below it.
+        # Channels-first, `boxes` is up to twice as fast from this width on, and slower below it.
         if not pixels and len(problem.axes) < 3 and width.window >= (12 if problem.indexed else 6):
             return _boxes(problem, device)
-        return Pixels(min(4, Geometry.of(problem).channel_vector()), group=32 if problem.channels_last else 1)
-    slides = _overlaps(width) and width.window >= _WIDE_WINDOW and width.window > 2 * width.stride
-    if (
-        pixels
-        and problem.taps <= _MAX_LOADS
-        and (not slides or (len(problem.axes) == 1 and width.window <= 32))
-    ):
+        return Pixels(min(4, max_vector), group=32 if problem.channels_last else 1)
+
+    suits_doubling = width.window >= _MIN_DOUBLING_WINDOW and width.window > 2 * width.stride
+    is_short_signal_window = len(problem.axes) == 1 and width.window <= 32
+    if pixels and problem.taps <= _MAX_LOADS and (is_short_signal_window or not suits_doubling):
         return _pixels(problem, device)
-    if not (pixels or slides) and (rows := _rows(problem, device)):
+    if not (pixels or suits_doubling) and (rows := _rows(problem, device)):
         return rows
     # Doubling visits every column, so it wastes lanes where windows skip most of them.
     shares_columns = _overlaps(width) or not pixels
     if shares_columns and width.span <= _MAX_DOUBLING_SPAN and width.stride <= 4 * width.window:
-        instance = (_doubling_pixels if pixels else _doubling_rows)(problem, device)
+        instance = _doubling_pixels(problem, device) if pixels else _doubling_rows(problem, device)
         if instance.supports(problem, device):
             return instance
     return _pixels(problem, device) if problem.taps <= _MAX_LOADS else _boxes(problem, device)
 
 
 def choose(problem: PoolProblem, device: Device) -> Instance:
-    ruled = by_rules(problem, device)
-    return table.better_than(ruled, problem, device) or ruled
+    """The GPU instance for a plain call."""
+    by_rule = by_rules(problem, device)
+    return table.better_than(by_rule, problem, device) or by_rule

@@ -20,7 +20,7 @@ from tilewright.ops.pool.problem import PoolProblem
 
 @dataclass(frozen=True)
 class Marching(PatchInstance):
-    """A lane takes up to `steps` patches."""
+    """The base of the variants whose lanes each take up to `steps` patches along the depth."""
 
     steps: int = knob(4, range(1, 33))
 
@@ -30,14 +30,14 @@ class Marching(PatchInstance):
             yield "it needs fixed 3-D windows that overlap in depth, with no dilation there"
         yield from super().objections(problem, device)
 
-    def share(self, geometry: Geometry) -> tuple[int, ...]:
+    def lane_outputs(self, geometry: Geometry) -> tuple[int, ...]:
         patches = ceil_div(geometry.axes[0].out, self.tile_d)
-        even = ceil_div(patches, ceil_div(patches, self.steps))
-        return (even * self.tile_d, self.tile_h, self.tile_w)
+        steps = ceil_div(patches, ceil_div(patches, self.steps))  # the same for every lane
+        return (steps * self.tile_d, self.tile_h, self.tile_w)
 
     def launch(self, geometry: Geometry, device: Device, chunks: int, group: int) -> GpuLaunch:
         launch = super().launch(geometry, device, chunks, group)
-        arguments = {**launch.arguments, "depth": self.share(geometry)[0]}
+        arguments = {**launch.arguments, "depth": self.lane_outputs(geometry)[0]}
         return replace(
             launch, kernel="tilewright.ops.pool.gpu.patch_kernel:pool_marching", arguments=arguments
         )
@@ -45,6 +45,8 @@ class Marching(PatchInstance):
 
 @dataclass(frozen=True)
 class MarchingPixels(Marching, Pixels):
+    """The channels-last marching variant."""
+
     variant = "marching_pixels"
     pattern = "pool_marching_pixels_v{vector}_t{tile_d}x{tile_h}x{tile_w}_s{steps}_g{group}_w{warps}"
 
@@ -55,6 +57,8 @@ class MarchingPixels(Marching, Pixels):
 
 @dataclass(frozen=True)
 class MarchingRows(Marching, Rows):
+    """The channels-first marching variant."""
+
     variant = "marching_rows"
     pattern = "pool_marching_rows_v{vector}_t{tile_d}x{tile_h}x{tile_w}_s{steps}_w{warps}"
 

@@ -16,16 +16,21 @@ from tilewright.core.instance import Instance, knob
 from tilewright.core.integers import ceil_div, powers_of_two
 from tilewright.core.program import GpuLaunch, Program, Static
 from tilewright.ops.pool.axes import Axis
-from tilewright.ops.pool.gpu.arguments import Geometry, Lanes, Rule
-from tilewright.ops.pool.gpu.sweep import Sweep, plan_sweep
+from tilewright.ops.pool.gpu.arguments import Geometry, LaneDividers
+from tilewright.ops.pool.gpu.merge_plan import MergePlan, plan_merges
+from tilewright.ops.pool.gpu.reducer import GpuWindowReducer
 from tilewright.ops.pool.problem import PoolProblem
+from tilewright.ops.pool.strides import Strides
 
 MAX_INPUTS = 256  # per lane; the loads are unrolled, and compile time grows with their number
 
 
 @dataclass(frozen=True)
 class RowLoads:
-    """The aligned loads that fetch a row's taps. Tap i is element `elements[i]` of load `loads[i]`."""
+    """The aligned loads that fetch a row's taps.
+
+    Load j takes `widths[j]` elements from `offsets[j]` on. Tap i is element `elements[i]` of load `loads[i]`.
+    """
 
     offsets: tuple[int, ...]
     widths: tuple[int, ...]
@@ -35,11 +40,13 @@ class RowLoads:
     @classmethod
     def covering(cls, columns: list[int], vector: int) -> RowLoads:
         """One load for each vector that holds a tap, no wider than its taps need."""
-        offsets, widths, found = [], [], {}
+        offsets = []
+        widths = []
+        found = {}
         for load, (_, group) in enumerate(itertools.groupby(sorted(columns), lambda at: at // vector)):
             taps = list(group)
             width = next(w for w in powers_of_two(vector) if taps[0] // w == taps[-1] // w)
-            offsets.append(taps[0] // width * width)
+            offsets.append((taps[0] // width) * width)
             widths.append(width)
             found |= {tap: (load, tap % width) for tap in taps}
         loads, elements = zip(*(found[column] for column in columns), strict=True)
@@ -47,19 +54,19 @@ class RowLoads:
 
 
 @dataclass(frozen=True)
-class Patch:
+class PatchShape:
     """The compile-time shape of a lane's work. With `row_loads`, vectors run along the width.
 
-    Where a rule then works in pairs, the patch is folded: `w` sweeps its two halves at once.
+    If the reducer is then paired, a register holds an output from each half of a row, and `w` plans one half.
     """
 
     threads: int
     vector: int
     store_vector: int
     width: int
-    d: Sweep
-    h: Sweep
-    w: Sweep
+    d: MergePlan
+    h: MergePlan
+    w: MergePlan
     row_loads: RowLoads | None
 
     @property
@@ -72,10 +79,27 @@ def inputs_along(axis: Axis, outputs: int) -> int:
     return min(outputs * axis.window, (outputs - 1) * axis.stride + axis.span)
 
 
-def even_group(vectors: int, most: int) -> int:
+def doubled(tile: list[int], axis: int) -> list[int]:
+    return [2 * extent if at == axis else extent for at, extent in enumerate(tile)]
+
+
+def spatial_order(rank: int) -> list[int]:
+    """The axes along which a patch of pixels may grow, with the preferred one first."""
+    return [[2], [1, 2], [1, 2, 0]][rank - 1]
+
+
+def is_power_of_two(number: int) -> bool:
+    return number.bit_count() == 1
+
+
+def even_group(vectors: int, max_group: int) -> int:
     """How many lanes share a patch, so that few or none of the last group's are idle."""
-    even = [size for size in range(ceil_div(most, 2), most + 1) if vectors % size == 0]
-    return max(even, default=ceil_div(vectors, ceil_div(vectors, most)))
+    even = [size for size in range(ceil_div(max_group, 2), max_group + 1) if vectors % size == 0]
+    return max(even, default=ceil_div(vectors, ceil_div(vectors, max_group)))
+
+
+def is_dense_row(strides: Strides, columns: int) -> bool:
+    return columns <= 1 or strides.w == 1
 
 
 def row_store_vector(vector: int, width: Axis) -> int:
@@ -85,6 +109,8 @@ def row_store_vector(vector: int, width: Axis) -> int:
 
 @dataclass(frozen=True)
 class PatchInstance(Instance[PoolProblem]):
+    """The base of the variants whose lanes each compute `tile_d` x `tile_h` x `tile_w` outputs."""
+
     writes_strided = True
     along_width: ClassVar[bool]
 
@@ -98,7 +124,7 @@ class PatchInstance(Instance[PoolProblem]):
     def geometry(self, problem: PoolProblem) -> Geometry: ...
 
     def tile(self, geometry: Geometry) -> tuple[int, ...]:
-        """The patch, flat along the axes that the problem lacks."""
+        """The patch's extents, which are 1 along the axes that the problem lacks."""
         absent = 3 - geometry.rank
         return (1,) * absent + (self.tile_d, self.tile_h, self.tile_w)[absent:]
 
@@ -110,56 +136,75 @@ class PatchInstance(Instance[PoolProblem]):
         if inputs > MAX_INPUTS:
             yield f"a lane would unroll {inputs} taps, and the limit is {MAX_INPUTS}"
 
-    def rule(self, problem: PoolProblem, device: Device) -> Rule:
-        rule = Rule.of(problem, device, fixed_window=True)
-        return rule.in_pairs(device) if (self.tile_w if self.along_width else self.vector) % 2 == 0 else rule
+    def reducer(self, problem: PoolProblem, device: Device) -> GpuWindowReducer:
+        reducer = GpuWindowReducer.of(problem, device, fixed_window=True)
+        neighbours = self.tile_w if self.along_width else self.vector
+        return reducer.in_pairs(device) if neighbours % 2 == 0 else reducer
 
-    def patch(self, geometry: Geometry, rule: Rule, device: Device) -> Patch:
-        (*others, tile_w), width = self.tile(geometry), geometry.axes[2]
-        swept = tile_w // 2 if self.along_width and rule.paired else tile_w
+    def shape(self, geometry: Geometry, reducer: GpuWindowReducer, device: Device) -> PatchShape:
+        tile_d, tile_h, tile_w = self.tile(geometry)
+        width = geometry.axes[2]
+        planned_w = tile_w // 2 if self.along_width and reducer.paired else tile_w
         d, h, w = (
-            plan_sweep(a.window, a.stride, a.dilation, t)
-            for a, t in zip(geometry.axes, (*others, swept), strict=True)
+            plan_merges(axis.window, axis.stride, axis.dilation, outputs)
+            for axis, outputs in zip(geometry.axes, (tile_d, tile_h, planned_w), strict=True)
         )
-        row_loads, stored = None, self.vector
-        if self.along_width:
-            left = width.left if self.vector > 1 else 0
-            columns = [
-                at + half * width.stride - left for at in w.offsets for half in range(0, tile_w, swept)
-            ]
-            row_loads, stored = RowLoads.covering(columns, self.vector), row_store_vector(self.vector, width)
-        return Patch(self.warps * device.warp_size, self.vector, stored, tile_w, d, h, w, row_loads)
+        threads = self.warps * device.warp_size
+        if not self.along_width:
+            return PatchShape(threads, self.vector, self.vector, tile_w, d, h, w, None)
+        # Vector loads must stay aligned, so their offsets include the left padding.
+        left = width.left if self.vector > 1 else 0
+        columns = [
+            at + half * width.stride - left for at in w.offsets for half in range(0, tile_w, planned_w)
+        ]
+        row_loads = RowLoads.covering(columns, self.vector)
+        return PatchShape(
+            threads, self.vector, row_store_vector(self.vector, width), tile_w, d, h, w, row_loads
+        )
 
-    def share(self, geometry: Geometry) -> tuple[int, ...]:
+    def lane_outputs(self, geometry: Geometry) -> tuple[int, ...]:
         """The outputs of one lane along each axis."""
         return self.tile(geometry)
 
+    def _needs_prefetch(self, geometry: Geometry) -> bool:
+        """Large loads of whole pixels keep memory busy by themselves, unless windows overlap in depth."""
+        if self.along_width:
+            return True
+        if geometry.rank == 3:
+            return geometry.axes[0].stride == 1
+        return self.vector * geometry.problem.input.dtype.itemsize < 8
+
     def launch(self, geometry: Geometry, device: Device, chunks: int, group: int) -> GpuLaunch:
-        share, rule = self.share(geometry), self.rule(geometry.problem, device)
-        patch, planes = self.patch(geometry, rule, device), geometry.channels if self.along_width else 1
-        lanes = geometry.lane_count(share) * planes * group
+        """The launch in which `chunks` programs and `group` lanes share the channels of a pixel."""
+        reducer = self.reducer(geometry.problem, device)
+        shape = self.shape(geometry, reducer, device)
+        outputs = self.lane_outputs(geometry)
+        planes = geometry.channels if self.along_width else 1
+        lanes = geometry.patch_count(outputs) * planes * group
+        programs = ceil_div(lanes, shape.threads) * chunks
         arguments = {
-            **geometry.buffers(self.vector, patch.store_vector),
-            "frame": geometry.frame(fixed_window=True),
-            "lanes": Lanes.of(chunks, group, *reversed(geometry.patches(share)), planes),
-            "RULE": Static(rule),
-            "PATCH": Static(patch),
+            **geometry.buffers(self.vector, shape.store_vector),
+            "params": geometry.params(fixed_window=True),
+            "dividers": LaneDividers.of(chunks, group, *reversed(geometry.patch_counts(outputs)), planes),
+            "REDUCER": Static(reducer),
+            "PATCH": Static(shape),
+            "prefetch": NO_PREFETCH,
         }
-        kernel = "tilewright.ops.pool.gpu.patch_kernel:pool_patch"
-        programs = ceil_div(lanes, patch.threads) * chunks
-        # Wide loads of whole pixels keep memory busy by themselves, unless windows overlap in depth.
-        narrow = self.vector * geometry.problem.input.dtype.itemsize < 8 and geometry.rank < 3
-        fetches = self.along_width or narrow or (geometry.rank == 3 and geometry.axes[0].stride == 1)
-        prefetch = plan_prefetch(geometry.problem.input, geometry.read_order(), programs, device)
-        arguments["prefetch"] = prefetch if fetches else NO_PREFETCH
+        if self._needs_prefetch(geometry):
+            arguments["prefetch"] = plan_prefetch(
+                geometry.problem.input, geometry.read_order(), programs, device
+            )
         # Without a cap, the assembler saves registers by pairing a row's taps again at each use.
-        registers = register_cap(self.warps, 0) if self.along_width and rule.paired else None
-        return GpuLaunch(kernel, programs, self.warps, arguments, geometry.is_wide(lanes), registers)
+        registers = register_cap(self.warps, 0) if self.along_width and reducer.paired else None
+        kernel = "tilewright.ops.pool.gpu.patch_kernel:pool_patch"
+        return GpuLaunch(
+            kernel, programs, self.warps, arguments, geometry.has_64bit_offsets(lanes), registers
+        )
 
 
 @dataclass(frozen=True)
 class Pixels(PatchInstance):
-    """For channels-last memory: a lane holds `vector` channels of each pixel of its patch.
+    """The channels-last variant. A lane holds `vector` channels of each pixel of its patch.
 
     Up to `group` neighbouring lanes share a patch. The fewer they are, the more patches a program has,
     and the more of their common border comes from the L1 cache. With `vector` 1 any strides work.
@@ -191,7 +236,7 @@ class Pixels(PatchInstance):
 
 @dataclass(frozen=True)
 class Rows(PatchInstance):
-    """For channels-first memory: a lane loads `vector` neighbouring columns at a time."""
+    """The channels-first variant. A lane loads `vector` neighbouring columns at a time."""
 
     variant = "rows"
     pattern = "pool_rows_v{vector}_t{tile_d}x{tile_h}x{tile_w}_w{warps}"
@@ -209,15 +254,17 @@ class Rows(PatchInstance):
         yield from super().objections(problem, device)
         geometry = self.geometry(problem)
         width = geometry.axes[2]
-        if geometry.x.w != (width.size > 1) or any(steps.w != (width.out > 1) for steps in geometry.outputs):
+        if not (
+            is_dense_row(geometry.x, width.size) and all(is_dense_row(y, width.out) for y in geometry.outputs)
+        ):
             yield "the elements of a row are not neighbours in memory"
-        if self.vector > (most := problem.input.vector_limit(width.size, *geometry.x[:4])):
-            yield f"the input's rows are aligned for loads of {most} elements, not {self.vector}"
+        if self.vector > (limit := problem.input.vector_limit(width.size, *geometry.x[:4])):
+            yield f"the input's rows are aligned for loads of {limit} elements, not {self.vector}"
         stored = row_store_vector(self.vector, width)
-        row_steps = (step for steps in geometry.outputs for step in steps[:4])
-        if stored > (most := problem.output.vector_limit(width.out, *row_steps)):
-            yield f"the output's rows are aligned for stores of {most} elements, not {stored}"
-        if self.tile_w * width.stride % self.vector:
+        row_strides = (stride for strides in geometry.outputs for stride in strides[:4])
+        if stored > (limit := problem.output.vector_limit(width.out, *row_strides)):
+            yield f"the output's rows are aligned for stores of {limit} elements, not {stored}"
+        if (self.tile_w * width.stride) % self.vector:
             yield f"tile_w x stride = {self.tile_w * width.stride} is no multiple of vector = {self.vector}"
 
     def lower(self, problem: PoolProblem, device: Device) -> Program:

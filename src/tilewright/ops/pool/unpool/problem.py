@@ -1,4 +1,4 @@
-"""An unpooling request, checked."""
+"""An unpooling's options, and the checked problem."""
 
 from __future__ import annotations
 
@@ -41,7 +41,8 @@ class UnpoolOptions(Options):
 class UnpoolProblem(Problem):
     """An unpooling of values into y, at their indices.
 
-    A group is what an index counts in: a plane, or with flat indices the whole array.
+    A group is what an index counts in: a plane, or with flat indices the whole array. A place is an element
+    of a group of y.
     """
 
     channel_axis: int  # 1 or -1
@@ -61,23 +62,23 @@ class UnpoolProblem(Problem):
         return list(range(rank)) if self.flat else spatial_axes(rank, self.channel_axis % rank)
 
     def groups(self, view: View) -> list[Run]:
-        """The channel and the batch axis; unit ones with flat indices."""
-        return [
-            Run(1, 0) if self.flat else Run(view.shape[at], view.strides[at]) for at in (self.channel_axis, 0)
-        ]
+        """The axes that number the groups: the channel and the batch axis, or with flat indices unit ones."""
+        if self.flat:
+            return [Run(1, 0), Run(1, 0)]
+        return [Run(view.shape[at], view.strides[at]) for at in (self.channel_axis, 0)]
 
     def members(self, view: View) -> tuple[Run, ...]:
         """The axes within a group, in row-major order, fastest first."""
         return merge_runs(Run(view.shape[at], view.strides[at]) for at in reversed(self._inner_axes(view)))
 
     @property
-    def sources(self) -> int:
-        """The values in a group."""
+    def group_values(self) -> int:
+        """The number of values in a group."""
         return math.prod(self.input.shape[axis] for axis in self._inner_axes(self.input))
 
     @property
-    def places(self) -> int:
-        """The positions in a group."""
+    def group_places(self) -> int:
+        """The number of places in a group."""
         return math.prod(self.output.shape[axis] for axis in self._inner_axes(self.output))
 
     @property
@@ -93,9 +94,9 @@ class UnpoolProblem(Problem):
         return "bits"
 
     def sample_inputs(self) -> dict[str, np.ndarray]:
-        """With duplicates, and with -1."""
+        """Indices with duplicates, and with -1."""
         view = self.indices
-        end = min(self.places, int(view.dtype.highest))
+        end = min(self.group_places, int(view.dtype.highest))
         return {"indices": np.random.default_rng(2).integers(-1, end, view.shape, view.dtype.numpy)}
 
 

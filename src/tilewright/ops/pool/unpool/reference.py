@@ -11,11 +11,11 @@ def reference(problem: UnpoolProblem, values: np.ndarray, indices: np.ndarray) -
         return array if problem.flat else np.moveaxis(array, problem.channel_axis, 1)
 
     result = np.zeros(problem.output.shape, values.dtype)
-    group = np.arange(values.size) // max(problem.sources, 1)
+    group = np.arange(values.size) // max(problem.group_values, 1)
     named = as_groups(indices).reshape(-1).astype(np.int64)
-    (valid,) = np.nonzero((named >= 0) & (named < problem.places))
-    # The first of equals in the reversed list is the last.
-    places, firsts = np.unique((group * problem.places + named)[valid][::-1], return_index=True)
+    (valid,) = np.nonzero((named >= 0) & (named < problem.group_places))
+    # The last value for a place wins, and `unique` finds the first, so the list is reversed.
+    places, firsts = np.unique((group * problem.group_places + named)[valid][::-1], return_index=True)
     filled = np.zeros(result.size, values.dtype)
     filled[places] = as_groups(values).reshape(-1)[valid[::-1][firsts]]
     as_groups(result)[...] = filled.reshape(as_groups(result).shape)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from tilewright.backends.cpu.walks import WalkingInstance
 from tilewright.core.axes import UNIT, Run, flat_numbers
 from tilewright.core.device import Device
 from tilewright.core.dtypes import FP64, INT32, INT64, DType
@@ -144,29 +145,17 @@ def _constants(problem: ReduceProblem, walk: str) -> tuple[str | float, ...]:
 
 
 @dataclass(frozen=True)
-class SlotsInstance(Instance[ReduceProblem]):
+class SlotsInstance(WalkingInstance[ReduceProblem]):
     """The variant in which a task keeps the partial results of up to `width` outputs in scratch memory.
 
     `walk` is the order in which it reads their terms. Without one, each problem gets its default walk.
     """
 
     variant = "slots"
-    backend = "cpu"
     pattern = "reduce_slots_n{width}"
 
     width: int = knob(1024, powers_of_two(1 << 14))
     walk: str | None = knob(None, (None, *WALKS))
-
-    @property
-    def name(self) -> str:
-        return f"{super().name}_{self.walk}" if self.walk else super().name
-
-    @classmethod
-    def parse(cls, name: str) -> Self | None:
-        for walk in (None, *WALKS):
-            if instance := super().parse(name.removesuffix(f"_{walk}") if walk else name):
-                return replace(instance, walk=walk)
-        return None
 
     @classmethod
     def stock(cls) -> Iterable[Self]:

@@ -11,14 +11,17 @@ from tilewright.core.device import Device
 from tilewright.core.instance import Instance, knob
 from tilewright.core.integers import ceil_div, powers_of_two
 from tilewright.core.program import GpuLaunch, Program, Static
-from tilewright.ops.transpose.gpu.arguments import needs_64bit, pointers
+from tilewright.ops.transpose.gpu.arguments import has_64bit_offsets, pointers
+from tilewright.ops.transpose.matrices import launch_order
 from tilewright.ops.transpose.problem import TransposeProblem
-from tilewright.ops.transpose.sides import interleaved
 
 
 @dataclass(frozen=True)
 class Direct(Instance[TransposeProblem]):
-    """Each thread moves `loads` vectors. It takes any problem, but others then load scattered words."""
+    """The variant in which each thread moves `loads` vectors.
+
+    It runs any problem, but loads scattered words unless the last axis stays.
+    """
 
     variant = "direct"
     pattern = "transpose_direct_l{loads}_w{warps}"
@@ -32,13 +35,14 @@ class Direct(Instance[TransposeProblem]):
         return (cls(loads) for loads in (1, 2, 4, 8))
 
     def lower(self, problem: TransposeProblem, device: Device) -> Program:
-        moves = problem.moves
-        vector = min(moves.load_vector, moves.store_vector) if moves.keeps_last_axis else 1
-        first, *rest = moves.runs
-        runs = [first, *interleaved(rest, first.extent, first.extent)]
-        lanes, count = self.loads * self.warps * device.warp_size, moves.count // vector
+        transpose = problem.in_words
+        vector = min(transpose.load_vector, transpose.store_vector) if transpose.keeps_last_axis else 1
+        first, *rest = transpose.runs
+        runs = [first, *launch_order(rest, first.extent, first.extent)]
+        lanes = self.loads * self.warps * device.warp_size
+        count = transpose.count // vector
         arguments = {
-            **pointers(moves, vector, vector),
+            **pointers(transpose, vector, vector),
             "source": digits(runs, "source", vector, along=True),
             "target": digits(runs, "target", vector, along=True),
             "count": count,
@@ -47,5 +51,5 @@ class Direct(Instance[TransposeProblem]):
         }
         kernel = "tilewright.ops.transpose.gpu.direct_kernel:transpose_direct"
         return Program(
-            (GpuLaunch(kernel, ceil_div(count, lanes), self.warps, arguments, needs_64bit(moves)),)
+            (GpuLaunch(kernel, ceil_div(count, lanes), self.warps, arguments, has_64bit_offsets(transpose)),)
         )

@@ -17,6 +17,6 @@ def transpose_direct(
     VECTOR: tl.constexpr,
 ) -> None:
     number = tl.program_id(0).to(count.dtype) * LANES + tl.arange(0, LANES)[:, None]
-    across = tl.arange(0, VECTOR)[None, :]
-    words = tl.load(x + offset_of(number, source) * VECTOR + across, number < count)
-    tl.store(y + offset_of(number, target) * VECTOR + across, words, number < count)
+    in_vector = tl.arange(0, VECTOR)[None, :]
+    words = tl.load(x + offset_of(number, source) * VECTOR + in_vector, number < count)
+    tl.store(y + offset_of(number, target) * VECTOR + in_vector, words, number < count)

@@ -1,6 +1,6 @@
 """The variant for short or odd axes: a program moves a box of any extents, packed without gaps.
 
-The box is read in the input's order and written in the result's, so both sides see long stretches
+The box is read in the input's order and written in the result's, so both arrays get long contiguous accesses
 even where no single axis is long, and vectors may cross the ends of rows.
 """
 
@@ -18,16 +18,16 @@ from tilewright.core.device import Device
 from tilewright.core.instance import Instance, knob
 from tilewright.core.integers import ceil_div, powers_of_two
 from tilewright.core.program import Divider, GpuLaunch, Program, Static
-from tilewright.ops.transpose.gpu.arguments import needs_64bit, pointers
-from tilewright.ops.transpose.problem import Moves, TransposeProblem
-from tilewright.ops.transpose.sides import interleaved
+from tilewright.ops.transpose.gpu.arguments import has_64bit_offsets, pointers
+from tilewright.ops.transpose.matrices import launch_order
+from tilewright.ops.transpose.problem import TransposeProblem, WordTranspose
 
 _MAX_BYTES = 32 << 10
 _MAX_THREAD_WORDS = 64
 _MAX_SLAB_BYTES = 1 << 20
 
 
-class Outer(NamedTuple):
+class BoxAxis(NamedTuple):
     """An axis along which boxes follow each other. The last box steps back to end where the axis does."""
 
     boxes: Any
@@ -37,8 +37,8 @@ class Outer(NamedTuple):
     target: Any
 
 
-def _stretch(order: list[Run], box: dict[Run, int]) -> tuple[int, Run | None]:
-    """The words that the box holds in a row on one side, and the axis that cuts the row short."""
+def _contiguous_words(order: list[Run], box: dict[Run, int]) -> tuple[int, Run | None]:
+    """The box's contiguous words in the array with this order of axes, and the axis that ends them."""
     words = 1
     for run in order:
         words *= box[run]
@@ -47,19 +47,23 @@ def _stretch(order: list[Run], box: dict[Run, int]) -> tuple[int, Run | None]:
     return words, None
 
 
-def choose_box(moves: Moves, capacity: int) -> dict[Run, int]:
-    """The box's extent along each axis. It grows on whichever side has the shorter stretch."""
-    orders, box = (by_source(moves.runs), list(moves.runs)), dict.fromkeys(moves.runs, 1)
+def choose_box(transpose: WordTranspose, capacity: int) -> dict[Run, int]:
+    """The box's extent along each axis. It grows for whichever array has fewer contiguous words."""
+    orders = (by_source(transpose.runs), list(transpose.runs))
+    box = dict.fromkeys(transpose.runs, 1)
     while True:
-        for stretch, run in sorted((_stretch(order, box) for order in orders), key=lambda pair: pair[0]):
+        for words, run in sorted(
+            (_contiguous_words(order, box) for order in orders), key=lambda pair: pair[0]
+        ):
             if run is None:
                 return box
             room = capacity // (math.prod(box.values()) // box[run])
             # Cuts that fall between sectors keep both vectors and whole sectors.
-            grain = max(1, SECTOR_BYTES // moves.word)
-            grain //= math.gcd(grain, stretch // box[run])
-            grown = min(2 * box[run], room if room < grain else room // grain * grain)
-            grown = run.extent if run.extent <= min(room, 3 * box[run]) else grown
+            grain = max(1, SECTOR_BYTES // transpose.word)
+            grain //= math.gcd(grain, words // box[run])
+            grown = min(2 * box[run], room if room < grain else (room // grain) * grain)
+            if run.extent <= min(room, 3 * box[run]):
+                grown = run.extent
             if grown > box[run] and (grown == run.extent or grown % grain == 0 or grown == 2 * box[run]):
                 box[run] = grown
                 break
@@ -67,32 +71,38 @@ def choose_box(moves: Moves, capacity: int) -> dict[Run, int]:
             return box
 
 
-def _side(moves: Moves, box: dict[Run, int], side: str) -> tuple[list[Run], tuple[Run, ...], int]:
-    """The box's axes in one side's order, the same merged, and the widest vector there."""
-    order = [run for run in (by_source(moves.runs) if side == "source" else moves.runs) if box[run] > 1]
-    merged = merge_runs(Run(box[run], getattr(run, side)) for run in order) or (UNIT,)
-    starts = [
-        getattr(run, side) * math.gcd(box[run], run.extent) for run in moves.runs if box[run] < run.extent
+def _box_in(
+    transpose: WordTranspose, box: dict[Run, int], array: str
+) -> tuple[list[Run], tuple[Run, ...], int]:
+    """The box in the "source" or "target" array: its axes in order, those merged, and its largest vector."""
+    order = [
+        run for run in (by_source(transpose.runs) if array == "source" else transpose.runs) if box[run] > 1
     ]
-    limit = moves.load_limit if side == "source" else moves.store_limit
+    merged = merge_runs(Run(box[run], getattr(run, array)) for run in order) or (UNIT,)
+    starts = [
+        getattr(run, array) * math.gcd(box[run], run.extent)
+        for run in transpose.runs
+        if box[run] < run.extent
+    ]
+    limit = transpose.load_limit if array == "source" else transpose.store_limit
     vector = (
         limit(merged[0].extent, *(run.source for run in merged[1:]), *starts) if merged[0].source == 1 else 1
     )
     return order, merged, vector
 
 
-def _read_order(moves: Moves) -> list[Run]:
+def _read_order(transpose: WordTranspose) -> list[Run]:
     """The input's axes, fastest first and in bytes, if small slabs of it stay in their order; else none."""
-    order, slowest = by_source(moves.runs), moves.runs[-1]
-    slab_bytes = moves.count // slowest.extent * moves.word
+    order, slowest = by_source(transpose.runs), transpose.runs[-1]
+    slab_bytes = transpose.count // slowest.extent * transpose.word
     if order[-1] != slowest or slab_bytes > _MAX_SLAB_BYTES:
         return []
-    return [Run(moves.word, 1), *(Run(run.extent, run.source * moves.word) for run in order)]
+    return [Run(transpose.word, 1), *(Run(run.extent, run.source * transpose.word) for run in order)]
 
 
 @dataclass(frozen=True)
 class Packed(Instance[TransposeProblem]):
-    """A box has at most `words` words. A program moves `boxes` of them, and works out their offsets once."""
+    """The variant in which a program moves `boxes` boxes of up to `words` words, which share offsets."""
 
     variant = "packed"
     pattern = "transpose_packed_n{words}_b{boxes}_w{warps}"
@@ -110,46 +120,54 @@ class Packed(Instance[TransposeProblem]):
         threads = self.warps * device.warp_size
         if not threads <= self.words <= threads * _MAX_THREAD_WORDS:
             yield f"{threads} threads share {self.words} words, and each must have 1 to {_MAX_THREAD_WORDS}"
-        if problem.input.size and (nbytes := self.words * problem.moves.word) > _MAX_BYTES:
+        if problem.input.size and (nbytes := self.words * problem.in_words.word) > _MAX_BYTES:
             yield f"a box has {nbytes} bytes, and the limit is {_MAX_BYTES}"
 
-    def vectors(self, moves: Moves, device: Device) -> tuple[int, int]:
-        """Words per load and per store."""
-        box, per_thread = choose_box(moves, self.words), self.words // (self.warps * device.warp_size)
-        return min(_side(moves, box, "source")[2], per_thread), min(
-            _side(moves, box, "target")[2], per_thread
-        )
+    def vectors(self, transpose: WordTranspose, device: Device) -> tuple[int, int]:
+        """The words per load and per store."""
+        box = choose_box(transpose, self.words)
+        per_thread = self.words // (self.warps * device.warp_size)
+        load, store = (min(_box_in(transpose, box, array)[2], per_thread) for array in ("source", "target"))
+        return load, store
 
     def lower(self, problem: TransposeProblem, device: Device) -> Program:
-        moves = problem.moves
-        box, (load, store) = choose_box(moves, self.words), self.vectors(moves, device)
-        read_order, reads, _ = _side(moves, box, "source")
-        write_order, writes, _ = _side(moves, box, "target")
+        transpose = problem.in_words
+        box = choose_box(transpose, self.words)
+        load, store = self.vectors(transpose, device)
+        read_order, reads, _ = _box_in(transpose, box, "source")
+        write_order, writes, _ = _box_in(transpose, box, "target")
+        # What a step along each axis adds to a word's number in the loaded box.
         slots = {run: math.prod(box[inner] for inner in read_order[:at]) for at, run in enumerate(read_order)}
+        # For each axis that the box does not span, the boxes along it.
         counts = {
             Run(ceil_div(run.extent, box[run]), run.source * box[run], run.target * box[run]): run
-            for run in moves.runs
+            for run in transpose.runs
             if box[run] < run.extent
         }
-        outer = tuple(
-            Outer(Divider.of(count.extent), box[run], run.extent - box[run], run.source, run.target)
-            for count in interleaved(list(counts), reads[0].extent, writes[0].extent)
-            for run in [counts[count]]
-        )
+        outer = []
+        for count in launch_order(list(counts), reads[0].extent, writes[0].extent):
+            run = counts[count]
+            outer.append(
+                BoxAxis(Divider.of(count.extent), box[run], run.extent - box[run], run.source, run.target)
+            )
+        while len(outer) < 3:  # problems of different ranks then share a binary
+            outer.append(BoxAxis(Divider.of(1), 1, 0, 0, 0))
         programs = ceil_div(volume(counts), self.boxes)
         arguments = {
-            **pointers(moves, load, store),
+            **pointers(transpose, load, store),
             "source": digits(padded(reads, 2), "source", load, along=True),
             "target": digits(padded(writes, 2), "source", store, along=True),
             "slots": digits(merge_runs(Run(box[run], slots[run]) for run in write_order), "source"),
-            "outer": outer + (Outer(Divider.of(1), 1, 0, 0, 0),) * (3 - len(outer)),
+            "outer": tuple(outer),
             "size": math.prod(box.values()),
             "count": volume(counts),
             "boxes": self.boxes,
             "WORDS": Static(self.words),
             "LOAD": Static(load),
             "STORE": Static(store),
-            "prefetch": plan_prefetch(problem.input, _read_order(moves), programs, device, _MAX_SLAB_BYTES),
+            "prefetch": plan_prefetch(
+                problem.input, _read_order(transpose), programs, device, _MAX_SLAB_BYTES
+            ),
         }
         kernel = "tilewright.ops.transpose.gpu.packed_kernel:transpose_packed"
-        return Program((GpuLaunch(kernel, programs, self.warps, arguments, needs_64bit(moves)),))
+        return Program((GpuLaunch(kernel, programs, self.warps, arguments, has_64bit_offsets(transpose)),))

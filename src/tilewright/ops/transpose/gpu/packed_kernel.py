@@ -8,12 +8,13 @@ from tilewright.backends.gpu.lanes import divide, offset_of, prefetch_l2
 
 @triton.jit
 def _corner(box: tl.tensor, outer: tl.tuple) -> tl.tuple:
-    """Where a box starts in the input and in the result. Boxes that overlap write the same words."""
+    """A box's offsets in the input and in the result. Boxes that overlap write the same words."""
     source, target = tl.zeros_like(box), tl.zeros_like(box)
     for i in tl.static_range(len(outer)):
         box, digit = divide(box, outer[i].boxes)
         start = tl.minimum(digit * outer[i].extent, outer[i].last_start)
-        source, target = source + start * outer[i].source, target + start * outer[i].target
+        source += start * outer[i].source
+        target += start * outer[i].target
     return source, target
 
 
@@ -33,6 +34,7 @@ def transpose_packed(
     STORE: tl.constexpr,
     prefetch: tl.tuple,
 ) -> None:
+    """Load each box in the input's order, reorder it through shared memory, and store it in the result's."""
     prefetch_l2(x, prefetch)
     reader = tl.arange(0, WORDS // LOAD)[:, None].to(size.dtype)
     writer = tl.arange(0, WORDS // STORE)[:, None].to(size.dtype)

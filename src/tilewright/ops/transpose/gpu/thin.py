@@ -11,38 +11,50 @@ from tilewright.core.device import Device
 from tilewright.core.instance import Instance, knob
 from tilewright.core.integers import ceil_div, powers_of_two
 from tilewright.core.program import GpuLaunch, Program, Static
-from tilewright.ops.transpose.gpu.arguments import needs_64bit, pointers
-from tilewright.ops.transpose.problem import Moves, TransposeProblem
+from tilewright.ops.transpose.gpu.arguments import has_64bit_offsets, pointers
+from tilewright.ops.transpose.problem import TransposeProblem, WordTranspose
 
 MAX_PLANES = 8
 
 
-class Planes(NamedTuple):
-    """`thin` and `long` are neighbours on the interleaved side, which is the input if `splits`."""
+class ThinAxes(NamedTuple):
+    """The axes of a transpose between pixels and planes.
+
+    In the array of pixels, `thin` is the fastest axis and `long` the next. With `splits` that array is the
+    input, and otherwise the result.
+    """
 
     thin: Run
     long: Run
     rest: list[Run]
     splits: bool
-    most_vector: int
+    max_vector: int
 
 
-def find_planes(moves: Moves) -> Planes | None:
-    if moves.keeps_last_axis or moves.read_run.source != 1 or moves.runs[0].target != 1:
+def find_planes(transpose: WordTranspose) -> ThinAxes | None:
+    """The transpose as one between pixels and planes, if it is one. Of two ways, that with larger vectors."""
+    if transpose.keeps_last_axis or transpose.read_run.source != 1 or transpose.write_run.target != 1:
         return None
     found = []
-    for splits, (thin, long, *rest) in ((True, by_source(moves.runs)), (False, list(moves.runs))):
-        other_fastest, step = (moves.runs[0], long.source) if splits else (moves.read_run, long.target)
-        if long == other_fastest and step == thin.extent <= MAX_PLANES:
-            planar = [thin.target if splits else thin.source, *(step for run in rest for step in run[1:])]
-            vector = min(moves.load_limit(long.extent, *planar), moves.store_limit())
-            found.append(Planes(thin, long, rest, splits, vector))
-    return max(found, key=lambda planes: planes.most_vector, default=None)
+    for splits in (True, False):
+        if splits:
+            thin, long, *rest = by_source(transpose.runs)
+            fits = long == transpose.write_run and long.source == thin.extent
+            plane_stride = thin.target
+        else:
+            thin, long, *rest = transpose.runs
+            fits = long == transpose.read_run and long.target == thin.extent
+            plane_stride = thin.source
+        if fits and thin.extent <= MAX_PLANES:
+            strides = [stride for run in rest for stride in (run.source, run.target)]
+            vector = min(transpose.load_limit(long.extent, plane_stride, *strides), transpose.store_limit())
+            found.append(ThinAxes(thin, long, rest, splits, vector))
+    return max(found, key=lambda planes: planes.max_vector, default=None)
 
 
 @dataclass(frozen=True)
 class Thin(Instance[TransposeProblem]):
-    """A lane holds up to `vector` pixels, and regroups them in its registers. A thread has `lanes` lanes."""
+    """The variant in which a lane regroups up to `vector` pixels in registers. A thread has `lanes` lanes."""
 
     variant = "thin"
     pattern = "transpose_thin_v{vector}_l{lanes}_w{warps}"
@@ -57,29 +69,34 @@ class Thin(Instance[TransposeProblem]):
         return (cls(), cls(8, 2), cls(4, 4))
 
     def objections(self, problem: TransposeProblem, device: Device) -> Iterable[str]:
-        if problem.input.size and find_planes(problem.moves) is None:
+        if problem.input.size and find_planes(problem.in_words) is None:
             yield f"it does not swap a last axis of 2 to {MAX_PLANES} elements with its dense neighbour"
 
     def lower(self, problem: TransposeProblem, device: Device) -> Program:
-        moves = problem.moves
-        planes = find_planes(moves)
+        transpose = problem.in_words
+        planes = find_planes(transpose)
         assert planes is not None
-        vector, count = min(self.vector, planes.most_vector), planes.thin.extent
+        vector = min(self.vector, planes.max_vector)
         planar, interleaved = ("target", "source") if planes.splits else ("source", "target")
         groups = Run(planes.long.extent // vector, planes.long.source * vector, planes.long.target * vector)
-        runs, lanes = [groups, *planes.rest], self.lanes * self.warps * device.warp_size
+        runs = [groups, *planes.rest]
+        lanes = self.lanes * self.warps * device.warp_size
         arguments = {
-            **pointers(moves, vector, vector),
+            **pointers(transpose, vector, vector),
             "planar": digits(runs, planar, vector),
             "interleaved": digits(runs, interleaved, vector),
             "plane_step": getattr(planes.thin, planar) // vector,
             "count": volume(runs),
             "LANES": Static(lanes),
             "VECTOR": Static(vector),
-            "PLANES": Static(count),
+            "PLANES": Static(planes.thin.extent),
             "SPLITS": Static(planes.splits),
         }
         kernel = "tilewright.ops.transpose.gpu.thin_kernel:transpose_thin"
         return Program(
-            (GpuLaunch(kernel, ceil_div(volume(runs), lanes), self.warps, arguments, needs_64bit(moves)),)
+            (
+                GpuLaunch(
+                    kernel, ceil_div(volume(runs), lanes), self.warps, arguments, has_64bit_offsets(transpose)
+                ),
+            )
         )

@@ -20,31 +20,23 @@ def transpose_thin(
     SPLITS: tl.constexpr,
 ) -> None:
     lane = tl.program_id(0).to(count.dtype) * LANES + tl.arange(0, LANES)[:, None]
-    across = tl.arange(0, VECTOR)[None, :]
+    in_vector = tl.arange(0, VECTOR)[None, :]
     if SPLITS:
-        source, target, source_step, target_step = (
-            offset_of(lane, interleaved),
-            offset_of(lane, planar),
-            1,
-            plane_step,
-        )
+        source, source_step = offset_of(lane, interleaved), 1
+        target, target_step = offset_of(lane, planar), plane_step
     else:
-        source, target, source_step, target_step = (
-            offset_of(lane, planar),
-            offset_of(lane, interleaved),
-            plane_step,
-            1,
-        )
+        source, source_step = offset_of(lane, planar), plane_step
+        target, target_step = offset_of(lane, interleaved), 1
     words = ()
     for i in tl.static_range(PLANES):
         words = words + unstack(
-            tl.load(x + (source + i * source_step) * VECTOR + across, lane < count), VECTOR
+            tl.load(x + (source + i * source_step) * VECTOR + in_vector, lane < count), VECTOR
         )
     for i in tl.static_range(PLANES):
         vector = ()
         for j in tl.static_range(i * VECTOR, (i + 1) * VECTOR):
             if SPLITS:
-                vector = vector + (words[j % VECTOR * PLANES + i],)
+                vector = vector + (words[(j % VECTOR) * PLANES + i],)
             else:
-                vector = vector + (words[j % PLANES * VECTOR + j // PLANES],)
-        tl.store(y + (target + i * target_step) * VECTOR + across, stack(vector), lane < count)
+                vector = vector + (words[(j % PLANES) * VECTOR + j // PLANES],)
+        tl.store(y + (target + i * target_step) * VECTOR + in_vector, stack(vector), lane < count)

@@ -15,9 +15,9 @@ from tilewright.core.device import Device
 from tilewright.core.instance import Instance, knob
 from tilewright.core.integers import ceil_div, powers_of_two
 from tilewright.core.program import Divider, GpuLaunch, Program, Static
-from tilewright.ops.transpose.gpu.arguments import needs_64bit, pointers
-from tilewright.ops.transpose.problem import Moves, TransposeProblem
-from tilewright.ops.transpose.sides import Sides, filled_sides, interleaved, plain_sides
+from tilewright.ops.transpose.gpu.arguments import has_64bit_offsets, pointers
+from tilewright.ops.transpose.matrices import MatrixAxes, filled_matrix, launch_order, plain_matrix
+from tilewright.ops.transpose.problem import TransposeProblem, WordTranspose
 
 PIPELINES = ("universal", "lds")
 _MAX_TILE_BYTES = 64 << 10  # the shared memory of every GPU since sm_70
@@ -29,16 +29,16 @@ _NAME = (
 _PADS = {"pad": (True, True), "padm": (True, False), "padn": (False, True), "nopad": (False, False)}
 
 
-class Walks(NamedTuple):
-    """Digits that turn a row, a column and a matrix's number into offsets in one array."""
+class MatrixDigits(NamedTuple):
+    """The digits that turn a row, a column and a matrix's number into offsets in one array."""
 
     m: Any
     n: Any
     batch: Any
 
 
-class Matrix(NamedTuple):
-    """Its extents, and dividers by its tile counts."""
+class MatrixExtents(NamedTuple):
+    """A matrix's extents, and dividers by its tile counts."""
 
     height: Any
     width: Any
@@ -47,8 +47,8 @@ class Matrix(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Block:
-    """Tiles overlap by `overlap` rows."""
+class TileShape:
+    """The compile-time shape of a tile. Neighbouring tiles share `overlap` rows."""
 
     m: int
     n: int
@@ -61,7 +61,7 @@ class Block:
 
 @dataclass(frozen=True)
 class Tile(Instance[TransposeProblem]):
-    """[batch, height, width] becomes [batch, width, height]. M is the height and N the width.
+    """The variant that turns [batch, height, width] into [batch, width, height], in tiles of M rows by N.
 
     `universal` transposes a patch in each thread's registers; `lds` goes through shared memory.
     Without `pad_m` or `pad_n` that edge has no mask, so the tile must divide the extent.
@@ -102,84 +102,92 @@ class Tile(Instance[TransposeProblem]):
             (256, 32, 2, 2),
         )
         return (
-            cls(line, *tile, pad, pad)
-            for line, tile, pad in itertools.product(PIPELINES, tiles, (True, False))
+            cls(pipeline, *tile, pad, pad)
+            for pipeline, tile, pad in itertools.product(PIPELINES, tiles, (True, False))
         )
 
-    def moves(self, problem: TransposeProblem) -> Moves:
-        return problem.moves_up_to(_MAX_TILE_BYTES // (self.block_m * self.block_n))
+    def in_words(self, problem: TransposeProblem) -> WordTranspose:
+        """The transpose on the largest words whose tile fits in shared memory."""
+        return problem.in_words_up_to(_MAX_TILE_BYTES // (self.block_m * self.block_n))
 
-    def sides(self, moves: Moves) -> Sides:
+    def matrix_axes(self, transpose: WordTranspose) -> MatrixAxes:
         return (
-            filled_sides(moves, self.block_m, self.block_n)
+            filled_matrix(transpose, self.block_m, self.block_n)
             if self.pad_m and self.pad_n
-            else plain_sides(moves)
+            else plain_matrix(transpose)
         )
 
     def objections(self, problem: TransposeProblem, device: Device) -> Iterable[str]:
-        threads, words = self.warp_m * self.warp_n * device.warp_size, self.block_m * self.block_n
+        threads = self.warp_m * self.warp_n * device.warp_size
+        words = self.block_m * self.block_n
         if threads > 1024:
             yield "the block has more than 1024 threads"
         if not threads <= words <= threads * _MAX_THREAD_WORDS:
             yield f"{threads} threads share {words} elements, and each must have 1 to {_MAX_THREAD_WORDS}"
         if problem.input.size == 0:
             return
-        if (nbytes := words * min(problem.input.dtype.itemsize, problem.moves.word)) > _MAX_TILE_BYTES:
+        if (nbytes := words * min(problem.input.dtype.itemsize, problem.in_words.word)) > _MAX_TILE_BYTES:
             yield f"the tile has {nbytes} bytes, and the limit is {_MAX_TILE_BYTES}"
         if self.pipeline == "lds":
-            yield from shared_objections(words * self.moves(problem).word, device)
-        height, width, _ = plain_sides(self.moves(problem))
+            yield from shared_objections(words * self.in_words(problem).word, device)
+        height, width, _ = plain_matrix(self.in_words(problem))
         for letter, what, side in (("m", "height", height), ("n", "width", width)):
             block = getattr(self, f"block_{letter}")
             if not getattr(self, f"pad_{letter}") and volume(side) % block:
                 fault = f"block_{letter} = {block} does not divide the {what}, {volume(side)}"
                 yield f"pad_{letter} is off, and {fault}"
 
-    def vectors(self, moves: Moves, device: Device) -> tuple[int, int]:
-        """Words per load and per store. Every thread must have work, or Triton would regroup them."""
+    def vectors(self, transpose: WordTranspose, device: Device) -> tuple[int, int]:
+        """The words per load and per store. Every thread must have work, or Triton would regroup them."""
         per_thread = self.block_m * self.block_n // (self.warp_m * self.warp_n * device.warp_size)
-        load = min(moves.load_vector, self.block_n, per_thread)
-        store = 1 if moves.keeps_last_axis else min(moves.store_vector, self.block_m, per_thread)
+        load = min(transpose.load_vector, self.block_n, per_thread)
+        store = 1 if transpose.keeps_last_axis else min(transpose.store_vector, self.block_m, per_thread)
         while self.pipeline == "universal" and load * store > per_thread:
-            load, store = (load // 2, store) if load >= store else (load, store // 2)
+            if load >= store:
+                load //= 2
+            else:
+                store //= 2
         return load, store
 
-    def overlap(self, moves: Moves) -> int:
-        """A sector's worth of rows, if tiles would otherwise write parts of the same sectors.
+    def overlap(self, transpose: WordTranspose) -> int:
+        """The rows that tiles share: a sector's worth, if they would otherwise write parts of one sector.
 
         The L2 cache is slow to merge parts that come from different multiprocessors.
         """
-        height, sector = self.sides(moves).height, SECTOR_BYTES // moves.word
+        height = self.matrix_axes(transpose).height
+        sector = SECTOR_BYTES // transpose.word
         dense = [run.source for run in merge_runs(Run(run.extent, run.target) for run in height)] == [1]
         ragged = volume(height) > self.block_m >= 4 * sector and volume(height) % sector != 0
-        pays = self.pipeline == "lds" and moves.word > 1  # single bytes are short of instructions instead
+        pays = self.pipeline == "lds" and transpose.word > 1  # with single bytes, instructions are the limit
         return sector if pays and self.pad_m and dense and ragged else 0
 
     def lower(self, problem: TransposeProblem, device: Device) -> Program:
-        moves = self.moves(problem)
-        height, width, batch = self.sides(moves)
-        batch = interleaved(batch, volume(width), volume(height))
-        load, store = self.vectors(moves, device)
-        overlap = self.overlap(moves)
+        transpose = self.in_words(problem)
+        height, width, batch = self.matrix_axes(transpose)
+        batch = launch_order(batch, volume(width), volume(height))
+        load, store = self.vectors(transpose, device)
+        overlap = self.overlap(transpose)
         tiles = (
             ceil_div(volume(height) - overlap, self.block_m - overlap),
             ceil_div(volume(width), self.block_n),
         )
 
-        def walks(side: str, vector: int, along: list[Run]) -> Walks:
-            return Walks(
-                *(digits(runs, side, vector, along=runs is along) for runs in (height, width, batch))
+        def matrix_digits(array: str, vector: int, along: list[Run]) -> MatrixDigits:
+            return MatrixDigits(
+                *(digits(runs, array, vector, along=runs is along) for runs in (height, width, batch))
             )
 
         arguments = {
-            **pointers(moves, load, store),
-            "source": walks("source", load, width),
-            "target": walks("target", store, height),
-            "matrix": Matrix(volume(height), volume(width), *map(Divider.of, tiles)),
-            "BLOCK": Static(Block(self.block_m, self.block_n, load, store, self.pad_m, self.pad_n, overlap)),
+            **pointers(transpose, load, store),
+            "source": matrix_digits("source", load, width),
+            "target": matrix_digits("target", store, height),
+            "matrix": MatrixExtents(volume(height), volume(width), *map(Divider.of, tiles)),
+            "BLOCK": Static(
+                TileShape(self.block_m, self.block_n, load, store, self.pad_m, self.pad_n, overlap)
+            ),
         }
         kernel = f"tilewright.ops.transpose.gpu.tile_kernel:transpose_{self.pipeline}"
         programs = tiles[0] * tiles[1] * volume(batch)
         return Program(
-            (GpuLaunch(kernel, programs, self.warp_m * self.warp_n, arguments, needs_64bit(moves)),)
+            (GpuLaunch(kernel, programs, self.warp_m * self.warp_n, arguments, has_64bit_offsets(transpose)),)
         )

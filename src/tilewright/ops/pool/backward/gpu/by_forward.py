@@ -1,4 +1,7 @@
-"""At stride 1 with one divisor, an average's gradient is the same average of dy, with mirrored padding."""
+"""The variant that runs an average's gradient as an average.
+
+At stride 1 with one divisor, the gradient is the same average of dy, with mirrored padding.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +18,7 @@ from tilewright.ops.pool.gpu import heuristic
 
 @dataclass(frozen=True)
 class ByForward(Instance[BackwardProblem]):
-    """It runs what pooling's heuristic picks for that average."""
+    """The variant that runs whichever instance pooling's heuristic picks for that average."""
 
     variant = "forward"
     pattern = "pool_backward_by_forward"
@@ -33,7 +36,8 @@ class ByForward(Instance[BackwardProblem]):
             replace(a, size=a.out, out=a.size, left=a.span - 1 - a.left, right=a.span - 1 - a.right)
             for a in forward.axes
         )
-        inputs, outputs = Operands(x=problem.input), Operands(y=problem.output)
+        inputs = Operands(x=problem.input)
+        outputs = Operands(y=problem.output)
         mirrored = replace(forward, inputs=inputs, outputs=outputs, axes=axes, divisor=forward.fixed_divisor)
         program = heuristic.choose(mirrored, device).lower(mirrored, device)
         launches = (

@@ -5,31 +5,37 @@ import triton.language as tl
 
 from tilewright.backends.gpu.elements import encode, load, type_named
 from tilewright.backends.gpu.lanes import as_constexpr, divide
-from tilewright.ops.pool.gpu.arguments import Frame, Lanes, Line, Strides
-from tilewright.ops.pool.gpu.windows import adaptive_line, counted_taps, locate, offset, within
+from tilewright.ops.pool.gpu.arguments import AxisParams, LaneDividers, PoolParams
+from tilewright.ops.pool.gpu.windows import adaptive_axis, counted_taps, locate, offset, within
+from tilewright.ops.pool.strides import Strides
 
 
 @triton.jit
 def _candidate(
-    at: tl.tensor, number: tl.tensor, line: Line, RULE: tl.constexpr, DILATED: tl.constexpr
+    at: tl.tensor, number: tl.tensor, axis: AxisParams, REDUCER: tl.constexpr, DILATED: tl.constexpr
 ) -> tl.tuple:
-    """A window that may hold a coordinate: (the window, the coordinate's tap, its count, whether it does)."""
-    if RULE.adaptive:
-        output = at * line.out // line.size + number
-        own = adaptive_line(output, line)
-        tap, count = at + own.left, own.size + own.left
+    """Candidate `number` of the windows that may hold the coordinate `at`.
+
+    It returns (the window's output, the tap that `at` is, its counted taps, whether it holds `at`).
+    """
+    if REDUCER.adaptive:
+        output = at * axis.out // axis.size + number
+        own_axis = adaptive_axis(output, axis)
+        tap = at + own_axis.left
+        count = own_axis.size + own_axis.left
         holds = within(tap, count)
     else:
         if DILATED:
-            start, tap = at + line.left - number * line.dilation, number
-            output = tl.maximum(start, 0) // line.stride
-            holds = output * line.stride == start
+            start = at + axis.left - number * axis.dilation
+            tap = number
+            output = tl.maximum(start, 0) // axis.stride
+            holds = output * axis.stride == start
         else:
-            output = tl.minimum((at + line.left) // line.stride, line.out - 1) - number
-            tap = at + line.left - output * line.stride
-            holds = tap < line.window
-        count = counted_taps(output, line)[1]
-    return output, tap, count, holds & within(output, line.out)
+            output = tl.minimum((at + axis.left) // axis.stride, axis.out - 1) - number
+            tap = at + axis.left - output * axis.stride
+            holds = tap < axis.window
+        count = counted_taps(output, axis)[1]
+    return output, tap, count, holds & within(output, axis.out)
 
 
 @triton.jit
@@ -40,60 +46,61 @@ def pool_backward_direct(
     dy_strides: Strides,
     index_strides: Strides,
     dx_strides: Strides,
-    frame: Frame,
-    lanes: Lanes,
-    tries: tl.tuple,
-    RULE: tl.constexpr,
+    params: PoolParams,
+    dividers: LaneDividers,
+    candidates: tl.tuple,
+    REDUCER: tl.constexpr,
     THREADS: tl.constexpr,
     VECTOR: tl.constexpr,
     REPEAT: tl.constexpr,
     DILATED: tl.constexpr,
 ) -> None:
-    lane = tl.program_id(0).to(frame.batch.dtype) * THREADS + tl.arange(0, THREADS)[:, None]
-    across = tl.arange(0, VECTOR)[None, :]
-    pixel, member = divide(lane, lanes.group)
-    planes, d, h, w = locate(pixel, lanes, RULE)
-    n, plane = divide(planes, lanes.planes)
-    c, ok = member + plane, n < frame.batch
-    spacing = lanes.group.value * lanes.planes.value
-    WORK: tl.constexpr = type_named(RULE.codec.work)
-    position = offset(n, c * VECTOR + across, d, h, w, frame.index_steps)
+    lane = tl.program_id(0).to(params.batch.dtype) * THREADS + tl.arange(0, THREADS)[:, None]
+    in_vector = tl.arange(0, VECTOR)[None, :]
+    pixel, member = divide(lane, dividers.group)
+    planes, d, h, w = locate(pixel, dividers, REDUCER)
+    n, plane = divide(planes, dividers.planes)
+    c = member + plane  # one of the two is always 0
+    ok = n < params.batch
+    spacing = dividers.group.value * dividers.planes.value  # between a lane's vectors of channels
+    WORK: tl.constexpr = type_named(REDUCER.codec.work)
+    position = offset(n, c * VECTOR + in_vector, d, h, w, params.index_steps)
 
     totals = ()
     for _ in tl.static_range(REPEAT):
         totals = totals + (tl.zeros((THREADS, VECTOR), WORK),)
-    for i in range(tries[0]):
-        od, tap_d, count_d, holds_d = _candidate(d, i, frame.d, RULE, DILATED)
-        for j in range(tries[1]):
-            oh, tap_h, count_h, holds_h = _candidate(h, j, frame.h, RULE, DILATED)
-            for k in range(tries[2]):
-                ow, tap_w, count_w, holds_w = _candidate(w, k, frame.w, RULE, DILATED)
+    for i in range(candidates[0]):
+        od, tap_d, count_d, holds_d = _candidate(d, i, params.d, REDUCER, DILATED)
+        for j in range(candidates[1]):
+            oh, tap_h, count_h, holds_h = _candidate(h, j, params.h, REDUCER, DILATED)
+            for k in range(candidates[2]):
+                ow, tap_w, count_w, holds_w = _candidate(w, k, params.w, REDUCER, DILATED)
                 holds = ok & holds_d & holds_h & holds_w
-                gradients = dy + offset(n, c, od, oh, ow, dy_strides) * VECTOR + across
-                keys = indices + offset(n, c, od, oh, ow, index_strides) * VECTOR + across
+                gradients = dy + offset(n, c, od, oh, ow, dy_strides) * VECTOR + in_vector
+                index_pointers = indices + offset(n, c, od, oh, ow, index_strides) * VECTOR + in_vector
                 count = tl.maximum(count_d * count_h * count_w, 1)
-                weight = 1.0 / tl.where(frame.divisor != 0, frame.divisor, count).to(WORK)
+                weight = 1.0 / tl.where(params.divisor != 0, params.divisor, count).to(WORK)
                 updated = ()
                 for r in tl.static_range(REPEAT):
                     step = r * spacing
-                    mask = holds & ((c + step) * VECTOR < frame.channels)
+                    mask = holds & ((c + step) * VECTOR < params.channels)
                     gradient = load(
-                        gradients + step * dy_strides.c * VECTOR, mask, 0, as_constexpr(RULE.codec)
+                        gradients + step * dy_strides.c * VECTOR, mask, 0, as_constexpr(REDUCER.codec)
                     )
-                    if RULE.adds:
+                    if REDUCER.adds:
                         total = totals[r] + gradient * weight
                     else:
-                        if RULE.index == "tap":
-                            wanted = (tap_d * frame.h.window + tap_h) * frame.w.window + tap_w
+                        if REDUCER.index_kind == "tap":
+                            wanted = (tap_d * params.h.window + tap_h) * params.w.window + tap_w
                         else:
-                            wanted = position + step * VECTOR * frame.index_steps.c
-                        matches = tl.load(keys + step * index_strides.c * VECTOR, mask, 0) == wanted
+                            wanted = position + step * VECTOR * params.index_steps.c
+                        matches = tl.load(index_pointers + step * index_strides.c * VECTOR, mask, 0) == wanted
                         total = tl.where(matches, totals[r] + gradient, totals[r])
                     updated = updated + (total,)
                 totals = updated
 
-    target = dx + offset(n, c, d, h, w, dx_strides) * VECTOR + across
+    target = dx + offset(n, c, d, h, w, dx_strides) * VECTOR + in_vector
     for r in tl.static_range(REPEAT):
         step = r * spacing
-        mask = ok & ((c + step) * VECTOR < frame.channels)
-        tl.store(target + step * dx_strides.c * VECTOR, encode(totals[r], as_constexpr(RULE.codec)), mask)
+        mask = ok & ((c + step) * VECTOR < params.channels)
+        tl.store(target + step * dx_strides.c * VECTOR, encode(totals[r], as_constexpr(REDUCER.codec)), mask)

@@ -13,19 +13,23 @@ from tilewright.core.instance import Instance, knob
 from tilewright.core.integers import ceil_div, powers_of_two
 from tilewright.core.program import GpuLaunch, Program, Static
 from tilewright.ops.pool.axes import Axis
-from tilewright.ops.pool.backward.gpu.arguments import Sides
+from tilewright.ops.pool.backward.gpu.arguments import GradientArrays
 from tilewright.ops.pool.backward.problem import BackwardProblem
-from tilewright.ops.pool.gpu.arguments import Lanes
-from tilewright.ops.pool.gpu.patch import RowLoads, even_group, row_store_vector
+from tilewright.ops.pool.gpu.arguments import LaneDividers
+from tilewright.ops.pool.gpu.patch import RowLoads, even_group, is_dense_row, row_store_vector
 
-# A lane's loads, stores and additions are all unrolled.
-_MAX_WINDOWS, _MAX_ELEMENTS, _MAX_TERMS, _MAX_PADDING = 160, 128, 2048, 1024
+# Limits on a lane's loads, stores and additions, which are all unrolled.
+_MAX_WINDOWS = 160
+_MAX_ELEMENTS = 128
+_MAX_TERMS = 2048
+_MAX_PADDING = 1024
 
 
 @dataclass(frozen=True, repr=False)
-class Cover:
+class AxisCover:
     """The windows that touch a patch along one axis. `offsets` count from the patch's own first window.
 
+    The patch is `step` strides long, which is `elements` elements.
     taps[element * len(offsets) + window] is which of that window's taps the element is, or -1.
     """
 
@@ -45,23 +49,32 @@ class Cover:
 
 
 @cache
-def plan_cover(window: int, stride: int, dilation: int, left: int, step: int) -> Cover:
+def plan_cover(window: int, stride: int, dilation: int, left: int, step: int) -> AxisCover:
+    """The cover of a patch that is `step` strides long."""
     elements = range(step * stride)
-    gaps = {(element, element + left - tap * dilation): tap for element in elements for tap in range(window)}
-    taps = {(element, gap // stride): tap for (element, gap), tap in gaps.items() if gap % stride == 0}
+    # Where a window would start, if the element were its tap.
+    starts = {
+        (element, element + left - tap * dilation): tap for element in elements for tap in range(window)
+    }
+    taps = {
+        (element, start // stride): tap for (element, start), tap in starts.items() if start % stride == 0
+    }
     offsets = tuple(sorted({offset for _, offset in taps}))
     table = tuple(taps.get((element, offset), -1) for element in elements for offset in offsets)
-    return Cover(f"k{window}s{stride}d{dilation}p{left}t{step}", window, step, len(elements), offsets, table)
+    return AxisCover(
+        f"k{window}s{stride}d{dilation}p{left}t{step}", window, step, len(elements), offsets, table
+    )
 
 
 def windows_along(axis: Axis, step: int) -> int:
     """At most how many windows touch a patch of this many strides."""
-    first, last = ceil_div(axis.left - axis.span + 1, axis.stride), axis.left + step * axis.stride - 1
-    return min(last // axis.stride - first + 1, step * axis.window)
+    first = ceil_div(axis.left - axis.span + 1, axis.stride)
+    last = (axis.left + step * axis.stride - 1) // axis.stride
+    return min(last - first + 1, step * axis.window)
 
 
 @dataclass(frozen=True)
-class Taps:
+class WindowTaps:
     """A window's taps within a patch: tap `numbers[i]` is element `elements[i]`, in row-major order."""
 
     elements: tuple[int, ...]
@@ -69,23 +82,23 @@ class Taps:
 
 
 @dataclass(frozen=True)
-class Patch:
+class GradientPatchShape:
     """The compile-time shape of a lane's work. With `row_loads`, vectors run along the width."""
 
     threads: int
     load_vector: int
     vector: int
-    d: Cover
-    h: Cover
-    w: Cover
+    d: AxisCover
+    h: AxisCover
+    w: AxisCover
     row_loads: RowLoads | None
 
     @property
     def along_width(self) -> bool:
         return self.row_loads is not None
 
-    def taps_of(self, a: int, b: int, i: int) -> Taps:
-        """Those of the window with this place in each cover. The last is repeated to make an even count."""
+    def taps_of(self, a: int, b: int, i: int) -> WindowTaps:
+        """The taps of window (a, b, i) of the three covers. The last is repeated to make an even count."""
         d, h, w = self.d, self.h, self.w
         found = [
             ((z * h.elements + r) * w.elements + q, (tap_d * h.window + tap_h) * w.window + tap_w)
@@ -93,11 +106,15 @@ class Patch:
             for r, tap_h in h.held_by(b)
             for q, tap_w in w.held_by(i)
         ]
-        return Taps(*zip(*found, *found[-1:] * (len(found) % 2), strict=True))
+        if len(found) % 2:
+            found.append(found[-1])
+        return WindowTaps(*zip(*found, strict=True))
 
 
 @dataclass(frozen=True)
-class PatchInstance(Instance[BackwardProblem]):
+class GradientPatchInstance(Instance[BackwardProblem]):
+    """The base of the variants whose lanes each own `tile_d` x `tile_h` x `tile_w` strides of dx."""
+
     along_width: ClassVar[bool]
 
     vector: int = knob(1, powers_of_two(16))
@@ -106,50 +123,54 @@ class PatchInstance(Instance[BackwardProblem]):
     tile_w: int = knob(1, range(1, 17))
     warps: int = knob(4, powers_of_two(16))
 
-    def sides(self, problem: BackwardProblem) -> Sides:
-        return Sides.of(problem, signals_as_rows=self.along_width)
+    def arrays(self, problem: BackwardProblem) -> GradientArrays:
+        return GradientArrays.of(problem, signals_as_rows=self.along_width)
 
-    def tile(self, sides: Sides) -> list[tuple[Axis, int]]:
+    def tile(self, arrays: GradientArrays) -> list[tuple[Axis, int]]:
         """Each axis with the patch's length in strides, which is 1 along those that the problem lacks."""
-        absent = 3 - sides.geometry.rank
+        absent = 3 - arrays.geometry.rank
         steps = (1,) * absent + (self.tile_d, self.tile_h, self.tile_w)[absent:]
-        return list(zip(sides.geometry.axes, steps, strict=True))
+        return list(zip(arrays.geometry.axes, steps, strict=True))
 
     def objections(self, problem: BackwardProblem, device: Device) -> Iterable[str]:
         if problem.forward.adaptive:
             yield "the windows are adaptive"
-        tile = self.tile(self.sides(problem))
-        for what, count, most in (
+        tile = self.tile(self.arrays(problem))
+        for what, count, limit in (
             ("windows", math.prod(windows_along(*each) for each in tile), _MAX_WINDOWS),
             ("elements", math.prod(axis.stride * step for axis, step in tile), _MAX_ELEMENTS),
             ("additions", math.prod(axis.window * step for axis, step in tile), _MAX_TERMS),
             ("columns or rows of padding", max(axis.left for axis, _ in tile), _MAX_PADDING),
         ):
-            if count > most:
-                yield f"a lane would unroll {count} {what}, and the limit is {most}"
+            if count > limit:
+                yield f"a lane would unroll {count} {what}, and the limit is {limit}"
 
-    def program(self, sides: Sides, device: Device, load_vector: int, chunks: int, group: int) -> Program:
-        tile, threads, geometry = self.tile(sides), self.warps * device.warp_size, sides.geometry
+    def program(
+        self, arrays: GradientArrays, device: Device, load_vector: int, chunks: int, group: int
+    ) -> Program:
+        tile = self.tile(arrays)
+        threads = self.warps * device.warp_size
+        geometry = arrays.geometry
         d, h, w = (plan_cover(a.window, a.stride, a.dilation, a.left, step) for a, step in tile)
         patches = [ceil_div(axis.size, axis.stride * step) for axis, step in tile]
         row_loads = RowLoads.covering(list(w.offsets), load_vector) if self.along_width else None
         planes = geometry.channels if self.along_width else 1
         lanes = geometry.batch * math.prod(patches) * planes * group
         arguments = {
-            **sides.buffers(load_vector, self.vector),
-            "frame": geometry.frame(fixed_window=True),
-            "lanes": Lanes.of(chunks, group, *reversed(patches), planes),
-            "RULE": sides.rule(device),
-            "PATCH": Static(Patch(threads, load_vector, self.vector, d, h, w, row_loads)),
+            **arrays.buffers(load_vector, self.vector),
+            "params": geometry.params(fixed_window=True),
+            "dividers": LaneDividers.of(chunks, group, *reversed(patches), planes),
+            "REDUCER": arrays.reducer(device),
+            "PATCH": Static(GradientPatchShape(threads, load_vector, self.vector, d, h, w, row_loads)),
         }
         kernel = "tilewright.ops.pool.backward.gpu.patch_kernel:pool_backward_patch"
         programs = ceil_div(lanes, threads) * chunks
-        return Program((GpuLaunch(kernel, programs, self.warps, arguments, sides.is_wide(lanes)),))
+        return Program((GpuLaunch(kernel, programs, self.warps, arguments, arrays.has_64bit_offsets(lanes)),))
 
 
 @dataclass(frozen=True)
-class Pixels(PatchInstance):
-    """For channels-last memory: a lane holds `vector` channels. Up to `group` lanes share a patch."""
+class GradientPixels(GradientPatchInstance):
+    """The channels-last variant. A lane holds `vector` channels. Up to `group` lanes share a patch."""
 
     variant = "pixels"
     pattern = "pool_backward_pixels_v{vector}_t{tile_d}x{tile_h}x{tile_w}_g{group}_w{warps}"
@@ -164,17 +185,17 @@ class Pixels(PatchInstance):
 
     def objections(self, problem: BackwardProblem, device: Device) -> Iterable[str]:
         yield from super().objections(problem, device)
-        yield from self.sides(problem).channel_vector_objections(self.vector)
+        yield from self.arrays(problem).channel_vector_objections(self.vector)
 
     def lower(self, problem: BackwardProblem, device: Device) -> Program:
         vectors = problem.forward.channels // self.vector
         group = even_group(vectors, self.group)
-        return self.program(self.sides(problem), device, self.vector, ceil_div(vectors, group), group)
+        return self.program(self.arrays(problem), device, self.vector, ceil_div(vectors, group), group)
 
 
 @dataclass(frozen=True)
-class Rows(PatchInstance):
-    """For channels-first memory: a lane stores `vector` neighbouring columns at a time."""
+class GradientRows(GradientPatchInstance):
+    """The channels-first variant. A lane stores `vector` neighbouring columns at a time."""
 
     variant = "rows"
     pattern = "pool_backward_rows_v{vector}_t{tile_d}x{tile_h}x{tile_w}_w{warps}"
@@ -187,18 +208,19 @@ class Rows(PatchInstance):
 
     def objections(self, problem: BackwardProblem, device: Device) -> Iterable[str]:
         yield from super().objections(problem, device)
-        sides = self.sides(problem)
-        width, dx_steps = sides.geometry.axes[2], sides.geometry.x
-        if dx_steps.w != (width.size > 1) or any(steps.w != (width.out > 1) for _, steps in sides.read):
+        arrays = self.arrays(problem)
+        width = arrays.geometry.axes[2]
+        reads_rows = all(is_dense_row(strides, width.out) for _, strides in arrays.inputs)
+        if not (reads_rows and is_dense_row(arrays.geometry.x, width.size)):
             yield "the elements of a row are not neighbours in memory"
-        if self.vector > (most := problem.output.vector_limit(width.size)):
-            yield f"the result's rows are aligned for stores of {most} elements, not {self.vector}"
-        if self.tile_w * width.stride % self.vector:
+        if self.vector > (limit := problem.output.vector_limit(width.size)):
+            yield f"the result's rows are aligned for stores of {limit} elements, not {self.vector}"
+        if (self.tile_w * width.stride) % self.vector:
             yield f"tile_w x stride = {self.tile_w * width.stride} is no multiple of vector = {self.vector}"
 
     def lower(self, problem: BackwardProblem, device: Device) -> Program:
-        sides = self.sides(problem)
-        width = sides.geometry.axes[2]
+        arrays = self.arrays(problem)
+        width = arrays.geometry.axes[2]
         wanted = row_store_vector(self.vector, width)
-        loaded = min(view.vector_limit(wanted, width.out, *steps[:4]) for view, steps in sides.read)
-        return self.program(sides, device, loaded, 1, 1)
+        loaded = min(view.vector_limit(wanted, width.out, *strides[:4]) for view, strides in arrays.inputs)
+        return self.program(arrays, device, loaded, 1, 1)

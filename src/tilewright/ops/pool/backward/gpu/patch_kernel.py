@@ -11,8 +11,9 @@ import triton.language as tl
 
 from tilewright.backends.gpu.elements import encode, load, mean, type_named
 from tilewright.backends.gpu.lanes import as_constexpr, divide, stack, unstack
-from tilewright.ops.pool.gpu.arguments import Frame, Lanes, Line, Strides
+from tilewright.ops.pool.gpu.arguments import AxisParams, LaneDividers, PoolParams
 from tilewright.ops.pool.gpu.windows import counted_taps, locate, offset, within
+from tilewright.ops.pool.strides import Strides
 
 
 @triton.constexpr_function
@@ -26,19 +27,19 @@ def _taps_of(patch: Any, a: int, b: int, i: int) -> Any:
 
 
 @triton.jit
-def _weight(output: tl.tensor, line: Line, RULE: tl.constexpr) -> tl.tensor:
+def _weight(output: tl.tensor, axis: AxisParams, REDUCER: tl.constexpr) -> tl.tensor:
     """One over a window's count along one axis."""
-    return 1.0 / tl.maximum(counted_taps(output, line)[1], 1).to(type_named(RULE.codec.work))
+    return 1.0 / tl.maximum(counted_taps(output, axis)[1], 1).to(type_named(REDUCER.codec.work))
 
 
 @triton.jit
-def _load(pointers: tl.tensor, mask: tl.tensor, RULE: tl.constexpr, KEY: tl.constexpr) -> tl.tensor:
-    """Gradients, or with a KEY type, indices."""
-    if KEY is None:
-        loaded = load(pointers, mask, 0, as_constexpr(RULE.codec))
+def _load(pointers: tl.tensor, mask: tl.tensor, REDUCER: tl.constexpr, INDEX_TYPE: tl.constexpr) -> tl.tensor:
+    """Load gradients, or indices if there is an INDEX_TYPE to convert them to."""
+    if INDEX_TYPE is None:
+        loaded = load(pointers, mask, 0, as_constexpr(REDUCER.codec))
     else:
         whole = tl.load(pointers, mask, 0)
-        loaded = whole.to(KEY)
+        loaded = whole.to(INDEX_TYPE)
         if whole.dtype.primitive_bitwidth > loaded.dtype.primitive_bitwidth:
             loaded = tl.where(loaded == whole, loaded, -1)  # its low bits alone might name a tap
     return loaded
@@ -51,37 +52,39 @@ def _load_row(
     ok: tl.tensor,
     ow: tl.tensor,
     out: tl.tensor,
-    RULE: tl.constexpr,
+    REDUCER: tl.constexpr,
     PATCH: tl.constexpr,
-    KEY: tl.constexpr,
+    INDEX_TYPE: tl.constexpr,
 ) -> tl.tuple:
-    """What each window of a row holds."""
+    """The gradient of each window in a row, or its index if there is an INDEX_TYPE."""
     windows = ()
     if PATCH.along_width:
         LOADS: tl.constexpr = PATCH.row_loads
         vectors = ()
         for i in tl.static_range(len(LOADS.offsets)):
             pointers = row + LOADS.offsets[i] + tl.arange(0, LOADS.widths[i])[None, :]
-            loaded = _load(pointers, ok & within(ow + LOADS.offsets[i], out), RULE, KEY)
+            loaded = _load(pointers, ok & within(ow + LOADS.offsets[i], out), REDUCER, INDEX_TYPE)
             vectors = vectors + (unstack(loaded, LOADS.widths[i]),)
         for i in tl.static_range(len(LOADS.loads)):
             windows = windows + (vectors[LOADS.loads[i]][LOADS.elements[i]],)
     else:
         for i in tl.static_range(len(PATCH.w.offsets)):
             pointers = row + step * (PATCH.w.offsets[i] * PATCH.vector)
-            windows = windows + (_load(pointers, ok & within(ow + PATCH.w.offsets[i], out), RULE, KEY),)
+            windows = windows + (
+                _load(pointers, ok & within(ow + PATCH.w.offsets[i], out), REDUCER, INDEX_TYPE),
+            )
     return windows
 
 
 @triton.jit
-def _spread(
-    gradients: tl.tuple, ow: tl.tensor, frame: Frame, RULE: tl.constexpr, COVER: tl.constexpr
+def _column_sums(
+    gradients: tl.tuple, ow: tl.tensor, params: PoolParams, REDUCER: tl.constexpr, COVER: tl.constexpr
 ) -> tl.tuple:
     """For each column of the patch, the sum of the row's windows that hold it."""
     shares = ()
     for i in tl.static_range(len(gradients)):
-        if frame.divisor == 0:
-            shares = shares + (gradients[i] * _weight(ow + COVER.offsets[i], frame.w, RULE),)
+        if params.divisor == 0:
+            shares = shares + (gradients[i] * _weight(ow + COVER.offsets[i], params.w, REDUCER),)
         else:
             shares = shares + (gradients[i],)
     columns = ()
@@ -106,18 +109,18 @@ def _add_columns(sums: tl.tuple, columns: tl.tuple, weight: tl.tensor) -> tl.tup
 def _add_matches(
     sums: tl.tuple,
     gradients: tl.tuple,
-    keys: tl.tuple,
+    winners: tl.tuple,
     first: tl.tensor,
     step: tl.tensor,
     COVER: tl.constexpr,
 ) -> tl.tuple:
-    """For indices that are positions. `first` is that of the row's first column."""
+    """Add each gradient to the column that its index names. `first` is the first column's position."""
     added = ()
     for q in tl.static_range(len(sums)):
         total = sums[q]
         for i in tl.static_range(len(gradients)):
             if _tap(COVER, q, i) >= 0:
-                total = tl.where(keys[i] == first + q * step, total + gradients[i], total)
+                total = tl.where(winners[i] == first + q * step, total + gradients[i], total)
         added = added + (total,)
     return added
 
@@ -134,32 +137,34 @@ _ADD_TO_EITHER = tl.constexpr(
 def _add_to_either(
     sums: tl.tuple,
     gradient: tl.tensor,
-    key: tl.tensor,
+    index: tl.tensor,
     FIRST: tl.constexpr,
     SECOND: tl.constexpr,
-    AT_ONCE: tl.constexpr,
+    PAIRED_COMPARE: tl.constexpr,
 ) -> tl.tuple:
-    """Add the gradient to the one of two sums whose tap the key names, if any."""
+    """Add the gradient to the one of two sums whose tap the index names, if any."""
     first, second = sums
-    if AT_ONCE:
-        operands = [key, tl.full((), FIRST | SECOND << 16, tl.int32), gradient, first, second]
+    if PAIRED_COMPARE:
+        operands = [index, tl.full((), FIRST | (SECOND << 16), tl.int32), gradient, first, second]
         first, second = tl.inline_asm_elementwise(
             _ADD_TO_EITHER, "=&f,=&f,r,r,f,f,f", operands, (tl.float32, tl.float32), True, 1
         )
     else:
-        first = tl.where(key == FIRST, first + gradient, first)
-        second = tl.where(key == SECOND, second + gradient, second)
+        first = tl.where(index == FIRST, first + gradient, first)
+        second = tl.where(index == SECOND, second + gradient, second)
     return first, second
 
 
 @triton.jit
 def _add_window(
-    sums: tl.tuple, gradient: tl.tensor, key: tl.tensor, TAPS: tl.constexpr, AT_ONCE: tl.constexpr
+    sums: tl.tuple, gradient: tl.tensor, index: tl.tensor, TAPS: tl.constexpr, PAIRED_COMPARE: tl.constexpr
 ) -> tl.tuple:
-    """For indices that number taps. The window's taps in the patch go two at a time."""
+    """Add a window's gradient to the element whose tap its index names. Taps are tested two at a time."""
     for t in tl.static_range(0, len(TAPS.numbers), 2):
         pair = sums[TAPS.elements[t]], sums[TAPS.elements[t + 1]]
-        first, second = _add_to_either(pair, gradient, key, TAPS.numbers[t], TAPS.numbers[t + 1], AT_ONCE)
+        first, second = _add_to_either(
+            pair, gradient, index, TAPS.numbers[t], TAPS.numbers[t + 1], PAIRED_COMPARE
+        )
         sums = sums[: TAPS.elements[t]] + (first,) + sums[TAPS.elements[t] + 1 :]
         sums = sums[: TAPS.elements[t + 1]] + (second,) + sums[TAPS.elements[t + 1] + 1 :]
     return sums
@@ -168,17 +173,18 @@ def _add_window(
 @triton.jit
 def _corner(
     pointer: tl.tensor,
-    place: tl.tuple,
+    coords: tl.tuple,
     column: tl.tensor,
-    steps: Strides,
+    strides: Strides,
     VECTOR: tl.constexpr,
     PATCH: tl.constexpr,
 ) -> tl.tensor:
-    n, c, d, h = place
+    """The pointers to a patch's first vector in one array."""
+    n, c, d, h = coords
     if PATCH.along_width:
-        corner = pointer + (offset(n, c, d, h, 0, steps) * VECTOR + column)
+        corner = pointer + (offset(n, c, d, h, 0, strides) * VECTOR + column)
     else:
-        corner = pointer + offset(n, c, d, h, column, steps) * VECTOR + tl.arange(0, VECTOR)[None, :]
+        corner = pointer + offset(n, c, d, h, column, strides) * VECTOR + tl.arange(0, VECTOR)[None, :]
     return corner
 
 
@@ -190,9 +196,9 @@ def pool_backward_patch(
     dy_strides: Strides,
     index_strides: Strides,
     dx_strides: Strides,
-    frame: Frame,
-    lanes: Lanes,
-    RULE: tl.constexpr,
+    params: PoolParams,
+    dividers: LaneDividers,
+    REDUCER: tl.constexpr,
     PATCH: tl.constexpr,
 ) -> None:
     LOADED: tl.constexpr = PATCH.load_vector
@@ -200,79 +206,87 @@ def pool_backward_patch(
     D: tl.constexpr = PATCH.d
     H: tl.constexpr = PATCH.h
     W: tl.constexpr = PATCH.w
-    KEY: tl.constexpr = tl.int32 if RULE.index == "tap" else frame.batch.dtype
-    AT_ONCE: tl.constexpr = (
-        indices.dtype.element_ty.is_int8() and RULE.codec.work == "fp32" and RULE.codec.sm > 0
+    INDEX_TYPE: tl.constexpr = tl.int32 if REDUCER.index_kind == "tap" else params.batch.dtype
+    PAIRED_COMPARE: tl.constexpr = (
+        indices.dtype.element_ty.is_int8() and REDUCER.codec.work == "fp32" and REDUCER.codec.sm > 0
     )
-    program = tl.program_id(0).to(frame.batch.dtype)
+    program = tl.program_id(0).to(params.batch.dtype)
     thread = tl.arange(0, PATCH.threads)[:, None]
     if PATCH.along_width:
-        planes, patch_d, patch_h, patch_w = locate(program * PATCH.threads + thread, lanes, RULE)
-        n, c = divide(planes, lanes.planes)
-        ok, channel = n < frame.batch, c
+        planes, patch_d, patch_h, patch_w = locate(program * PATCH.threads + thread, dividers, REDUCER)
+        n, c = divide(planes, dividers.planes)
+        ok = n < params.batch
+        channel = c
     else:
-        block, chunk = divide(program, lanes.chunks)
-        patch, member = divide(block * PATCH.threads + thread, lanes.group)
-        n, patch_d, patch_h, patch_w = locate(patch, lanes, RULE)
-        c = chunk * lanes.group.value + member
-        ok = (n < frame.batch) & (c * VECTOR < frame.channels)
+        block, chunk = divide(program, dividers.chunks)
+        patch, member = divide(block * PATCH.threads + thread, dividers.group)
+        n, patch_d, patch_h, patch_w = locate(patch, dividers, REDUCER)
+        c = chunk * dividers.group.value + member
+        ok = (n < params.batch) & (c * VECTOR < params.channels)
         channel = c * VECTOR + tl.arange(0, VECTOR)[None, :]
     od, oh, ow = patch_d * D.step, patch_h * H.step, patch_w * W.step
     d0, h0, w0 = patch_d * D.elements, patch_h * H.elements, patch_w * W.elements
     dy_corner = _corner(dy, (n, c, od, oh), ow, dy_strides, LOADED, PATCH)
     index_corner = _corner(indices, (n, c, od, oh), ow, index_strides, LOADED, PATCH)
-    steps = frame.index_steps
+    steps = params.index_steps
 
     sums = ()
     for _ in tl.static_range(as_constexpr(D.elements * H.elements * W.elements)):
-        sums = sums + (tl.zeros(channel.shape, type_named(RULE.codec.work)),)
+        sums = sums + (tl.zeros(channel.shape, type_named(REDUCER.codec.work)),)
     for a in tl.static_range(len(D.offsets)):
         for b in tl.static_range(len(H.offsets)):
-            row_ok = ok & within(od + D.offsets[a], frame.d.out) & within(oh + H.offsets[b], frame.h.out)
+            row_ok = ok & within(od + D.offsets[a], params.d.out) & within(oh + H.offsets[b], params.h.out)
             row = dy_corner + (dy_strides.d * D.offsets[a] + dy_strides.h * H.offsets[b]) * LOADED
-            gradients = _load_row(row, dy_strides.w, row_ok, ow, frame.w.out, RULE, PATCH, None)
-            if RULE.adds:
-                columns = _spread(gradients, ow, frame, RULE, W)
-                if frame.divisor == 0:
-                    weight = _weight(od + D.offsets[a], frame.d, RULE) * _weight(
-                        oh + H.offsets[b], frame.h, RULE
+            gradients = _load_row(row, dy_strides.w, row_ok, ow, params.w.out, REDUCER, PATCH, None)
+            if REDUCER.adds:
+                columns = _column_sums(gradients, ow, params, REDUCER, W)
+                if params.divisor == 0:
+                    weight = _weight(od + D.offsets[a], params.d, REDUCER) * _weight(
+                        oh + H.offsets[b], params.h, REDUCER
                     )
                 else:
                     weight = 1.0
             else:
-                keys = (
+                row = (
                     index_corner + (index_strides.d * D.offsets[a] + index_strides.h * H.offsets[b]) * LOADED
                 )
-                keys = _load_row(keys, index_strides.w, row_ok, ow, frame.w.out, RULE, PATCH, KEY)
-            if RULE.index == "tap":
+                winners = _load_row(
+                    row, index_strides.w, row_ok, ow, params.w.out, REDUCER, PATCH, INDEX_TYPE
+                )
+            if REDUCER.index_kind == "tap":
                 for i in tl.static_range(len(gradients)):
-                    sums = _add_window(sums, gradients[i], keys[i], _taps_of(PATCH, a, b, i), AT_ONCE)
+                    sums = _add_window(
+                        sums, gradients[i], winners[i], _taps_of(PATCH, a, b, i), PAIRED_COMPARE
+                    )
             else:
                 updated = ()
                 for z in tl.static_range(as_constexpr(D.elements)):
                     for r in tl.static_range(as_constexpr(H.elements)):
-                        line = sums[len(updated) : len(updated) + W.elements]
+                        row_sums = sums[len(updated) : len(updated) + W.elements]
                         if _tap(D, z, a) >= 0 and _tap(H, r, b) >= 0:
-                            if RULE.adds:
-                                line = _add_columns(line, columns, weight)
+                            if REDUCER.adds:
+                                row_sums = _add_columns(row_sums, columns, weight)
                             else:
                                 first = offset(n, channel, d0 + z, h0 + r, w0, steps)
-                                line = _add_matches(line, gradients, keys, first, steps.w, W)
-                        updated = updated + line
+                                row_sums = _add_matches(row_sums, gradients, winners, first, steps.w, W)
+                        updated = updated + row_sums
                 sums = updated
 
     corner = _corner(dx, (n, c, d0, h0), w0, dx_strides, VECTOR, PATCH)
     for z in tl.static_range(as_constexpr(D.elements)):
         for r in tl.static_range(as_constexpr(H.elements)):
-            row_ok = ok & (d0 + z < frame.d.size) & (h0 + r < frame.h.size)
+            row_ok = ok & (d0 + z < params.d.size) & (h0 + r < params.h.size)
             row = corner + (dx_strides.d * z + dx_strides.h * r) * VECTOR
-            line = sums[(z * H.elements + r) * W.elements :]
+            row_sums = sums[(z * H.elements + r) * W.elements :]
             for q in tl.static_range(0, as_constexpr(W.elements), VECTOR if PATCH.along_width else 1):
                 if PATCH.along_width:
-                    total = stack(line[q : q + VECTOR])
+                    total = stack(row_sums[q : q + VECTOR])
                     target = row + q + tl.arange(0, VECTOR)[None, :]
                 else:
-                    total, target = line[q], row + dx_strides.w * (q * VECTOR)
-                if frame.divisor != 0:
-                    total = mean(total, tl.full((), frame.divisor, tl.int64), as_constexpr(RULE.codec))
-                tl.store(target, encode(total, as_constexpr(RULE.codec)), row_ok & (w0 + q < frame.w.size))
+                    total = row_sums[q]
+                    target = row + dx_strides.w * (q * VECTOR)
+                if params.divisor != 0:
+                    total = mean(total, tl.full((), params.divisor, tl.int64), as_constexpr(REDUCER.codec))
+                tl.store(
+                    target, encode(total, as_constexpr(REDUCER.codec)), row_ok & (w0 + q < params.w.size)
+                )

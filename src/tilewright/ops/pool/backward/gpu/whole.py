@@ -1,4 +1,4 @@
-"""The variant for one window that is the whole image. It writes dx as one flat run."""
+"""The variant for one window that is the whole image. It writes dx as one flat array."""
 
 from __future__ import annotations
 
@@ -10,20 +10,22 @@ from tilewright.core.device import Device
 from tilewright.core.instance import Instance, knob
 from tilewright.core.integers import ceil_div, powers_of_two
 from tilewright.core.program import Divider, GpuLaunch, Program, Scalar, Static
-from tilewright.ops.pool.backward.gpu.arguments import Sides
+from tilewright.ops.pool.backward.gpu.arguments import GradientArrays
 from tilewright.ops.pool.backward.problem import BackwardProblem
 
 
-def vector_limit(problem: BackwardProblem) -> int:
-    """Channels-first, a vector may span two planes, but no more."""
+def max_vector(problem: BackwardProblem) -> int:
+    """The most elements that one store can take. Channels-first, it may span at most two planes."""
     if problem.forward.channels_last:
-        return Sides.of(problem).channel_vector()
+        return GradientArrays.of(problem).max_channel_vector()
     dx = problem.output
-    return min(dx.vector_limit(dx.size), 1 << problem.forward.taps.bit_length() - 1)
+    return min(dx.vector_limit(dx.size), 1 << (problem.forward.taps.bit_length() - 1))
 
 
 @dataclass(frozen=True)
-class Whole(Instance[BackwardProblem]):
+class GradientWholeImage(Instance[BackwardProblem]):
+    """The variant in which a lane stores `vector` neighbouring elements of dx."""
+
     variant = "global"
     pattern = "pool_backward_global_v{vector}_w{warps}"
 
@@ -39,23 +41,29 @@ class Whole(Instance[BackwardProblem]):
             yield "the window is not the whole image"
         if problem.forward.index_mode == "flat":
             yield "the indices are flat"
-        if self.vector > (most := vector_limit(problem)):
-            yield f"the result is aligned for stores of {most} element(s), not {self.vector}"
+        if self.vector > (limit := max_vector(problem)):
+            yield f"the result is aligned for stores of {limit} element(s), not {self.vector}"
 
     def lower(self, problem: BackwardProblem, device: Device) -> Program:
-        sides, forward, threads = Sides.of(problem), problem.forward, self.warps * device.warp_size
-        loaded, lanes = self.vector if forward.channels_last else 1, problem.output.size // self.vector
-        buffers = sides.buffers(loaded, self.vector)
+        arrays = GradientArrays.of(problem)
+        forward = problem.forward
+        threads = self.warps * device.warp_size
+        loaded = self.vector if forward.channels_last else 1
+        lanes = problem.output.size // self.vector
+        buffers = arrays.buffers(loaded, self.vector)
         arguments = {
             **{name: value for name, value in buffers.items() if name != "dx_strides"},
             "batch": forward.batch,
             "channels": Divider.of(forward.channels // loaded),
             "pixels": Divider.of(forward.taps),
             "divisor": Scalar(forward.divisor or forward.taps, "int64"),
-            "RULE": sides.rule(device),
-            **{"THREADS": Static(threads), "VECTOR": Static(self.vector)},
+            "REDUCER": arrays.reducer(device),
+            "THREADS": Static(threads),
+            "VECTOR": Static(self.vector),
             "CHANNELS_LAST": Static(forward.channels_last),
         }
         kernel = "tilewright.ops.pool.backward.gpu.whole_kernel:pool_backward_global"
-        launch = GpuLaunch(kernel, ceil_div(lanes, threads), self.warps, arguments, sides.is_wide(lanes))
+        launch = GpuLaunch(
+            kernel, ceil_div(lanes, threads), self.warps, arguments, arrays.has_64bit_offsets(lanes)
+        )
         return Program((launch,))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -16,14 +15,14 @@ from tilewright.ops.pool.unpool.problem import UnpoolProblem
 _WORDS = {1: "int8", 2: "int16", 4: "int32", 8: "int64"}
 
 
-class Groups(NamedTuple):
-    """Counts, and each array's steps from one group to the next."""
+class GroupScalars(NamedTuple):
+    """The kernel's run-time arguments: counts, and each array's strides from one group to the next."""
 
     channels: Any
-    inner: Any
-    sources: Any
-    places: Any
-    place_step: Any
+    task_channels: Any
+    group_values: Any
+    group_places: Any
+    place_stride: Any
     value_c: Any
     value_n: Any
     result_c: Any
@@ -34,7 +33,7 @@ class Groups(NamedTuple):
 
 @dataclass(frozen=True)
 class Scatter(Instance[UnpoolProblem]):
-    """In channels-last memory, a task takes up to `channels` channels of an image."""
+    """The variant in which a task takes one group, or in channels-last memory up to `channels` of them."""
 
     variant = "scatter"
     backend = "cpu"
@@ -45,17 +44,17 @@ class Scatter(Instance[UnpoolProblem]):
     def lower(self, problem: UnpoolProblem, device: Device) -> Program:
         result = problem.output
         channels, batch = problem.groups(result)
-        inner = min(self.channels, channels.extent) if channels.source == 1 else 1
-        step = 1 if problem.flat or problem.places == 1 else problem.members(result)[0].source
+        task_channels = min(self.channels, channels.extent) if channels.source == 1 else 1
+        place_stride = 1 if problem.flat or problem.group_places == 1 else problem.members(result)[0].source
         scalars = (
-            *(channels.extent, inner, problem.sources, problem.places, step),
+            *(channels.extent, task_channels, problem.group_values, problem.group_places, place_stride),
             *(run.source for view in problem.views for run in problem.groups(view)),
             *(number for view in problem.views for number in flat_numbers(problem.members(view))),
         )
         constants = (_WORDS[result.dtype.itemsize], problem.indices.dtype.name)
-        items = math.prod((batch.extent, ceil_div(channels.extent, inner)))
+        items = batch.extent * ceil_div(channels.extent, task_channels)
         kernel = "tilewright.ops.pool.unpool.cpu.scatter_kernel:unpool_scatter"
-        refusal = f"indices holds a value out of range; output_size allows -1 to {problem.places - 1}"
+        refusal = f"indices holds a value out of range; output_size allows -1 to {problem.group_places - 1}"
         return Program(
             (CpuLaunch(kernel, constants, problem.operands.names, scalars, items, 4 * result.size, refusal),)
         )

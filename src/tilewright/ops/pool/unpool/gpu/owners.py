@@ -17,8 +17,8 @@ from tilewright.core.views import View
 from tilewright.ops.pool.unpool.problem import UnpoolProblem
 
 
-class Walk(NamedTuple):
-    """The digits that lead to a group, and to a member within it."""
+class GroupDigits(NamedTuple):
+    """The digits that turn a group's number, and a member's within it, into an offset in one array."""
 
     group: Any
     member: Any
@@ -26,7 +26,10 @@ class Walk(NamedTuple):
 
 @dataclass(frozen=True)
 class Owners(Instance[UnpoolProblem]):
-    """Three launches: clear the owners, bid, and fetch each place's value. A program takes `block` places."""
+    """The variant with three launches: clear the owners, bid, and fetch each place's value.
+
+    A program takes `block` places or values.
+    """
 
     variant = "owners"
     pattern = "unpool_owners_b{block}_w{warps}"
@@ -35,14 +38,15 @@ class Owners(Instance[UnpoolProblem]):
     warps: int = knob(4, powers_of_two(16))
 
     def lower(self, problem: UnpoolProblem, device: Device) -> Program:
-        values, result, operands = problem.input, problem.output, problem.operands
+        values, result = problem.input, problem.output
+        operands = problem.operands
         wide = needs_64bit_offsets(*(max(view.size, view.reach) for view in problem.views))
         workspaces = Operands(owners=View(result.shape, result.strides, INT64 if wide else INT32))
         channels = problem.groups(result)[0]
         # Lanes follow the result's memory order, in which channels may be the fastest axis.
         fastest = channels.extent if channels.source == 1 else 1
-        walks = [
-            Walk(*(digits(runs(view), "source") for runs in (problem.groups, problem.members)))
+        all_digits = [
+            GroupDigits(*(digits(runs(view), "source") for runs in (problem.groups, problem.members)))
             for view in problem.views
         ]
         vector = result.vector_limit(result.size)
@@ -51,17 +55,17 @@ class Owners(Instance[UnpoolProblem]):
             "result": Pointer.to(operands, "y", vector),
             "indices": Pointer.to(operands, "indices"),
             "owners": Pointer.to(workspaces, "owners", 4),
-            **dict(zip(("value_walk", "result_walk", "index_walk"), walks, strict=True)),
+            **dict(zip(("value_digits", "result_digits", "index_digits"), all_digits, strict=True)),
             "fastest": Divider.of(max(1, fastest)),
-            "sources": Divider.of(max(1, problem.sources)),
-            "places": Divider.of(problem.places),
+            "group_values": Divider.of(max(1, problem.group_values)),
+            "places": Divider.of(problem.group_places),
         }
 
-        def launch(stage: str, count: int, unit: int) -> GpuLaunch:
+        def launch(stage: str, count: int, vector: int) -> GpuLaunch:
             own = {
-                "units": count // unit,
+                "vectors": count // vector,
                 "STAGE": Static(stage),
-                "UNIT": Static(unit),
+                "VECTOR": Static(vector),
                 "BLOCK": Static(self.block),
             }
             kernel = "tilewright.ops.pool.unpool.gpu.owners_kernel:unpool"

@@ -5,7 +5,7 @@ import triton.language as tl
 
 from tilewright.backends.gpu.lanes import divide, offset_of
 from tilewright.core.program import Divider
-from tilewright.ops.pool.unpool.gpu.owners import Walk
+from tilewright.ops.pool.unpool.gpu.owners import GroupDigits
 
 
 @triton.jit
@@ -17,7 +17,7 @@ def _split(number: tl.tensor, fastest: Divider, members: Divider) -> tl.tuple:
 
 
 @triton.jit
-def _offset(group: tl.tensor, member: tl.tensor, digits: Walk) -> tl.tensor:
+def _offset(group: tl.tensor, member: tl.tensor, digits: GroupDigits) -> tl.tensor:
     return offset_of(group, digits.group) + offset_of(member, digits.member)
 
 
@@ -27,29 +27,30 @@ def unpool(
     result: tl.tensor,
     indices: tl.tensor,
     owners: tl.tensor,
-    value_walk: Walk,
-    result_walk: Walk,
-    index_walk: Walk,
+    value_digits: GroupDigits,
+    result_digits: GroupDigits,
+    index_digits: GroupDigits,
     fastest: Divider,
-    sources: Divider,
+    group_values: Divider,
     places: Divider,
-    units: tl.tensor,
+    vectors: tl.tensor,
     STAGE: tl.constexpr,
-    UNIT: tl.constexpr,
+    VECTOR: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    number = tl.program_id(0).to(units.dtype) * BLOCK + tl.arange(0, BLOCK)
-    ok = number < units * UNIT
+    """One of the three stages. It covers `vectors` x VECTOR elements, which tells Triton their alignment."""
+    number = tl.program_id(0).to(vectors.dtype) * BLOCK + tl.arange(0, BLOCK)
+    ok = number < vectors * VECTOR
     if STAGE == "clear":
         tl.store(owners + number, -1, ok)
     elif STAGE == "bid":
-        group, member = _split(number, fastest, sources)
-        place = tl.load(indices + _offset(group, member, index_walk), ok, 0).to(tl.int64)
+        group, member = _split(number, fastest, group_values)
+        place = tl.load(indices + _offset(group, member, index_digits), ok, 0).to(tl.int64)
         ok = ok & (place >= 0) & (place < places.value)
         place = tl.where(ok, place, 0).to(number.dtype)
-        tl.atomic_max(owners + _offset(group, place, result_walk), member, ok, sem="relaxed")
+        tl.atomic_max(owners + _offset(group, place, result_digits), member, ok, sem="relaxed")
     else:
         group, _ = _split(number, fastest, places)
         owner = tl.load(owners + number, ok, -1)
-        value = tl.load(values + _offset(group, tl.maximum(owner, 0), value_walk), owner >= 0, 0)
+        value = tl.load(values + _offset(group, tl.maximum(owner, 0), value_digits), owner >= 0, 0)
         tl.store(result + number, value, ok)

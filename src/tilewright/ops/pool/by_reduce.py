@@ -1,4 +1,4 @@
-"""The variant that hands a global window without indices to the reduction kernels."""
+"""The variants that run a global pooling as a reduction over the spatial axes."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from tilewright.ops.reduce import REDUCE
 
 @dataclass(frozen=True)
 class ByReduce(Instance[PoolProblem]):
-    """It runs whatever a plain `reduce` over the spatial axes would."""
+    """The GPU variant that runs whichever instance the reductions' heuristic picks."""
 
     variant = "reduce"
     pattern = "pool_by_reduce"
@@ -28,11 +28,18 @@ class ByReduce(Instance[PoolProblem]):
             yield "it gives no indices, and takes no divisor and no p"
 
     def lower(self, problem: PoolProblem, device: Device) -> Program:
-        x = problem.input
-        spatial = spatial_axes(len(x.shape), problem.channel_axis)
+        spatial = spatial_axes(len(problem.input.shape), problem.channel_axis)
         options = REDUCE.options_type(
             op=problem.op, axis=spatial, keepdims=True, propagate_nan=problem.propagate_nan
         )
-        reduction = REDUCE.describe(problem.inputs, options)
-        reduction = reduction.writing_into(problem.outputs)
+        reduction = REDUCE.describe(problem.inputs, options).writing_into(problem.outputs)
         return REDUCE.heuristic(reduction, device).lower(reduction, device)
+
+
+@dataclass(frozen=True)
+class CpuByReduce(ByReduce):
+    """The same variant on the CPU."""
+
+    variant = "cpu_reduce"
+    backend = "cpu"
+    pattern = "pool_cpu_by_reduce"

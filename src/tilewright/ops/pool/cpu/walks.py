@@ -1,0 +1,138 @@
+"""The walks of the `lines` variant: what each one needs, and which one a plain call takes.
+
+Most walks first reduce the rows of a window into a line of scratch memory, and then reduce along that line.
+
+- `pixels`: a vector holds channels of one pixel.
+- `planes`: the same on small channels-first images, with gathered loads and scattered stores.
+- `packed_pixels`: a vector holds several whole pixels of a few channels.
+- `rows`: a vector holds neighbouring outputs, and loads a padded line at a stride that is compiled in.
+- `flat_rows`: the same, with short rows laid end to end.
+- `gathered_rows`: the same, for any windows, with a gather for each tap.
+- `direct_pixels` and `direct_rows`: wide windows are read straight from the input, with no line.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from tilewright.core.dtypes import FP64
+from tilewright.ops.pool.problem import PoolProblem
+from tilewright.ops.pool.strides import Strides
+
+CHANNEL_WALKS = ("pixels", "planes", "packed_pixels", "direct_pixels")
+ROW_WALKS = ("rows", "flat_rows", "gathered_rows", "direct_rows")
+WALKS = (*CHANNEL_WALKS, *ROW_WALKS)
+
+# Limits that keep a walk's scratch memory, and its time on padding, in proportion to the input.
+_MAX_PADDED_SPAN = 1 << 12
+_MAX_PADDED_STRIDE = 4
+_MAX_WINDOW_TO_WIDTH = 4
+_MAX_FLAT_WINDOW_HEIGHT = 64
+
+# Where one walk becomes faster than another.
+_MAX_FLAT_COLUMNS = 256
+_MAX_PACKED_PIXEL_BYTES = 32
+_MIN_DIRECT_WINDOW = 16
+_MIN_PLANES = 32
+_MAX_PLANE_ACCESSES = 80  # up to here, gathering and scattering cost less than starting each short row
+_MIN_GATHERED_OUTPUTS = 4
+
+
+def has_one_field(problem: PoolProblem) -> bool:
+    """Whether a partial result is a single number."""
+    return not (problem.indexed or problem.needs_anchor(FP64))
+
+
+def input_strides(problem: PoolProblem) -> Strides:
+    return Strides(*problem.ncdhw(problem.input.strides))
+
+
+def output_strides(problem: PoolProblem) -> list[Strides]:
+    """The strides of y and of the indices. Without indices, those of y twice."""
+    return [problem.strides_of(view) for view in (problem.output, problem.outputs[-1])]
+
+
+def _long_window_objections(problem: PoolProblem) -> Iterator[str]:
+    width = problem.axes[-1]
+    if width.window > _MAX_WINDOW_TO_WIDTH * width.size:
+        yield f"the window is more than {_MAX_WINDOW_TO_WIDTH} times as wide as the image"
+
+
+def _padded_line_objections(problem: PoolProblem) -> Iterator[str]:
+    width = problem.axes[-1]
+    if problem.adaptive:
+        yield "the windows are adaptive"
+    if width.span > _MAX_PADDED_SPAN:
+        yield f"the window spans {width.span} columns, and the limit is {_MAX_PADDED_SPAN}"
+    if width.stride > _MAX_PADDED_STRIDE:
+        yield f"the stride along the width is {width.stride}, and the limit is {_MAX_PADDED_STRIDE}"
+    yield from _long_window_objections(problem)
+
+
+def _flat_objections(problem: PoolProblem) -> Iterator[str]:
+    _, height, width = problem.axes3
+    if max(height.stride, width.stride) > 2 or height.dilation > 1:
+        yield "it needs strides of 1 or 2, and no dilation along the height"
+    if height.window > (limit := min(_MAX_FLAT_WINDOW_HEIGHT, 2 * height.size)):
+        yield f"the window has {height.window} rows, and the limit for this image is {limit}"
+    if not has_one_field(problem):
+        yield "it gives no indices, and no norm whose powers could overflow"
+    if input_strides(problem).w != 1 and width.size > 1:
+        yield "the elements of a row are not neighbours in memory"
+
+
+def walk_objections(walk: str, problem: PoolProblem, max_channels: int) -> Iterator[str]:
+    """The reasons why a walk cannot run the problem, in tasks of up to `max_channels` channels."""
+    x = input_strides(problem)
+    if walk in ("packed_pixels", "direct_pixels"):
+        if not problem.has_pixels or x.c != 1:
+            yield "it needs several channels that are neighbours in memory"
+    elif walk != "pixels" and problem.has_pixels:
+        yield "it needs channels-first memory"
+    if walk in ("packed_pixels", "rows", "flat_rows"):
+        yield from _padded_line_objections(problem)
+    if walk == "packed_pixels":
+        if x.w != problem.channels:
+            yield "the input's pixels do not lie end to end"
+        if any(strides.c != 1 for strides in output_strides(problem)):
+            yield "the result's channels are not neighbours in memory"
+        if problem.channels > max_channels:
+            yield f"a task must take all {problem.channels} channels, and channels is {max_channels}"
+    elif walk == "flat_rows":
+        yield from _flat_objections(problem)
+    elif walk == "gathered_rows":
+        yield from _long_window_objections(problem)
+    elif walk == "direct_rows" and (x.w != 1 or problem.axes[-1].dilation != 1):
+        yield "the taps of a window's row are not neighbours in memory"
+
+
+def _fastest_first(problem: PoolProblem) -> Iterator[str]:
+    """The walks that suit the problem, best first. The last one runs any problem."""
+    depth, height, width = problem.axes3
+    shares_few_columns = problem.adaptive or 2 * width.stride >= width.span
+    has_wide_windows = width.window >= _MIN_DIRECT_WINDOW and shares_few_columns
+    if problem.has_pixels:
+        if problem.channels * min(problem.input.dtype.itemsize, 4) <= _MAX_PACKED_PIXEL_BYTES:
+            yield "packed_pixels"
+        # For disjoint windows of one row, a line would only be a copy of the input.
+        is_one_row = problem.taps == width.window and width.window >= 4
+        if has_wide_windows or (is_one_row and width.stride >= width.span):
+            yield "direct_pixels"
+    else:
+        accesses = depth.out * height.out * (depth.window * height.window * width.size + width.out)
+        if accesses <= _MAX_PLANE_ACCESSES and problem.channels >= _MIN_PLANES:
+            yield "planes"
+        if has_wide_windows:
+            yield "direct_rows"
+        if height.stride < height.window and width.covered <= _MAX_FLAT_COLUMNS:
+            yield "flat_rows"
+        yield "rows"
+        if width.out >= _MIN_GATHERED_OUTPUTS:
+            yield "gathered_rows"
+    yield "pixels"
+
+
+def default_walk(problem: PoolProblem, max_channels: int) -> str:
+    return next(
+        walk for walk in _fastest_first(problem) if not any(walk_objections(walk, problem, max_channels))
+    )

@@ -1,0 +1,87 @@
+"""The compile-time description of a window's arithmetic on a GPU."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from tilewright.backends.gpu.codec import Codec, GpuRanking, comparison_type, default_work_type
+from tilewright.core.arguments import INT32_MAX
+from tilewright.core.device import Device
+from tilewright.core.dtypes import DTYPES, INT32, DType
+from tilewright.ops.pool.problem import PoolProblem
+
+_MAX_INT32_SUM_TAPS = 1 << 15  # this many 16-bit integers cannot overflow 32 bits
+
+
+def _work_type(problem: PoolProblem, device: Device, fixed_window: bool) -> str:
+    """The type that taps are added or compared in."""
+    dtype = problem.input.dtype
+    if problem.op == "lp":
+        return "fp64" if problem.needs_fp64 else "fp32"
+    if problem.op != "avg":
+        return default_work_type(dtype) if problem.indexed else comparison_type(dtype, device)
+    is_short_sum = fixed_window and dtype.itemsize <= 2 and problem.taps <= _MAX_INT32_SUM_TAPS
+    if dtype.is_float or (is_short_sum and abs(problem.fixed_divisor) <= INT32_MAX):
+        return default_work_type(dtype)
+    return "int64"
+
+
+@dataclass(frozen=True, repr=False)
+class GpuWindowReducer:
+    """The compile-time record that tells a kernel what a window computes, and in which types."""
+
+    adds: bool
+    index_kind: str  # "" without indices, "tap" for the tap's number, or "position"
+    rank: int
+    ranking: GpuRanking
+    adaptive: bool = False
+    power: float = 0
+    anchored: bool = False  # whether a norm's powers are relative to the largest magnitude; see `partials`
+
+    def __repr__(self) -> str:
+        adaptive = "_adaptive" if self.adaptive else ""
+        return f"{self.ranking}_{self.index_kind}_{self.rank}d{adaptive}{self.power or ''}"
+
+    @classmethod
+    def of(cls, problem: PoolProblem, device: Device, *, fixed_window: bool) -> GpuWindowReducer:
+        """The problem's reducer. Without `fixed_window`, it must suit windows of any size."""
+        dtype = problem.input.dtype
+        work = _work_type(problem, device, fixed_window)
+        skips_nan = dtype.is_float and not (problem.propagate_nan or problem.adds)
+        return cls(
+            adds=problem.adds,
+            index_kind={None: "", "window": "tap"}.get(problem.index_mode, "position"),
+            rank=max(2, len(problem.axes)),
+            ranking=GpuRanking(problem.op, "skip" if skips_nan else "last", Codec(dtype, work, device.sm)),
+            adaptive=problem.adaptive,
+            power=problem.power,
+            anchored=problem.op == "lp" and problem.needs_anchor(DTYPES[work]),
+        )
+
+    @property
+    def codec(self) -> Codec:
+        return self.ranking.codec
+
+    @property
+    def part_types(self) -> tuple[DType, ...]:
+        """The types that hold a partial result in memory."""
+        work = DTYPES[self.codec.work.replace("bf16", "fp32")]
+        if self.anchored:
+            return work, work
+        return (work, INT32) if self.index_kind else (work,)
+
+    @property
+    def padding_value(self) -> float:
+        """The value of a tap outside the image."""
+        return 0 if self.adds else self.ranking.neutral
+
+    @property
+    def paired(self) -> bool:
+        """Whether values and taps' numbers are 16 bits wide, so that a register holds two."""
+        return bool(self.index_kind) and self.codec.work in ("fp16", "bf16")
+
+    def in_pairs(self, device: Device) -> GpuWindowReducer:
+        """The paired form of this reducer, if the GPU has one. A window must have fewer than 2^15 taps."""
+        codec = replace(self.codec, work=comparison_type(self.codec.dtype, device))
+        ranking = replace(self.ranking, codec=codec)
+        return replace(self, ranking=ranking) if self.index_kind and ranking.paired_merge else self

@@ -1,0 +1,116 @@
+"""The CPU's walks have names. Each can be forced, says why it cannot run, and is within the tuner's reach."""
+
+import dataclasses
+
+import differential
+import pytest
+from support import plan_of, sample
+
+import tilewright as tw
+from tilewright.engine.tune import neighbours
+
+LAST = {"layout": "channels_last"}
+# (op, walk): a call whose default it is, as (function, shape, arguments, options)
+DEFAULTS = {
+    ("pool", "pixels"): (tw.max_pool, (2, 9, 9, 64), (3, 2, 1), LAST),
+    ("pool", "planes"): (tw.max_pool, (2, 64, 4, 4), (2,), {}),
+    ("pool", "packed_pixels"): (tw.max_pool, (2, 9, 9, 3), (2,), LAST),
+    ("pool", "direct_pixels"): (tw.max_pool, (2, 32, 32, 64), (16,), LAST),
+    ("pool", "rows"): (tw.max_pool, (2, 3, 32, 32), (2,), {}),
+    ("pool", "flat_rows"): (tw.max_pool, (2, 3, 32, 32), (3, 1, 1), {}),
+    ("pool", "gathered_rows"): (tw.max_pool, (2, 3, 32, 32), (5,), {}),
+    ("pool", "direct_rows"): (tw.max_pool, (2, 3, 32, 32), (16,), {}),
+    ("pool_backward", "pixels"): (tw.pool_backward, (2, 4, 4, 8), ("avg", 8, 2), LAST),
+    ("pool_backward", "rows"): (tw.pool_backward, (2, 3, 4, 4), ("avg", 8, 2), {}),
+    ("pool_backward", "windows"): (tw.pool_backward, (2, 3, 4, 4), ("avg", 12, 3), {}),
+    ("transpose", "rows"): (tw.transpose, (4, 5, 64), ((1, 0, 2),), {}),
+    ("transpose", "squares"): (tw.transpose, (40, 50), (), {}),
+    ("transpose", "interleave"): (tw.transpose, (3, 50), (), {}),
+    ("transpose", "deinterleave"): (tw.transpose, (50, 3), (), {}),
+}
+DRAWS = {
+    "pool": differential.pooling,
+    "pool_backward": differential.gradient,
+    "transpose": differential.transposing,
+}
+
+
+def stock_with(op, walk):
+    return next(each for each in tw.instances(op) if each.knobs.get("walk") == walk)
+
+
+def test_every_walk_has_a_case():
+    walks = {(op, each.knobs.get("walk")) for op in DRAWS for each in tw.instances(op)}
+    assert {(op, walk) for op, walk in walks if walk} == set(DEFAULTS)
+
+
+@pytest.mark.parametrize(("op", "walk"), DEFAULTS)
+def test_explain_names_the_walk(op, walk):
+    fn, shape, arguments, options = DEFAULTS[op, walk]
+    plan = plan_of(fn, sample(shape), *arguments, **options)
+    assert plan.instance.name.endswith(f"_{walk}")
+    assert tw.instance(op, plan.instance.name) == tw.instance(op, plan.instance.config) == plan.instance
+    # The name without a walk runs the same kernel.
+    short = plan.instance.name.removesuffix(f"_{walk}")
+    assert plan_of(fn, sample(shape), *arguments, **options, config=short).program == plan.program
+
+
+def test_global_windows_are_handed_to_the_reductions(cpu):
+    x = sample((2, 5, 7, 7))
+    cpu.check(tw.max_pool, x, 7)
+    plan = plan_of(tw.max_pool, x, 7)
+    assert plan.instance.name == "pool_cpu_by_reduce"
+    assert plan_of(tw.max_pool, x, 7, config="pool_lines_c512_l4096").program == plan.program
+    forced = plan_of(tw.max_pool, x, 7, config={"walk": "pixels"})
+    assert forced.program.launches[0].kernel.endswith("pool_lines")
+    with pytest.raises(tw.UnsupportedError, match="not the whole image"):
+        tw.max_pool(x, 2, config="pool_cpu_by_reduce")
+
+
+@pytest.mark.parametrize(
+    ("op", "walk", "instead_of", "words"),
+    [
+        ("pool", "rows", "pixels", "needs channels-first memory"),
+        ("pool", "packed_pixels", "rows", "channels that are neighbours"),
+        ("pool", "rows", "gathered_rows", "stride along the width is 5"),
+        ("pool_backward", "rows", "windows", "stride of 1 or 2"),
+        ("transpose", "rows", "squares", "different fastest axes"),
+        ("transpose", "interleave", "squares", "pixels with 2 to 8 channels"),
+    ],
+)
+def test_a_walk_says_why_it_cannot_run(op, walk, instead_of, words):
+    fn, shape, arguments, options = DEFAULTS[op, instead_of]
+    with pytest.raises(tw.UnsupportedError, match=words):
+        fn(sample(shape), *arguments, **options, config=stock_with(op, walk))
+
+
+def test_the_tuner_reaches_other_walks():
+    found = tw.explain(tw.max_pool, sample((2, 3, 32, 32)), 3, 1, 1)
+    reached = {each.walk for each in neighbours(found.instance) if each.supports(found.problem, found.device)}
+    assert reached >= {"pixels", "planes", "rows", "flat_rows", "gathered_rows", "direct_rows"}
+
+
+@pytest.mark.parametrize("count", [2, pytest.param(60, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(("op", "walk"), DEFAULTS)
+def test_a_forced_walk_runs_whatever_it_accepts(cpu, op, walk, count):
+    """With small tasks and strided results too, and on problems that the heuristic gives to other walks."""
+    checked = 0
+    for seed in range(300 * count):
+        draw = differential.Draw(f"{walk}{seed}", ["fp32"], 20_000)
+        knobs = {"channels": draw.one(2, 512), "line": draw.one(16, 8192)}
+        if op == "transpose":
+            knobs = {"side": draw.one(4, 64)}
+        config = dataclasses.replace(stock_with(op, walk), **knobs)
+        try:
+            fn, x, options = DRAWS[op](draw)
+            problem = tw.explain(fn, x, **options, config=config).problem
+        except tw.ArgumentError:
+            continue
+        if problem.flops > 2_000_000 or x.size == 0:
+            continue
+        slices = [draw.slice_of_larger(len(view.shape), True) for view in problem.outputs]
+        cpu.check(fn, x, **options, config=config, slices=draw.one((), slices))
+        checked += 1
+        if checked == count:
+            return
+    pytest.fail(f"{walk} took only {checked} problems")
