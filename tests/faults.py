@@ -45,3 +45,24 @@ class Wild(Direct):
         target = tuple(digit._replace(step=2**40) for digit in launch.arguments["target"])
         launch = dataclasses.replace(launch, arguments={**launch.arguments, "target": target}, wide=True)
         return dataclasses.replace(program, launches=(launch,))
+
+
+def endless_kernel(*arguments):
+    time.sleep(600)
+
+
+def broken_kernel(*arguments):
+    raise ValueError("no such instruction")
+
+
+class NeverCompiles(Blocks):
+    kernel = "faults:endless_kernel"
+
+    def lower(self, problem, device):
+        program = super().lower(problem, device)
+        (launch,) = program.launches
+        return dataclasses.replace(program, launches=(dataclasses.replace(launch, kernel=self.kernel),))
+
+
+class FailsToCompile(NeverCompiles):
+    kernel = "faults:broken_kernel"

@@ -67,7 +67,7 @@ def test_one_instance_one_dtype_and_op_or_one_dimension():
         for each in ["all", "fp16", "fp8", "max", "avg", "fp16_max", "fp16_avg", "fp8_max", "fp8_avg"]
     }
     names = {NAME(rank, dtype, op) for rank in (2, 3) for dtype in ("fp16", "fp8") for op in ("max", "avg")}
-    assert targets() == {*groups, *names, "pool2d", "pool3d"}
+    assert targets() == {*groups, *names, "pool2d", "pool3d", "pooling_all", "pooling_fp16", "pooling_fp8"}
 
     ((name, entry),) = make(f"benchmark_{NAME(3, 'fp16', 'max')}", POOL_DATATYPE="int8").items()
     assert (name, Path("my build", entry["kernels"][0]["binary"]).suffix) == (
@@ -109,6 +109,40 @@ def test_every_gpu_target_configures(target):
     assert {"pool3d", "pool_fp16_max", "pool3d_fp16_max_True_False_128x1_1x1_2x1"} <= targets()
 
 
+def test_the_merged_engine_builds_and_checks_one_gfx942_instance():
+    done = configure("SUPPORTED_GPU_TARGETS=gfx942", "POOLING_DATATYPE=fp16")
+    assert done.returncode == 0, done.stderr
+    name = "pooling_fp16_max_true_false_2d_128x1_1x1_128x1_2x1"
+    merged = {each for each in targets() if each.startswith("pooling_")}
+    assert (len(merged), {"pooling_all", "pooling_fp16", name} <= merged) == (200 + 2, True)
+    assert cmake("--build", "my build", "--target", f"benchmark_{name}").returncode == 0
+    (binary,) = Path("my build/kernels").glob("*/kernel.hsaco")
+    assert binary.read_bytes()[:4] == b"\x7fELF"
+    flags = ["-h=6", "-w=4", "-c=8", "-wy=3", "-phy=1", "--device=interpret"]
+    printed = subprocess.check_output([f"my build/bin/benchmark_{name}", *flags], text=True).splitlines()
+    assert printed[1:3] == ["  Input: [1, 6, 4, 8]", "  Output: [1, 3, 2, 8]"]
+    assert printed[-2:] == ["  Verification: PASS", "  Index verification: PASS"]
+
+
+@pytest.mark.slow
+def test_the_merged_engines_config_variable_and_default_types():
+    config = write_config(ranks=[2])
+    done = configure(
+        "GPU_TARGETS=gfx942;sm_90", "POOLING_CONFIG_FILE=absent.json", POOLING_CONFIG_FILE=config
+    )
+    assert done.returncode == 0, done.stderr
+    assert {each for each in targets() if "pooling" in each} == {
+        f"pooling_{each}" for each in ("all", "fp8", "fp16", "fp32")
+    }
+    assert list(make("benchmark_pooling_fp32")) == [NAME(2, "fp32", "max")]
+    assert len(list(Path("my build/targets/sm_90/kernels").glob("*/kernel.cubin"))) == 1
+
+
+def test_two_spellings_of_a_setting_must_agree():
+    done = configure("POOL_DATATYPE=fp16", "POOLING_DATATYPE=fp32")
+    assert (done.returncode, "POOL_DATATYPE and POOLING_DATATYPE" in done.stderr) == (1, True)
+
+
 def test_a_target_with_suffixes():
     assert configure("GPU_TARGETS=gfx908:sramecc+:xnack-").returncode == 0
     assert "pool3d_fp16_max_True_False_128x1_1x1_2x1" in targets()
@@ -122,7 +156,8 @@ def test_another_op_on_the_cpu():
 @pytest.mark.parametrize(
     ("setting", "words"),
     [
-        ("GPU_TARGETS=gfx942;sm_90", "a folder holds one"),
+        ("SUPPORTED_GPU_TARGETS=gfx942;sm_9", "'sm_9' is not a GPU's name"),
+        ("POOLING_DATATYPE=fp61", "'fp61'"),
         ("GPU_TARGETS=gfx924", "did you mean 'gfx942'"),
         ("POOL_CONFIG_FILE=absent.json", "absent.json does not exist"),
     ],

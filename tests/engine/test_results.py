@@ -102,6 +102,59 @@ def test_winners_knob_effects_and_failures(report):
     assert "crash" in page.locator(".failures").inner_text()
 
 
+def with_resources(record, registers, spill_bytes=0):
+    used = {"registers": registers, "spill_bytes": spill_bytes, "shared_bytes": 2048}
+    return record | {"copy_ms": 0.9, "resources": used}
+
+
+def test_a_sweep_shows_why_an_instance_won(report):
+    runs = [(1, 40, 0), (2, 20, 0), (4, 80, 96)]
+    write_journal("s.jsonl", *(with_resources(sweep_record("a", ms, v=ms), *used) for ms, *used in runs))
+    page = report("s.jsonl")
+    assert "0.90 of copy; 40 registers, 0 B spilled, 2,048 B shared" in page.inner_text(".ranking summary")
+    page.click(".ranking summary")
+    assert page.locator(".ranking tbody tr").last.inner_text().split()[-5:-1] == ["0.23", "80", "96", "2,048"]
+    centres = {}
+    for dot in page.locator(".plot circle").all():
+        box = dot.bounding_box()
+        centres[dot.text_content()[5]] = (box["x"] + box["width"] / 2, box["y"] + box["height"] / 2)
+    (x1, y1), (x2, y2), (x4, y4) = (centres[each] for each in "124")
+    assert (x2 < x1, y2 < y1) == (True, True)
+    assert [(x4 - x1) / (x1 - x2), (y2 - y4) / (y1 - y2)] == pytest.approx([2, 2], abs=0.02)
+    assert [page.text_content(f".plot .{kind}")[:7] for kind in ("fastest", "spills")] == [
+        "tile[1]",
+        "tile[4]",
+    ]
+
+
+def test_two_runs_of_one_device_are_side_by_side(report, tilewright):
+    write_bench("a.json", bench_record("same", 10), bench_record("worse", 10), bench_record("gone", 10))
+    write_bench("b.json", bench_record("same", 10), bench_record("worse", 20))
+    write_bench("c.json", bench_record("same", 10), device="A100")
+    page = report("a.json c.json b.json")
+    assert page.locator(".comparison .verdict").all_inner_texts() == ["slower", "within noise", "missing"]
+    worse = page.locator(".comparison tbody tr").first
+    before, after = (bar.bounding_box() for bar in worse.locator(".bar").all())
+    assert after["width"] / before["width"] == pytest.approx(2, abs=0.02)
+    assert all(words in worse.inner_text() for words in ("10.0 µs", "20.0 µs", "+100.0%"))
+
+    assert tilewright("compare a.json b.json -o c.html").code == 1
+    assert tilewright("compare a.json b.json -o c.html --threshold 150 --json").json["cases"]
+    page.set_content(Path("c.html").read_text())
+    assert page.locator(".comparison .verdict").all_inner_texts() == [
+        "within noise",
+        "within noise",
+        "missing",
+    ]
+
+
+def test_a_build_with_no_sweep_shows_its_resources(report, tilewright, release_files):
+    (entry,) = json.loads(Path("sm_90_build/manifest.json").read_text())["instances"].values()
+    figures = [str(entry["kernels"][0][key]) for key in ("registers", "spill_bytes", "shared_bytes")]
+    assert report("sm_90_build").inner_text(".resources tbody tr").split()[1:] == figures
+    tilewright("compare sm_90_build cpu_build").assert_refused("tilewright sweep sm_90_build")
+
+
 def test_users_words_stay_text(report):
     write_bench("b.json", bench_record(MARKUP, 10.0), device=MARKUP)
     write_journal("s.jsonl", sweep_record(MARKUP, 1, **{MARKUP: MARKUP}), sweep_record(MARKUP, None))
@@ -208,6 +261,7 @@ def test_the_threshold_and_another_device(tilewright):
         ("report cut.json", "cut.json, line "),
         ("report newer.json", "format_version 2"),
         ("report a.json -o b.json", "would overwrite b.json"),
+        ("compare a.json a.json -o b.json", "would overwrite b.json"),
         ("compare a.json s.jsonl", "pass two alike"),
         ("compare a.json b.json", "no case in common"),
         ("compare a.json a.json --threshold nan", "not a percentage"),

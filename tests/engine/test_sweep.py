@@ -14,6 +14,7 @@ import pytest
 
 from tilewright.backends.cpu.host import host
 from tilewright.backends.devices import find_device
+from tilewright.backends.targets import target
 from tilewright.engine.harness import Harness
 from tilewright.engine.journal import Journal
 from tilewright.engine.kernels import Compilers, KernelFolder
@@ -50,6 +51,9 @@ def test_files_and_winners(tilewright):
     with Path("r.csv").open() as file:
         rows = list(csv.DictReader(file))
     assert [row["dtype"] for row in rows] == ["fp16"] * 4 + ["fp32"] * 4
+    assert len({row["copy_ms"] for row in rows[:4]}) == 1
+    for row in rows:
+        assert float(row["share_of_copy"]) == pytest.approx(float(row["copy_ms"]) / float(row["latency_ms"]))
     assert rows[0]["problem"].startswith('\'=1+1,"x"')
 
 
@@ -75,9 +79,11 @@ def test_cks_flags_on_a_build(tilewright, gpu):
     ] * 2
 
 
-def statuses(tmp_path, device, instances, seconds):
+def statuses(tmp_path, device, instances, seconds, compile_seconds=120):
     workload = make_workload(OPS["transpose"], MATRIX | {"dtype": "fp32"})
-    settings = RunSettings(device, True, Method(0, 1, flush_cache=False, rotating_count=1), seconds)
+    settings = RunSettings(
+        device, True, Method(0, 1, flush_cache=False, rotating_count=1), seconds, compile_seconds
+    )
     compilers = Compilers(KernelFolder(tmp_path, device))
     with Journal(tmp_path / "j.jsonl", {"device": device.name}, resume=False) as journal:
         tasks = compile_tasks(
@@ -91,6 +97,38 @@ def test_the_worker_is_replaced_and_failures_are_recorded_by_kind(tmp_path):
     instances = [faults.Crashing(4), faults.Lazy(8), Direct(), Blocks(32)]
     assert statuses(tmp_path, host(), instances, 120) == ["crash", "mismatch", "unsupported", "ok"]
     assert statuses(tmp_path, host(), [faults.Hanging(4), faults.Crashing(8)], 2) == ["hang", "crash"]
+
+
+@pytest.mark.slow
+def test_a_compilation_that_times_out_is_not_one_that_fails(tmp_path):
+    assert statuses(tmp_path, host(), [faults.FailsToCompile(4)], 120) == ["compile"]
+    assert statuses(tmp_path, host(), [faults.NeverCompiles(4)], 120, 3) == ["compile_timeout"]
+
+
+def test_a_gpu_compilation_that_times_out_is_repeated_on_resume(tmp_path):
+    assert statuses(tmp_path, target("sm_90"), [Direct()], 120, 0.01) == ["compile_timeout"]
+    with Journal(tmp_path / "j.jsonl", {"device": "sm_90"}, resume=True) as journal:
+        assert journal.records == {}
+
+
+def test_a_run_carries_its_kernels_resources(tmp_path):
+    device = target("sm_90")
+    run = SweepRun(make_workload(OPS["transpose"], MATRIX | {"dtype": "fp32"}), Direct())
+    compilers = Compilers(KernelFolder(tmp_path, device))
+    with Journal(tmp_path / "j.jsonl", {"device": "sm_90"}, resume=False) as journal:
+        (task,) = compile_tasks([run], RunSettings(device, True, None, 1), compilers, journal, print)
+        Recorder(journal, 1, print).add(task, None)
+    (info,) = (json.loads(path.read_text()) for path in tmp_path.glob("*/info.json"))
+    stored = json.loads((tmp_path / "j.jsonl").read_text().splitlines()[1])["resources"]
+    assert stored == {key: info[key] for key in ("registers", "spill_bytes", "shared_bytes")}
+
+
+@pytest.mark.gpu
+def test_a_gpu_sweep_has_resources_and_a_share_of_copy(tilewright):
+    Path("c.json").write_text(json.dumps({"variant": "direct", "problems": [MATRIX]}))
+    assert tilewright("sweep transpose --config c.json --json r.json").code == 0
+    (record,) = json.loads(Path("r.json").read_text())["kernel_results"]
+    assert (record["resources"]["registers"] > 0, record["share_of_copy"] > 0) == (True, True)
 
 
 @pytest.mark.gpu

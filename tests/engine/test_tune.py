@@ -170,3 +170,32 @@ def test_profile():
     assert tw.profile(explanation, lambda x: x.t().contiguous(), tensors=True, repeat=2).verified
     with pytest.raises(tw.ArgumentTypeError, match=r"tw\.explain"):
         tw.profile(X, np.transpose)
+
+
+@pytest.mark.slow_except(flags=["transpose --shape 40,50"])
+@pytest.mark.parametrize(
+    "flags", ["transpose --shape 40,50", "pool -h=8 -wx=3", "reduce -D 8,64 -R 1 -O 3 1"]
+)
+def test_one_problem_from_an_ops_flags(tilewright, monkeypatch, tmp_path, flags):
+    monkeypatch.setenv("TILEWRIGHT_CACHE_DIR", str(tmp_path))
+    record = tilewright(f"tune {flags} --device cpu --seconds 1 --json").json
+    finished = tilewright(f"{flags} --device cpu -log=1 -repeat=1 -flush_cache=false")
+    assert f"{record['instance']}, from the tuning store" in finished.err
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ("pool -repeat=3", "-repeat is unknown"),
+        ("unpool", "workloads file"),
+        ("pool --device interpret", "no speed"),
+    ],
+)
+def test_bad_flags_for_one_problem(tilewright, flags, words):
+    tilewright(f"tune {flags}").assert_refused(words)
+
+
+def test_the_summary_tells_a_slow_compilation_from_a_failed_one():
+    instance = tw.instance("transpose", "transpose_blocks_s8")
+    tuning = engine.Tuning(instance, 1, instance, 1, 4, {"compile": 1, "compile_timeout": 2}, 3, Path())
+    assert str(tuning).endswith("(4 tried in 3 s, 1 failed to compile, 2 ran out of time compiling)")

@@ -6,17 +6,17 @@ import argparse
 import dataclasses
 import json
 import re
-import statistics
 import sys
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from tilewright.cli.report import RESULTS_HELP, read_and_warn
+from tilewright.cli.report import RESULTS_HELP, check_page_path, warn_of_damage, write_page
 from tilewright.cli_base.flags import Parser
 from tilewright.core.errors import ArgumentError
-from tilewright.engine.results.compare import REGRESSIONS, Change, compare
+from tilewright.engine.results.compare import DEFAULT_THRESHOLD, REGRESSIONS, Change, compare, summary
+from tilewright.engine.results.read import read_results
 from tilewright.engine.results.report import duration
+from tilewright.engine.results.side_by_side import side_by_side
 
 
 def _percent(text: str) -> float:
@@ -34,10 +34,7 @@ def _line(change: Change) -> str:
 
 def _print_table(changes: Sequence[Change]) -> None:
     print(f"{'':14} {'A':>12} {'B':>12} {'time':>8} {'margin':>7}", *map(_line, changes), sep="\n")
-    counts = [f"{count} {verdict}" for verdict, count in Counter(each.verdict for each in changes).items()]
-    ratios = [each.ratio for each in changes if each.ratio]
-    mean = f"; time {statistics.geometric_mean(ratios) - 1:+.1%} (geometric mean)" if ratios else ""
-    print(", ".join(counts) + mean)
+    print(summary(changes))
 
 
 def main(words: Sequence[str]) -> int:
@@ -45,15 +42,29 @@ def main(words: Sequence[str]) -> int:
     parser.add_argument("old", type=Path, metavar="A", help=RESULTS_HELP)
     parser.add_argument("new", type=Path, metavar="B")
     parser.flag(
-        "--threshold", type=_percent, default=0.05, help="the smallest change that counts, in %% (default: 5)"
+        "--threshold",
+        type=_percent,
+        default=DEFAULT_THRESHOLD,
+        help="the smallest change that counts, in %% (default: 5)",
     )
     parser.flag("--json", action="store_true", help="print one JSON object")
+    parser.flag(
+        "--output", "-o", "--html", type=Path, metavar="F.html", help="also write the two runs as a page"
+    )
     flags = parser.read(words)
-    old, new = read_and_warn([flags.old, flags.new])
+    if flags.output:
+        check_page_path(flags.output)
+    old = read_results(flags.old)
+    new = read_results(flags.new)
+    warn_of_damage([old, new])
     changes = compare(old, new, flags.threshold)
     devices = [sorted({case.device for case in each.cases}) for each in (old, new)]
     if devices[0] != devices[1]:
         print(f"tilewright: warning: A ran on {devices[0]}, and B on {devices[1]}", file=sys.stderr)
+    if flags.output:
+        comparison = side_by_side(old, new, flags.threshold)
+        write_page(flags.output, [old, new], [comparison], "Tilewright comparison")
+        print(f"Wrote {flags.output}", file=sys.stderr)
     if flags.json:
         header = {"format": "tilewright-comparison", "format_version": 1}
         print(json.dumps({**header, "cases": list(map(dataclasses.asdict, changes))}, indent=1))

@@ -15,7 +15,7 @@ from tilewright.cli_base.op_cli import cli_of
 from tilewright.core.device import Device
 from tilewright.core.errors import ArgumentError, DeviceError
 from tilewright.engine.build import kernel_folder, refresh
-from tilewright.engine.manifest import read_manifest
+from tilewright.engine.manifest import MANIFEST, Manifest, read_manifests
 from tilewright.ops import CATALOG
 
 
@@ -23,17 +23,24 @@ def runs_builds_for(device: Device, target: str) -> bool:
     return device.arch == target or (device.kind == "interpret" and target != "cpu")
 
 
-def device_for(target: str, asked: str) -> Device:
-    """The device that runs a build for this target."""
-    device = find_device("cpu" if target == "cpu" and asked == "auto" else asked)
-    if not runs_builds_for(device, target):
-        remedy = "; --device interpret checks its kernels here, without timing them"
-        if target == "cpu":
-            remedy = ""
-        raise DeviceError(
-            f"this build is for {target}, and the device is {device.name} ({device.arch}){remedy}"
-        )
-    return device
+def device_for(targets: Sequence[str], asked: str) -> Device:
+    """The device that runs a build for these targets."""
+    device = find_device("cpu" if list(targets) == ["cpu"] and asked == "auto" else asked)
+    if any(runs_builds_for(device, each) for each in targets):
+        return device
+    if "cpu" in targets and asked == "auto":
+        return find_device("cpu")
+    remedy = "; --device interpret checks its kernels here, without timing them"
+    if list(targets) == ["cpu"]:
+        remedy = ""
+    raise DeviceError(
+        f"this build is for {' and '.join(targets)}, and the device is {device.name} ({device.arch}){remedy}"
+    )
+
+
+def manifest_for(manifests: Sequence[Manifest], device: Device) -> Manifest:
+    """The first of a folder's manifests that the device runs."""
+    return next(each for each in manifests if runs_builds_for(device, each.target))
 
 
 def main(words: Sequence[str]) -> int:
@@ -41,24 +48,30 @@ def main(words: Sequence[str]) -> int:
         raise ArgumentError(
             "usage: tilewright launch BUILD_DIR NAME [flags]; a build's launchers do this for you"
         )
-    folder_name, name, *words = words
-    root = Path(folder_name)
-    manifest = read_manifest(root)
-    if name not in manifest.instances:
-        raise ArgumentError(f"{name} is not among the instances of {manifest.path}; build it first")
-    op = manifest.checked_op(CATALOG)
+    folder_name, launcher, *words = words
+    manifests = [each for each in read_manifests(Path(folder_name)) if launcher in each.launchers]
+    if not manifests:
+        listed = Path(folder_name, MANIFEST)
+        raise ArgumentError(f"{launcher} is not among the instances of {listed}; build it first")
+    first = manifests[0]
+    name = first.launchers[launcher]
+    op = first.checked_op(CATALOG)
+    entry = first.candidate(op, name).workloads[0].entry
+    command = cli_of(op).command
+    if command is None or not command.can_describe(entry):
+        command = None
+        words = [f"--problem={json.dumps({**entry, 'family': op.name})}", *words]
+    flags = (command.parser() if command else run.parser()).read(words)
+    if flags.instance:
+        raise ArgumentError(f"this launcher runs {launcher}; leave --instance out")
+
+    device = device_for([each.target for each in manifests], flags.device)
+    manifest = manifest_for(manifests, device)
+    root = manifest.path.parent
     candidate = manifest.candidate(op, name)
     built = manifest.instances[name]
     instance = candidate.instance
     assert instance is not None
-    command = cli_of(op).command
-    if command is None or not command.can_describe(built.problems[0]):
-        command = None
-        words = [f"--problem={json.dumps({**built.problems[0], 'family': op.name})}", *words]
-    flags = (command.parser() if command else run.parser()).read(words)
-    if flags.instance:
-        raise ArgumentError(f"this launcher runs {name}; leave --instance out")
-    device = device_for(manifest.target, flags.device)
     if command and not instance.sample_problem and not flags.input:
         # The instance was built for its config's problems, so the first of them is the default.
         words = command.flags_for(candidate.workloads[0].problem, flags) + words
@@ -69,4 +82,5 @@ def main(words: Sequence[str]) -> int:
     os.environ.update(folder.variables)
     with folder.in_use():
         run_command = command.main if command else run.main
-        return run_command([*words, f"--device={device}"], instance)
+        # The launcher's name may ask for other defaults than the instance's own name does.
+        return run_command([*words, f"--device={device}", f"--instance={launcher}"], instance)

@@ -32,7 +32,7 @@ _COMMANDS = {
     "tune": "search for each workload's fastest instance, and store it",
     "info": "show devices, versions and caches",
     "bench": "time a suite of workloads beside a copy and other libraries",
-    "report": "turn bench or sweep results into one HTML page",
+    "report": "turn bench or sweep results, or a build, into one HTML page",
     "compare": "say which cases got faster or slower between two results",
 }
 

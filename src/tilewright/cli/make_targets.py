@@ -13,10 +13,13 @@ from tilewright.engine.space import Candidate
 def _groups_of(op: Op, candidate: Candidate) -> Iterator[str]:
     assert candidate.instance is not None
     op_cli = cli_of(op)
-    yield f"{op.name}_all"
+    prefixes = [prefix for prefix in (op.name, op_cli.alias) if prefix]
+    yield from (f"{prefix}_all" for prefix in prefixes)
+    if alias := op_cli.alias_of(candidate.instance):
+        yield alias
     for workload in candidate.workloads:
         dtype = op_cli.dtype_name(candidate.instance, workload)
-        yield f"{op.name}_{dtype}"
+        yield from (f"{prefix}_{dtype}" for prefix in prefixes)
         if op_name := workload.entry.get("op"):
             yield f"{op.name}_{op_name}"
             yield f"{op.name}_{dtype}_{op_name}"
@@ -30,3 +33,9 @@ def make_targets(op: Op, candidates: Sequence[Candidate]) -> dict[str, set[str]]
         for name in (candidate.name, *_groups_of(op, candidate)):
             targets[f"benchmark_{name}"].add(candidate.name)
     return dict(targets)
+
+
+def is_alias_target(op: Op, name: str) -> bool:
+    """Whether a make target starts with the op's second name."""
+    alias = cli_of(op).alias
+    return alias is not None and name.startswith(f"benchmark_{alias}_")

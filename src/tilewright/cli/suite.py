@@ -17,9 +17,13 @@ from tilewright.ops import CATALOG
 Item = TypeVar("Item")
 
 
+def add_device_flag(parser: Parser) -> None:
+    parser.flag("--device", default="auto", help="auto, cpu, cuda or cuda:N (default: auto)")
+
+
 def add_suite_flags(parser: Parser) -> None:
     parser.add_argument("workloads", nargs="?", type=Path, help="a JSON file (default: the shipped suite)")
-    parser.flag("--device", default="auto", help="auto, cpu, cuda or cuda:N (default: auto)")
+    add_device_flag(parser)
     parser.flag(
         "--only", action="append", metavar="PATTERN", help="only the names that contain or match this"
     )
@@ -35,8 +39,12 @@ def only(named: Mapping[str, Item], flags: Namespace, what: str) -> list[Item]:
     return [item for name, item in named.items() if name in wanted]
 
 
-def chosen_workloads(flags: Namespace, device: Device) -> list[Workload]:
+def require_speed(device: Device) -> None:
     if device.kind == "interpret":
         raise ArgumentError("--device interpret has no speed to measure; use cpu or cuda")
+
+
+def chosen_workloads(flags: Namespace, device: Device) -> list[Workload]:
+    require_speed(device)
     path = flags.workloads or SUITES / f"{device.kind}.json"
     return only({each.name: each for each in read_workloads(path, CATALOG)}, flags, f"workload in {path}")

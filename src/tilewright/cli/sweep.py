@@ -14,19 +14,20 @@ from pathlib import Path
 
 from tilewright.backends.devices import find_device
 from tilewright.cli.cluster import add_cluster_flags, chosen_cluster, compilers_for
-from tilewright.cli.launch import device_for, runs_builds_for
+from tilewright.cli.launch import device_for, manifest_for, runs_builds_for
 from tilewright.cli.progress import progress
 from tilewright.cli.selection import (
     add_selection_flags,
     chosen_space,
     chosen_types,
     foreign_flags,
+    needs_gpu,
     select,
     valid,
 )
 from tilewright.cli.sweep_files import line, report
 from tilewright.cli_base.flags import Parser, boolean, integer
-from tilewright.cli_base.job import add_timing_flags, method_of
+from tilewright.cli_base.job import INTERPRET_HINT, add_timing_flags, method_of
 from tilewright.cli_base.op_cli import Flags, cli_of
 from tilewright.core.arguments import as_choice
 from tilewright.core.device import Device
@@ -39,7 +40,7 @@ from tilewright.engine.cluster.client import Cluster, model_of, models
 from tilewright.engine.cluster.work import measure_on
 from tilewright.engine.config import Space
 from tilewright.engine.journal import JOURNAL, Journal, Record
-from tilewright.engine.manifest import MANIFEST, Manifest, read_manifest
+from tilewright.engine.manifest import MANIFEST, Manifest, read_manifests
 from tilewright.engine.space import Candidate, Matcher, expand, require_problems
 from tilewright.engine.sweep import Recorder, RunSettings, SweepRun, compile_tasks, measure_here
 from tilewright.engine.workloads import Workload, read_workloads
@@ -97,14 +98,19 @@ def _parser() -> Parser:
 
 
 def _from_config(space: Space, flags: Namespace, device: Device) -> _Source:
-    candidates = valid(select(space.op, expand(space, device), flags), device)
+    chosen = select(space.op, expand(space, device), flags)
+    candidates = valid(chosen, device, flags)
+    left_out = sum(needs_gpu(each, device) for each in chosen)
+    if left_out and flags.device == "auto":
+        print(f"{left_out} instance(s) need a GPU, and are left out; {INTERPRET_HINT}", file=sys.stderr)
     return _Source(space.op, device, candidates, space.problems, space.dtypes, space.ops)
 
 
-def _from_build(manifest: Manifest, flags: Namespace, device: Device) -> _Source:
+def _from_build(manifests: Sequence[Manifest], flags: Namespace, device: Device) -> _Source:
+    manifest = manifest_for(manifests, device)
     op = manifest.checked_op(CATALOG)
     candidates = valid(
-        select(op, [manifest.candidate(op, name) for name in manifest.instances], flags), device
+        select(op, [manifest.candidate(op, name) for name in manifest.instances], flags), device, flags
     )
     return _Source(op, device, candidates, manifest.problems, manifest.dtypes, manifest.reduce_ops)
 
@@ -151,19 +157,21 @@ def _runs(flags: Namespace, source: _Source) -> list[SweepRun]:
     return list(itertools.chain(*by_problem.values()))
 
 
-def _devices(flags: Namespace, target: str | None, cluster: Cluster | None) -> dict[str, Device]:
-    """One device of each model that the sweep runs on. `target` is the build's, if it sweeps a build."""
+def _devices(flags: Namespace, targets: Sequence[str], cluster: Cluster | None) -> dict[str, Device]:
+    """One device of each model that the sweep runs on. `targets` are the build's, if it sweeps a build."""
     if cluster is None:
-        device = device_for(target, flags.device) if target else find_device(flags.device)
+        device = device_for(targets, flags.device) if targets else find_device(flags.device)
         return {device.name: device}
 
     def fitting() -> dict[str, Device]:
         remotes = [
-            remote for remote in cluster.devices() if not target or runs_builds_for(remote.device, target)
+            remote
+            for remote in cluster.devices()
+            if not targets or any(runs_builds_for(remote.device, each) for each in targets)
         ]
         return models([remote for remote in remotes if remote.device.kind == "gpu"] or remotes)
 
-    found = cluster.wait_for(fitting, f"a worker with a {target or flags.device} device")
+    found = cluster.wait_for(fitting, f"a worker with a {' or '.join(targets) or flags.device} device")
     counts = Counter(model_of(remote.device) for remote in cluster.devices())
     print("Measuring on", "; ".join(f"{counts[found[name]]} x {name}" for name in found), file=sys.stderr)
     return found
@@ -180,7 +188,7 @@ def _check_paths(flags: Namespace, root: Path | None, results: Path) -> None:
 
 def _sweep(
     flags: Namespace,
-    root: Path | None,
+    manifests: Sequence[Manifest],
     plans: Sequence[tuple[RunSettings, list[SweepRun]]],
     cluster: Cluster | None,
     journal: Journal,
@@ -195,9 +203,8 @@ def _sweep(
         try:
             tasks = []
             for settings, runs in plans:
-                compilers = compilers_for(
-                    cluster, kernel_folder(root or Path(scratch), settings.device), flags
-                )
+                root = manifest_for(manifests, settings.device).path.parent if manifests else Path(scratch)
+                compilers = compilers_for(cluster, kernel_folder(root, settings.device), flags)
                 tasks += compile_tasks(runs, settings, compilers, journal, partial(advance, "compiling"))
             measure = measure_here if cluster is None else partial(measure_on, cluster)
             measure(tasks, Recorder(journal, len(tasks), running))
@@ -214,9 +221,10 @@ def main(words: Sequence[str]) -> int:
     root = None if is_op else Path(flags.source)
     if root and flags.config_json:
         raise ArgumentError(f"--config needs an op in place of a folder; use one of: {', '.join(CATALOG)}")
-    manifest = read_manifest(root) if root else None
-    if manifest:
-        read = partial(_from_build, manifest)
+    manifests = read_manifests(root) if root else []
+    manifests = [each for each in manifests if each.instances] or manifests
+    if manifests:
+        read = partial(_from_build, manifests)
     else:
         read = partial(_from_config, chosen_space(flags, CATALOG[flags.source]))
     results = flags.results or (root or Path()) / JOURNAL
@@ -226,7 +234,7 @@ def main(words: Sequence[str]) -> int:
     method = None if flags.device == "interpret" else method_of(flags)
 
     with chosen_cluster(flags, flags.device) as cluster:
-        devices = _devices(flags, manifest.target if manifest else None, cluster)
+        devices = _devices(flags, [each.target for each in manifests], cluster)
         sources = {name: read(flags, device) for name, device in devices.items()}
         runs = {name: _runs(flags, source) for name, source in sources.items()}
         first = next(iter(devices))
@@ -236,9 +244,13 @@ def main(words: Sequence[str]) -> int:
             for name in runs.keys() - {journal.settings["device"]}:
                 runs[name] = [dataclasses.replace(run, other_device=name) for run in runs[name]]
             plans = [
-                (RunSettings(devices[name], flags.verify, method, flags.timeout), runs[name]) for name in runs
+                (
+                    RunSettings(devices[name], flags.verify, method, flags.timeout, flags.compile_timeout),
+                    runs[name],
+                )
+                for name in runs
             ]
-            _sweep(flags, root, plans, cluster, journal)
+            _sweep(flags, manifests, plans, cluster, journal)
     records = [journal.records[run.key] for name in runs for run in runs[name]]
     absent = [record for record in journal.records.values() if record.device not in devices]
     return report(flags, records + absent, journal.settings)

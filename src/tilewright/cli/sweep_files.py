@@ -15,6 +15,7 @@ from typing import Any
 from tilewright.core.files import replacing, write_json
 from tilewright.engine.journal import Record
 from tilewright.engine.measure import METRICS
+from tilewright.engine.resources import Resources
 from tilewright.engine.sweep import FIGURES, best_by_problem, document, failed, labels
 
 _COLUMNS = (
@@ -30,6 +31,9 @@ _COLUMNS = (
     "message",
     "workload",
     "device",
+    "copy_ms",
+    "share_of_copy",
+    *Resources.__struct_fields__,
 )
 
 
@@ -42,11 +46,15 @@ def _cell(value: Any) -> Any:
     return value
 
 
+def _row(record: Record) -> list[Any]:
+    fields = record.workload | record.as_json()
+    fields |= fields.get("resources", {})
+    return [_cell(fields.get(column)) for column in _COLUMNS]
+
+
 def _write_csv(path: Path, records: Sequence[Record]) -> None:
     text = io.StringIO()
-    rows = (
-        [_cell((record.workload | record.as_json()).get(column)) for column in _COLUMNS] for record in records
-    )
+    rows = map(_row, records)
     csv.writer(text).writerows([("format_version", *_COLUMNS), *([1, *row] for row in rows)])
     with replacing(path) as file:
         file.write(text.getvalue().encode(errors="backslashreplace"))
@@ -60,6 +68,16 @@ def line(label: str, record: Record) -> str:
     else:
         outcome = f"{record.latency_ms:.6g} ms, {record.bandwidth_gb_s:.1f} GB/s"
     return f"{label}: {record.name}: {outcome}"
+
+
+def _details(record: Record) -> str:
+    """What is printed after a winner's line. Scripts read the --best file, so that lacks it."""
+    text = ""
+    if record.share_of_copy is not None:
+        text += f", {record.share_of_copy:.2f} of copy"
+    if used := record.resources:
+        text += f", {used.registers} registers, {used.spill_bytes} B spilled, {used.shared_bytes} B shared"
+    return text
 
 
 def report(flags: Namespace, records: Sequence[Record], settings: Mapping[str, Any]) -> int:
@@ -79,5 +97,7 @@ def report(flags: Namespace, records: Sequence[Record], settings: Mapping[str, A
         if failed([record]):
             print(f"tilewright: {line(label, record)}", file=sys.stderr)
     counts = Counter(record.status for record in records)
-    print(f"{winners}{counts['ok']} passed, {len(faults)} failed, {counts['unsupported']} unsupported")
+    for label, record in best.items():
+        print(line(label, record) + _details(record))
+    print(f"{counts['ok']} passed, {len(faults)} failed, {counts['unsupported']} unsupported")
     return 1 if faults else 0

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import itertools
 import re
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
@@ -42,11 +43,17 @@ def integers(lowest: int, highest: int = INT32_MAX) -> Callable[[str], tuple[int
 
 
 class Parser(argparse.ArgumentParser):
-    """A parser whose flags take one dash or two, and dashes for underscores. Errors are one line."""
+    """A parser whose flags take one dash or two, and dashes for underscores. Errors are one line.
+
+    The flags that it returns include `typed`, the set of the keys that the user wrote.
+    """
 
     def __init__(self, command: str, description: str) -> None:
-        super().__init__(f"tilewright {command}", "%(prog)s [flags]", description, allow_abbrev=False)
-        self._canonical = {"h": "-h", "help": "--help"}
+        super().__init__(
+            f"tilewright {command}", "%(prog)s [flags]", description, allow_abbrev=False, add_help=False
+        )
+        self._canonical: dict[str, str] = {}
+        self.flag("--help", action="help", help="show this message; so does -h alone")
 
     def flag(self, *names: str, **options: Any) -> None:
         """Add a flag. One of type `boolean` may stand alone, which means true."""
@@ -62,18 +69,22 @@ class Parser(argparse.ArgumentParser):
 
     def read(self, words: Sequence[str]) -> argparse.Namespace:
         spelled: list[str] = []
-        for word in words:
+        typed = set()
+        for word, following in itertools.zip_longest(words, words[1:], fillvalue=""):
+            if word in ("-h", "--h") and not ("h" in self._canonical and following.isdigit()):
+                word = "--help"  # with a number, it is a height
             name, equals, value = word.partition("=")
             if re.match(r"--?[A-Za-z]", name):
                 if self.key(name) not in self._canonical:
                     raise ArgumentError(
                         f"the flag {name} is unknown; {suggest(name, self._canonical.values())}"
                     )
+                typed.add(self.key(name))
                 word = self._canonical[self.key(name)] + equals + value
             elif re.match(r"-[0-9.]+,", word) and spelled:  # a list that starts with a negative number
                 word = f"{spelled.pop()}={word}"
             spelled.append(word)
-        return self.parse_intermixed_args(spelled)
+        return self.parse_intermixed_args(spelled, argparse.Namespace(typed=typed))
 
     def error(self, message: str) -> NoReturn:
         raise ArgumentError(message)

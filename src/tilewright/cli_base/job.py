@@ -20,7 +20,7 @@ from tilewright.cli_base.ck_csv import append_row, csv_path
 from tilewright.cli_base.flags import Parser, boolean, integer
 from tilewright.core.arguments import check_input_shape
 from tilewright.core.device import Device
-from tilewright.core.errors import ArgumentError
+from tilewright.core.errors import ArgumentError, DeviceError
 from tilewright.core.files import check_writable
 from tilewright.core.op import Op, Options
 from tilewright.core.operands import Operands
@@ -31,7 +31,9 @@ from tilewright.engine.harness import Harness, bytes_needed, running_on
 from tilewright.engine.measure import METRICS, Method, Timing
 from tilewright.engine.verify import Mismatch
 from tilewright.runtime.plan import Plan, plan_problem
+from tilewright.runtime.registry import resolve
 
+INTERPRET_HINT = "with no GPU, --device interpret checks GPU kernels without timing them"
 _MAX_CALLS = 10**6
 
 # What the output says of a problem. Each field is (JSON key, CSV column, value)
@@ -57,10 +59,14 @@ def add_timing_flags(parser: Parser, *, warmup: int, repeat: int) -> None:
     parser.flag("-metric", type=integer(0, 2), default=2, help="0 latency, 1 TFLOPS, 2 bandwidth (default)")
 
 
+def add_input_flag(parser: Parser) -> None:
+    parser.flag("--input", type=Path, metavar="F.npy", help="your own data, in place of generated data")
+
+
 def add_shared_flags(parser: Parser, *, warmup: int = 20, verify: tuple[str, ...] = ("-verify",)) -> None:
     parser.flag("--instance", help="an instance's name (default: the library's choice)")
     parser.flag("--device", default="auto", help="auto, cpu, cuda, cuda:N or interpret (default: auto)")
-    parser.flag("--input", type=Path, metavar="F.npy", help="your own data, in place of generated data")
+    add_input_flag(parser)
     parser.flag("--output", type=Path, metavar="F.npy", help="where to save the result")
     parser.flag(
         *verify, dest="verify", type=boolean, default=True, help="check against the reference (default: 1)"
@@ -217,6 +223,10 @@ def run_job(job: Job, flags: Namespace, device: Device) -> Outcome:
     problem = job.problem
     method = method_of(flags)
     require_memory(bytes_needed(problem, verify=flags.verify))
+    if flags.instance and device.kind == "cpu":
+        instance = resolve(job.op, flags.instance)
+        if instance.backend == "gpu":
+            raise DeviceError(f"{instance} is a GPU kernel, and the device is the CPU; {INTERPRET_HINT}")
     plan = plan_problem(job.op, problem, device, flags.instance)
     if flags.log:
         nbytes = problem.bytes_moved
@@ -239,9 +249,12 @@ def run_job(job: Job, flags: Namespace, device: Device) -> Outcome:
     return outcome
 
 
-def report(outcome: Outcome, flags: Namespace) -> int:
-    """Print the outcome, and return the exit code."""
-    print(json.dumps(outcome.as_json(), indent=1) if flags.json_output else outcome.as_text(flags.metric))
+def report(outcome: Outcome, flags: Namespace, text: str | None = None) -> int:
+    """Print the outcome, and return the exit code. `text` takes the place of the usual lines."""
+    if flags.json_output:
+        print(json.dumps(outcome.as_json(), indent=1))
+    else:
+        print(text or outcome.as_text(flags.metric))
     if outcome.mismatch:
         print(f"tilewright: verification failed: {outcome.mismatch}", file=sys.stderr)
     return 1 if outcome.mismatch else 0

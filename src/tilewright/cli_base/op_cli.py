@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Generic
 
 from tilewright.cli_base.flags import Parser
+from tilewright.cli_base.job import Job
+from tilewright.core.device import Device
 from tilewright.core.instance import Instance
 from tilewright.core.op import Entry, Op
 from tilewright.core.problem import P
@@ -29,6 +31,9 @@ class OpCommand(Generic[P]):
     flags_for: Callable[[P, Namespace], list[str]]
     # Whether flags can describe a workload. If not, its launcher takes the flags of `tilewright run`.
     can_describe: Callable[[Entry], bool] = lambda entry: True
+    # Adds only the flags that describe the problem. With `job`, it lets `tilewright tune OP` take them.
+    add_problem_flags: Callable[[Parser], None] | None = None
+    job: Callable[[Namespace, Device], Job] | None = None
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,8 @@ class OpCli:
 
     filter_flags: ClassVar[Flags] = {}  # of list, build and sweep
     problem_flags: ClassVar[Flags] = {}  # of sweep
+    # A second name for the op, in environment variables and in the names of make targets and launchers.
+    alias: ClassVar[str | None] = None
 
     def keeps_instance(self, flags: Namespace, instance: Instance) -> bool:
         """Whether an instance passes the op's `filter_flags`."""
@@ -55,6 +62,10 @@ class OpCli:
     def list_line(self, instance: Instance) -> str:
         """An instance's line in the file that --list_kernels writes: its name, its tile and its traits."""
         return f"{instance.name}||"
+
+    def alias_of(self, instance: Instance) -> str | None:
+        """A second name for an instance's make target and launcher. It starts with `alias`."""
+        return None
 
     def dtype_name(self, instance: Instance, workload: Workload) -> str:
         """The type, as the names of make targets spell it."""

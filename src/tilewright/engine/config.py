@@ -55,17 +55,37 @@ class Space:
 
 
 def find_config(op: Op, name: str | None) -> Path | None:
-    """The path of the config that the user named, if any. A bare file name may be a shipped config's."""
+    """The path of the config that the user named, if any. NAME and configs/NAME may be a shipped one."""
     if name is None:
         return None
     if Path(name).exists():
         return Path(name)
     if op.configs is None:
         raise ArgumentError(f"the config {name} does not exist")
-    if Path(name).name == name and (op.configs / name).exists():
-        return op.configs / name
+    if Path(name).parent in (Path(), Path("configs")) and (op.configs / Path(name).name).is_file():
+        return op.configs / Path(name).name
     shipped = ", ".join(sorted(path.name for path in op.configs.glob("*_config.json")))
     raise ArgumentError(f"the config {name} does not exist; the shipped ones are {shipped}")
+
+
+def is_default(op: Op, path: Path | None) -> bool:
+    return path is None or (op.configs is not None and path == op.configs / DEFAULT_CONFIG)
+
+
+def second_default(op: Op) -> Path | None:
+    """The shipped config that is looked in after the default one, if the op has such a config."""
+    name = dialect_of(op).second_default
+    return op.configs / name if op.configs and name else None
+
+
+def folder_configs(space: Space) -> list[Path | None]:
+    """The configs whose instances a folder keeps when this space is built. The two defaults share one."""
+    second = second_default(space.op)
+    if second and is_default(space.op, space.path):
+        return [space.path, second]
+    if second and space.path == second:
+        return [second, None]
+    return [space.path]
 
 
 def _as_list(name: str, value: Any) -> list[Any]:

@@ -21,6 +21,10 @@ class Dialect:
     # The JSON Schema of each top-level key and of each knob that only the other project has.
     foreign_keys: Mapping[str, Any] = field(default_factory=dict)
     foreign_knobs: Mapping[str, Any] = field(default_factory=dict)
+    # Which of the other project's files it reads, for an error message.
+    description: str = ""
+    # A shipped config whose instances can be asked for by name when no config is given.
+    second_default: str | None = None
 
 
 def dialect_of(op: Op) -> Dialect:

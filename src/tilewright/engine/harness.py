@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, Generic
 
 import numpy as np
@@ -23,7 +23,7 @@ from tilewright.core.program import Launcher, Program
 from tilewright.core.views import VECTOR_BYTES, View
 from tilewright.engine.data import make_input, make_inputs, require_memory, with_special_values
 from tilewright.engine.kernels import KernelFolder
-from tilewright.engine.measure import Method, Timing, measure, rotation
+from tilewright.engine.measure import Method, Timing, measure, measure_copy, rotation
 from tilewright.engine.verify import Mismatch, expected_outputs, first_mismatch, poison
 from tilewright.engine.worker import Failure
 from tilewright.runtime.plan import interpreting
@@ -220,6 +220,18 @@ def set_up(spec: HarnessSpec, verify: bool, method: Method | None = None) -> Non
                 from tilewright.backends.gpu.timing import trace
 
                 trace(lambda: None)
+
+
+def compile_program(spec: HarnessSpec, program: Program) -> None:
+    """In a worker: compile a CPU program, so that its first run does not."""
+    prepare(program, spec.problem.operands.names, spec.device, lambda: 0)
+
+
+@cache
+def time_copy(nbytes: int, device: Device, method: Method) -> Timing:
+    """In a worker: time a copy that moves this many bytes. Each size is timed once."""
+    with use_device(device):
+        return measure_copy(nbytes, device, method)
 
 
 def examine(

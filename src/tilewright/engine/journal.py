@@ -16,6 +16,8 @@ from tilewright.core.errors import ArgumentError, show
 from tilewright.core.files import append_whole, check_format, check_writable, read_bytes
 from tilewright.core.locks import lock
 from tilewright.engine.records import Figure, Time, as_record, reading, require
+from tilewright.engine.resources import Resources
+from tilewright.engine.worker import COMPILE_TIMEOUT
 
 FORMAT = "tilewright-sweep"
 FORMAT_VERSION = 1
@@ -44,6 +46,9 @@ class Record(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     tflops: Figure | None = None
     bandwidth_gb_s: Figure | None = None
     noise: Figure | None = None
+    copy_ms: Time | None = None  # of a copy that moves as many bytes
+    share_of_copy: Figure | None = None
+    resources: Resources | None = None
 
     def __post_init__(self) -> None:
         if self.status != "ok" and self.message is None:
@@ -149,7 +154,8 @@ class Journal:
                     f"{self.path} was measured with {key}={theirs!r}, and this sweep has {ours!r}; "
                     "resume with the same"
                 )
-        self.records = {record.key: record for record in earlier.records}
+        # A compilation that timed out may finish this time, so its run is repeated.
+        self.records = {each.key: each for each in earlier.records if each.status != COMPILE_TIMEOUT}
         for number in earlier.torn:
             print(f"{self.path}, line {number} is damaged; that run is repeated", file=sys.stderr)
         if not lines[-1].endswith(b"\n"):

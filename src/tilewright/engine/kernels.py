@@ -22,7 +22,7 @@ from tilewright.core.device import Device
 from tilewright.core.errors import ArgumentError
 from tilewright.core.files import check_format, read_json, write_json
 from tilewright.core.program import CpuLaunch, GpuLaunch, Program, Scalar
-from tilewright.engine.worker import Failure, Worker
+from tilewright.engine.worker import COMPILE_TIMEOUT, Failure, Worker
 
 FORMAT = "tilewright-kernel"
 FORMAT_VERSION = 1
@@ -64,6 +64,13 @@ def _compile(launch: Launch, device: Device, folder: Path, recipe: str) -> Info:
         info |= store(launch, device, folder)
     write_json(folder / "info.json", info)  # last, since it marks the other files as complete
     return info
+
+
+def as_compile_failure(failure: Failure) -> Failure:
+    """A worker's failure while it compiled. A kernel that ran out of time may be sound, so it has a kind."""
+    if failure.kind == "hang":
+        return Failure(COMPILE_TIMEOUT, f"the compiler gave {failure.message}")
+    return Failure("compile", failure.message)
 
 
 class KernelFolder:
@@ -122,7 +129,7 @@ class KernelFolder:
     def failure_in(self, launches: Iterable[Launch], infos: dict[str, Info | Failure]) -> Failure | None:
         """Why one of these launches has no binary, if one has none."""
         results = (infos.get(self.name_of(launch)) for launch in launches)
-        return next((Failure("compile", each.message) for each in results if isinstance(each, Failure)), None)
+        return next((as_compile_failure(each) for each in results if isinstance(each, Failure)), None)
 
     def work_of(self, program: Program, infos: dict[str, Info | Failure]) -> str:
         """A digest of a program's work. Programs that run the same binaries in the same way share it."""

@@ -18,7 +18,7 @@ from tilewright.core.errors import ArgumentError, show
 from tilewright.core.files import check_format, read_json
 from tilewright.core.op import Op
 from tilewright.engine.config import check_problems
-from tilewright.engine.records import as_record, reading
+from tilewright.engine.records import Count, as_record, reading
 from tilewright.engine.space import Candidate
 from tilewright.engine.workloads import make_workload
 from tilewright.runtime.plugins import require_plugin
@@ -38,6 +38,9 @@ class BuiltKernel(Struct, frozen=True):
     folder: str
     recipe: str
     sha256: str = ""
+    registers: Count | None = None  # this and the next two are for GPUs only
+    spill_bytes: Count | None = None
+    shared_bytes: Count | None = None
 
 
 class BuiltInstance(Struct, frozen=True):
@@ -48,6 +51,7 @@ class BuiltInstance(Struct, frozen=True):
     kernels: list[BuiltKernel]
     c_library: str = ""
     plugin: str = ""  # the module that registers its variant, if that is not the op's own
+    alias: Annotated[str, Meta(pattern=r"^[A-Za-z0-9_]*\Z")] = ""  # the name of its second launcher, if any
 
 
 class _Document(Struct, frozen=True):
@@ -58,6 +62,7 @@ class _Document(Struct, frozen=True):
     problems: list[Json]
     instances: Json
     plugin: str = ""
+    other_targets: list[str] = []
 
 
 def _reading(path: Path) -> AbstractContextManager[None]:
@@ -77,6 +82,13 @@ class Manifest:
     instances: dict[str, BuiltInstance]
     stored: dict[str, Json]
     plugin: str  # the module that registers the op, unless that is built in
+    other_targets: list[str]  # each has a build folder of its own, inside this one
+
+    @property
+    def launchers(self) -> dict[str, str]:
+        """The instance that each launcher runs, by the launcher's name after "benchmark_"."""
+        aliases = {built.alias: name for name, built in self.instances.items() if built.alias}
+        return {name: name for name in self.instances} | aliases
 
     @property
     def dtypes(self) -> list[str]:
@@ -134,8 +146,9 @@ def read_manifest(root: Path) -> Manifest:
     content = check_format(path, read_json(path), FORMAT, FORMAT_VERSION)
     with _reading(path):
         document = as_record(_Document, content)
-        if document.target != "cpu":
-            target(document.target)
+        for name in (document.target, *document.other_targets):
+            if name != "cpu":
+                target(name)
         instances = {name: _built(name, entry) for name, entry in document.instances.items()}
     return Manifest(
         path,
@@ -147,4 +160,17 @@ def read_manifest(root: Path) -> Manifest:
         instances,
         stored=document.instances,
         plugin=document.plugin,
+        other_targets=document.other_targets,
     )
+
+
+def target_folder(root: Path, arch: str) -> Path:
+    """Where a folder with several targets keeps one that is not its first."""
+    return root / "targets" / arch
+
+
+def read_manifests(root: Path) -> list[Manifest]:
+    """The manifest of each of a folder's targets. A build that was interrupted may lack the later ones."""
+    first = read_manifest(root)
+    folders = [target_folder(root, arch) for arch in first.other_targets]
+    return [first, *(read_manifest(folder) for folder in folders if (folder / MANIFEST).exists())]

@@ -14,6 +14,7 @@ T = TypeVar("T")
 
 # The bounds keep out NaN and the infinities, and keep every ratio of two times finite.
 Figure = Annotated[float, msgspec.Meta(ge=0, le=1e18)]
+Count = Annotated[int, msgspec.Meta(ge=0, le=1 << 62)]
 Time = Annotated[float, msgspec.Meta(ge=1e-9, le=1e18)]
 
 

@@ -1,4 +1,4 @@
-"""SweepRun instances on problems in a replaceable worker, verifying each before it is timed."""
+"""Run instances on problems in a replaceable worker, verifying each before it is timed."""
 
 from __future__ import annotations
 
@@ -13,10 +13,11 @@ from typing import Any
 
 from tilewright.core.device import Device
 from tilewright.core.instance import Instance
-from tilewright.engine.harness import HarnessSpec, examine, set_up
+from tilewright.engine.harness import HarnessSpec, compile_program, examine, set_up, time_copy
 from tilewright.engine.journal import FORMAT_VERSION, Journal, Record
-from tilewright.engine.kernels import Compilers, KernelFolder
+from tilewright.engine.kernels import COMPILE_SECONDS, Compilers, KernelFolder, as_compile_failure
 from tilewright.engine.measure import METRICS, Method, Timing
+from tilewright.engine.resources import Resources, max_resources
 from tilewright.engine.worker import Failure, Worker, require_importable
 from tilewright.engine.workloads import Workload
 
@@ -44,12 +45,24 @@ class SweepRun:
 
 @dataclass(frozen=True)
 class RunSettings:
-    """What every run on a device shares. `method` is None if nothing is timed. `seconds` limits each run."""
+    """What every run on a device shares. `method` is None if nothing is timed.
+
+    `seconds` limits each run, and `compile_seconds` each compilation.
+    """
 
     device: Device
     verify: bool
     method: Method | None
     seconds: float
+    compile_seconds: float = COMPILE_SECONDS
+
+
+@dataclass(frozen=True)
+class TimedRun:
+    """A run's time, and that of a copy of as many bytes. `copy` is None if the copy could not be timed."""
+
+    timing: Timing
+    copy: Timing | None
 
 
 def measuring_worker(device: Device, folder: KernelFolder | None = None) -> Worker:
@@ -59,13 +72,29 @@ def measuring_worker(device: Device, folder: KernelFolder | None = None) -> Work
     return Worker(folder.variables if folder and folder.path.exists() else {})
 
 
-def _outcome(run: SweepRun, result: Timing | Failure | None, verify: bool) -> dict[str, Any]:
+def _outcome(run: SweepRun, result: TimedRun | Failure | None, verify: bool) -> dict[str, Any]:
     if isinstance(result, Failure):
         return {"status": result.kind, "message": result.message, "verified": False}
     if result is None:
         return {"status": "ok", "verified": verify}
-    figures = dict(zip(FIGURES, result.figures(run.workload.problem), strict=True))
-    return {"status": "ok", "verified": verify, **figures, "noise": result.noise}
+    timing = result.timing
+    figures = dict(zip(FIGURES, timing.figures(run.workload.problem), strict=True))
+    if result.copy:
+        figures["copy_ms"] = result.copy.seconds * 1e3
+        figures["share_of_copy"] = result.copy.seconds / timing.seconds
+    return {"status": "ok", "verified": verify, **figures, "noise": timing.noise}
+
+
+def compile_in(worker: Worker, spec: HarnessSpec, instance: Instance, seconds: float) -> Failure | None:
+    """Compile a CPU instance in the worker that will run it, so that a slow compiler is not taken for a hang.
+
+    GPU kernels are compiled beforehand, into a folder.
+    """
+    if spec.device.kind != "cpu":
+        return None
+    require_importable(type(spec.problem))
+    failure = worker.call(seconds, compile_program, spec, instance.lower(spec.problem, spec.device))
+    return as_compile_failure(failure) if failure else None
 
 
 def examine_in(
@@ -87,17 +116,26 @@ class SweepTask:
     kernels: tuple[str, ...]  # their names in the folder
     work: str | None  # equal for runs that make the same launches
     failure: Failure | None  # one that is known without running it
+    resources: Resources | None = None
 
     @property
     def identity(self) -> tuple[str, str | None]:
         return self.run.other_device, self.work
 
-    def examine(self, worker: Worker) -> Timing | Failure | None:
+    def examine(self, worker: Worker) -> TimedRun | Failure | None:
         workload = self.run.workload
         settings = self.settings
         kernels = self.folder if settings.device.kind == "gpu" else None
         spec = HarnessSpec(workload.op, workload.problem, settings.device, kernels)
-        return examine_in(worker, spec, self.run.instance, settings.verify, settings.method, settings.seconds)
+        instance = self.run.instance
+        if failure := compile_in(worker, spec, instance, settings.compile_seconds):
+            return failure
+        result = examine_in(worker, spec, instance, settings.verify, settings.method, settings.seconds)
+        if not isinstance(result, Timing):
+            return result
+        nbytes = workload.problem.bytes_moved
+        copy = worker.call(SET_UP_SECONDS, time_copy, nbytes, settings.device, settings.method)
+        return TimedRun(result, None if isinstance(copy, Failure) else copy)
 
 
 def compile_tasks(
@@ -117,7 +155,9 @@ def compile_tasks(
     }
     launches = [launch for program in programs.values() for launch in program.launches]
     with compilers:
-        infos = compilers.ensure(launches, compiling) if device.kind == "gpu" else {}
+        infos = (
+            compilers.ensure(launches, compiling, settings.compile_seconds) if device.kind == "gpu" else {}
+        )
 
     def task(run: SweepRun) -> SweepTask:
         if (program := programs.get(run.key)) is None:
@@ -125,7 +165,8 @@ def compile_tasks(
         kernels = tuple(map(folder.name_of, program.launches))
         work = folder.work_of(program, infos)
         failure = folder.failure_in(program.launches, infos)
-        return SweepTask(run, settings, folder, kernels, f"{run.workload.name}:{work}", failure)
+        resources = max_resources(info for name in kernels if isinstance(info := infos.get(name), dict))
+        return SweepTask(run, settings, folder, kernels, f"{run.workload.name}:{work}", failure, resources)
 
     return list(map(task, pending))
 
@@ -155,6 +196,7 @@ class Recorder:
             "same_as": same_as,
             "workload": dict(run.workload.entry),
             "config": run.instance.config,
+            "resources": task.resources,
         }
         record = Record(**(outcome | own))
         self._journal.add(record)
@@ -162,7 +204,7 @@ class Recorder:
         self._running(self._done, self._total, record)
         return record
 
-    def add(self, task: SweepTask, result: Timing | Failure | None) -> None:
+    def add(self, task: SweepTask, result: TimedRun | Failure | None) -> None:
         self._measured[task.identity] = self._write(
             task, _outcome(task.run, result, task.settings.verify), None
         )

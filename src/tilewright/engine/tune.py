@@ -26,8 +26,8 @@ from tilewright.core.problem import Problem
 from tilewright.engine.harness import HarnessSpec, set_up
 from tilewright.engine.kernels import COMPILE_SECONDS, Compilers, KernelFolder
 from tilewright.engine.measure import Method, Timing
-from tilewright.engine.sweep import SET_UP_SECONDS, examine_in, measuring_worker
-from tilewright.engine.worker import Failure, Worker, require_importable
+from tilewright.engine.sweep import SET_UP_SECONDS, compile_in, examine_in, measuring_worker
+from tilewright.engine.worker import COMPILE_TIMEOUT, Failure, Worker, require_importable
 from tilewright.runtime import cache, registry, store
 from tilewright.runtime.plugins import all_variants
 
@@ -40,6 +40,7 @@ _SEEDS_PER_VARIANT = 3
 _MIN_BATCH = 8
 MAX_COMPILE_SECONDS = 6.0  # a slower kernel would make a plain call's first use slow, too
 _MIN_GAIN = 0.01
+_FAILURE_WORDS = {"compile": "failed to compile", COMPILE_TIMEOUT: "ran out of time compiling"}
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,10 @@ class Tuning:
             if self.instance == self.default
             else f"the default takes {self.default_us:.1f} µs"
         )
-        return f"{self.instance}: {self.time_us:.1f} µs; {kept} ({self.tried} tried in {self.seconds:.0f} s)"
+        counts = [f"{self.tried} tried in {self.seconds:.0f} s"]
+        for kind, count in self.failures.items():
+            counts.append(f"{count} {_FAILURE_WORDS.get(kind, f'failed ({kind})')}")
+        return f"{self.instance}: {self.time_us:.1f} µs; {kept} ({', '.join(counts)})"
 
 
 def _steps(value: Any, allowed: Sequence[Any]) -> list[Any]:
@@ -158,7 +162,8 @@ class _Search:
         return [instance for instance in batch if instance not in self.failures]
 
     def run(self, instance: Instance, verify: bool, method: Method, seconds: float) -> Timing | None:
-        result = examine_in(self.worker, self.spec, instance, verify, method, seconds)
+        failure = compile_in(self.worker, self.spec, instance, seconds)
+        result = failure or examine_in(self.worker, self.spec, instance, verify, method, seconds)
         if isinstance(result, Failure):
             self.failures[instance] = result
             return None

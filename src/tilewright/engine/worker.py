@@ -19,6 +19,7 @@ from typing import Any, Self
 
 from tilewright.core.errors import ArgumentError, DeviceError
 
+COMPILE_TIMEOUT = "compile_timeout"
 _START = "import sys; from tilewright.engine.worker import serve; serve(int(sys.argv[1]))"
 
 
@@ -26,7 +27,8 @@ _START = "import sys; from tilewright.engine.worker import serve; serve(int(sys.
 class Failure:
     """Why a run has no result.
 
-    `kind` is "compile", "mismatch", "crash", "hang", "device", "memory", "error" or "unsupported".
+    `kind` is "compile", "compile_timeout", "mismatch", "crash", "hang", "device", "memory", "error" or
+    "unsupported".
     """
 
     kind: str

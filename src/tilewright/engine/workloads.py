@@ -105,6 +105,10 @@ def read_workloads(path: Path, ops: Mapping[str, Op]) -> list[Workload]:
                 message = f"{path}: the key {key!r} is unknown, and is ignored; {suggest(key, _FILE_KEYS)}"
                 warnings.warn(message, IgnoredWarning, stacklevel=1)
         document = document["workloads"]
+    if isinstance(document, dict) and not document.keys().isdisjoint(("tile_config", "block_config")):
+        raise ArgumentError(
+            f"{path} holds no workloads; it is a config, which `list`, `build` and `sweep` take as --config"
+        )
     if not isinstance(document, list) or not document:
         raise ArgumentError(f"{path} holds no workloads; it should be a JSON list of objects")
     workloads: dict[str, Workload] = {}

@@ -6,10 +6,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, to_builtins
 
 from tilewright.engine.journal import Record
+from tilewright.engine.manifest import Manifest
 from tilewright.engine.records import Figure, Time, as_record, require
+from tilewright.engine.resources import Resources, max_resources
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,12 @@ class ResultCase:
     copy_seconds: float | None = None
     peers: Mapping[str, float] = field(default_factory=dict)
     skipped_peers: Mapping[str, str] = field(default_factory=dict)
+    resources: Resources | None = None
+    same_as: str | None = None  # the instance that has the same binaries
+
+    @property
+    def share_of_copy(self) -> float | None:
+        return self.copy_seconds / self.seconds if self.copy_seconds and self.seconds else None
 
     @property
     def failed(self) -> bool:
@@ -115,11 +123,35 @@ def from_model(record: ModelRecord, device: str) -> ResultCase:
 def from_sweep(record: Record) -> ResultCase:
     head = record.device, record.problem, record.name, record.workload
     if record.status != "ok" or record.latency_ms is None:
-        return ResultCase(*head, record.status, record.message or "", knobs=record.config)
+        return ResultCase(
+            *head, record.status, record.message or "", knobs=record.config, resources=record.resources
+        )
     return ResultCase(
         *head,
         seconds=record.latency_ms * 1e-3,
         noise=record.noise or 0.0,
         gb_s=record.bandwidth_gb_s,
         knobs=record.config,
+        copy_seconds=record.copy_ms * 1e-3 if record.copy_ms else None,
+        resources=record.resources,
+        same_as=record.same_as,
     )
+
+
+def from_build(manifest: Manifest) -> list[ResultCase]:
+    """A case for each instance, with no problem and no time."""
+    owners: dict[tuple[str, ...], str] = {}
+    cases = []
+    for name, built in manifest.instances.items():
+        owner = owners.setdefault(tuple(kernel.sha256 or kernel.folder for kernel in built.kernels), name)
+        case = ResultCase(
+            manifest.target,
+            problem="",
+            instance=name,
+            workload={},
+            knobs=built.config,
+            resources=max_resources(to_builtins(built.kernels)),
+            same_as=None if owner == name else owner,
+        )
+        cases.append(case)
+    return cases

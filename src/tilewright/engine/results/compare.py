@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import math
+import statistics
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tilewright.core.errors import ArgumentError
 from tilewright.engine.results.cases import ResultCase
 from tilewright.engine.results.read import Results
 
+DEFAULT_THRESHOLD = 0.05
 REGRESSIONS = ("slower", "broken")
 _LABELS = ("name", "_comment")
 
@@ -67,14 +71,29 @@ def _change(name: str, old: ResultCase | None, new: ResultCase | None, threshold
     return Change(name, verdict, before, after, ratio, margin)
 
 
+def paired(old: Results, new: Results) -> dict[str, tuple[ResultCase | None, ResultCase | None]]:
+    """The two results' cases side by side, by name."""
+    with_device = any(len({case.device for case in each.cases}) > 1 for each in (old, new))
+    olds = _by_name(old, with_device)
+    news = _by_name(new, with_device)
+    return {name: (olds.get(name), news.get(name)) for name in olds | news}
+
+
 def compare(old: Results, new: Results, threshold: float) -> list[Change]:
     """The change of each case. `threshold` is the smallest that counts, as a fraction."""
     if old.kind != new.kind:
         raise ArgumentError(
             f"{old.path} has {old.kind} results and {new.path} {new.kind} results; pass two alike"
         )
-    with_device = any(len({case.device for case in each.cases}) > 1 for each in (old, new))
-    olds, news = _by_name(old, with_device), _by_name(new, with_device)
-    if olds.keys().isdisjoint(news):
+    pairs = paired(old, new)
+    if not any(all(pair) for pair in pairs.values()):
         raise ArgumentError(f"{old.path} and {new.path} have no case in common")
-    return [_change(name, olds.get(name), news.get(name), threshold) for name in olds | news]
+    return [_change(name, *pair, threshold) for name, pair in pairs.items()]
+
+
+def summary(changes: Sequence[Change]) -> str:
+    """The count of each verdict, and the mean change in time."""
+    counts = [f"{count} {verdict}" for verdict, count in Counter(each.verdict for each in changes).items()]
+    ratios = [each.ratio for each in changes if each.ratio]
+    mean = f"; time {statistics.geometric_mean(ratios) - 1:+.1%} (geometric mean)" if ratios else ""
+    return ", ".join(counts) + mean

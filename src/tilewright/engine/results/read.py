@@ -1,4 +1,4 @@
-"""Read a results file: a bench's or a sweep's JSON, or a sweep's journal."""
+"""Read a results file: a bench's or a sweep's JSON, a sweep's journal, or a build's manifest."""
 
 from __future__ import annotations
 
@@ -12,12 +12,14 @@ from msgspec import Struct, field
 from tilewright.core.errors import ArgumentError
 from tilewright.core.files import check_version, parse_json, read_bytes
 from tilewright.engine.journal import JOURNAL, Record, is_journal, read_journal
+from tilewright.engine.manifest import MANIFEST, read_manifests
 from tilewright.engine.records import as_record, reading
 from tilewright.engine.results.cases import (
     BenchRecord,
     ModelRecord,
     ResultCase,
     from_bench,
+    from_build,
     from_model,
     from_sweep,
 )
@@ -34,6 +36,13 @@ class Results:
     facts: dict[str, str]
     cases: list[ResultCase]
     damage: str = ""
+
+    @property
+    def label(self) -> str:
+        """The file's name, with its folder's if every build has a file of that name."""
+        if self.path.name in (JOURNAL, MANIFEST):
+            return str(Path(self.path.parent.name, self.path.name))
+        return self.path.name
 
 
 class _BenchDevice(Struct, frozen=True):
@@ -117,9 +126,21 @@ def _read_journal(path: Path, lines: list[bytes]) -> Results:
     return Results(path, "sweep", {}, list(map(from_sweep, latest.values())), damage)
 
 
+def _is_unswept_build(path: Path) -> bool:
+    return (path / MANIFEST).exists() and not (path / JOURNAL).exists()
+
+
+def _read_build(root: Path) -> Results:
+    cases = [case for manifest in read_manifests(root) for case in from_build(manifest)]
+    return Results(root / MANIFEST, "build", {}, cases)
+
+
 def read_results(path: Path) -> Results:
     """Read a results file, or the journal in a folder."""
-    path = path / JOURNAL if path.is_dir() else path
+    if _is_unswept_build(path):
+        raise ArgumentError(f"{path} has no times; run `tilewright sweep {path}` first")
+    if path.is_dir():
+        path = path / JOURNAL
     content = read_bytes(path)
     lines = content.splitlines()
     if lines and (path.suffix == ".jsonl" or is_journal(lines[0])):
@@ -129,3 +150,18 @@ def read_results(path: Path) -> Results:
     if not results.cases:
         raise ArgumentError(f"{path} holds no whole record")
     return results
+
+
+def read_for_report(path: Path) -> list[Results]:
+    """As `read_results`. A build folder also gives its kernels' resources, unless its sweep has them."""
+    if _is_unswept_build(path):
+        build = _read_build(path)
+        if not build.cases:
+            raise ArgumentError(f"{build.path} has no instances")
+        return [build]
+    results = read_results(path)
+    if (path / MANIFEST).exists() and not any(case.seconds and case.resources for case in results.cases):
+        build = _read_build(path)
+        if any(case.resources for case in build.cases):
+            return [results, build]
+    return [results]

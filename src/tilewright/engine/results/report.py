@@ -13,7 +13,9 @@ import jinja2
 
 from tilewright._version import __version__
 from tilewright.engine.results.cases import ResultCase
+from tilewright.engine.results.plot import register_plot
 from tilewright.engine.results.read import Results
+from tilewright.engine.results.side_by_side import SideBySide
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,7 @@ def _family(case: ResultCase) -> str:
 def _section(results: Results, device: str, cases: Sequence[ResultCase]) -> dict[str, Any]:
     timed = [case for case in cases if case.seconds]
     by_problem = _grouped(timed, lambda case: case.problem)
+    rankings = [sorted(group, key=lambda case: case.seconds or 0) for group in by_problem.values()]
     skips = [(peer, why, case) for case in cases for peer, why in case.skipped_peers.items()]
     skips += [(case.instance, case.message, case) for case in cases if case.status == "unsupported"]
     left_out = defaultdict(list)
@@ -86,7 +89,9 @@ def _section(results: Results, device: str, cases: Sequence[ResultCase]) -> dict
         "cases": cases,
         "timed": timed,
         "families": _grouped(timed, _family),
-        "rankings": [sorted(group, key=lambda case: case.seconds or 0) for group in by_problem.values()],
+        "untimed": [case for case in cases if case.status == "ok" and not case.seconds],
+        "rankings": rankings,
+        "plots": list(filter(None, map(register_plot, rankings))),
         "effects": knob_effects(timed),
         "failures": [case for case in cases if case.failed],
         "left_out": left_out,
@@ -106,7 +111,7 @@ def _lead(cases: Sequence[ResultCase]) -> float | None:
     return statistics.geometric_mean(leads) if leads else None
 
 
-def page(files: Sequence[Results], title: str) -> str:
+def page(files: Sequence[Results], comparisons: Sequence[SideBySide], title: str) -> str:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -120,4 +125,5 @@ def page(files: Sequence[Results], title: str) -> str:
         for results in files
         for device, cases in _grouped(results.cases, lambda case: case.device).items()
     ]
-    return environment.get_template("report.html").render(title=title, sections=sections, version=__version__)
+    template = environment.get_template("report.html")
+    return template.render(title=title, comparisons=comparisons, sections=sections, version=__version__)

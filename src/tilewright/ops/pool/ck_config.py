@@ -116,6 +116,8 @@ def translate(document: Mapping[str, Any], dtypes: Sequence[str], ops: Sequence[
 
 DIALECT = Dialect(
     translate=translate,
+    description="both pooling engines' configs",
+    second_default="merged_config.json",
     foreign_keys={
         "block_config": {"$ref": "#/$defs/knobs"},
         "k_block_per_cu": {"type": "integer", "minimum": 1, "maximum": 32},

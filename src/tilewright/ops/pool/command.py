@@ -13,7 +13,7 @@ import numpy as np
 from tilewright.backends.devices import find_device
 from tilewright.cli_base.arrays import load_array
 from tilewright.cli_base.flags import Parser, boolean, integer
-from tilewright.cli_base.job import Fields, Job, add_shared_flags, agree, report, run_job
+from tilewright.cli_base.job import Fields, Job, Outcome, add_shared_flags, agree, report, run_job
 from tilewright.cli_base.op_cli import OpCommand
 from tilewright.core.arguments import INT32_MAX, INT64_MAX
 from tilewright.core.device import Device
@@ -25,6 +25,7 @@ from tilewright.core.views import View
 from tilewright.ops.pool import POOL
 from tilewright.ops.pool.engine_flags import PoolCli
 from tilewright.ops.pool.gpu.ck_tile import CkTile
+from tilewright.ops.pool.merged_names import from_merged_name
 from tilewright.ops.pool.problem import INDEX_MODES, POOL_OPS, PoolOptions, PoolProblem
 from tilewright.runtime.plan import Plan
 from tilewright.runtime.registry import resolve
@@ -39,22 +40,31 @@ _GEOMETRY = {
     "left": (("LeftPz", "LeftPy", "LeftPx"), 0, 0, "leftPad", "left_pad"),
     "right": (("RightPz", "RightPy", "RightPx"), 0, 0, "rightPad", "right_pad"),
 }
+# CK's merged engine has lower-case flags for the same things, and other defaults.
+_MERGED_FLAGS = {
+    **{name: name.lower() for name in (*_EXTENTS, "Sz", "Sy", "Sx", "Dz", "Dy", "Dx")},
+    **{"Z": "wz", "Y": "wy", "X": "wx"},
+    **{"LeftPz": "pdz", "LeftPy": "phy", "LeftPx": "pwx"},
+    **{"RightPz": "pdzr", "RightPy": "phyr", "RightPx": "pwxr"},
+}
+_MERGED_EXTENTS = {"N": 1, "D": 4, "H": 16, "W": 16, "C": 32}
+_MERGED_RUN = {"warmup": 5, "repeat": 20, "log": True}
+# The flags that decide the shapes of the input and the result.
+_SHAPE_FLAGS = {*_MERGED_FLAGS, *_MERGED_FLAGS.values(), "pool_dim", "layout", "ceil_mode"}
 
 
-def parser() -> Parser:
-    parser = Parser("pool", "Run, verify and time one pooling problem. Flags are -key=value or --key value.")
+def _add_problem_flags(parser: Parser) -> None:
     for name, default in _EXTENTS.items():
-        parser.flag(
-            f"-{name}", type=integer(1, INT64_MAX), help=f"an extent of the input (default: {default})"
+        meaning = (
+            f"an extent of the input (default: {default}; {_MERGED_EXTENTS[name]} with lower-case flags)"
         )
+        parser.flag(f"-{name}", f"-{_MERGED_FLAGS[name]}", type=integer(1, INT64_MAX), help=meaning)
     for names, default, lowest, _, column in _GEOMETRY.values():
         for name, axis in zip(names, ("depth", "height", "width"), strict=True):
             meaning = f"{column.replace('_', ' ')} along the {axis} (default: {default})"
-            parser.flag(f"-{name}", type=integer(lowest), default=default, metavar="N", help=meaning)
+            spellings = f"-{name}", f"-{_MERGED_FLAGS[name]}"
+            parser.flag(*spellings, type=integer(lowest), default=default, metavar="N", help=meaning)
     parser.flag("-pool_dim", type=integer(1, 3), help="spatial axes; 2 ignores the depth flags (default: 3)")
-    parser.flag(
-        "-init", type=integer(0, 2), default=0, help="0 uniform in [-5, 5] (default), 1 linear, 2 ones"
-    )
     parser.flag("--op", choices=POOL_OPS, help="(default: max)")
     parser.flag("--dtype", help="(default: fp16, or that of --input)")
     parser.flag(
@@ -64,14 +74,52 @@ def parser() -> Parser:
         "--indices", "-output_index", type=boolean, help="also find indices (default: true for max and min)"
     )
     parser.flag("--index-mode", choices=INDEX_MODES, default="flat", help="(default: flat)")
-    parser.flag("--output-indices", type=Path, metavar="F.npy", help="where to save the indices")
     parser.flag("--propagate-nan", type=boolean, help="(default: true)")
     parser.flag("--ceil-mode", type=boolean, default=False, help="round the output size up")
     parser.flag(
         "--count-include-pad", type=boolean, default=True, help="padding counts in an average (default)"
     )
+
+
+def parser() -> Parser:
+    parser = Parser("pool", "Run, verify and time one pooling problem. Flags are -key=value or --key value.")
+    _add_problem_flags(parser)
+    parser.flag(
+        "-init", type=integer(0, 2), default=0, help="0 uniform in [-5, 5] (default), 1 linear, 2 ones"
+    )
+    parser.flag("--output-indices", type=Path, metavar="F.npy", help="where to save the indices")
     add_shared_flags(parser)
     return parser
+
+
+def _is_merged(flags: Namespace) -> bool:
+    """Whether the merged engine's defaults and output apply. One of its flags or names asks for them."""
+    if isinstance(flags.instance, str) and from_merged_name(flags.instance):
+        return True
+    return not flags.typed.isdisjoint(_MERGED_FLAGS.values())
+
+
+def _merged_text(outcome: Outcome) -> str:
+    """The outcome in the lines of the merged engine. Values are checked before indices."""
+    problem = outcome.plan.problem
+    assert isinstance(problem, PoolProblem)
+    latency, _, bandwidth = outcome.figures
+    lines = [f"Input: {list(problem.input.shape)}", f"Output: {list(problem.output.shape)}"]
+    if outcome.timing:
+        lines += [f"Latency: {latency:.6g} ms", f"Bandwidth: {bandwidth:.6g} GB/s"]
+    else:
+        lines.append("Time: not measured")
+    if outcome.checked:
+        if outcome.mismatch is None:
+            values, indices = "PASS", "PASS"
+        elif outcome.mismatch.label == "index":
+            values, indices = "PASS", "FAIL"
+        else:
+            values, indices = "FAIL", "not checked"
+        lines.append(f"Verification: {values}")
+        if problem.indexed:
+            lines.append(f"Index verification: {indices}")
+    return "\n  ".join([f"Pooling benchmark: {outcome.plan.instance}", *lines])
 
 
 def _axis_letters(layout: str, rank: int | None, x: np.ndarray | None) -> str:
@@ -125,7 +173,7 @@ def _fields(plan: Plan) -> Fields:
     ]
 
 
-def _job(flags: Namespace, device: Device) -> Job:
+def _job(flags: Namespace, device: Device, *, merged: bool) -> Job:
     instance = resolve(POOL, flags.instance) if flags.instance else None
     # A CK tile's name fixes some of the flags. Any other instance fixes none, like a tile with no traits.
     traits = instance if isinstance(instance, CkTile) else CkTile()
@@ -152,9 +200,8 @@ def _job(flags: Namespace, device: Device) -> Job:
     absent = tuple(axis for axis, letter in enumerate(layout) if letter not in letters)
     source: np.ndarray | View
     if x is None:
-        shape = [
-            getattr(flags, letter) or (_EXTENTS[letter] if letter in letters else 1) for letter in layout
-        ]
+        extents = _MERGED_EXTENTS if merged else _EXTENTS
+        shape = [getattr(flags, letter) or (extents[letter] if letter in letters else 1) for letter in layout]
         source = View.dense(shape, dtype or FP16)
         absent = tuple(axis for axis in absent if shape[axis] == 1)
     else:
@@ -186,7 +233,12 @@ def _job(flags: Namespace, device: Device) -> Job:
 
 
 def flags_for(problem: PoolProblem, given: Namespace) -> list[str]:
-    """The flags that describe a problem. The user's own flags follow them."""
+    """The flags that describe a problem. The user's own flags follow them.
+
+    There are none if the user describes a shape, which must mean what it means to `tilewright pool`.
+    """
+    if not given.typed.isdisjoint(_SHAPE_FLAGS):
+        return []
     extents = (problem.batch, *(axis.size for axis in problem.axes3), problem.channels)
     values: dict[str, Any] = dict(zip(_EXTENTS, extents, strict=True))
     for field, (names, *_) in _GEOMETRY.items():
@@ -200,9 +252,15 @@ def flags_for(problem: PoolProblem, given: Namespace) -> list[str]:
 
 def main(words: Sequence[str], instance: Instance | None = None) -> int:
     flags = parser().read(words)
-    flags.instance = instance or flags.instance
+    merged = _is_merged(flags)
+    if merged:
+        vars(flags).update({key: value for key, value in _MERGED_RUN.items() if key not in flags.typed})
+    flags.instance = instance or from_merged_name(flags.instance or "") or flags.instance
     device = find_device(flags.device)
-    return report(run_job(_job(flags, device), flags, device), flags)
+    outcome = run_job(_job(flags, device, merged=merged), flags, device)
+    if merged:
+        return report(outcome, flags, _merged_text(outcome))
+    return report(outcome, flags)
 
 
 def _can_describe(entry: Entry) -> bool:
@@ -210,5 +268,13 @@ def _can_describe(entry: Entry) -> bool:
 
 
 POOL_CLI = PoolCli(
-    OpCommand("run, verify and time one pooling problem", parser, main, flags_for, _can_describe)
+    OpCommand(
+        "run, verify and time one pooling problem",
+        parser,
+        main,
+        flags_for,
+        _can_describe,
+        _add_problem_flags,
+        lambda flags, device: _job(flags, device, merged=_is_merged(flags)),
+    )
 )

@@ -16,6 +16,7 @@ from tilewright.core.op import Entry
 from tilewright.engine.config import MAX_PAIRS
 from tilewright.engine.workloads import Workload
 from tilewright.ops.pool.gpu.ck_tile import CkTile
+from tilewright.ops.pool.merged_names import PREFIX, merged_name, merged_traits
 
 _DEFAULT_SIZE = (2, 30, 30, 30, 32)
 _SIZES = {"nargs": "+", "type": integers(1)}
@@ -28,6 +29,14 @@ def _rank_of(instance: Instance) -> int | None:
 
 def _per_axis(numbers: Sequence[int], rank: int) -> list[int]:
     return list(numbers) * rank if len(numbers) == 1 else list(numbers[-rank:])
+
+
+def _trait_spellings(tile: CkTile) -> list[str]:
+    """The ways to write a tile's traits. The list file has the first."""
+    traits = f"{tile.output_index}_{tile.propagate_nan}_{tile.pool_dim}"
+    if tile.warp_tile_m:
+        return [merged_traits(tile), f"{tile.reduce_op}_{traits}"]  # older list files have the second
+    return [traits]
 
 
 class RankFilter(OpCli):
@@ -51,8 +60,15 @@ class RankFilter(OpCli):
 
 
 class PoolCli(RankFilter):
-    """The flags of CK's pooling sweep, and its list file."""
+    """The flags of CK's pooling builder and sweep, its list file, and the merged engine's names."""
 
+    alias = PREFIX
+    filter_flags: ClassVar[Flags] = {
+        **RankFilter.filter_flags,
+        "--tile_config": {"metavar": "TILE", "help": "only this pooling tile: a list line's second field"},
+        "--block_config": {"metavar": "TILE", "help": "the first engine's name for --tile_config"},
+        "--trait_combo": {"metavar": "TRAITS", "help": "only these traits: a list line's third field"},
+    }
     problem_flags: ClassVar[Flags] = {
         "--problem-sizes": {
             **_SIZES,
@@ -62,6 +78,14 @@ class PoolCli(RankFilter):
         "--window-sizes": {**_SIZES, "metavar": "Z,Y,X", "help": "or one number for every axis (default: 2)"},
         "--stride-sizes": {**_SIZES, "metavar": "Z,Y,X", "help": "(default: 2)"},
     }
+
+    def keeps_instance(self, flags: Namespace, instance: Instance) -> bool:
+        if not super().keeps_instance(flags, instance):
+            return False
+        tiles = {flags.tile_config, flags.block_config} - {None}
+        if not isinstance(instance, CkTile):
+            return not tiles and flags.trait_combo is None
+        return tiles <= {instance.tile_name} and flags.trait_combo in (None, *_trait_spellings(instance))
 
     def problems(self, flags: Namespace, instances: Sequence[Instance]) -> list[Entry]:
         if not (flags.problem_sizes or flags.window_sizes or flags.stride_sizes):
@@ -91,10 +115,10 @@ class PoolCli(RankFilter):
     def list_line(self, instance: Instance) -> str:
         if not isinstance(instance, CkTile):
             return super().list_line(instance)
-        traits = f"{instance.output_index}_{instance.propagate_nan}_{instance.pool_dim}"
-        if instance.warp_tile_m:
-            traits = f"{instance.reduce_op}_{traits}"
-        return f"{instance.name}|{instance.tile_name}|{traits}"
+        return f"{instance.name}|{instance.tile_name}|{_trait_spellings(instance)[0]}"
+
+    def alias_of(self, instance: Instance) -> str | None:
+        return merged_name(instance)
 
     def dtype_name(self, instance: Instance, workload: Workload) -> str:
         if isinstance(instance, CkTile) and instance.dtype:

@@ -49,16 +49,10 @@ def _scales(text: str) -> tuple[float, ...]:
     return alpha, beta
 
 
-def parser() -> Parser:
-    parser = Parser("reduce", "Run, verify and time one reduction. With no problem given, run a self-test.")
+def _add_problem_flags(parser: Parser) -> None:
     types = ", ".join(f"{number} {dtype}" for number, dtype in _TYPES.items())
-    inits = "0 zeros, 1 ones, 2 integers from -5 to 4 (default), 3 reals in [-5, 5]"
     parser.add_argument(
         "type", nargs="?", type=int, choices=_TYPES, metavar="type", help=f"{types} (default: 0)"
-    )
-    parser.add_argument("init", nargs="?", type=integer(0, 3), default=2, help=inits)
-    parser.add_argument(
-        "time", nargs="?", type=boolean, default=True, help="1 times it (default), 0 does not"
     )
     lists = {"metavar": "A,B,..."}
     parser.flag(
@@ -87,6 +81,16 @@ def parser() -> Parser:
     parser.flag("--dtype", help="the input's type by name (default: fp16, or that of --input)")
     parser.flag("--values", type=boolean, default=True, help="false with -I 1 finds indices alone, as argmax")
     parser.flag("--out-dtype", help="the result's type (default: as tw.reduce)")
+
+
+def parser() -> Parser:
+    parser = Parser("reduce", "Run, verify and time one reduction. With no problem given, run a self-test.")
+    _add_problem_flags(parser)
+    inits = "0 zeros, 1 ones, 2 integers from -5 to 4 (default), 3 reals in [-5, 5]"
+    parser.add_argument("init", nargs="?", type=integer(0, 3), default=2, help=inits)
+    parser.add_argument(
+        "time", nargs="?", type=boolean, default=True, help="1 times it (default), 0 does not"
+    )
     parser.flag("--output-indices", type=Path, metavar="F.npy", help="where to save the indices")
     add_shared_flags(parser, verify=("-v", "--verify"))
     return parser
@@ -193,5 +197,12 @@ def main(words: Sequence[str], instance: Instance | None = None) -> int:
 
 
 REDUCE_CLI = OpCli(
-    OpCommand("run, verify and time one reduction, or run a self-test", parser, main, flags_for)
+    OpCommand(
+        "run, verify and time one reduction, or run a self-test",
+        parser,
+        main,
+        flags_for,
+        add_problem_flags=_add_problem_flags,
+        job=lambda flags, device: _job(flags),
+    )
 )

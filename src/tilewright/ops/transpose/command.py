@@ -13,7 +13,16 @@ import numpy as np
 from tilewright.backends.devices import find_device
 from tilewright.cli_base.arrays import load_array
 from tilewright.cli_base.flags import Parser, boolean, integer, integers
-from tilewright.cli_base.job import Fields, Job, add_shared_flags, agree, check_paths, report, run_job
+from tilewright.cli_base.job import (
+    INTERPRET_HINT,
+    Fields,
+    Job,
+    add_shared_flags,
+    agree,
+    check_paths,
+    report,
+    run_job,
+)
 from tilewright.cli_base.op_cli import OpCli, OpCommand
 from tilewright.core.arguments import INT64_MAX
 from tilewright.core.device import Device
@@ -33,8 +42,7 @@ _OPPOSITE = {"NCHW": "NHWC", "NHWC": "NCHW"}
 _JSON_FORMAT_VERSION = 1
 
 
-def parser() -> Parser:
-    parser = Parser("transpose", "Run, verify and time one transpose. Flags are -key=value or --key value.")
+def _add_problem_flags(parser: Parser) -> None:
     for name, default in _EXTENTS.items():
         parser.flag(
             f"-{name}", type=integer(1, INT64_MAX), help=f"an extent of the input (default: {default})"
@@ -46,6 +54,11 @@ def parser() -> Parser:
         "--shape", type=integers(1, INT64_MAX), metavar="A,B,...", help="in place of -N, -C, -H and -W"
     )
     parser.flag("--perm", type=integers(-64, 63), metavar="A,B,...", help="in place of the layouts")
+
+
+def parser() -> Parser:
+    parser = Parser("transpose", "Run, verify and time one transpose. Flags are -key=value or --key value.")
+    _add_problem_flags(parser)
     parser.flag(
         "-pipeline", type=integer(0, 1), help="CK's tile: 0 universal, 1 lds (default: the library's choice)"
     )
@@ -73,7 +86,9 @@ def _config(flags: Namespace, device: Device) -> Any:
         return flags.instance
     if device.backend == "cpu":
         print(
-            "tilewright: -pipeline picks a GPU kernel; on the CPU the library's choice runs", file=sys.stderr
+            "tilewright: -pipeline picks a GPU kernel; on the CPU the library's choice runs "
+            f"({INTERPRET_HINT})",
+            file=sys.stderr,
         )
         return None
     return Tile(pipeline, 64, 64, 1, 1)
@@ -126,4 +141,13 @@ def main(words: Sequence[str], instance: Instance | None = None) -> int:
     return report(outcome, flags)
 
 
-TRANSPOSE_CLI = OpCli(OpCommand("run, verify and time one transpose", parser, main, flags_for))
+TRANSPOSE_CLI = OpCli(
+    OpCommand(
+        "run, verify and time one transpose",
+        parser,
+        main,
+        flags_for,
+        add_problem_flags=_add_problem_flags,
+        job=lambda flags, device: _job(flags),
+    )
+)
