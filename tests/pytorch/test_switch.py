@@ -174,7 +174,7 @@ def test_sums_are_no_further_from_fp64(dtype, device, tally):
 @pytest.mark.parametrize("dim", [-3, (0, 2)])
 def test_reductions_of_any_memory_order(dim, device, tally):
     for order in itertools.permutations(range(4)):
-        x = images(device, (2, 3, 4, 5)).permute(order)
+        x = images(device, (2, 3, 16, 17)).permute(order)
         calls = [lambda x: x.amax(dim), lambda x: x.sum(dim, True)]
         if isinstance(dim, int):
             calls.append(lambda x: x.min(dim))

@@ -16,6 +16,7 @@ from tilewright.runtime.native.plans import Declined
 from tilewright.torch.aten.site import Planner, Site, require_computable
 
 _NORMS = {1: "norm1", 2: "norm2", math.inf: "absmax"}
+_MIN_SHRINKAGE = 16
 _VECTORISED = ("sum", "avg", "max", "min")  # in PyTorch's CPU kernels, unless they find indices
 
 
@@ -23,12 +24,14 @@ def _reading_order(x: View, reduced: Collection[int]) -> list[int]:
     """The axes in the order in which to pass them. The reduced ones keep their places, and so their indices.
 
     A kernel walks the kept axes in the result's order. Where that would stride through the input, as over
-    a channels-last one, it is faster to follow the input's order and transpose the result.
+    a channels-last one, it is faster to follow the input's order and transpose the result. That takes a
+    second buffer of the result's size, so it is done only for a small result.
     """
     axes = list(range(len(x.shape)))
     moving = [axis for axis in x.order if x.shape[axis] > 1 and x.strides[axis]]
     kept = [axis for axis in moving if axis not in reduced]
-    if kept and kept[-1] == moving[-1] != max(kept):
+    is_small = math.prod(x.shape[axis] for axis in reduced) >= _MIN_SHRINKAGE
+    if is_small and kept and kept[-1] == moving[-1] != max(kept):
         for place, axis in zip(sorted(kept), kept, strict=True):
             axes[place] = axis
     return axes
