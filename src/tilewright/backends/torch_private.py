@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -51,3 +52,40 @@ def profiler_events(profiler: torch.profiler.profile) -> list[Any]:
 def has_saved_tensor_hooks() -> bool:
     """Whether a checkpoint, or something like it, packs what autograd saves."""
     return torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
+
+
+INDUCTOR_CONFIG = "torch._inductor.config"
+
+
+def pre_grad_passes() -> tuple[Callable[[torch.fx.Graph], Any], ...]:
+    """The custom passes that Inductor runs on Dynamo's graph. PyTorch 2.13 also takes a list of them."""
+    passes = sys.modules[INDUCTOR_CONFIG].pre_grad_custom_pass or ()
+    return tuple(passes) if isinstance(passes, tuple | list) else (passes,)
+
+
+def set_pre_grad_pass(graph_pass: Callable[[torch.fx.Graph], Any]) -> None:
+    """It runs before the lookup in Inductor's cache, as every such pass does in PyTorch 2.11."""
+    config: Any = sys.modules[INDUCTOR_CONFIG]
+    config.pre_grad_custom_pass = graph_pass
+    if hasattr(config, "pre_grad_pass_timing"):
+        config.pre_grad_pass_timing = "early"
+
+
+def is_compiling_ahead_of_time() -> bool:
+    from torch._inductor.virtualized import V
+
+    return V.aot_compilation is True
+
+
+def has_forward_mode(graph: torch.fx.Graph) -> bool:
+    return any(node.target is torch._C._enter_dual_level for node in graph.nodes)
+
+
+def is_plain_fake(x: Any) -> bool:
+    """Whether Dynamo's example stands for a dense tensor that no subclass or torch.func transform wraps."""
+    return type(x) is torch._subclasses.FakeTensor and x.layout is torch.strided and not x.is_nested
+
+
+def example_size(size: int | torch.SymInt) -> Any:
+    """A size's value in the call being compiled, read without a guard. None if the data decides it."""
+    return size.node.hint if isinstance(size, torch.SymInt) else size

@@ -14,6 +14,7 @@ from torch import nn
 
 from tilewright.backends.torch_private import children_by_name, remove_hooks
 from tilewright.core.errors import ArgumentTypeError
+from tilewright.torch.inductor.setting import install_pass
 from tilewright.torch.intercept import intercept, own_class
 from tilewright.torch.modules import STAND_INS, PoolingModule
 from tilewright.torch.operators import Calls, calls
@@ -103,6 +104,7 @@ def accelerate(model: Model) -> Model:
     """
     _require_module(model)
     build_if_possible()
+    install_pass()
     if _has_stand_in(model):
         _make_stand_in(model)
     stand_ins: dict[nn.Module, nn.Module] = {}

@@ -38,7 +38,12 @@ SURVEY = {
     "s3d": Model("torchvision", 8, (3, 32, 224, 224)),
     "mvit_v2_s": Model("torchvision", 4, (3, 16, 224, 224), has_channels_last=False),
 }
-MODELS = {**SURVEY, "googlenet": Model("torchvision", 128), "resnet18": Model("timm", 128)}
+MODELS = {
+    **SURVEY,
+    "googlenet": Model("torchvision", 128),
+    "resnet18": Model("timm", 128),
+    "sppf": Model("here", 64, (256, 20, 20)),
+}
 POOLING_CNNS = ("inception_v3", "googlenet", "resnet18", "poolformer_s12")
 
 
@@ -69,6 +74,9 @@ def _cases(mode: str, device: Device) -> Iterator[Case]:
         if device.kind == "cpu":
             for channels_last, order in orders.items():
                 yield Case(name, mode, f"fp32-{order}", 8, channels_last, dtype="float32")
+    if device.kind == "gpu":
+        for name in ("s3d", "sppf") if mode == "inference" else ("s3d",):
+            yield Case(name, mode, "compiled", MODELS[name].batch, runner="compiled")
     for name, model in SURVEY.items() if device.kind == "gpu" else ():
         for channels_last in (False, True) if model.has_channels_last else (False,):
             for size, batch in (("batched", model.batch), ("smallest", model.smallest_batch)):
@@ -80,6 +88,16 @@ def cases_for(device: Device) -> list[Case]:
     return sorted(cases, key=lambda case: list(MODELS).index(case.model))
 
 
+class Sppf(nn.Module):
+    """YOLO's SPPF block without its convolutions."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        levels = [x]
+        for _ in range(3):
+            levels.append(nn.functional.max_pool2d(levels[-1], 5, 1, 2))
+        return torch.cat(levels, 1)
+
+
 def build(case: Case, device: Device) -> tuple[nn.Module, Tensor]:
     """The model, with random weights, and its input."""
     import timm
@@ -88,7 +106,12 @@ def build(case: Case, device: Device) -> tuple[nn.Module, Tensor]:
     torch.manual_seed(0)
     library, _, sample, *_ = MODELS[case.model]
     extras = {"aux_logits": False, "init_weights": False} if case.model == "googlenet" else {}
-    model = (timm.create_model if library == "timm" else torchvision.models.get_model)(case.model, **extras)
+    makers = {
+        "timm": timm.create_model,
+        "torchvision": torchvision.models.get_model,
+        "here": lambda _: Sppf(),
+    }
+    model = makers[library](case.model, **extras)
     where: dict[str, Any] = {"device": str(device)}
     if not case.autocast:
         where["dtype"] = getattr(torch, case.dtype)
@@ -106,8 +129,6 @@ def make_step(case: Case, device: Device) -> Callable[[], object]:
     model, x = build(case, device)
     model.train(case.mode == "training")
     run = torch.compile(model) if case.runner == "compiled" else model
-    optimizer = torch.optim.SGD(model.parameters(), lr=1e-4)
-    labels = torch.zeros(case.batch, dtype=torch.int64, device=x.device)
 
     def forward() -> Tensor:
         if not case.autocast:
@@ -115,9 +136,14 @@ def make_step(case: Case, device: Device) -> Callable[[], object]:
         with autocast(case, x):
             return run(x)
 
+    if not model.training:
+        return torch.no_grad()(forward)
+    optimizer = torch.optim.SGD(model.parameters(), lr=1e-4)
+    labels = torch.zeros(case.batch, dtype=torch.int64, device=x.device)
+
     def train() -> None:
         nn.functional.cross_entropy(forward().float(), labels).backward()
         optimizer.step()
         optimizer.zero_grad()
 
-    return train if model.training else torch.no_grad()(forward)
+    return train

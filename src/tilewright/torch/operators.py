@@ -25,6 +25,7 @@ from tilewright.runtime.native.plans import (
 from tilewright.torch.aten import FAMILIES
 from tilewright.torch.aten.pool import MaxPoolGradient
 from tilewright.torch.aten.site import Planner, Site
+from tilewright.torch.inductor import setting as inductor
 
 # On smaller tensors the kernels' time is mostly their launch, and compiling would never be repaid.
 MIN_CPU_BYTES, MIN_GPU_BYTES = 256 << 10, 1 << 20
@@ -122,20 +123,14 @@ class Operators:
             plan.saved = [each.slot for each in site.saved]
         return plan
 
-    def calls(self) -> Calls:
+    def counts(self) -> dict[tuple[str, str | None], int]:
+        """By operator, and by the reason for leaving a call. A taken call's is None."""
         with self._lock:
             counts = {key: counter.value for key, counter in self._counters.items()}
         for name, operator in self.by_name.items():
-            counts |= {
-                (name, reason): getattr(operator, field).value for field, reason in _NATIVE_REASONS.items()
-            }
-        calls = Calls({}, {})
-        for (name, reason), count in sorted(counts.items(), key=lambda item: (item[0][0], -item[1])):
-            if count and reason:
-                calls.left.setdefault(name, {})[reason] = count
-            elif count:
-                calls.taken[name] = count
-        return calls
+            for field, reason in _NATIVE_REASONS.items():
+                counts[name, reason] = getattr(operator, field).value
+        return counts
 
 
 @dataclass(frozen=True)
@@ -180,4 +175,14 @@ def _switch_off() -> None:
 
 
 def calls() -> Calls:
-    return _connected[0].calls() if _connected else Calls({}, {})
+    counts = _connected[0].counts() if _connected else {}
+    counts |= {
+        (f"{name} in compiled graphs", reason): count for (name, reason), count in inductor.counts.items()
+    }
+    found = Calls({}, {})
+    for (name, reason), count in sorted(counts.items(), key=lambda item: (item[0][0], -item[1])):
+        if count and reason:
+            found.left.setdefault(name, {})[reason] = count
+        elif count:
+            found.taken[name] = count
+    return found

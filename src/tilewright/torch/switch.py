@@ -9,6 +9,7 @@ from tilewright.core.arguments import as_choice, as_flag
 from tilewright.core.errors import ArgumentError, ArgumentTypeError, show
 from tilewright.runtime.native.build import load
 from tilewright.torch.aten import FAMILIES
+from tilewright.torch.inductor import setting as inductor
 from tilewright.torch.operators import connect
 
 
@@ -30,6 +31,8 @@ def _apply(setting: _Setting) -> None:
     for family, planners in FAMILIES.items():
         for name in planners:
             operators.by_name[name].set_enabled(family in setting.families)
+    inductor.setting.is_enabled, inductor.setting.force = "pool" in setting.families, setting.force
+    inductor.install_pass()
     _setting = setting
 
 

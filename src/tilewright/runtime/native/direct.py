@@ -5,11 +5,13 @@ from __future__ import annotations
 import ctypes
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from types import ModuleType
 
 from torch import Tensor
 
 from tilewright.backends.cpu.threads import thread_limit
+from tilewright.core.device import Device
 from tilewright.core.errors import UnsupportedError
 from tilewright.core.program import CpuLaunch
 from tilewright.runtime.autograd.gradient import Gradient
@@ -39,7 +41,7 @@ def _compiled(native: ModuleType, name: str, chain: Chain, results: Sequence[Buf
     return plan
 
 
-class _NodeCallbacks:
+class _GradientCallbacks:
     """What the native autograd node asks of Python."""
 
     def __init__(self, native: ModuleType, rule: Gradient) -> None:
@@ -61,17 +63,30 @@ class _NodeCallbacks:
         return self._rule.of_inputs([named.get(name) for name in self._rule.problem.outputs.names], saved)
 
 
+def _module_for(device: Device) -> ModuleType | None:
+    if _is_forked or device.kind == "interpret" or os.environ.get("TILEWRIGHT_LAUNCHER") == "triton":
+        return None
+    return load_if_built()
+
+
+def chain_runner(name: str, chain: Chain, results: Sequence[Buffer], like: Tensor) -> Runner:
+    """A chain's runner, which is native if it can be. It returns one tensor, or a tuple of several."""
+    if native := _module_for(chain.device):
+        with suppress(UnsupportedError):
+            return _compiled(native, name, chain, results).run
+    run = chain.runner(results, like)
+    return run if len(results) > 1 else lambda inputs, out: run(inputs, out)[0]
+
+
 def native_runner(plan: Plan, rule: Gradient | None = None, returned: int | None = None) -> Runner | None:
     """The native runner of a plan with no `out`, or None if the Python one must serve.
 
     With a `rule` it records the gradient, and gives only the first `returned` outputs.
     """
     may_refuse = any(isinstance(each, CpuLaunch) and each.refusal for each in plan.program.launches)
-    if plan.copies or may_refuse or _is_forked or plan.device.kind == "interpret":
+    if plan.copies or may_refuse or (rule and rule.saved_places is None):
         return None
-    if os.environ.get("TILEWRIGHT_LAUNCHER") == "triton" or (rule and rule.saved_places is None):
-        return None
-    if (native := load_if_built()) is None:
+    if (native := _module_for(plan.device)) is None:
         return None
     problem, chain = plan.problem, Chain(plan.device, len(plan.op.inputs))
     buffers = {name: Buffer(plan.op.inputs.index(name), view) for name, view in problem.inputs.items()}
@@ -84,6 +99,6 @@ def native_runner(plan: Plan, rule: Gradient | None = None, returned: int | None
     except UnsupportedError:
         return None
     if rule:
-        compiled.set_gradient(_NodeCallbacks(native, rule))
+        compiled.set_gradient(_GradientCallbacks(native, rule))
         compiled.saved = list(rule.saved_places or ())
     return compiled.run
