@@ -46,6 +46,9 @@ from tilewright.engine.sweep import Recorder, RunSettings, SweepRun, compile_tas
 from tilewright.engine.workloads import Workload, read_workloads
 from tilewright.ops import CATALOG
 
+_RUN_SECONDS = 120
+_INTERPRETED_RUN_SECONDS = 3600  # the interpreter takes minutes for tens of millions of elements
+
 
 @dataclasses.dataclass(frozen=True)
 class _Source:
@@ -78,7 +81,10 @@ def _parser() -> Parser:
     parser.flag("--verify", type=boolean, default=True, help="(default: true)")
     add_timing_flags(parser, warmup=3, repeat=20)
     parser.flag(
-        "--timeout", type=integer(1), default=120, metavar="S", help="a longer run is a hang (default: 120)"
+        "--timeout",
+        type=integer(1),
+        metavar="S",
+        help=f"a longer run is a hang (default: {_RUN_SECONDS}, interpreted: {_INTERPRETED_RUN_SECONDS})",
     )
     parser.flag(
         "--results",
@@ -232,6 +238,7 @@ def main(words: Sequence[str]) -> int:
     if flags.scheduler is not None:
         as_choice("--device", flags.device, ("auto", "cpu", "cuda", "gpu", "interpret"))
     method = None if flags.device == "interpret" else method_of(flags)
+    seconds = flags.timeout or (_INTERPRETED_RUN_SECONDS if flags.device == "interpret" else _RUN_SECONDS)
 
     with chosen_cluster(flags, flags.device) as cluster:
         devices = _devices(flags, [each.target for each in manifests], cluster)
@@ -245,7 +252,7 @@ def main(words: Sequence[str]) -> int:
                 runs[name] = [dataclasses.replace(run, other_device=name) for run in runs[name]]
             plans = [
                 (
-                    RunSettings(devices[name], flags.verify, method, flags.timeout, flags.compile_timeout),
+                    RunSettings(devices[name], flags.verify, method, seconds, flags.compile_timeout),
                     runs[name],
                 )
                 for name in runs
