@@ -47,9 +47,10 @@ NO_DTYPE = {"dtype": "None ="}
 
 SAME_TYPE = [Case("NDArray[ScalarT]", "NDArray[ScalarT]", {})]
 REDUCED = [
+    Case("NDArray[ScalarT]", "NDArray[np.bool_]", {"op": 'Literal["any", "all"]', **NO_DTYPE}),
     Case("NDArray[FloatT]", "NDArray[FloatT]", NO_DTYPE),
     Case("NDArray[ScalarT]", "NDArray[ScalarT]", {"op": 'Literal["min", "max", "avg"]', **NO_DTYPE}),
-    Case("NDArray[IntegerT]", "NDArray[np.float64]", {"op": 'Literal["mean"]', **NO_DTYPE}),
+    Case("NDArray[IntegerT]", "NDArray[np.float64]", {"op": 'Literal["mean", "var", "std"]', **NO_DTYPE}),
     Case(
         "NDArray[IntegerT]",
         "NDArray[np.int64]",
@@ -69,11 +70,22 @@ CASES: dict[str, tuple[list[Case], list[Case]]] = {
     **dict.fromkeys(("avg_pool", "lp_pool", "adaptive_avg_pool"), (SAME_TYPE, [])),
     **dict.fromkeys(("max_unpool", "pool_backward", "transpose", "convert_layout"), (SAME_TYPE, [])),
     **dict.fromkeys(("argmax", "argmin"), (POSITIONS, [])),
-    "reduce": (REDUCED, [*REDUCED[:2], REDUCED[-1]]),
+    "reduce": (REDUCED, [*REDUCED[1:3], REDUCED[-1]]),
 }
 
 
 def cases_of(name: str) -> Iterator[Case]:
+    if name != "reduce":
+        yield from _cases_by_indices(name)
+        return
+    for case in _cases_by_indices(name):
+        yield case._replace(narrowed={"op": "str", **case.narrowed})
+    several = {"op": "tuple[str, ...] | list[str]", "return_indices": "Literal[False] ="}
+    for array, result in [("NDArray[ScalarT]", "NDArray[Any]"), *OTHER_LIBRARIES]:
+        yield Case(array, f"tuple[{result}, ...]", several)
+
+
+def _cases_by_indices(name: str) -> Iterator[Case]:
     plain, indexed = CASES[name]
     others = [Case(array, result, {}) for array, result in OTHER_LIBRARIES]
     if not indexed:

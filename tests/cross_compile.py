@@ -65,6 +65,16 @@ CASES = [
     ("reduce", "reduce_blockwise_v16_o1_t128_u4_w4", tw.reduce, IMAGES, "int4", ("avg", (0, 2, 3)), {}),
     ("reduce", "reduce_split_v16_o8_t16_u4_p8_w4", tw.reduce, (4096, 64), "fp32", ("logsumexp", 0), {}),
     ("reduce", "reduce_spans_r64_n64_w4", tw.reduce, (4096, 49), "fp8_e4m3", ("norm2", 1), {}),
+    ("reduce", "reduce_split_v4_o32_t8_u4_p2_w8", tw.reduce, (4096, 128), "fp32", (("mean", "var"), 0), {}),
+    (
+        "reduce",
+        "reduce_blockwise_v8_o4_t32_u2_w4",
+        tw.reduce,
+        (64, 4096),
+        "bf16",
+        (("min", "std", "any"), 1),
+        {"propagate_nan": False},
+    ),
     # Tiles too small for the instructions that take several elements at once.
     ("pool", "pool_boxes_v1_o1_t4x32_u8_w4", tw.max_pool, IMAGES, "fp8_e4m3fnuz", (30,), {}),
     ("reduce", "reduce_threadwise_v1_o1_u1_w1", tw.reduce, (5, 7), "fp8_e5m2fnuz", ("max", 0), {}),

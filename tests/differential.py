@@ -19,7 +19,7 @@ import tilewright as tw
 from tilewright.backends.devices import find_device
 from tilewright.core.dtypes import DTYPES
 from tilewright.engine.harness import running_on
-from tilewright.ops.reduce.problem import RANKING_OPS, REDUCTIONS
+from tilewright.ops.reduce.definitions import RANKING_OPS, REDUCTIONS, VARIANCE_OPS
 from tilewright.runtime.dispatch import call_of
 
 # Refusals that the contract asks for. Any other error is a failure.
@@ -152,19 +152,25 @@ def transposing(draw):
 
 
 def reducing(draw):
-    op, dtype, rank = draw.choice(REDUCTIONS), draw.dtype(), draw.one(1, 2, 2, 3, 3, 4, 5)
+    ops = draw.sample(REDUCTIONS, draw.one(1, 1, 1, 2, 4))
+    dtype, rank = draw.dtype(), draw.one(1, 2, 2, 3, 3, 4, 5)
     is_float, shape = DTYPES[dtype].is_float, draw.shape(rank, range(rank))
-    x = draw.data(shape, dtype, op not in RANKING_OPS)
-    if op == "prod" and is_float:  # other factors would overflow, at a point that depends on their order
+    x = draw.data(shape, dtype, not set(ops) <= set(RANKING_OPS))
+    if "prod" in ops and is_float:  # other factors would overflow, at a point that depends on their order
         x = np.where(x.astype("f") > 0, 1.0, -1.0).astype(x.dtype)
     options = {
-        "op": op,
+        "op": tuple(ops) if len(ops) > 1 else ops[0],
         "axis": draw.sample(range(rank), draw.randint(0, rank)),
         "keepdims": draw.one(True, False),
+        "propagate_nan": draw.one(True, True, False),
     }
-    if op in RANKING_OPS:
-        options |= {"return_indices": draw.one(True, False), "propagate_nan": draw.one(True, True, False)}
-    elif not is_float and (op in ("norm2", "logsumexp") or (op, dtype) == ("avg", "bool")):
+    if options["op"] in RANKING_OPS:
+        options["return_indices"] = draw.one(True, False)
+    if set(ops) & set(VARIANCE_OPS):
+        options["correction"] = draw.one(0, 1)
+    if not is_float and ({"norm2", "logsumexp"} & set(ops) or ("avg" in ops and dtype == "bool")):
+        if "prod" in ops:  # as floats, these integers would overflow too
+            return reducing(draw)
         options["dtype"] = "fp64" if dtype == "int64" else "fp32"  # its squares would overflow fp32
     return tw.reduce, draw.hidden(x.copy(order=draw.one("C", "C", "F"))), options
 

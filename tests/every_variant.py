@@ -45,6 +45,7 @@ CALLS = [
     ("reduce", "reduce_threadwise_v16_o128_u4_w4", tw.argmax, (3, 21, 40), (1,), {}),
     ("reduce", "reduce_blockwise_v16_o4_t32_u4_w4", tw.reduce, (3, 5, 72), ("avg", (0, 2)), {}),
     ("reduce", "reduce_split_v16_o8_t16_u4_p8_w4", tw.reduce, (700, 24), ("logsumexp", 0), {}),
+    ("reduce", "reduce_split_v4_o8_t16_u4_p8_w4", tw.reduce, (700, 24), (("mean", "var", "any"), 0), {}),
     ("reduce", "reduce_spans_r64_n64_w4", tw.reduce, (72, 49), ("max", 1), INDEXED),
 ]
 

@@ -191,6 +191,19 @@ def test_listed_problems(tilewright, mock, op, config, entry, change):
     assert call_by_names(name, op, structs[:1], mock) == [*as_python_would(op, instance, entry, True)]
 
 
+@pytest.mark.slow
+def test_several_reductions_write_operands_of_their_names(tilewright, mock):
+    entry = {"op": "var+mean", "correction": 1, "dtype": "fp16", "shape": [1 << 16, 64], "dims": [0]}
+    name, instance = build(tilewright, "reduce", {"variant": "split", "problems": [entry]})
+    fields = ".dtype = TW_FP16, .shape = {65536, 64}, .reduced = {1}"
+    structs = [f"{{{fields}, .op = TW_WITH(TW_MEAN) | TW_WITH({op})}}" for op in ("TW_SAMPLE_VAR", "TW_VAR")]
+    *accepted, refused = call_by_names(name, "reduce", structs, mock)
+    assert accepted == [*as_python_would("reduce", instance, entry, True)]
+    assert refused.startswith("status 1 1")
+    (status,) = call_from_c(name, "reduce", structs[:1], mock)  # a tw_buffers has only one output
+    assert status.startswith("status 0 2")
+
+
 MIX_ENTRIES = [{"dtype": "fp32", "a": [5, 19], "b": [5, 19], **more} for more in ({"c": [19]}, {"scale": 3})]
 
 

@@ -22,7 +22,7 @@ def reduction(op, **options):
     def run(x, dim=None, keepdim=False, dtype=None):
         # PyTorch reads an empty list as every axis, and lets a scalar have axis 0.
         axis = () if x.dim() == 0 else None if dim == () else dim
-        if op.startswith("arg"):
+        if op in ("argmax", "argmin"):
             return getattr(tw, op)(x, axis, keepdims=keepdim)
         return tw.reduce(x, op, axis, keepdims=keepdim, dtype=dtype, **options)
 
@@ -31,6 +31,23 @@ def reduction(op, **options):
 
 def vector_norm(x, ord=2, **where):
     return reduction({1: "norm1", 2: "norm2", float("inf"): "absmax"}[ord])(x, **where)
+
+
+def variance(op):
+    def run(x, dim=None, unbiased=True, keepdim=False, correction=None):
+        if isinstance(dim, bool):  # the overload var(x, unbiased)
+            dim, unbiased = None, dim
+        correction = int(unbiased) if correction is None else correction
+        return reduction(op, correction=correction)(x, dim, keepdim)
+
+    return run
+
+
+def truth(op):
+    def run(x, dim=None, keepdim=False):
+        return tw.reduce(x, op, dim if x.dim() else (), keepdims=keepdim)
+
+    return run
 
 
 # (OpInfo's name, its variant): (ours, its samples that have a counterpart)
@@ -46,6 +63,16 @@ OTHERS = {
     ("max", "reduction_with_dim"): (reduction("max", return_indices=True), 4),
     ("min", "reduction_with_dim"): (reduction("min", return_indices=True), 4),
     ("linalg.vector_norm", ""): (vector_norm, 60),
+    ("var", ""): (variance("var"), 17),
+    ("var", "unbiased"): (variance("var"), 4),
+    ("std", ""): (variance("std"), 17),
+    ("var_mean", ""): (variance(("var", "mean")), 17),
+    ("std_mean", ""): (variance(("std", "mean")), 17),
+    ("aminmax", ""): (reduction(("min", "max")), 7),
+    ("any", ""): (truth("any"), 20),
+    ("all", ""): (truth("all"), 20),
+    ("nansum", ""): (reduction("sum", propagate_nan=False), 35),
+    ("nanmean", ""): (reduction("mean", propagate_nan=False), 35),
     ("permute", ""): (tw.transpose, 4),
 }
 
@@ -57,15 +84,16 @@ def op_infos():
     return {(info.name, info.variant_test_name): info for info in op_db}
 
 
-def outcome(function, sample, device):
-    x = sample.input.detach().to(device).requires_grad_()
+def outcome(function, sample, device, with_gradient):
+    x = sample.input.detach().to(device).requires_grad_(with_gradient)
     arguments = [each.to(device) if torch.is_tensor(each) else each for each in sample.args]
     results = function(x, *arguments, **sample.kwargs)
     results = list(results) if isinstance(results, tuple) else [results]
     if not results[0].requires_grad:
         return results, None
     dy = torch.linspace(-1, 2, results[0].numel(), dtype=x.dtype).view(results[0].shape)
-    return results, torch.autograd.grad(results[0], x, dy.to(device))
+    floats = [y for y in results if y.requires_grad]
+    return results, torch.autograd.grad(floats, x, [dy.to(device) + at for at in range(len(floats))])
 
 
 def judge(key, ours, count, device, *, same_layout):
@@ -77,7 +105,8 @@ def judge(key, ours, count, device, *, same_layout):
     assert len(samples) == count if torch.__version__.startswith("2.13.") else len(samples) > count // 2
     # Each window compiles a kernel of its own on a GPU.
     for sample in samples if device == "cpu" else samples[:: len(samples) // 20 + 1]:
-        got, wanted = outcome(ours, sample, device), outcome(info.op, sample, "cpu")
+        got = outcome(ours, sample, device, info.supports_autograd)
+        wanted = outcome(info.op, sample, "cpu", info.supports_autograd)
         options = {"rtol": 1e-12, "atol": 1e-12, "equal_nan": True, "check_device": False}
         torch.testing.assert_close(
             got, wanted, **options, msg=lambda text, sample=sample: f"{text}\n{sample}"
@@ -93,6 +122,7 @@ def test_pooling(name, device):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*degrees of freedom")
 @pytest.mark.parametrize("key", OTHERS, ids="-".join)
 def test_reductions_and_transposes(key, device):
     judge(key, *OTHERS[key], device, same_layout=False)

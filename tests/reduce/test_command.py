@@ -1,6 +1,9 @@
 """`tilewright reduce`, and the data of its self-test."""
 
+import json
 import re
+import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -43,6 +46,41 @@ def test_own_data(tilewright):
     assert (np.load("y.npy").tolist(), np.load("i.npy").tolist()) == ([7, 9], [1, 0])
 
 
+def test_several_ops_are_saved_by_name(tilewright):
+    np.save("x.npy", np.float32([[1, 4, 7], [2, 2, 2]]))
+    flags = "--input x.npy -R 1 --op mean+var --correction 1 --output y.npz -json_output=1"
+    record = tilewright(f"{QUICK} {flags}").json
+    assert (record["verified"], record["problem"]["reduceOp"]) == (True, "avg+var")
+    with np.load("y.npz") as saved:
+        assert {name: saved[name].tolist() for name in saved} == {"mean": [4, 2], "var": [9, 0]}
+
+
+@pytest.mark.slow
+def test_several_ops_are_benchmarked_built_and_launched(tilewright):
+    entries = [
+        {
+            "name": op,
+            "family": "reduce",
+            "op": op,
+            "dtype": "fp32",
+            "shape": [40, 5, 64],
+            "dims": [0, 1],
+            **more,
+        }
+        for op, more in (("mean+var", {"correction": 1}), ("min+max", {}))
+    ]
+    Path("suite.json").write_text(json.dumps(entries))
+    document = tilewright("bench suite.json --device cpu --repeat 2 --peers pytorch,numpy --json").json
+    for result in document["results"]:
+        assert result["verified"]
+        assert all(result["peers"][peer]["time_us"] > 0 for peer in ("pytorch", "numpy"))
+    Path("c.json").write_text(json.dumps({"variant": "slots", "problems": entries[:1]}))
+    assert tilewright("build reduce --config c.json --working_path b --gpu_target cpu").code == 0
+    (launcher,) = Path("b/bin").iterdir()
+    done = subprocess.run([launcher, "-repeat=2", "-json_output=1"], capture_output=True, check=True)
+    assert json.loads(done.stdout)["problem"]["reduceOp"] == "avg+var"
+
+
 @pytest.mark.slow
 def test_self_test(tilewright):
     finished = tilewright(QUICK)
@@ -80,6 +118,10 @@ def test_self_test_data_exposes_wrong_kernels(shape, axes, dtype, op):
         ("-O 8", ["-O"]),
         ("-S 1", ["alpha,beta"]),
         ("-I 1", ["has no indices"]),
+        ("--op mean+vra", ["'vra' is unknown"]),
+        ("--op min+max --output y.npy", [".npz"]),
+        ("--op min+max -S 2,0", ["needs a single op"]),
+        ("--correction 1", ["'var' and 'std'"]),
         ("-O 0 --op max", ["disagrees"]),
     ],
 )

@@ -12,17 +12,24 @@ from tilewright.backends.gpu import limits
 from tilewright.core.dtypes import DTYPES
 from tilewright.engine.tune import neighbours
 from tilewright.ops.reduce.cpu import slots
-from tilewright.ops.reduce.problem import RANKING_OPS, REDUCTIONS
+from tilewright.ops.reduce.definitions import RANKING_OPS, REDUCTIONS, VARIANCE_OPS
 from tilewright.runtime.cache import forget_plans
 
 VARIANTS = ["threadwise", "blockwise", "split", "spans", None]
+STATISTICS = (*VARIANCE_OPS, "any", "all")
 # (op, indices, propagate_nan)
-RULES = [(op, False, True) for op in REDUCTIONS] + [
+RULES = [(op, False, True) for op in REDUCTIONS if op not in STATISTICS] + [
     ("max", True, True),
     ("min", True, False),
     ("absmax", True, True),
 ]
 RULES += [("max", False, False), ("absmax", True, False)]
+STATISTICS_RULES = [
+    *((op, False, True) for op in (*STATISTICS, ("mean", "var"), ("min", "max"))),
+    *((op, False, False) for op in ("sum", "avg", "prod", "norm2", "logsumexp", "std", ("max", "min"))),
+    (("absmax", "std", "sum", "any", "min"), False, True),
+    (("all", "max", "mean", "var", "norm1"), False, False),
+]
 
 
 def draw_config(pick, variant, fixed):
@@ -74,7 +81,7 @@ def check_random_call(machine, variant, dtype, rule, seed, **knobs):
             continue
         if variant != "split" and not machine.is_quick(tw.reduce, x, op, axes, **options):
             continue
-        if pick(range(4)) == 0:
+        if pick(range(4)) == 0 and isinstance(op, str):
             options |= {"alpha": 3, "beta": -2, "prior": sample(result.shape, result.dtype, special=0)}
         return machine.check(tw.reduce, x, op, axes, **options)
     pytest.fail(f"{variant} took none of the problems")
@@ -89,6 +96,24 @@ def test_gpu_variant(gpu, variant, dtype, seed):
     """Each type meets every rule, and each variant does too."""
     turn = list(DTYPES).index(dtype) + 3 * VARIANTS.index(variant) + seed
     check_random_call(gpu, variant, dtype, RULES[turn % len(RULES)], seed)
+
+
+@pytest.mark.slow_except(dtype=["fp16"], seed=[0])
+@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("seed", range(2))
+def test_gpu_variant_on_statistics(gpu, variant, dtype, seed):
+    turn = list(DTYPES).index(dtype) + 3 * VARIANTS.index(variant) + 7 * seed
+    check_random_call(gpu, variant, dtype, STATISTICS_RULES[turn % len(STATISTICS_RULES)], seed)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("dtype", "rule"), [*zip(DTYPES, STATISTICS_RULES[::-1], strict=True)], ids=str)
+def test_cpu_variant_on_statistics(cpu, dtype, rule, monkeypatch):
+    for seed in range(12):
+        if seed == 6:
+            monkeypatch.setattr(slots, "_MIN_TASK_ELEMENTS", 8)
+        check_random_call(cpu, "slots", dtype, rule, seed)
 
 
 # Each pair is one more Numba compilation, so the types take turns at the rules.

@@ -38,6 +38,9 @@ def reductions(x: Floats, image: Bytes, op: str) -> None:
     assert assert_type(tw.reduce(image, "sum"), Int64s).dtype == np.int64
     assert assert_type(tw.reduce(image, "mean"), NDArray[np.float64]).dtype == np.float64
     assert assert_type(tw.reduce(image, "sum", dtype=np.float32), Floats).dtype == np.float32
+    assert assert_type(tw.reduce(image, "var"), NDArray[np.float64]).dtype == np.float64
+    assert assert_type(tw.reduce(x, "any"), NDArray[np.bool_]).dtype == np.bool_
+    assert_type(tw.reduce(image, ("min", "max")), tuple[NDArray[Any], ...])
     assert_type(tw.reduce(image, op), NDArray[Any])
     assert_type(tw.reduce(image, "sum", dtype="fp32"), NDArray[Any])
     assert_type(tw.reduce(image, "max", return_indices=True), tuple[Bytes, Int64s])

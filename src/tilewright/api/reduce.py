@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
+from tilewright.core.arguments import is_sequence
 from tilewright.core.instance import Config
 from tilewright.core.op import Call
 from tilewright.ops.reduce import REDUCE
@@ -14,7 +16,7 @@ from tilewright.runtime.dispatch import operation
 @operation(REDUCE)
 def reduce(
     x: Any,
-    op: str,
+    op: str | Sequence[str],
     axis: Axes = None,
     *,
     keepdims: bool = False,
@@ -24,6 +26,7 @@ def reduce(
     dtype: Any = None,
     alpha: float = 1,
     beta: float = 0,
+    correction: float = 0,
     out: Any = None,
     config: Config = None,
 ) -> Call:
@@ -33,24 +36,29 @@ def reduce(
 
     Args:
         x: A NumPy array, a torch tensor or a CuPy array, with any strides.
-        op: "sum", "prod", "min", "max", "absmax", "avg", "mean", "norm1", "norm2", "sum_square" or
-            "logsumexp". Of integers, "avg" divides toward zero, and "mean" gives fp64.
+        op: "sum", "prod", "min", "max", "absmax", "avg", "mean", "var", "std", "norm1", "norm2",
+            "sum_square", "logsumexp", "any" or "all". Of integers, "avg" divides toward zero, and "mean"
+            gives fp64. A tuple of ops gives a result for each, from one read of x. It takes no indices,
+            alpha or beta.
         axis: The axis or axes to reduce. The default is all of them.
         keepdims: Keep the reduced axes, with length 1.
-        propagate_nan: If False, "min", "max" and "absmax" skip NaNs.
+        propagate_nan: If False, NaNs are skipped, and do not count in a mean or a variance.
         return_indices: For "min", "max" and "absmax", also return each winner's row-major position within
             the reduced axes. The first wins a tie.
         index_dtype: A signed integer type for the indices. The default is int64.
         dtype: The result's type. The default is x's, but int64 for the sums, products and magnitudes of
-            integers.
+            integers, fp64 for their variances, and bool for "any" and "all".
         alpha: A factor for the reduced value.
         beta: A factor for what `out` holds before the call. If it is 0, `out` is not read.
-        out: An array to write the result into, or a pair of them with `return_indices`.
+        correction: "var" and "std" divide by the number of elements less this. 0 is NumPy's default, and 1
+            is PyTorch's.
+        out: An array to write the result into, or a tuple of them with `return_indices` or a tuple of ops.
         config: The kernel instance to run: an `Instance`, its name, or a dict of knobs. The default is
             the one that `explain` shows.
 
     Returns:
-        A C-contiguous array of x's kind, on x's device. With `return_indices`, (values, indices).
+        A C-contiguous array of x's kind, on x's device. With `return_indices`, (values, indices). With
+        a tuple of ops, a tuple of arrays in the same order.
 
     Examples:
         The mean of each colour, and the strongest colour of each pixel:
@@ -63,6 +71,11 @@ def reduce(
         >>> strength, colour = tw.reduce(image, "max", axis=-1, return_indices=True)
         >>> strength.tolist(), colour.tolist()
         ([[9, 7], [8, 4]], [[0, 1], [2, 2]])
+
+        The range of each colour, from one read:
+
+        >>> tw.reduce(image, ("min", "max"), axis=(0, 1))
+        (array([0, 0, 0], dtype=uint8), array([9, 7, 8], dtype=uint8))
 
         Update a running mean in place:
 
@@ -81,8 +94,12 @@ def reduce(
         alpha=alpha,
         beta=beta,
         has_out=out is not None,
+        correction=correction,
     )
-    return Call(REDUCE, {"x": x}, options, out, config)
+    is_tuple_of_one = is_sequence(op) and len(op) == 1
+    if is_tuple_of_one and isinstance(out, tuple | list) and len(out) == 1:
+        out = out[0]
+    return Call(REDUCE, {"x": x}, options, out, config, wraps_result=is_tuple_of_one)
 
 
 @operation(REDUCE)

@@ -20,6 +20,23 @@ from tilewright.ops.reduce.problem import Axes
 
 @overload
 def reduce(
+    x: NDArray[ScalarT],
+    op: Literal["any", "all"],
+    axis: Axes = None,
+    *,
+    keepdims: bool = False,
+    propagate_nan: bool = True,
+    return_indices: Literal[False] = False,
+    index_dtype: Any = None,
+    dtype: None = None,
+    alpha: float = 1,
+    beta: float = 0,
+    correction: float = 0,
+    out: Any = None,
+    config: Config = None,
+) -> NDArray[np.bool_]: ...
+@overload
+def reduce(
     x: NDArray[FloatT],
     op: str,
     axis: Axes = None,
@@ -31,6 +48,7 @@ def reduce(
     dtype: None = None,
     alpha: float = 1,
     beta: float = 0,
+    correction: float = 0,
     out: Any = None,
     config: Config = None,
 ) -> NDArray[FloatT]: ...
@@ -47,13 +65,14 @@ def reduce(
     dtype: None = None,
     alpha: float = 1,
     beta: float = 0,
+    correction: float = 0,
     out: Any = None,
     config: Config = None,
 ) -> NDArray[ScalarT]: ...
 @overload
 def reduce(
     x: NDArray[IntegerT],
-    op: Literal["mean"],
+    op: Literal["mean", "var", "std"],
     axis: Axes = None,
     *,
     keepdims: bool = False,
@@ -63,6 +82,7 @@ def reduce(
     dtype: None = None,
     alpha: float = 1,
     beta: float = 0,
+    correction: float = 0,
     out: Any = None,
     config: Config = None,
 ) -> NDArray[np.float64]: ...
@@ -79,6 +99,7 @@ def reduce(
     dtype: None = None,
     alpha: float = 1,
     beta: float = 0,
+    correction: float = 0,
     out: Any = None,
     config: Config = None,
 ) -> NDArray[np.int64]: ...
@@ -95,6 +116,7 @@ def reduce(
     dtype: type[ResultT] | np.dtype[ResultT],
     alpha: float = 1,
     beta: float = 0,
+    correction: float = 0,
     out: Any = None,
     config: Config = None,
 ) -> NDArray[ResultT]: ...
@@ -111,6 +133,7 @@ def reduce(
     dtype: Any = None,
     alpha: float = 1,
     beta: float = 0,
+    correction: float = 0,
     out: Any = None,
     config: Config = None,
 ) -> NDArray[Any]: ...
@@ -127,6 +150,7 @@ def reduce(
     dtype: Any = None,
     alpha: float = 1,
     beta: float = 0,
+    correction: float = 0,
     out: Any = None,
     config: Config = None,
 ) -> TensorT: ...
@@ -143,6 +167,7 @@ def reduce(
     dtype: Any = None,
     alpha: float = 1,
     beta: float = 0,
+    correction: float = 0,
     out: Any = None,
     config: Config = None,
 ) -> CupyArray: ...
@@ -159,6 +184,7 @@ def reduce(
     dtype: None = None,
     alpha: float = 1,
     beta: float = 0,
+    correction: float = 0,
     out: Any = None,
     config: Config = None,
 ) -> tuple[NDArray[FloatT], NDArray[np.int64]]: ...
@@ -175,6 +201,7 @@ def reduce(
     dtype: None = None,
     alpha: float = 1,
     beta: float = 0,
+    correction: float = 0,
     out: Any = None,
     config: Config = None,
 ) -> tuple[NDArray[ScalarT], NDArray[np.int64]]: ...
@@ -191,6 +218,7 @@ def reduce(
     dtype: Any = None,
     alpha: float = 1,
     beta: float = 0,
+    correction: float = 0,
     out: Any = None,
     config: Config = None,
 ) -> tuple[NDArray[Any], NDArray[np.int64]]: ...
@@ -207,6 +235,7 @@ def reduce(
     dtype: Any = None,
     alpha: float = 1,
     beta: float = 0,
+    correction: float = 0,
     out: Any = None,
     config: Config = None,
 ) -> tuple[NDArray[Any], NDArray[np.signedinteger[Any]]]: ...
@@ -223,6 +252,7 @@ def reduce(
     dtype: Any = None,
     alpha: float = 1,
     beta: float = 0,
+    correction: float = 0,
     out: Any = None,
     config: Config = None,
 ) -> tuple[TensorT, TensorT]: ...
@@ -239,6 +269,7 @@ def reduce(
     dtype: Any = None,
     alpha: float = 1,
     beta: float = 0,
+    correction: float = 0,
     out: Any = None,
     config: Config = None,
 ) -> tuple[CupyArray, CupyArray]: ...
@@ -255,6 +286,7 @@ def reduce(
     dtype: Any = None,
     alpha: float = 1,
     beta: float = 0,
+    correction: float = 0,
     out: Any = None,
     config: Config = None,
 ) -> NDArray[Any] | tuple[NDArray[Any], NDArray[np.signedinteger[Any]]]: ...
@@ -271,6 +303,7 @@ def reduce(
     dtype: Any = None,
     alpha: float = 1,
     beta: float = 0,
+    correction: float = 0,
     out: Any = None,
     config: Config = None,
 ) -> TensorT | tuple[TensorT, TensorT]: ...
@@ -287,9 +320,61 @@ def reduce(
     dtype: Any = None,
     alpha: float = 1,
     beta: float = 0,
+    correction: float = 0,
     out: Any = None,
     config: Config = None,
 ) -> CupyArray | tuple[CupyArray, CupyArray]: ...
+@overload
+def reduce(
+    x: NDArray[ScalarT],
+    op: tuple[str, ...] | list[str],
+    axis: Axes = None,
+    *,
+    keepdims: bool = False,
+    propagate_nan: bool = True,
+    return_indices: Literal[False] = False,
+    index_dtype: Any = None,
+    dtype: Any = None,
+    alpha: float = 1,
+    beta: float = 0,
+    correction: float = 0,
+    out: Any = None,
+    config: Config = None,
+) -> tuple[NDArray[Any], ...]: ...
+@overload
+def reduce(
+    x: TorchInput[TensorT],
+    op: tuple[str, ...] | list[str],
+    axis: Axes = None,
+    *,
+    keepdims: bool = False,
+    propagate_nan: bool = True,
+    return_indices: Literal[False] = False,
+    index_dtype: Any = None,
+    dtype: Any = None,
+    alpha: float = 1,
+    beta: float = 0,
+    correction: float = 0,
+    out: Any = None,
+    config: Config = None,
+) -> tuple[TensorT, ...]: ...
+@overload
+def reduce(
+    x: CupyInput,
+    op: tuple[str, ...] | list[str],
+    axis: Axes = None,
+    *,
+    keepdims: bool = False,
+    propagate_nan: bool = True,
+    return_indices: Literal[False] = False,
+    index_dtype: Any = None,
+    dtype: Any = None,
+    alpha: float = 1,
+    beta: float = 0,
+    correction: float = 0,
+    out: Any = None,
+    config: Config = None,
+) -> tuple[CupyArray, ...]: ...
 @overload
 def argmax(
     x: NDArray[ScalarT],

@@ -183,13 +183,17 @@ class Op(Generic[P, OptionsT]):
 
 @dataclass(frozen=True, eq=False)
 class Call(Generic[OptionsT]):
-    """An op with its arguments, not yet checked. `inputs` has arrays by name, and None for one left out."""
+    """An op with its arguments, not yet checked. `inputs` has arrays by name, and None for one left out.
+
+    With `wraps_result`, the public function returns its only result in a tuple, and takes `out` in one.
+    """
 
     op: Op[Any, OptionsT]
     inputs: Mapping[str, Any]
     options: OptionsT
     out: Any = None
     config: Config = None
+    wraps_result: bool = False
 
     @property
     def arrays(self) -> tuple[Any, ...]:

@@ -76,7 +76,8 @@ def has_buffers(op: Op) -> bool:
 
 def slots_of(op: Op, problem: Problem) -> dict[str, int]:
     """The slot of each of a problem's operands. One that a tw_buffers can hold has its field's slot."""
+    slots = {name: slot for slot, name in enumerate(problem.operands.names, len(BUFFER_FIELDS))}
     if op.in_c and op.in_c.buffer_fields:
         fields = op.in_c.buffer_fields(problem)
-        return {name: BUFFER_FIELDS.index(fields[name]) for name in problem.operands.names}
-    return {name: slot for slot, name in enumerate(problem.operands.names, len(BUFFER_FIELDS))}
+        slots |= {name: BUFFER_FIELDS.index(fields[name]) for name in slots if name in fields}
+    return slots

@@ -133,8 +133,16 @@ def _find_runner(call: Call, caller: Hashable, arrays: Any, arguments: Any, obje
     if any(kind_of(name, array).is_traced(array) for name, array in call.given.items()):
         from tilewright.runtime.autograd.routing import traced_runner
 
-        return traced_runner(call)  # its arguments may be a tracer's symbols, so nothing is kept
-    return find_or_make(caller, arrays, arguments, objects, lambda: runner_for(call))
+        # Its arguments may be a tracer's symbols, so nothing is kept.
+        return _wrapped(traced_runner(call), call)
+    return find_or_make(caller, arrays, arguments, objects, lambda: _wrapped(runner_for(call), call))
+
+
+def _wrapped(runner: Runner, call: Call) -> Runner:
+    """The runner, with its result in a tuple if the call asks for that."""
+    if not call.wraps_result:
+        return runner
+    return lambda inputs, out: (runner(inputs, None if out is None else as_arrays(out)[0]),)
 
 
 def needs_gradient(call: Call) -> bool:

@@ -116,15 +116,23 @@ def encode(value: tl.tensor, CODEC: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def load(pointers: tl.tensor, mask: tl.tensor, MISSING: tl.constexpr, CODEC: tl.constexpr) -> tl.tensor:
-    """Load elements as the work type. Masked ones get the value MISSING."""
+def load_stored(
+    pointers: tl.tensor, mask: tl.tensor, MISSING: tl.constexpr, CODEC: tl.constexpr
+) -> tl.tensor:
+    """Load elements as they are stored. Masked ones get the value MISSING."""
     ELEMENT: tl.constexpr = pointers.dtype.element_ty
     missing = tl.full((), stored(CODEC, MISSING), ELEMENT)
     if ELEMENT.is_int() and ELEMENT.primitive_bitwidth < 32 and MISSING != 0:
         # Triton miscompiles a vector load whose `other` is a constant with its top bit set. Adding this
         # zero hides the constant from Triton, and LLVM removes the addition later.
         missing += (tl.program_id(0) >> 31).to(ELEMENT)
-    return decode(tl.load(pointers, mask, missing), CODEC)
+    return tl.load(pointers, mask, missing)
+
+
+@triton.jit
+def load(pointers: tl.tensor, mask: tl.tensor, MISSING: tl.constexpr, CODEC: tl.constexpr) -> tl.tensor:
+    """Load elements as the work type. Masked ones get the value MISSING."""
+    return decode(load_stored(pointers, mask, MISSING, CODEC), CODEC)
 
 
 @triton.jit

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from tilewright.core.op import LazyVariants, Op
-from tilewright.ops.reduce.problem import ReduceOptions, ReduceProblem, describe
+from tilewright.ops.reduce.problem import NAMED_OUTPUTS, ReduceOptions, ReduceProblem, describe
 from tilewright.ops.reduce.reference import reference
 from tilewright.ops.reduce.workload import WORKLOAD_OPS, read_workload
 
@@ -12,7 +12,7 @@ _VARIANTS = LazyVariants(gpu="tilewright.ops.reduce.gpu.heuristic", cpu="tilewri
 REDUCE = Op(
     name="reduce",
     inputs=("x",),
-    outputs=("y", "indices"),
+    outputs=("y", "indices", *NAMED_OUTPUTS),
     options_type=ReduceOptions,
     problem_type=ReduceProblem,
     describe=describe,

@@ -8,12 +8,13 @@ import math
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from tilewright.backends.devices import find_device
-from tilewright.cli_base.arrays import load_array
+from tilewright.cli_base.arrays import is_archive, load_array
 from tilewright.cli_base.flags import Parser, boolean, integer, integers
 from tilewright.cli_base.job import Fields, Job, add_shared_flags, agree, report, run_job
 from tilewright.cli_base.op_cli import OpCli, OpCommand
@@ -24,6 +25,7 @@ from tilewright.core.errors import ArgumentError
 from tilewright.core.instance import Instance
 from tilewright.core.views import View
 from tilewright.ops.reduce import REDUCE
+from tilewright.ops.reduce.definitions import DEFINITIONS
 from tilewright.ops.reduce.problem import OP_NAMES, ReduceOptions, ReduceProblem
 from tilewright.ops.reduce.self_test import CASES, self_test_input
 from tilewright.runtime.plan import Plan
@@ -35,7 +37,7 @@ _SHAPE, _AXES = (16, 64, 32, 960), (0, 1, 2)
 # With none of these, there is no problem to run.
 _PROBLEM_FLAGS = (
     *("shape", "axes", "type", "number", "op", "dtype", "out_dtype", "propagate_nan", "indices", "scales"),
-    *("input", "output", "output_indices"),
+    *("input", "output", "output_indices", "correction"),
 )
 
 
@@ -66,7 +68,8 @@ def _add_problem_flags(parser: Parser) -> None:
     parser.flag("-R", "--reduceDims", dest="axes", type=integers(-64, 63), **lists, help="(default: 0,1,2)")
     ops = ", ".join(f"{number} {op}" for number, op in enumerate(_NUMBERED_OPS))
     parser.flag("-O", "--reduceOp", dest="number", type=integer(0, 7), help=f"{ops} (default: 5)")
-    parser.flag("--op", choices=OP_NAMES, help="the op by name")
+    parser.flag("--op", help=f"the op by name, or several as in min+max: {', '.join(OP_NAMES)}")
+    parser.flag("--correction", type=float, help="var and std divide by the count less this (default: 0)")
     parser.flag(
         "-N",
         "--nanOpt",
@@ -99,9 +102,10 @@ def parser() -> Parser:
 def _fields(plan: Plan) -> Fields:
     problem = plan.problem
     assert isinstance(problem, ReduceProblem)
+    result_types = problem.result_types if problem.has_values else (problem.output.dtype,)
     return [
         ("inDType", "in_dtype", problem.input.dtype.name),
-        ("outDType", "out_dtype", problem.output.dtype.name),
+        ("outDType", "out_dtype", "+".join(dict.fromkeys(dtype.name for dtype in result_types))),
         ("computeDType", "compute_dtype", problem.accumulator.name),
         ("reduceOp", "reduce_op", problem.op),
         ("inLengths", "in_lengths", problem.input.shape),
@@ -118,6 +122,9 @@ def _job(flags: Namespace) -> Job:
         "--dtype", flags.dtype and as_dtype("--dtype", flags.dtype), _TYPES.get(flags.type), "the type"
     )
     op = agree("--op", flags.op, None if flags.number is None else _NUMBERED_OPS[flags.number], "-O") or "avg"
+    ops = op.split("+")
+    if len(ops) > 1 and flags.output and not is_archive(flags.output):
+        raise ArgumentError(f"--op={op} gives {len(ops)} arrays; name a .npz file with --output")
     if flags.output_indices and not flags.indices:
         raise ArgumentError("--output-indices needs indices; add -I 1")
     if not flags.values and (not flags.indices or flags.output or flags.scales):
@@ -133,10 +140,11 @@ def _job(flags: Namespace) -> Job:
         source = View.dense(flags.shape or _SHAPE, dtype)
         axes = flags.axes or _AXES
     # CK gives the norm of int8 data as an int8. We give a float, which loses less.
-    result = flags.out_dtype or ("fp32" if op in ("norm2", "logsumexp") and not dtype.is_float else None)
+    needs_float = any(DEFINITIONS[name].of_integers == "needs_float" for name in ops if name in DEFINITIONS)
+    result = flags.out_dtype or ("fp32" if needs_float and not dtype.is_float else None)
     alpha, beta = flags.scales or (1, 0)
     options = ReduceOptions(
-        op=op,
+        op=ops if len(ops) > 1 else op,
         index_dtype="int32" if source.size <= INT32_MAX else "int64",
         dtype=result,
         axis=axes,
@@ -146,11 +154,13 @@ def _job(flags: Namespace) -> Job:
         alpha=alpha,
         beta=beta,
         has_out=True,
+        correction=flags.correction or 0,
     )
     # A long product of such numbers would overflow, and the reference would then prove nothing.
-    fill = "factors" if op in ("prod", "mul") and flags.init > 1 else _FILLS[flags.init]
-    saves = {"y": flags.output, "indices": flags.output_indices}
-    return Job(REDUCE, {"x": source}, options, _fields, fill, saves, timed=flags.time)
+    fill = "factors" if {"prod", "mul"} & set(ops) and flags.init > 1 else _FILLS[flags.init]
+    job = Job(REDUCE, {"x": source}, options, _fields, fill, timed=flags.time)
+    saves = dict.fromkeys(job.problem.outputs.names, flags.output) | {"indices": flags.output_indices}
+    return replace(job, saves=saves)
 
 
 def _self_test(flags: Namespace, device: Device) -> int:
@@ -180,10 +190,13 @@ def flags_for(problem: ReduceProblem, given: Namespace) -> list[str]:
     words = [f"-D={shape}", f"-R={axes}", f"-I={int(problem.indexed)}", f"--values={problem.has_values}"]
     if given.type is None:
         words.append(f"--dtype={problem.input.dtype}")
+    is_tuple = len(problem.ops) > 1
     if given.number is None:
-        words.append(f"--op={problem.op}")
-    if problem.has_values:
+        words.append(f"--op={'+'.join(problem.outputs.names) if is_tuple else problem.op}")
+    if problem.has_values and not is_tuple:
         words.append(f"--out-dtype={problem.output.dtype}")
+    if problem.correction:
+        words.append(f"--correction={problem.correction}")
     return words
 
 

@@ -16,22 +16,32 @@ from tilewright.ops.reduce.problem import ReduceProblem
 Function = Callable[[Any], Any]
 
 
-def _pick(problem: ReduceProblem, formulas: dict[str, Any]) -> Any:
-    """The formula for this problem, or `NoFormula` if the library cannot express it."""
-    name = f"arg{problem.op}" if problem.indexed else problem.op
+def _pick(problem: ReduceProblem, formulas: dict[str, Any], op: str | None = None) -> Any:
+    """The formula for this problem or for one of its ops, or `NoFormula` if the library cannot express it."""
+    name = f"arg{problem.op}" if problem.indexed else op or problem.op
     if name not in formulas:
         raise NoFormula(f"it has no {name}")
     if problem.indexed and len(problem.axes) != 1:
         raise NoFormula("it finds indices along one axis only")
-    if not problem.axes or (name == "avg" and not problem.accumulator.is_float):
+    if not problem.axes or (name == "avg" and not problem.result_types[problem.ops.index(name)].is_float):
         raise NoFormula("its reduction means something else here")
     return formulas[name]
 
 
+def _one_by_one(problem: ReduceProblem, formulas: dict[str, Any]) -> Function:
+    """The formula of the problem's op. Several ops that have none together run in turn."""
+    if len(problem.ops) == 1 or problem.op in formulas:
+        return _pick(problem, formulas)
+    steps = [_pick(problem, formulas, op) for op in problem.ops]
+    return lambda x: tuple(step(x) for step in steps)
+
+
 def _torch(problem: ReduceProblem) -> Function:
+    import torch
     from torch.linalg import vector_norm
 
     axes = problem.axes
+    correction = problem.correction
     formulas = {
         "sum": lambda x: x.sum(axes),
         "avg": lambda x: x.mean(axes),
@@ -42,16 +52,28 @@ def _torch(problem: ReduceProblem) -> Function:
         "norm2": lambda x: vector_norm(x, 2, axes),
         "sum_square": lambda x: x.square().sum(axes),
         "logsumexp": lambda x: x.logsumexp(axes),
+        "var": lambda x: x.var(axes, correction=correction),
+        "std": lambda x: x.std(axes, correction=correction),
+        "any": lambda x: x.any(axes),
+        "all": lambda x: x.all(axes),
+        "var+avg": lambda x: torch.var_mean(x, axes, correction=correction),
+        "avg+var": lambda x: torch.var_mean(x, axes, correction=correction)[::-1],
+        "std+avg": lambda x: torch.std_mean(x, axes, correction=correction),
+        "avg+std": lambda x: torch.std_mean(x, axes, correction=correction)[::-1],
         "argmin": lambda x: x.argmin(axes[0]),
         "argmax": lambda x: x.argmax(axes[0]),
     }
-    return _pick(problem, formulas)
+    # aminmax takes one axis or all of them. Neighbouring axes of a dense input flatten into one for free.
+    if axes and axes[-1] - axes[0] == len(axes) - 1:
+        formulas["min+max"] = lambda x: tuple(x.flatten(axes[0], axes[-1]).aminmax(dim=axes[0]))
+    return _one_by_one(problem, formulas)
 
 
 def _array_methods(library: str, problem: ReduceProblem) -> Function:
     """The formula in a library that has NumPy's array methods."""
     xp = importlib.import_module(library)
     axes = problem.axes
+    correction = problem.correction
     formulas = {
         "sum": lambda x: x.sum(axes),
         "prod": lambda x: x.prod(axes),
@@ -62,10 +84,14 @@ def _array_methods(library: str, problem: ReduceProblem) -> Function:
         "norm1": lambda x: abs(x).sum(axes),
         "norm2": lambda x: xp.sqrt((x * x).sum(axes)),
         "sum_square": lambda x: (x * x).sum(axes),
+        "var": lambda x: x.var(axes, ddof=correction),
+        "std": lambda x: x.std(axes, ddof=correction),
+        "any": lambda x: x.any(axes),
+        "all": lambda x: x.all(axes),
         "argmin": lambda x: x.argmin(axes[0]),
         "argmax": lambda x: x.argmax(axes[0]),
     }
-    return _pick(problem, formulas)
+    return _one_by_one(problem, formulas)
 
 
 def _onnx(problem: ReduceProblem) -> Any:

@@ -9,32 +9,27 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
-from tilewright.core.arguments import INT64_MAX, as_choice, as_flag
+from tilewright.core.arguments import INT64_MAX, as_choice, as_flag, is_sequence
 from tilewright.core.axes import Run, as_axes, by_source, merge_runs
-from tilewright.core.dtypes import (
-    BOOL,
-    FP32,
-    FP64,
-    INT64,
-    DType,
-    DTypeLike,
-    as_dtype,
-    as_index_dtype,
-    require_computable,
-)
+from tilewright.core.dtypes import BOOL, FP64, DType, DTypeLike, as_dtype, as_index_dtype, require_computable
 from tilewright.core.errors import ArgumentError, ArgumentTypeError, show
 from tilewright.core.op import Options
 from tilewright.core.operands import Operands
 from tilewright.core.problem import Problem
 from tilewright.core.views import View, dense_strides
+from tilewright.ops.reduce.definitions import (
+    DEFINITIONS,
+    RANKING_OPS,
+    REDUCTIONS,
+    TRUTH_OPS,
+    VARIANCE_OPS,
+    accumulator_type,
+)
 
-REDUCTIONS = ("sum", "prod", "min", "max", "absmax", "avg", "norm1", "norm2", "sum_square", "logsumexp")
-RANKING_OPS = ("min", "max", "absmax")  # these pick one element, and so can give its index
 _ALIASES = {"add": "sum", "mul": "prod", "mean": "avg"}
 OP_NAMES = (*REDUCTIONS, *_ALIASES)
-
+# The outputs of a call with several ops. Each is named after its op.
+NAMED_OUTPUTS = (*REDUCTIONS, "mean")
 
 Axes = int | Sequence[int] | None
 
@@ -43,7 +38,7 @@ Axes = int | Sequence[int] | None
 class ReduceOptions(Options):
     """The options of a reduction, which `tw.reduce` explains. Without `has_values` it gives only indices."""
 
-    op: str
+    op: str | Sequence[str]
     axis: Axes = None
     keepdims: bool = False
     propagate_nan: bool = True
@@ -54,13 +49,17 @@ class ReduceOptions(Options):
     alpha: float = 1
     beta: float = 0
     has_out: bool = False
+    correction: float = 0
 
 
 @dataclass(frozen=True)
 class ReduceProblem(Problem):
-    """A reduction of x into y, into indices, or into both."""
+    """A reduction of x into y, into indices, or into both. With several ops, it has an output for each.
 
-    op: str
+    `accumulator` is that of the first op.
+    """
+
+    ops: tuple[str, ...]
     axes: tuple[int, ...]
     keepdims: bool
     propagate_nan: bool
@@ -69,6 +68,19 @@ class ReduceProblem(Problem):
     accumulator: DType
     alpha: float
     beta: float
+    correction: float
+
+    @property
+    def op(self) -> str:
+        """The op's name. Several are joined with "+"."""
+        return "+".join(self.ops)
+
+    @property
+    def result_types(self) -> tuple[DType, ...]:
+        """The type of each op's values, also if only their indices are stored."""
+        if not self.has_values:
+            return (_result_type(self.input.dtype, self.op, None),)
+        return tuple(view.dtype for name, view in self.outputs.items() if name != "indices")
 
     @property
     def count(self) -> int:
@@ -90,7 +102,7 @@ class ReduceProblem(Problem):
 
     @property
     def fill(self) -> str:
-        return "factors" if self.op == "prod" else "ties"
+        return "factors" if "prod" in self.ops else "ties"
 
     @cached_property
     def kept(self) -> tuple[Run, ...]:
@@ -123,80 +135,53 @@ class ReduceProblem(Problem):
         return fastest is self.kept[0]
 
     @property
-    def combine(self) -> str:
-        """How two partial results merge: "add", "mul", "min", "max" or "logsumexp"."""
-        if self.op in ("min", "max", "logsumexp"):
-            return self.op
-        return {"prod": "mul", "absmax": "max"}.get(self.op, "add")
-
-    @property
-    def prepare(self) -> str:
-        """What is applied to each element first: "abs", "square", or "" for nothing."""
-        return {"absmax": "abs", "norm1": "abs", "norm2": "square", "sum_square": "square"}.get(self.op, "")
-
-    def needs_anchor(self, work: DType) -> bool:
-        """Whether terms could overflow or underflow `work`, and so must be scaled by an anchor.
-
-        An anchor is a running value near the largest element, like the running maximum of online softmax.
-        """
-        if self.op == "norm2":
-            return not work.holds_powers_of(self.input.dtype, 2)
-        return self.op == "logsumexp"
-
-    @property
     def skips_nan(self) -> bool:
-        ranks_floats = self.op in RANKING_OPS and self.input.dtype.is_float
-        return ranks_floats and not self.propagate_nan and self.count > 0
-
-    @property
-    def neutral(self) -> float:
-        """The input value that masked elements get, since it changes no result.
-
-        Integer types have no such value for logsumexp, so its kernels mask after converting to floats.
-        """
-        dtype = self.input.dtype
-        if self.skips_nan:
-            return math.nan
-        if self.op == "absmax":  # the lowest int64 is its own absolute value, modulo 2^64
-            return dtype.lowest if dtype is INT64 and self.count else 0
-        return {"prod": 1, "min": dtype.highest, "max": dtype.lowest}.get(self.op, 0)
+        return self.input.dtype.is_float and not self.propagate_nan and self.count > 0
 
 
-def anchor_range(op: str, work: DType) -> tuple[float, float]:
-    """The lowest and highest anchor. For logsumexp it is finite, and for norm2 its reciprocal is normal."""
-    if op == "logsumexp":
-        highest = float(np.finfo(work.numpy).max)
-        return -highest, highest
-    return 2.0 ** (1 - work.bias), 2.0 ** (work.bias - 1)
+def _output_name(name: str) -> str:
+    """The output of an op among several. "mean" keeps its name, since of integers it differs from "avg"."""
+    return name if name in NAMED_OUTPUTS else _ALIASES[name]
 
 
-def _read_op(op: Any) -> str:
-    if isinstance(op, str) and op == "amax":
-        raise ArgumentError("op='amax' means max in NumPy and absmax in CK; use 'max' or 'absmax'")
-    return _ALIASES.get(as_choice("op", op, OP_NAMES), op)
+def _read_names(op: Any) -> list[str]:
+    """The ops as the caller spelled them."""
+    names = list(op) if is_sequence(op) else [op]
+    if not names:
+        raise ArgumentError(f"op={show(op)} is empty; name at least one op")
+    seen = set()
+    for name in names:
+        if isinstance(name, str) and name == "amax":
+            raise ArgumentError("op='amax' means max in NumPy and absmax in CK; use 'max' or 'absmax'")
+        output = _output_name(as_choice("op", name, OP_NAMES))
+        if output in seen:
+            raise ArgumentError(f"op={show(op)} repeats {output!r}; name each op once")
+        seen.add(output)
+    return names
+
+
+def _default_type(source: DType, name: str) -> DType:
+    op = _ALIASES.get(name, name)
+    if source.is_float and op not in TRUTH_OPS:
+        return source
+    if name == "mean":
+        return FP64
+    of_integers = DEFINITIONS[op].of_integers
+    return of_integers if isinstance(of_integers, DType) else source
 
 
 def _result_type(source: DType, name: str, dtype: Any) -> DType:
     op = _ALIASES.get(name, name)
-    if dtype is not None:
-        result = as_dtype("dtype", dtype)
-    elif source.is_float or name in ("min", "max", "avg"):
-        result = source
-    else:
-        result = FP64 if name == "mean" else INT64
-    if source.is_float and not result.is_float:
+    result = _default_type(source, name) if dtype is None else as_dtype("dtype", dtype)
+    if result.is_float or op in TRUTH_OPS:
+        return result
+    if source.is_float:
         raise ArgumentTypeError(f"dtype={result} is not a float type, and x is {source}; use a float dtype")
-    if not result.is_float and (op in ("norm2", "logsumexp") or (op == "avg" and source is BOOL)):
+    if DEFINITIONS[op].of_integers in ("needs_float", FP64) or (op == "avg" and source is BOOL):
         raise ArgumentTypeError(
             f"op={name!r} of {source} input needs a float dtype; pass one, like dtype='fp32'"
         )
     return result
-
-
-def _accumulator_type(source: DType, result: DType) -> DType:
-    if not result.is_float:
-        return INT64
-    return FP64 if FP64 in (source, result) else FP32
 
 
 def _read_scale(name: str, value: Any, result: DType) -> float:
@@ -214,43 +199,75 @@ def _read_scale(name: str, value: Any, result: DType) -> float:
     return int(number)
 
 
+def _read_correction(value: Any, ops: Sequence[str]) -> float:
+    correction = _read_scale("correction", value, FP64)
+    if not abs(correction) <= INT64_MAX:
+        raise ArgumentError(f"correction={show(value)} is no number of elements; pass one like 0 or 1")
+    if correction != 0 and not any(op in VARIANCE_OPS for op in ops):
+        raise ArgumentError(f"correction={show(value)} applies only to 'var' and 'std'; leave it out")
+    return correction
+
+
+def _check_tuple(options: ReduceOptions, indexed: bool) -> None:
+    """Refuse the options that only a single op takes."""
+    scales = {name: _read_scale(name, getattr(options, name), FP64) for name in ("alpha", "beta")}
+    for name, is_given in (
+        ("return_indices", indexed),
+        ("alpha", scales["alpha"] != 1),
+        ("beta", scales["beta"] != 0),
+    ):
+        if is_given:
+            raise ArgumentError(
+                f"{name}={show(getattr(options, name))} needs a single op, and op={show(options.op)}; "
+                "leave it out, or make one call for each op"
+            )
+
+
 def describe(inputs: Operands, options: ReduceOptions) -> ReduceProblem:
     """Check a call's options against its input."""
     x = inputs["x"]
     require_computable(x.dtype)
-    name = options.op  # as the caller spelled it
-    op = _read_op(name)
+    names = _read_names(options.op)
+    ops = tuple(_ALIASES.get(name, name) for name in names)
     axis = options.axis
     axes = tuple(sorted(as_axes("axis", range(len(x.shape)) if axis is None else axis, x.shape)))
     keepdims = as_flag("keepdims", options.keepdims)
     indexed = as_flag("return_indices", options.return_indices)
-    result = _result_type(x.dtype, name, options.dtype)
-    alpha, beta = _read_scale("alpha", options.alpha, result), _read_scale("beta", options.beta, result)
+    if is_sequence(options.op):
+        _check_tuple(options, indexed)
+    types = [_result_type(x.dtype, name, options.dtype) for name in names]
+    alpha = _read_scale("alpha", options.alpha, types[0])
+    beta = _read_scale("beta", options.beta, types[0])
     if beta != 0 and not options.has_out:
         raise ArgumentError(f"beta={beta} scales what out holds, and there is no out; pass out, or beta=0")
-    if indexed and op not in RANKING_OPS:
-        raise ArgumentError(f"op={name!r} has no indices; use min, max or absmax, or ask for no indices")
+    if indexed and ops[0] not in RANKING_OPS:
+        raise ArgumentError(f"op={names[0]!r} has no indices; use min, max or absmax, or ask for no indices")
     count = math.prod(x.shape[axis] for axis in axes)
     empty = f"axis={show(axis)} of shape {x.shape} is empty, so there is no"
     if count == 0 and indexed:
         raise ArgumentError(f"{empty} index; reduce over axes that have elements")
-    if count == 0 and op == "avg" and not result.is_float:
+    if count == 0 and any(op == "avg" and not dtype.is_float for op, dtype in zip(ops, types, strict=True)):
         raise ArgumentError(f"{empty} integer average; pass a float dtype")
 
     shape = [1 if at in axes else extent for at, extent in enumerate(x.shape) if keepdims or at not in axes]
     index_type = as_index_dtype(options.index_dtype, count - 1 if indexed else 0)
-    y = View.dense(shape, result) if options.has_values else None
-    indices = View.dense(shape, index_type) if indexed else None
+    if len(ops) > 1:
+        named = zip(names, types, strict=True)
+        outputs = Operands({_output_name(name): View.dense(shape, dtype) for name, dtype in named})
+    else:
+        y = View.dense(shape, types[0]) if options.has_values else None
+        outputs = Operands(y=y, indices=View.dense(shape, index_type) if indexed else None)
     return ReduceProblem(
         inputs=inputs,
-        outputs=Operands(y=y, indices=indices),
-        op=op,
+        outputs=outputs,
+        ops=ops,
         axes=axes,
         keepdims=keepdims,
         propagate_nan=as_flag("propagate_nan", options.propagate_nan),
         has_values=options.has_values,
         indexed=indexed,
-        accumulator=_accumulator_type(x.dtype, result),
+        accumulator=accumulator_type(ops[0], x.dtype, types[0]),
         alpha=alpha,
         beta=beta,
+        correction=_read_correction(options.correction, ops),
     )

@@ -209,9 +209,17 @@ tw_status tw_plan_run_operands(const tw_plan *plan, const void *const *pointers,
   return run(plan, addresses, output, stream);
 }
 
+/* Whether a tw_buffers has a field for every buffer that the plan uses. */
+static int fits_buffers(const tw_plan *plan) {
+  for (const tw_launch *launch = plan->launches; launch < plan->launches + plan->launch_count; launch++)
+    for (int at = 0; at < launch->pointer_count; at++)
+      if (launch->pointers[at].slot >= TW_SLOTS) return 0;
+  return 1;
+}
+
 tw_status tw_plan_run(const tw_plan *plan, const tw_buffers *buffers, void *stream) {
   if (!plan) return TW_UNSUPPORTED;
-  if (!buffers) return TW_BAD_BUFFER;
+  if (!buffers || !fits_buffers(plan)) return TW_BAD_BUFFER;
   const uint64_t addresses[] = {(uintptr_t)buffers->input, (uintptr_t)buffers->output,
                                 (uintptr_t)buffers->indices, (uintptr_t)buffers->workspace};
   /* All count as written, since no two fields of a tw_buffers may overlap. */

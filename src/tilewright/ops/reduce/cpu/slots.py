@@ -12,12 +12,12 @@ import numpy as np
 from tilewright.backends.cpu.walks import WalkingInstance
 from tilewright.core.axes import UNIT, Run, flat_numbers
 from tilewright.core.device import Device
-from tilewright.core.dtypes import FP64, INT32, INT64, DType
 from tilewright.core.instance import Instance, knob
 from tilewright.core.integers import ceil_div, powers_of_two
 from tilewright.core.operands import Operands, partial_results
 from tilewright.core.program import CpuLaunch, Program
-from tilewright.ops.reduce.problem import RANKING_OPS, ReduceProblem
+from tilewright.ops.reduce.cpu.reduction import CpuReduction
+from tilewright.ops.reduce.problem import ReduceProblem
 
 # The orders in which a task can read its terms. Each is a method of the kernel, which describes it.
 WALKS = ("columns", "narrow_columns", "rows", "medium_rows", "short_rows")
@@ -49,18 +49,6 @@ class SlotTasks(NamedTuple):
 def _fastest_runs(problem: ReduceProblem) -> tuple[Run, Run]:
     """The fastest kept run and the fastest reduced one."""
     return (problem.kept or (UNIT,))[0], (problem.reduced or (UNIT,))[0]
-
-
-def _part_types(problem: ReduceProblem) -> list[DType]:
-    """The types of a partial result's fields."""
-    dtype, work = problem.input.dtype, problem.accumulator
-    if problem.op in RANKING_OPS and not dtype.is_float:
-        work = INT32 if dtype.itemsize < 4 else INT64
-    if problem.indexed:
-        return [work, INT32 if problem.count <= INT32.highest - 1024 else INT64]
-    if problem.op == "norm2" and problem.needs_anchor(work):
-        work = FP64  # if fp64 can hold the squares, converting to it costs less than an anchor
-    return [work, work] if problem.needs_anchor(work) else [work]
 
 
 def _why_not_walk(walk: str, problem: ReduceProblem, width: int) -> str | None:
@@ -128,19 +116,13 @@ def _constants(problem: ReduceProblem, walk: str) -> tuple[str | float, ...]:
     gathers = vectorized.source != 1 and vectorized.extent > 1
     scatters = kept.target != 1 and kept.extent > 1
     return (
-        problem.op,
-        problem.prepare,
-        problem.combine,
-        problem.neutral,
-        problem.input.dtype.name,
-        problem.accumulator.name,
-        " ".join(dtype.name for dtype in _part_types(problem)),
-        problem.output.dtype.name if problem.has_values else "",
+        " ".join(name for name in problem.outputs.names if name != "indices"),
         problem.outputs["indices"].dtype.name if problem.indexed else "",
         walk,
         problem.count if walk == "short_rows" else 0,
         gathers,
         scatters,
+        *CpuReduction.constants(problem),
     )
 
 
@@ -170,7 +152,8 @@ class SlotsInstance(WalkingInstance[ReduceProblem]):
         tasks, groups = _plan_tasks(problem, walk, self.width)
         workspaces = Operands()
         if tasks.splits > 1:
-            workspaces = partial_results((groups, tasks.splits, tasks.width), _part_types(problem))
+            types = CpuReduction.parse(*CpuReduction.constants(problem)).part_types
+            workspaces = partial_results((groups, tasks.splits, tasks.width), types)
 
         def launch(phase: int, items: int, work: int) -> CpuLaunch:
             kernel = "tilewright.ops.reduce.cpu.slots_kernel:reduce_slots"

@@ -9,14 +9,18 @@ A row is an output's terms where they are contiguous, and a column is the same w
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from tilewright.backends.gpu.limits import SECTOR_BYTES
 from tilewright.core.device import Device
+from tilewright.core.dtypes import FP64
 from tilewright.core.instance import Instance
 from tilewright.core.integers import next_power_of_two
 from tilewright.core.views import VECTOR_BYTES
+from tilewright.ops.reduce.definitions import DEFINITIONS, VARIANCE_OPS
 from tilewright.ops.reduce.gpu.arguments import vector_limit
 from tilewright.ops.reduce.gpu.spans import Spans, has_dense_rows
-from tilewright.ops.reduce.gpu.strategies import Blockwise, Split, Threadwise
+from tilewright.ops.reduce.gpu.strategies import Blockwise, Split, Strategy, Threadwise
 from tilewright.ops.reduce.problem import ReduceProblem
 
 VARIANTS = (Threadwise, Blockwise, Split, Spans)
@@ -33,12 +37,26 @@ _QUICK_COLUMN = 1280
 _LONG_THIN_COLUMN = 2048
 _MAX_UNSPLIT_COLUMN = 4096
 _WIDE_ROW_BYTES = 160  # with this much for each core, a program reads whole cache lines and not sectors
+_MAX_LARGE_STATE_VECTOR = 4
+_LONG_ROW_BYTES = 256 << 10  # from here on, a step of 32 KiB wastes few lanes at a row's end
+
+
+def _has_large_state(problem: ReduceProblem) -> bool:
+    """Whether partial results take so many registers that only two programs of 8 warps fit a multiprocessor.
+
+    Each thread then needs more loads in flight.
+    """
+    return len(problem.ops) > 2 or any(op in VARIANCE_OPS for op in problem.ops)
 
 
 def _long_rows(problem: ReduceProblem, vector: int, device: Device) -> Instance:
     # With about two rows for each multiprocessor, a second launch costs more than splitting gains.
     enough_rows = 4 * problem.output.size >= 7 * device.cores and vector > 1
     unroll = 4 if vector * problem.input.dtype.itemsize >= 8 else 16
+    if _has_large_state(problem):
+        if problem.count * problem.input.dtype.itemsize >= _LONG_ROW_BYTES:
+            unroll = max(unroll, 8)
+        return Split(vector, outputs=1, unroll=unroll, warps=8, terms=256, per_core=2)
     return Split(vector, outputs=1, unroll=unroll, warps=8, terms=256, per_core=2 if enough_rows else 4)
 
 
@@ -106,6 +124,8 @@ def _long_columns(problem: ReduceProblem, half_vector: int, across: int, device:
     count = problem.count
     limit = vector_limit(problem)
     vector = min(8, limit) if limit * itemsize == VECTOR_BYTES else half_vector
+    if _has_large_state(problem):
+        vector = min(vector, _MAX_LARGE_STATE_VECTOR)
     row_bytes = problem.output.size * itemsize / device.cores  # for each multiprocessor
     if count <= _MAX_UNSPLIT_COLUMN and half_vector * itemsize >= 8:
         if row_bytes >= _WIDE_ROW_BYTES and vector * itemsize == VECTOR_BYTES:
@@ -114,6 +134,10 @@ def _long_columns(problem: ReduceProblem, half_vector: int, across: int, device:
             return Blockwise(half_vector, outputs=4, unroll=8, warps=8, terms=64)
     elif count <= _QUICK_COLUMN and problem.output.size // half_vector <= 24 * device.cores:
         return Blockwise(half_vector, outputs=8, unroll=8, warps=16, terms=64)
+    if _has_large_state(problem):
+        outputs = min(32, max(8, across))
+        unroll = 8 if vector * itemsize == VECTOR_BYTES else 16
+        return Split(vector, outputs, unroll, warps=8, terms=256 // outputs, per_core=2)
     if vector == 1:
         outputs = 32
     else:
@@ -125,7 +149,8 @@ def _long_columns(problem: ReduceProblem, half_vector: int, across: int, device:
 def _column_unroll(problem: ReduceProblem) -> int:
     if problem.count <= 2:
         return 2
-    return 4 if problem.count <= 4 or problem.op == "logsumexp" else 8
+    has_exponentials = any(DEFINITIONS[op].mode == "exp" for op in problem.ops)
+    return 4 if problem.count <= 4 or has_exponentials else 8
 
 
 def _columns(problem: ReduceProblem, device: Device) -> Instance:
@@ -133,6 +158,8 @@ def _columns(problem: ReduceProblem, device: Device) -> Instance:
     limit = vector_limit(problem)
     # Loads of 8 bytes make twice the lanes that loads of 16 do, with fewer registers each.
     wanted = max(2, 8 // problem.input.dtype.itemsize)
+    if _has_large_state(problem):
+        wanted = min(wanted, _MAX_LARGE_STATE_VECTOR)
     vector = min(wanted, limit) if limit >= min(wanted, 4) else 1
     lanes_per_core = problem.output.size // vector // device.cores
     enough_lanes = 2 * _LANES_TO_FILL_A_CORE if vector == 1 and count > 32 else _LANES_TO_FILL_A_CORE
@@ -149,5 +176,14 @@ def _columns(problem: ReduceProblem, device: Device) -> Instance:
     return _long_columns(problem, vector, across, device)
 
 
+def _max_step_elements(problem: ReduceProblem) -> int:
+    """The elements that a lane with a large state can load in one step, without spilling registers."""
+    widens_to_fp64 = problem.input.dtype is not FP64 and FP64 in problem.result_types
+    return 16 if len(problem.ops) > 3 or widens_to_fp64 or problem.skips_nan else 64
+
+
 def choose(problem: ReduceProblem, device: Device) -> Instance:
-    return _columns(problem, device) if problem.by_columns else _rows(problem, device)
+    instance = _columns(problem, device) if problem.by_columns else _rows(problem, device)
+    if isinstance(instance, Strategy) and _has_large_state(problem):
+        return replace(instance, unroll=min(instance.unroll, _max_step_elements(problem) // instance.vector))
+    return instance

@@ -12,7 +12,7 @@ from tilewright.core.device import Device
 from tilewright.core.instance import Instance, knob
 from tilewright.core.integers import ceil_div, powers_of_two
 from tilewright.core.program import GpuLaunch, Pointer, Program, Static
-from tilewright.ops.reduce.gpu.arguments import Epilogue, GpuReducer, has_64bit_offsets
+from tilewright.ops.reduce.gpu.arguments import Epilogue, GpuReduction, has_64bit_offsets
 from tilewright.ops.reduce.problem import ReduceProblem
 
 _MAX_BYTES = 32 << 10
@@ -65,7 +65,7 @@ class Spans(Instance[ReduceProblem]):
             "target": digits(problem.kept, "target"),
             "outputs": outputs,
             "length": problem.count,
-            "REDUCER": Static(GpuReducer.of(problem, device)),
+            "REDUCTION": Static(GpuReduction.of(problem, device)),
             "ROWS": Static(self.rows),
             "LENGTH": Static(self.length),
             "VECTOR": Static(vector),

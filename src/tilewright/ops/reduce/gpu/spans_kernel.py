@@ -3,17 +3,10 @@
 import triton
 import triton.language as tl
 
-from tilewright.backends.gpu.elements import decode
-from tilewright.backends.gpu.lanes import as_constexpr, offset_of
+from tilewright.backends.gpu.lanes import offset_of
 from tilewright.ops.reduce.gpu.arguments import Epilogue
-from tilewright.ops.reduce.gpu.parts import (
-    add_anchored,
-    as_part,
-    as_total,
-    empty_part,
-    finish,
-    merge_along,
-)
+from tilewright.ops.reduce.gpu.epilogue import finish
+from tilewright.ops.reduce.gpu.parts import as_total, reduce_columns
 
 
 @triton.jit
@@ -23,7 +16,7 @@ def reduce_spans(
     target: tl.tuple,
     outputs: tl.tensor,
     length: tl.tensor,
-    REDUCER: tl.constexpr,
+    REDUCTION: tl.constexpr,
     ROWS: tl.constexpr,
     LENGTH: tl.constexpr,
     VECTOR: tl.constexpr,
@@ -39,17 +32,12 @@ def reduce_spans(
     # Transpose it, so that neighbouring threads hold neighbouring rows and a sum stays within a thread.
     cell = tl.arange(0, ROWS * LENGTH)
     transposed = tl.gather(span, (cell % ROWS) * length.to(tl.int32) + cell // ROWS, 0)
-    values = decode(tl.reshape(transposed, (LENGTH, ROWS)), as_constexpr(REDUCER.source))
+    columns = tl.reshape(transposed, (LENGTH, ROWS))
 
     # Mask the positions past the end of a row, and reduce the others.
     position = tl.arange(0, LENGTH)[:, None]
     row = first_row + tl.arange(0, ROWS)[None, :]
-    neutral = tl.full((), float("-inf") if REDUCER.op == "logsumexp" else REDUCER.neutral, values.dtype)
-    values = tl.where(position < length, values, neutral)
-    if REDUCER.anchored:
-        total = add_anchored(empty_part(row, as_constexpr(REDUCER.total), REDUCER), (values,), 0, REDUCER)
-    else:
-        total = merge_along(as_part(values, position, REDUCER), 0, REDUCER)
+    total = reduce_columns(columns, position < length, position, row, REDUCTION)
 
     # Run the epilogue, which stores one result for each row.
-    finish(as_total(total, REDUCER), offset_of(row, target), row < outputs, epilogue, REDUCER)
+    finish(as_total(total, REDUCTION), offset_of(row, target), row < outputs, epilogue, REDUCTION)

@@ -20,7 +20,7 @@ from tilewright.core.program import Divider, GpuLaunch, Pointer, Program, Static
 from tilewright.ops.reduce.gpu.arguments import (
     MAX_BLOCK_TERMS,
     Epilogue,
-    GpuReducer,
+    GpuReduction,
     has_64bit_offsets,
     vector_limit,
 )
@@ -87,16 +87,17 @@ def _padded_runs(problem: ReduceProblem) -> list[tuple[Run, ...]]:
     ]
 
 
-def _merge_tile(outputs: int) -> tuple[int, int]:
+def _merge_tile(outputs: int, fields: int) -> tuple[int, int]:
     """The (outputs, splits) that a program of the second launch takes in one step.
 
-    Fewer outputs have more splits, so one step usually covers them all.
+    Fewer outputs have more splits, so one step usually covers them all. Partial results of many `fields`
+    take smaller tiles, which still fit in registers.
     """
     if outputs < 4:
-        return 1, 2048
+        return (1, 2048) if fields <= 2 else (1, 512)
     if outputs < 4096:
-        return 8, 512
-    return 128, 16
+        return (8, 512) if fields <= 2 else (2, 256)
+    return (128, 16) if fields <= 2 else (64, 8)
 
 
 @dataclass(frozen=True)
@@ -130,7 +131,7 @@ class Strategy(Instance[ReduceProblem]):
         if held > _MAX_THREAD_ELEMENTS:
             yield f"a thread would hold {held} elements, and the limit is {_MAX_THREAD_ELEMENTS}"
         if problem.by_columns:
-            types = GpuReducer.of(problem, device).part_types
+            types = GpuReduction.of(problem, device).part_types
             yield from exchange_objections(self.outputs * self.term_lanes, vector, types, self.warps, device)
 
     def extents(self, problem: ReduceProblem, vector: int, device: Device) -> Extents:
@@ -141,17 +142,18 @@ class Strategy(Instance[ReduceProblem]):
         steps = max(1, ceil_div(terms, step))
         split_steps = ceil_div(steps, self.splits(groups, steps, device))
         # Adding in blocks of about the square root of the length keeps rounding errors small.
-        block_steps = min(max(_MIN_BLOCK_STEPS, math.isqrt(split_steps)), MAX_BLOCK_TERMS // self.unroll)
+        max_steps = MAX_BLOCK_TERMS // (self.unroll * vector)
+        block_steps = min(max(_MIN_BLOCK_STEPS, math.isqrt(split_steps)), max_steps)
         splits = ceil_div(steps, split_steps)
         return Extents(outputs, terms, Divider.of(groups), split_steps * step, block_steps * step, splits)
 
-    def tile(self, problem: ReduceProblem, vector: int, reducer: GpuReducer) -> ReduceTile:
+    def tile(self, problem: ReduceProblem, vector: int, reduction: GpuReduction) -> ReduceTile:
         by_columns = problem.by_columns
         lanes = self.term_lanes
         aligned = all(view.alignment >= min(16, vector * view.dtype.itemsize) for view in problem.outputs)
         if problem.strided_outputs:
             aligned = aligned and all(run.target % vector == 0 for run in problem.kept[1:])
-        itemsize = max(dtype.itemsize for dtype in reducer.part_types)
+        itemsize = max(dtype.itemsize for dtype in reduction.part_types)
         step = lanes * self.unroll * (1 if by_columns else vector)
         return ReduceTile(
             outputs=self.outputs,
@@ -162,20 +164,20 @@ class Strategy(Instance[ReduceProblem]):
             stores_vectors=by_columns and aligned and problem.kept[0].target == 1,
             loops=problem.count > min(step, _MAX_LOOPLESS_TERMS),
             relayouts=by_columns and relayout_pays(self.outputs * vector, lanes, self.warps, itemsize),
-            reduces_vectors=not by_columns and len(reducer.part_types) > 1,
+            reduces_vectors=not by_columns and any(each.fields > 1 for each in reduction.reducers),
         )
 
     def lower(self, problem: ReduceProblem, device: Device) -> Program:
         by_columns = problem.by_columns
         size = problem.output.size
         vector = min(self.vector, vector_limit(problem))
-        reducer = GpuReducer.of(problem, device)
-        tile = self.tile(problem, vector, reducer)
+        reduction = GpuReduction.of(problem, device)
+        tile = self.tile(problem, vector, reduction)
         extents = self.extents(problem, vector, device)
         splits = extents.splits
         store_vector = vector if tile.stores_vectors else 1
         kept, reduced = _padded_runs(problem)
-        workspaces = partial_results((splits, size), reducer.part_types)
+        workspaces = partial_results((splits, size), reduction.part_types)
 
         def parts(vector: int) -> tuple[Pointer, ...]:
             pointers = tuple(Pointer.to(workspaces, name, vector) for name in workspaces.names)
@@ -194,7 +196,7 @@ class Strategy(Instance[ReduceProblem]):
                 digits(reduced, "source", vector, along=not by_columns),
             ),
             "extents": extents,
-            "REDUCER": Static(reducer),
+            "REDUCTION": Static(reduction),
             "TILE": Static(tile),
         }
         wide = has_64bit_offsets(problem) or needs_64bit_offsets(splits * size)
@@ -203,14 +205,14 @@ class Strategy(Instance[ReduceProblem]):
         first = GpuLaunch(f"{_KERNELS}:reduce_tile", programs, self.warps, arguments, wide, registers)
         if splits == 1:
             return Program((first,))
-        lanes, split_lanes = _merge_tile(size)
+        lanes, split_lanes = _merge_tile(size, len(reduction.part_types))
         merging = {
             "parts": parts(1),
             "epilogue": Epilogue.of(problem),
             "target": digits(kept, "target"),
             "outputs": size,
             "splits": splits,
-            "REDUCER": Static(reducer),
+            "REDUCTION": Static(reduction),
             "OUTPUTS": Static(lanes),
             "SPLITS": Static(split_lanes),
         }

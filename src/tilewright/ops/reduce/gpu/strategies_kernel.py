@@ -3,18 +3,18 @@
 import triton
 import triton.language as tl
 
-from tilewright.backends.gpu.elements import load
+from tilewright.backends.gpu.elements import load_stored
 from tilewright.backends.gpu.lanes import as_constexpr, divide, lane_grid, offset_of, relayout, reshape_each
 from tilewright.ops.reduce.gpu.arguments import Epilogue
+from tilewright.ops.reduce.gpu.epilogue import finish
 from tilewright.ops.reduce.gpu.parts import (
-    add_anchored,
-    as_part,
+    add_loaded,
     as_total,
-    best_of_vector,
+    elements_for_each,
     empty_part,
-    finish,
     merge,
     merge_along,
+    reducer_at,
 )
 from tilewright.ops.reduce.gpu.strategies import Extents, IndexMaps
 
@@ -27,33 +27,20 @@ def _step(
     first: tl.tensor,
     end: tl.tensor,
     terms: tl.tuple,
-    REDUCER: tl.constexpr,
+    REDUCTION: tl.constexpr,
     TILE: tl.constexpr,
 ) -> tl.tuple:
     """One step of the main loop: load `unroll` vectors in each lane, and merge them into `part`."""
+    SOURCE: tl.constexpr = as_constexpr(reducer_at(REDUCTION, 0).source)
     loaded = ()
+    positions = ()
     for i in tl.static_range(as_constexpr(TILE.unroll)):
         at = first + i * TILE.terms
         valid = mask & (at < end)
-        values = load(
-            rows + offset_of(at, terms) * TILE.vector, valid, REDUCER.neutral, as_constexpr(REDUCER.source)
-        )
-        if REDUCER.op == "logsumexp":
-            values = tl.where(valid, values, float("-inf"))
-        loaded = loaded + (values,)
-    if REDUCER.anchored:
-        part = add_anchored(part, loaded, 1 if TILE.reduces_vectors else None, REDUCER)
-    else:
-        for i in tl.static_range(as_constexpr(TILE.unroll)):
-            if TILE.reduces_vectors:
-                term = best_of_vector(loaded[i], first + i * TILE.terms, REDUCER)
-            else:
-                term = as_part(loaded[i], first + i * TILE.terms, REDUCER)
-            if i == 0 and not TILE.loops:
-                part = term  # this is the only step, so `part` is still empty
-            else:
-                part = merge(part, term, REDUCER)
-    return part
+        raw = load_stored(rows + offset_of(at, terms) * TILE.vector, valid, REDUCTION.fill, SOURCE)
+        loaded = loaded + (elements_for_each(raw, valid, REDUCTION),)
+        positions = positions + (at,)
+    return add_loaded(part, loaded, positions, REDUCTION, TILE)
 
 
 @triton.jit
@@ -63,7 +50,7 @@ def reduce_tile(
     epilogue: Epilogue,
     maps: IndexMaps,
     extents: Extents,
-    REDUCER: tl.constexpr,
+    REDUCTION: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
     """Reduce one split of the terms of one group of outputs."""
@@ -88,25 +75,25 @@ def reduce_tile(
         like = lane
     else:
         like = rows + lane
-    total = empty_part(like, as_constexpr(REDUCER.total), REDUCER)
+    total = empty_part(like, REDUCTION)
     if not TILE.loops:
-        total = as_total(_step(total, rows, mask, begin + lane, end, maps.terms, REDUCER, TILE), REDUCER)
-    elif REDUCER.is_ranking:  # min and max do not round, so blocks would only cost registers
+        total = as_total(_step(total, rows, mask, begin + lane, end, maps.terms, REDUCTION, TILE), REDUCTION)
+    elif not REDUCTION.rounds:  # blocks would only cost registers
         for first in range(begin, end, STEP):
-            total = _step(total, rows, mask, first + lane, end, maps.terms, REDUCER, TILE)
+            total = _step(total, rows, mask, first + lane, end, maps.terms, REDUCTION, TILE)
     else:
         for start in range(begin, end, extents.terms_per_block):
-            block = empty_part(like, as_constexpr(REDUCER.source.work), REDUCER)
+            block = empty_part(like, REDUCTION, IS_BLOCK=True)
             for first in range(start, tl.minimum(start + extents.terms_per_block, end), STEP):
-                block = _step(block, rows, mask, first + lane, end, maps.terms, REDUCER, TILE)
-            total = merge(total, as_total(block, REDUCER), REDUCER)
+                block = _step(block, rows, mask, first + lane, end, maps.terms, REDUCTION, TILE)
+            total = merge(total, as_total(block, REDUCTION), REDUCTION)
 
     # Merge the lanes that share an output. `number` is the output's flat index, and `at` its offset.
     across = tl.arange(0, VECTOR)[None, None, :]
     if TILE.by_columns:
         if TILE.relayouts:
             total = relayout(total)
-        total = merge_along(reshape_each(total, TERMS, OUTPUTS), 0, REDUCER)
+        total = merge_along(reshape_each(total, TERMS, OUTPUTS), 0, REDUCTION)
         output = group * OUTPUTS + tl.arange(0, OUTPUTS)[None, :, None]
         number = output * VECTOR + across
         size = extents.outputs * VECTOR
@@ -117,13 +104,13 @@ def reduce_tile(
     else:
         total = reshape_each(total, OUTPUTS, TERMS)
         output = group * OUTPUTS + tl.arange(0, OUTPUTS)[:, None, None]
-        total = merge_along(merge_along(total, 2, REDUCER), 1, REDUCER)
+        total = merge_along(merge_along(total, 2, REDUCTION), 1, REDUCTION)
         number = output
         size = extents.outputs
         at = offset_of(output, maps.target)
     mask = output < extents.outputs
     if extents.splits == 1:
-        finish(total, at, mask, epilogue, REDUCER)
+        finish(total, at, mask, epilogue, REDUCTION)
     else:
         for field in tl.static_range(len(parts)):
             tl.store(
@@ -138,14 +125,14 @@ def reduce_splits(
     target: tl.tuple,
     outputs: tl.tensor,
     splits: tl.tensor,
-    REDUCER: tl.constexpr,
+    REDUCTION: tl.constexpr,
     OUTPUTS: tl.constexpr,
     SPLITS: tl.constexpr,
 ) -> None:
     """The second launch of `split`: merge the workspace's partial results, and run the epilogue."""
     output = tl.program_id(0).to(outputs.dtype) * OUTPUTS + tl.arange(0, OUTPUTS)[None, :]
     lane = tl.arange(0, SPLITS)[:, None]
-    empty = empty_part(output + lane, as_constexpr(REDUCER.total), REDUCER)
+    empty = empty_part(output + lane, REDUCTION)
     total = empty
     for first in range(0, splits, SPLITS):
         valid = (output < outputs) & (first + lane < splits)
@@ -153,5 +140,5 @@ def reduce_splits(
         for field in tl.static_range(len(parts)):
             stored = tl.load(parts[field] + (first + lane) * outputs + output, valid)
             part = part + (tl.where(valid, stored.to(empty[field].dtype), empty[field]),)
-        total = merge(total, part, REDUCER)
-    finish(merge_along(total, 0, REDUCER), offset_of(output, target), output < outputs, epilogue, REDUCER)
+        total = merge(total, part, REDUCTION)
+    finish(merge_along(total, 0, REDUCTION), offset_of(output, target), output < outputs, epilogue, REDUCTION)
