@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 API = Path(__file__).parent.parent / "src" / "tilewright" / "api"
-MODULES = ("pool", "reduce", "transpose")
+MODULES = ("norm", "pool", "reduce", "transpose")
 HEADER = """\
 # Written by scripts/stubs.py from the signatures in {module}.py, which has the docstrings.
 
@@ -69,6 +69,7 @@ CASES: dict[str, tuple[list[Case], list[Case]]] = {
     **dict.fromkeys(("max_pool", "min_pool", "adaptive_max_pool"), (SAME_TYPE, SAME_TYPE)),
     **dict.fromkeys(("avg_pool", "lp_pool", "adaptive_avg_pool"), (SAME_TYPE, [])),
     **dict.fromkeys(("max_unpool", "pool_backward", "transpose", "convert_layout"), (SAME_TYPE, [])),
+    **dict.fromkeys(("batch_norm", "group_norm"), (SAME_TYPE, [])),
     **dict.fromkeys(("argmax", "argmin"), (POSITIONS, [])),
     "reduce": (REDUCED, [*REDUCED[1:3], REDUCED[-1]]),
 }

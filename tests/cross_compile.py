@@ -14,6 +14,8 @@ from support import problem_of
 import tilewright as tw
 from tilewright.backends.gpu.compile import compile_launch
 from tilewright.backends.targets import target
+from tilewright.engine.workloads import make_workload
+from tilewright.ops import OPS
 
 LAST = {"layout": "channels_last"}
 INDEXED = {"return_indices": True}
@@ -79,6 +81,21 @@ CASES = [
     ("pool", "pool_boxes_v1_o1_t4x32_u8_w4", tw.max_pool, IMAGES, "fp8_e4m3fnuz", (30,), {}),
     ("reduce", "reduce_threadwise_v1_o1_u1_w1", tw.reduce, (5, 7), "fp8_e5m2fnuz", ("max", 0), {}),
 ]
+# The norms' instances, by their names after the op's, and what their workload entries add to NORM.
+NORM = {
+    "op": "batch",
+    "dtype": "bf16",
+    "layout": "channels_first",
+    "batch": 8,
+    "channels": 64,
+    "spatial": [16, 16],
+}
+NORMS = {
+    "columns_l8_u4_r4_w4": {"op": "group", "groups": 8, "activation": "silu", **LAST},
+    "planes_u4_r8_n2_w4": {"dtype": "fp64", "activation": "silu"},
+    "channels_u4_w16": {"parameter_dtype": "fp32", "activation": "relu"},
+    "registers_w4": {"dtype": "fp16"},
+}
 
 
 def describe(instance, problem, device):
@@ -103,4 +120,9 @@ if __name__ == "__main__":
             continue
         problem = problem_of(fn, shape, dtype, *arguments, **options)
         found[name] = {"op": op, **describe(tw.instance(op, name), problem, target(arch))}
+    for op in ("norm", "norm_backward"):
+        for name, entry in ((f"{op}_{rest}", NORM | own) for rest, own in NORMS.items()):
+            if name in only or not only:
+                problem = make_workload(OPS[op], entry).problem
+                found[name] = {"op": op, **describe(tw.instance(op, name), problem, target(arch))}
     print(json.dumps(found))

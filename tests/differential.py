@@ -13,6 +13,7 @@ import time
 from collections import Counter
 
 import numpy as np
+from norm_calls import affine, norm, norm_backward, running, saved_statistics
 from support import DISGUISES, Machine, disguise, reference, sample
 
 import tilewright as tw
@@ -23,7 +24,12 @@ from tilewright.ops.reduce.definitions import RANKING_OPS, REDUCTIONS, VARIANCE_
 from tilewright.runtime.dispatch import call_of
 
 # Refusals that the contract asks for. Any other error is a failure.
-_REFUSALS = ("leaves no output", "is empty, so there is", "cannot hold the largest")
+_REFUSALS = (
+    "leaves no output",
+    "is empty, so there is",
+    "cannot hold the largest",
+    "has one value and no variance",
+)
 _LAYOUTS = ("channels_first", "channels_last")
 
 
@@ -175,7 +181,41 @@ def reducing(draw):
     return tw.reduce, draw.hidden(x.copy(order=draw.one("C", "C", "F"))), options
 
 
-KINDS = (*[pooling] * 4, gradient, gradient, unpooling, *[transposing] * 2, *[reducing] * 3)
+def normalizing(draw):
+    dtype = draw.dtype(lambda dtype: dtype.is_float and dtype.itemsize > 1)
+    shape, groups = draw.shape(draw.randint(2, 5), (0,)), None
+    if draw.one(True, False):
+        groups = draw.choice([each for each in range(1, shape[1] + 1) if shape[1] % each == 0])
+    training = groups is not None or draw.one(True, True, False)
+    parameters = draw.one(dtype, "fp64" if dtype == "fp64" else "fp32")
+    layout, last_in_memory = draw.choice(_LAYOUTS), draw.one(True, False)
+
+    def arranged(x):
+        if last_in_memory:
+            x = np.moveaxis(np.moveaxis(x, 1, -1).copy(), -1, 1)
+        return draw.hidden(np.moveaxis(x, 1, -1) if layout == "channels_last" else x)
+
+    options = {"groups": groups, "training": training, "layout": layout}
+    options["activation"] = draw.one(None, "relu", "silu")
+    options |= {
+        name: draw.hidden(x) for name, x in affine(shape[1], parameters).items() if draw.random() < 0.8
+    }
+    first = arranged(draw.data(shape, dtype, True))
+    if draw.one(True, False):
+        return norm, first, options | ({} if training else running(shape[1], parameters))
+    x = arranged(sample(shape, dtype, draw.randrange(1 << 30), special=0))
+    return norm_backward, first, options | {"x": x} | saved_statistics(shape, groups, dtype)
+
+
+KINDS = (
+    *[pooling] * 4,
+    gradient,
+    gradient,
+    unpooling,
+    *[transposing] * 2,
+    *[reducing] * 3,
+    *[normalizing] * 2,
+)
 
 
 def check_seed(machine, seed, dtypes=tuple(DTYPES), most=60_000):
@@ -209,7 +249,9 @@ def main():
     parser.add_argument("--device", default="auto")
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--count", type=int, default=1000)
-    parser.add_argument("--dtypes", default=",".join(DTYPES), help="with a float type among them")
+    parser.add_argument(
+        "--dtypes", default=",".join(DTYPES), help="with a float type of 16 bits or more among them"
+    )
     flags, counts, start = parser.parse_args(), Counter(), time.monotonic()
     device = find_device(flags.device)
     with running_on(device):

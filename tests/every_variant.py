@@ -1,6 +1,7 @@
 """Run each GPU variant on shapes that leave its last tile part empty. compute-sanitizer watches this."""
 
 import torch
+from norm_calls import norm_backward
 
 import tilewright as tw
 from tilewright.ops import OPS
@@ -48,13 +49,45 @@ CALLS = [
     ("reduce", "reduce_split_v4_o8_t16_u4_p8_w4", tw.reduce, (700, 24), (("mean", "var", "any"), 0), {}),
     ("reduce", "reduce_spans_r64_n64_w4", tw.reduce, (72, 49), ("max", 1), INDEXED),
 ]
+# (the instance's name after the op's, shape, groups, options). Each also runs its gradient.
+NORMS = [
+    ("columns_l8_u4_r4_w4", (3, 19, 19, 24), None, LAST),
+    ("columns_l8_u4_r4_w4", (3, 19, 19, 24), 4, LAST),
+    ("columns_l8_u4_r4_w4", (37, 8, 7, 7), None, {}),
+    ("planes_u4_r8_n2_w4", (5, 3, 38, 36), None, {}),
+    ("planes_u4_r8_n2_w4", (5, 6, 9, 7), 2, {}),
+    ("channels_u4_w16", (5, 3, 38, 36), None, {}),
+    ("registers_w4", (5, 3, 6, 6), None, {}),
+    ("registers_w4", (3, 5, 5, 24), None, LAST),
+    ("registers_w4", (3, 6, 5, 5), 2, {}),
+    ("registers_w4", (3, 5, 5, 24), 4, LAST),
+]
+
+
+def run_norm(name, shape, groups, options):
+    x = torch.randn(shape).half().cuda()
+    channels = shape[-1] if options else shape[1]
+    mean, variance, weight, bias = (torch.ones(channels).cuda() for _ in range(4))
+    if groups is None:
+        tw.batch_norm(x, mean, variance, weight, bias, training=True, **options, config=f"norm_{name}")
+        tw.batch_norm(x, mean, variance, weight, bias, **options)
+    else:
+        tw.group_norm(x, groups, weight, bias, **options, config=f"norm_{name}")
+        mean = torch.ones(shape[0], groups).cuda()
+    saved = {"mean": mean, "rstd": mean, "groups": groups}
+    norm_backward(x, x, weight, bias, **saved, **options, config=f"norm_backward_{name}")
+
 
 if __name__ == "__main__":
     for _, name, fn, shape, arguments, options in CALLS:
         # Some of these indices are out of range, which must not take a kernel out of its arrays.
         indices = {"indices": torch.randint(-3, 12, shape).char().cuda()} if "indices" in options else {}
         fn(torch.randn(shape).half().cuda(), *arguments, **options | indices, config=name)
+    for each in NORMS:
+        run_norm(*each)
     torch.cuda.synchronize()
     variants = {variant for op in OPS.values() for variant in op.variants if variant.backend == "gpu"}
-    assert {type(tw.instance(op, name)) for op, name, *_ in CALLS} == variants
+    ran = [(op, name) for op, name, *_ in CALLS]
+    ran += [(op, f"{op}_{name}") for op in ("norm", "norm_backward") for name, *_ in NORMS]
+    assert {type(tw.instance(op, name)) for op, name in ran} == variants
     print("ran every variant")

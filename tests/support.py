@@ -20,6 +20,7 @@ from tilewright.core.dtypes import DTYPES, as_dtype
 from tilewright.core.operands import Operands
 from tilewright.core.views import View
 from tilewright.engine.verify import first_mismatch, poison
+from tilewright.ops import OPS
 from tilewright.runtime.dispatch import call_of
 from tilewright.runtime.plan import make_plan
 
@@ -93,7 +94,7 @@ def assert_same(got, wanted):
     np.testing.assert_array_equal(got.astype(wide), wanted.astype(wide))
 
 
-def reference(fn, x, *args, **kwargs):
+def reference(fn, x, /, *args, **kwargs):
     """The reference's outputs for a call of a public function."""
     call = call_of(fn, x, *args, **kwargs)
     return [expected.values for expected in call.op.reference(make_plan(call).problem, **call.given)]
@@ -108,6 +109,12 @@ def problem_of(fn, shape, dtype, /, *args, **kwargs):
     call = call_of(fn, dtype, *args, **kwargs)
     views = {name: View.dense(shape, DTYPES[type_name]) for name, type_name in call.given.items()}
     return call.op.describe(Operands(views), call.options)
+
+
+def _other_inputs(kwargs):
+    """The arrays among a call's keyword arguments."""
+    names = {name for op in OPS.values() for name in op.inputs}
+    return {name: x for name, x in kwargs.items() if name in names and x is not None}
 
 
 @dataclass(frozen=True)
@@ -126,34 +133,34 @@ class Machine:
         flat = np.concatenate([np.zeros(shift, x.dtype), as_strided(x, (span,), (x.itemsize,))])
         return to_device(flat, self.device).as_strided(x.shape, strides, shift)
 
-    def _with_indices_put(self, kwargs):
-        return kwargs if kwargs.get("indices") is None else kwargs | {"indices": self.put(kwargs["indices"])}
+    def _with_inputs_put(self, kwargs):
+        return kwargs | {name: self.put(x) for name, x in _other_inputs(kwargs).items()}
 
-    def run(self, fn, x, *args, **kwargs):
-        result = fn(self.put(x), *args, **self._with_indices_put(kwargs))
+    def run(self, fn, x, /, *args, **kwargs):
+        result = fn(self.put(x), *args, **self._with_inputs_put(kwargs))
         return tuple(map(to_numpy, result)) if isinstance(result, tuple) else to_numpy(result)
 
-    def explain(self, fn, x, *args, **kwargs):
-        return tw.explain(fn, self.put(x), *args, **self._with_indices_put(kwargs))
+    def explain(self, fn, x, /, *args, **kwargs):
+        return tw.explain(fn, self.put(x), *args, **self._with_inputs_put(kwargs))
 
-    def is_quick(self, fn, x, *args, **kwargs):
+    def is_quick(self, fn, x, /, *args, **kwargs):
         """Whether the call has few enough programs for the interpreter, where each takes up to a second."""
-        kwargs = self._with_indices_put(kwargs)
+        kwargs = self._with_inputs_put(kwargs)
         launches = plan_of(fn, self.put(x), *args, **kwargs).program.launches
         return self.device.kind != "interpret" or sum(launch.programs for launch in launches) <= 10
 
-    def check(self, fn, x, *args, prior=None, slices=(), copies=None, **kwargs):
+    def check(self, fn, x, /, *args, prior=None, slices=(), copies=None, **kwargs):
         """Run into poisoned outputs between guards. Fail unless they match the reference.
 
         `slices` makes each output a slice of a larger array, whose gaps are guards too; see `sliced`.
         `copies` is how many arrays must go through a copy.
         """
         placed, priors = self.put(x), [] if prior is None else [prior]
-        indices = [] if kwargs.get("indices") is None else [kwargs["indices"]]
-        kwargs = self._with_indices_put(kwargs)
+        others = _other_inputs(kwargs)
+        kwargs = self._with_inputs_put(kwargs)
         call = call_of(fn, placed, *args, **kwargs, **({"out": ()} if priors else {}))
         plan = make_plan(dataclasses.replace(call, out=None))
-        expected = plan.op.reference(plan.problem, x, *priors, *indices)
+        expected = plan.op.reference(plan.problem, x, *priors, **others)
         buffers, outputs = [], []
         for at, (view, wanted) in enumerate(zip(plan.problem.outputs, expected, strict=True)):
             strides, first, size = sliced(view, slices[at] if slices else None)

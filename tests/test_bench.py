@@ -26,6 +26,7 @@ def test_shipped_suites_cover_every_family(suite):
         "pool",
         "transpose",
         "reduce",
+        "norm",
     }
 
 

@@ -6,6 +6,7 @@ from types import ModuleType
 from tilewright import _safe_path  # noqa: F401 (it must come before any library)
 from tilewright._version import __version__
 from tilewright.api.explain import Explanation, explain, instance, instances
+from tilewright.api.norm import batch_norm, group_norm
 from tilewright.api.plugins import register
 from tilewright.api.pool import (
     adaptive_avg_pool,
@@ -52,9 +53,11 @@ __all__ = [
     "argmax",
     "argmin",
     "avg_pool",
+    "batch_norm",
     "convert_layout",
     "explain",
     "get_num_threads",
+    "group_norm",
     "instance",
     "instances",
     "lp_pool",

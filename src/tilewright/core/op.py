@@ -99,7 +99,7 @@ class Op(Generic[P, OptionsT]):
     name: str
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
-    # Checks a call, and says what its outputs are.
+    # Checks a call, and says what its outputs are. An input to which it gives other strides is copied.
     describe: Callable[[Operands, OptionsT], P]
     # Takes the problem, and by name each array that it reads. Returns an Expected for each output.
     reference: Callable[..., Sequence[Expected]]

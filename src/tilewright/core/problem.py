@@ -44,6 +44,16 @@ class Problem:
         return ()
 
     @property
+    def inputs_written(self) -> tuple[str, ...]:
+        """The names of the inputs that the kernels update in place. No output may depend on them."""
+        return ()
+
+    @property
+    def independent_results(self) -> int:
+        """The number of parts of the first output that a NaN in the input can spoil separately."""
+        return self.output.size
+
+    @property
     def bytes_moved(self) -> int:
         """Each operand's size once, and once more for an output that is also read."""
         read_too = [self.outputs[name] for name in self.outputs_read]

@@ -131,7 +131,7 @@ class Harness(Generic[P]):
     def cases(self) -> list[_DataSet]:
         """The data to verify on. Generated floats get NaNs and infinities in about a third of the results."""
         problem = self.problem
-        size = problem.output.size
+        size = problem.independent_results
         if self._given is not None or not problem.input.dtype.is_float or problem.fill == "bits":
             return [self._data_set(self.inputs)]
         first = problem.inputs.names[0]

@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 from tilewright.backends.arrays import kind_of
 from tilewright.backends.launch import prepare
 from tilewright.core.device import Device
+from tilewright.core.errors import UnsupportedError
 from tilewright.core.op import Op, Options
 from tilewright.core.operands import Operands
 from tilewright.core.views import View
 from tilewright.runtime.cache import Runner
-from tilewright.runtime.plan import Plan, plan_problem
+from tilewright.runtime.plan import Plan, plan_problem, restrided_inputs
 
 
 class Buffer(NamedTuple):
@@ -59,6 +60,10 @@ class Chain:
     ) -> dict[str, Buffer]:
         """Add a call, and give its outputs by name. `into` is a buffer for its only output."""
         problem = self.describe(op, inputs, options)
+        if restrided := restrided_inputs(
+            problem, Operands({name: each.view for name, each in inputs.items()})
+        ):
+            raise UnsupportedError(f"{op.name} needs a dense copy of {restrided[0]}")
         if into is not None:
             problem = problem.writing_into([into.view])
         outputs = {name: into or self.allocate(view) for name, view in problem.outputs.items()}

@@ -33,13 +33,15 @@ class Probe:
         self.array = array
 
 
-def operation(op: Op) -> Callable[[Callable[Parameters, Call]], Callable[Parameters, Any]]:
+def operation(
+    op: Op, *, omits: Sequence[str] = ()
+) -> Callable[[Callable[Parameters, Call]], Callable[Parameters, Any]]:
     """A decorator that turns a function which returns a `Call` of `op` into one that runs the call.
 
-    The function has a parameter for each of the op's inputs, of the same name, and may have `out` and
-    `config`. Its body runs only for arguments that no earlier call had.
+    The function has a parameter for each of the op's inputs, of the same name, except those that it `omits`.
+    It may have `out` and `config`. Its body runs only for arguments that no earlier call had.
     """
-    return lambda build: _with_cache(op, build)
+    return lambda build: _with_cache(op, build, omits)
 
 
 # Generating the function spares a warm call the options record and any keyword dict, a microsecond each.
@@ -66,9 +68,9 @@ def make(_build, _none=None):
 _find, _key_of, _modules = find, key_of, sys.modules  # under names that no parameter hides
 
 
-def _source(op: Op, name: str, qualified: str, signature: inspect.Signature) -> str:
+def _source(op: Op, name: str, qualified: str, signature: inspect.Signature, omits: Sequence[str]) -> str:
     parameters = signature.parameters.values()
-    if missing := [each for each in op.inputs if each not in signature.parameters]:
+    if missing := [each for each in op.inputs if each not in (*signature.parameters, *omits)]:
         raise ArgumentTypeError(f"{name} has no parameter for the input {missing[0]!r} of {op.name}; add it")
     if any(each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD) for each in parameters):
         raise ArgumentTypeError(f"{name} takes *args or **kwargs; name each parameter")
@@ -81,7 +83,7 @@ def _source(op: Op, name: str, qualified: str, signature: inspect.Signature) -> 
         qualified=qualified,
         parameters=inspect.Signature(bare),
         first=op.inputs[0],
-        inputs=_listed(op.inputs),
+        inputs=_listed("_none" if each in omits else each for each in op.inputs),
         hashed=_listed(hashed),
         marshalled=_listed(each.name for each in options if each.name not in hashed),
         positional=_listed(each.name for each in parameters if each.kind != each.KEYWORD_ONLY),
@@ -94,10 +96,10 @@ def _listed(names: Iterable[str]) -> str:
     return "".join(f"{name}, " for name in names)
 
 
-def _with_cache(op: Op, build: Callable[..., Call]) -> Callable[..., Any]:
+def _with_cache(op: Op, build: Callable[..., Call], omits: Sequence[str]) -> Callable[..., Any]:
     signature, name = inspect.signature(build), f"{build.__module__}.{build.__qualname__}"
     scope: dict[str, Any] = {}
-    exec(compile(_source(op, build.__name__, name, signature), f"<{name}>", "exec"), globals(), scope)
+    exec(compile(_source(op, build.__name__, name, signature, omits), f"<{name}>", "exec"), globals(), scope)
     function: Any = functools.update_wrapper(scope["make"](build), build)
     function.__defaults__, function.__kwdefaults__ = build.__defaults__, build.__kwdefaults__
     function.__signature__, function.op = signature.replace(return_annotation="Any"), op

@@ -36,6 +36,13 @@ def require_companion(kind: ArrayKind, x: Any, name: str, array: Any) -> None:
         raise ArgumentError(f"{name} has device {found}; pass one on the input's device, {needed}")
 
 
+def check_writable(kind: ArrayKind, name: str, array: Any) -> None:
+    kind.check(name, array, written=True)
+    view = kind.view(array)
+    if _overlaps_itself(view.shape, kind.byte_strides(array), view.dtype.itemsize):
+        raise ArgumentError(f"{name} overlaps itself (strides {view.strides}); pass a dense array")
+
+
 def check_outputs(kind: ArrayKind, x: Any, out: Any, wanted: Operands) -> None:
     """Everything that stays true for arrays with the same fingerprints."""
     arrays = as_arrays(out)
@@ -45,7 +52,7 @@ def check_outputs(kind: ArrayKind, x: Any, out: Any, wanted: Operands) -> None:
         raise ArgumentTypeError(f"out is a {type(out).__name__} of {len(arrays)} array(s); pass {form}")
     for name, array, view in zip(_names(len(wanted)), arrays, wanted, strict=True):
         require_companion(kind, x, name, array)
-        kind.check(name, array, written=True)
+        check_writable(kind, name, array)
         given = kind.view(array)
         for what, found, needed in (
             ("shape", given.shape, view.shape),
@@ -53,8 +60,6 @@ def check_outputs(kind: ArrayKind, x: Any, out: Any, wanted: Operands) -> None:
         ):
             if found != needed:
                 raise ArgumentError(f"{name} has {what} {found}; pass one with the result's {what}, {needed}")
-        if _overlaps_itself(given.shape, kind.byte_strides(array), given.dtype.itemsize):
-            raise ArgumentError(f"{name} overlaps itself (strides {given.strides}); pass a dense array")
 
 
 def _overlaps_itself(shape: Sequence[int], strides: Sequence[int], itemsize: int) -> bool:

@@ -15,12 +15,12 @@ from tilewright.core.errors import UnsupportedError
 from tilewright.core.instance import Config, Instance
 from tilewright.core.op import Call, Op
 from tilewright.core.operands import Operands
-from tilewright.core.problem import P
+from tilewright.core.problem import P, Problem
 from tilewright.core.program import Program
 from tilewright.core.views import View, dense_strides
 from tilewright.runtime import store
 from tilewright.runtime.cache import forget_plans
-from tilewright.runtime.outputs import as_arrays, check_outputs, require_companion
+from tilewright.runtime.outputs import as_arrays, check_outputs, check_writable, require_companion
 from tilewright.runtime.registry import resolve
 
 _interpret = False
@@ -76,6 +76,11 @@ def _read_inputs(op: Op, kind: ArrayKind, arrays: Mapping[str, Any], copies: dic
     return Operands(views)
 
 
+def restrided_inputs(problem: Problem, given: Operands) -> list[str]:
+    """The names of the inputs that the problem needs with other strides than they have."""
+    return [name for name, view in problem.inputs.items() if not given[name].has_strides(view.strides)]
+
+
 def _adopt_outputs(kind: ArrayKind, out: Any, problem: P, copies: dict[str, str]) -> P:
     """The problem on the caller's arrays. One that kernels cannot write in place is added to `copies`."""
     views = []
@@ -116,7 +121,12 @@ def make_plan(call: Call) -> Plan:
     arrays, copies = call.given, dict[str, str]()
     name, first = next(iter(arrays.items()))
     kind = kind_of(name, first)
-    problem = described = call.op.describe(_read_inputs(call.op, kind, arrays, copies), call.options)
+    views = _read_inputs(call.op, kind, arrays, copies)
+    problem = described = call.op.describe(views, call.options)
+    for each in restrided_inputs(problem, views):
+        copies.setdefault(each, "it is not dense in the memory order that the kernels read")
+    for each in problem.inputs_written:
+        check_writable(kind, each, arrays[each])
     if call.out is not None:
         check_outputs(kind, first, call.out, problem.outputs)
         problem = _adopt_outputs(kind, call.out, problem, copies)

@@ -72,7 +72,7 @@ def make_runner(plan: Plan, call: Call) -> Runner:
             at,
             kind.allocator(view, like),
             name in (*problem.inputs.names, *problem.outputs_read),
-            name in problem.outputs.names,
+            name in (*problem.outputs.names, *problem.inputs_written),
         )
         for at, (name, view) in enumerate(problem.operands.items())
         if name in plan.copies

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from tilewright.core.device import Device
 from tilewright.core.instance import Instance
+from tilewright.core.layout import spatial_axes
 from tilewright.core.program import Program
-from tilewright.ops.pool.layout import spatial_axes
 from tilewright.ops.pool.problem import PoolProblem
 from tilewright.ops.reduce import REDUCE
 

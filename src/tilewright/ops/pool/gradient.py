@@ -11,11 +11,11 @@ from torch import Tensor
 
 from tilewright.core.dtypes import FP32, FP64
 from tilewright.core.integers import ceil_div
+from tilewright.core.layout import memory_order, spatial_axes
 from tilewright.core.op import Call
 from tilewright.ops.pool import POOL
 from tilewright.ops.pool.backward import POOL_BACKWARD
 from tilewright.ops.pool.backward.problem import BackwardOptions, BackwardProblem, backward_options
-from tilewright.ops.pool.layout import memory_order, spatial_axes
 from tilewright.ops.pool.problem import PoolOptions, PoolProblem
 from tilewright.ops.pool.unpool.problem import UnpoolOptions, UnpoolProblem
 from tilewright.ops.transpose import TRANSPOSE

@@ -19,12 +19,12 @@ from tilewright.core.dtypes import (
     require_computable,
 )
 from tilewright.core.errors import ArgumentError, ArgumentTypeError, show
+from tilewright.core.layout import is_channels_last, memory_order, read_layout, spatial_axes
 from tilewright.core.op import Options
 from tilewright.core.operands import Operands
 from tilewright.core.problem import Problem
 from tilewright.core.views import View, dense_strides
 from tilewright.ops.pool.axes import Axis, OutputSize, Padding, PerAxis, adaptive_axes, read_axes
-from tilewright.ops.pool.layout import is_channels_last, memory_order, read_layout, spatial_axes
 from tilewright.ops.pool.strides import Strides
 
 POOL_OPS = ("max", "min", "avg")

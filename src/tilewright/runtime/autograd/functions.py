@@ -12,7 +12,7 @@ from tilewright.backends import torch_private
 from tilewright.backends.tensors import TORCH, refuse_tangent
 from tilewright.core.errors import ArgumentTypeError, TilewrightError
 from tilewright.core.op import Call
-from tilewright.runtime.autograd.gradient import Gradient
+from tilewright.runtime.autograd.gradient import Gradient, problem_of
 from tilewright.runtime.autograd.operators import (
     call_operator,
     kernel_runner,
@@ -117,7 +117,11 @@ def apply(call: Call) -> Sequence[Tensor]:
     for name, x in given.items():
         refuse_tangent(name, x)
     if any(map(TORCH.is_traced, given.values())):
-        return _traced(call)
+        outputs, problem = _traced(call), problem_of(call)
+        count = len(problem.outputs)
+        for name, updated in zip(problem.inputs_written, outputs[count:], strict=True):
+            given[name].copy_(updated.detach())
+        return outputs[:count]
     if not any(map(TORCH.needs_gradient, given.values())):
         return run_kernels(call)
     rule = Gradient.of(call)

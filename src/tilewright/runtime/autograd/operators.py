@@ -71,6 +71,22 @@ def run_kernels(call: Call) -> tuple[Tensor, ...]:
     return tuple(as_arrays(kernel_runner(call)(call.arrays, None)))
 
 
+def _functional_runner(call: Call) -> Runner:
+    """A runner that changes no input. It updates copies instead, and returns them after the outputs."""
+    written = [call.op.inputs.index(name) for name in problem_of(call).inputs_written]
+    if not written:
+        return kernel_runner(call)
+    call = with_tensors(call, [None] * len(call.op.inputs))
+
+    def run(inputs: tuple[Any, ...], out: None) -> tuple[Tensor, ...]:
+        tensors = list(inputs)
+        for at in written:
+            tensors[at] = inputs[at].clone(memory_format=torch.contiguous_format)
+        return *run_kernels(with_tensors(call, tensors)), *(tensors[at] for at in written)
+
+    return run
+
+
 def saved_tensors(rule: Gradient, inputs: Sequence[Tensor | None], outputs: Sequence[Tensor]) -> list[Tensor]:
     """What the rule's `backward` needs."""
     operands = (*inputs, *outputs)
@@ -80,8 +96,8 @@ def saved_tensors(rule: Gradient, inputs: Sequence[Tensor | None], outputs: Sequ
     assert rule.op.for_training is not None
     detached = {name: x.detach() for name, x in zip(rule.op.inputs, inputs, strict=True) if x is not None}
     training = Call(rule.op, detached, rule.op.for_training(rule.problem, rule.options))
-    named = dict(zip(problem_of(training).outputs.names, call_operator(training), strict=True))
-    named |= zip((*rule.op.inputs, *rule.problem.outputs.names), operands, strict=True)
+    named = dict(zip(problem_of(training).outputs.names, call_operator(training), strict=False))
+    named |= zip((*rule.op.inputs, *rule.problem.outputs.names), operands, strict=False)
     return [named[name] for name in rule.saved]
 
 
@@ -96,12 +112,13 @@ def operator_of(op: Op) -> Any:
         inputs, options = arguments[:count], arguments[-2:]
         key = run, inputs, options, None  # reading the JSON would take longer than the launch
         runner = find(key_of(*key)) or find_or_make(
-            *key, lambda: kernel_runner(_decode(op, inputs, *options))
+            *key, lambda: _functional_runner(_decode(op, inputs, *options))
         )
         return list(as_arrays(runner(inputs, None)))
 
     def shapes(*arguments: Any) -> list[Tensor]:
-        views = problem_of(_decode(op, arguments[:count], *arguments[-2:])).outputs
+        problem = problem_of(_decode(op, arguments[:count], *arguments[-2:]))
+        views = [*problem.outputs, *(problem.inputs[name] for name in problem.inputs_written)]
         return [arguments[0].new_empty_strided(y.shape, y.strides, dtype=torch_dtype(y.dtype)) for y in views]
 
     def setup_context(ctx: Any, inputs: Any, output: list[Tensor]) -> None:

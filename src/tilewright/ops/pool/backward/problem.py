@@ -10,13 +10,13 @@ import numpy as np
 from tilewright.core.arguments import as_choice, as_extent
 from tilewright.core.dtypes import INDEX_DTYPES, DType
 from tilewright.core.errors import ArgumentError, ArgumentTypeError, show
+from tilewright.core.layout import is_channels_last, memory_order, read_layout, spatial_axes
 from tilewright.core.operands import Operands
 from tilewright.core.problem import Problem
 from tilewright.core.views import View
 from tilewright.ops.pool import problem as pooling
 from tilewright.ops.pool import workload
 from tilewright.ops.pool.axes import PerAxis, per_axis
-from tilewright.ops.pool.layout import is_channels_last, memory_order, read_layout, spatial_axes
 from tilewright.ops.pool.problem import PoolOptions, PoolProblem, WindowOptions
 from tilewright.ops.pool.reference import by_planes, positions
 

@@ -7,11 +7,11 @@ from typing import Any
 
 from tilewright.core.c_interface import CInterface, Either, Planner, constant, defaulting
 from tilewright.core.instance import Instance
+from tilewright.core.layout import spatial_axes
 from tilewright.core.op import Entry
 from tilewright.core.problem import Problem
 from tilewright.ops.pool.backward.problem import BackwardProblem
 from tilewright.ops.pool.gpu.ck_tile import CkTile
-from tilewright.ops.pool.layout import spatial_axes
 from tilewright.ops.pool.problem import PoolProblem
 from tilewright.ops.pool.unpool.problem import UnpoolProblem
 

@@ -13,12 +13,12 @@ from tilewright.core.axes import Run, merge_runs
 from tilewright.core.dtypes import INT64, as_dtype, require_computable
 from tilewright.core.errors import ArgumentError, show
 from tilewright.core.files import check_keys
+from tilewright.core.layout import is_channels_last, memory_order, read_layout, spatial_axes
 from tilewright.core.op import Options
 from tilewright.core.operands import Operands
 from tilewright.core.problem import Problem
 from tilewright.core.views import View
 from tilewright.ops.pool.axes import PerAxis
-from tilewright.ops.pool.layout import is_channels_last, memory_order, read_layout, spatial_axes
 from tilewright.ops.pool.problem import check_indices, check_size
 
 _MAX_AXES = 62  # with the batch and the channels, NumPy's limit

@@ -15,17 +15,24 @@ _LAYOUTS: dict[str, tuple[bool, int | None]] = {
 }
 
 
-def read_layout(layout: object, shape: tuple[int, ...], *, any_rank: bool = False) -> int:
-    """The channel axis that a layout's name gives an array of this shape."""
+def read_layout(
+    layout: object,
+    shape: tuple[int, ...],
+    *,
+    any_rank: bool = False,
+    op: str = "pooling",
+    min_spatial: int = 1,
+) -> int:
+    """The channel axis that a layout's name gives an array of this shape. `op` is for error messages."""
     if not isinstance(layout, str):
         raise ArgumentTypeError(f"layout={show(layout)} is not a string. {suggest(None, _LAYOUTS)}")
     found = _LAYOUTS.get(layout.lower()) or _LAYOUTS.get(layout.upper())
     if found is None:
         raise ArgumentError(f"layout={show(layout)} is unknown; {suggest(layout, _LAYOUTS)}")
-    if len(shape) < 3 or (len(shape) > 5 and not any_rank):
+    if len(shape) < 2 + min_spatial or (len(shape) > 5 and not any_rank):
         raise ArgumentError(
-            f"x has shape {show(shape)}; pooling needs a batch axis, a channel axis and 1 to 3 spatial axes "
-            "(x[None] adds a batch axis)"
+            f"x has shape {show(shape)}; {op} needs a batch axis, a channel axis and "
+            f"{min_spatial} to 3 spatial axes (x[None] adds a batch axis)"
         )
     last, rank = found
     if rank is not None and rank + 2 != len(shape):

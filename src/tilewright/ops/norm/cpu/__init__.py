@@ -1,0 +1,1 @@
+"""The CPU variant of the norms and of their gradient."""

@@ -1,0 +1,1 @@
+"""The GPU variants of the norms and of their gradient."""
