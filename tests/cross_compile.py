@@ -77,6 +77,7 @@ CASES = [
         (("min", "std", "any"), 1),
         {"propagate_nan": False},
     ),
+    ("reduce", "reduce_tile_16x128_2x2_8x64_1x8", tw.reduce, IMAGES, "fp16", ("avg", (2, 3)), {}),
     # Tiles too small for the instructions that take several elements at once.
     ("pool", "pool_boxes_v1_o1_t4x32_u8_w4", tw.max_pool, IMAGES, "fp8_e4m3fnuz", (30,), {}),
     ("reduce", "reduce_threadwise_v1_o1_u1_w1", tw.reduce, (5, 7), "fp8_e5m2fnuz", ("max", 0), {}),

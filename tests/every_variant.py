@@ -48,6 +48,7 @@ CALLS = [
     ("reduce", "reduce_split_v16_o8_t16_u4_p8_w4", tw.reduce, (700, 24), ("logsumexp", 0), {}),
     ("reduce", "reduce_split_v4_o8_t16_u4_p8_w4", tw.reduce, (700, 24), (("mean", "var", "any"), 0), {}),
     ("reduce", "reduce_spans_r64_n64_w4", tw.reduce, (72, 49), ("max", 1), INDEXED),
+    ("reduce", "reduce_tile_128x128_4x1_32x128_8x8", tw.reduce, (130, 9, 72), ("avg", (1, 2)), {}),
 ]
 # (the instance's name after the op's, shape, groups, options). Each also runs its gradient.
 NORMS = [

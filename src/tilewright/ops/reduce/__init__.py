@@ -22,6 +22,7 @@ REDUCE = Op(
     read_workload=read_workload,
     op_names=tuple(dict.fromkeys(("avg", *WORKLOAD_OPS))),
     configs=Path(__file__).parent / "configs",
+    dialect="tilewright.ops.reduce.ck_config:DIALECT",
     gradient="tilewright.ops.reduce.gradient:ReduceGradient",
     c_interface="tilewright.ops.reduce.c:REDUCE_IN_C",
     peers="tilewright.ops.reduce.peers:FORMULAS",

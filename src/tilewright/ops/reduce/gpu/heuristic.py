@@ -19,11 +19,12 @@ from tilewright.core.integers import next_power_of_two
 from tilewright.core.views import VECTOR_BYTES
 from tilewright.ops.reduce.definitions import DEFINITIONS, VARIANCE_OPS
 from tilewright.ops.reduce.gpu.arguments import vector_limit
+from tilewright.ops.reduce.gpu.ck_tile import CkReduceTile
 from tilewright.ops.reduce.gpu.spans import Spans, has_dense_rows
 from tilewright.ops.reduce.gpu.strategies import Blockwise, Split, Strategy, Threadwise
 from tilewright.ops.reduce.problem import ReduceProblem
 
-VARIANTS = (Threadwise, Blockwise, Split, Spans)
+VARIANTS = (Threadwise, Blockwise, Split, Spans, CkReduceTile)
 
 _MAX_RUN_FOR_PARTIAL_VECTORS = 800  # longer runs load single elements, which needs fewer binaries
 _MAX_SPAN_LENGTH = 64

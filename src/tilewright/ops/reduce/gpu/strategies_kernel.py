@@ -44,6 +44,45 @@ def _step(
 
 
 @triton.jit
+def reduce_own_terms(
+    x: tl.tensor,
+    output: tl.tensor,
+    lane: tl.tensor,
+    split: tl.tensor,
+    maps: IndexMaps,
+    extents: Extents,
+    REDUCTION: tl.constexpr,
+    TILE: tl.constexpr,
+) -> tl.tuple:
+    """The main loop: each lane's partial result of its own terms of `output`, in one split."""
+    VECTOR: tl.constexpr = TILE.vector
+    mask = output < extents.outputs
+    rows = x + offset_of(output, maps.source) * VECTOR + tl.arange(0, VECTOR)[None, :]
+
+    # `like` gives the shape of the lanes' partial results.
+    begin = split * extents.terms_per_split
+    end = tl.minimum(begin + extents.terms_per_split, extents.terms)
+    STEP: tl.constexpr = TILE.terms * TILE.unroll
+    if TILE.reduces_vectors:
+        like = lane
+    else:
+        like = rows + lane
+    total = empty_part(like, REDUCTION)
+    if not TILE.loops:
+        total = as_total(_step(total, rows, mask, begin + lane, end, maps.terms, REDUCTION, TILE), REDUCTION)
+    elif not REDUCTION.rounds:  # blocks would only cost registers
+        for first in range(begin, end, STEP):
+            total = _step(total, rows, mask, first + lane, end, maps.terms, REDUCTION, TILE)
+    else:
+        for start in range(begin, end, extents.terms_per_block):
+            block = empty_part(like, REDUCTION, IS_BLOCK=True)
+            for first in range(start, tl.minimum(start + extents.terms_per_block, end), STEP):
+                block = _step(block, rows, mask, first + lane, end, maps.terms, REDUCTION, TILE)
+            total = merge(total, as_total(block, REDUCTION), REDUCTION)
+    return total
+
+
+@triton.jit
 def reduce_tile(
     x: tl.tensor,
     parts: tl.tuple,
@@ -64,29 +103,7 @@ def reduce_tile(
         output, lane = lane_grid(OUTPUTS, TERMS)
     lane = lane.to(group.dtype)
     output = group * OUTPUTS + output
-    mask = output < extents.outputs
-    rows = x + offset_of(output, maps.source) * VECTOR + tl.arange(0, VECTOR)[None, :]
-
-    # Each lane reduces its own terms. `like` gives the shape of the lanes' partial results.
-    begin = split * extents.terms_per_split
-    end = tl.minimum(begin + extents.terms_per_split, extents.terms)
-    STEP: tl.constexpr = TILE.terms * TILE.unroll
-    if TILE.reduces_vectors:
-        like = lane
-    else:
-        like = rows + lane
-    total = empty_part(like, REDUCTION)
-    if not TILE.loops:
-        total = as_total(_step(total, rows, mask, begin + lane, end, maps.terms, REDUCTION, TILE), REDUCTION)
-    elif not REDUCTION.rounds:  # blocks would only cost registers
-        for first in range(begin, end, STEP):
-            total = _step(total, rows, mask, first + lane, end, maps.terms, REDUCTION, TILE)
-    else:
-        for start in range(begin, end, extents.terms_per_block):
-            block = empty_part(like, REDUCTION, IS_BLOCK=True)
-            for first in range(start, tl.minimum(start + extents.terms_per_block, end), STEP):
-                block = _step(block, rows, mask, first + lane, end, maps.terms, REDUCTION, TILE)
-            total = merge(total, as_total(block, REDUCTION), REDUCTION)
+    total = reduce_own_terms(x, output, lane, split, maps, extents, REDUCTION, TILE)
 
     # Merge the lanes that share an output. `number` is the output's flat index, and `at` its offset.
     across = tl.arange(0, VECTOR)[None, None, :]
