@@ -132,14 +132,14 @@ def test_cpu_variant(cpu, dtype, rule, monkeypatch):
 
 # (shape, axes, the walk of a plain call, the other walks that can run it)
 WALK_CASES = [
-    ((40, 3), 1, "short_rows", {"columns", "rows", "medium_rows"}),
-    ((9, 49), 1, "medium_rows", {"columns", "rows"}),
-    ((3, 700), 1, "rows", {"columns"}),
-    ((5, 3, 20), (0, 2), "rows", {"columns"}),
-    ((300, 3), 0, "narrow_columns", {"columns", "rows"}),
-    ((2, 70, 3), 1, "columns", {"narrow_columns", "rows", "medium_rows"}),
-    ((20, 70), 0, "columns", {"rows", "medium_rows"}),
-    ((6, 5), (), "columns", {"rows", "medium_rows"}),
+    ((40, 3), 1, "short_rows", ["columns", "rows", "medium_rows"]),
+    ((9, 49), 1, "medium_rows", ["columns", "rows"]),
+    ((3, 700), 1, "rows", ["columns"]),
+    ((5, 3, 20), (0, 2), "rows", ["columns"]),
+    ((300, 3), 0, "narrow_columns", ["columns", "rows"]),
+    ((2, 70, 3), 1, "columns", ["narrow_columns", "rows", "medium_rows"]),
+    ((20, 70), 0, "columns", ["rows", "medium_rows"]),
+    ((6, 5), (), "columns", ["rows", "medium_rows"]),
 ]
 
 
