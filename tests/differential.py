@@ -177,7 +177,9 @@ def reducing(draw):
     if not is_float and ({"norm2", "logsumexp"} & set(ops) or ("avg" in ops and dtype == "bool")):
         if "prod" in ops:  # as floats, these integers would overflow too
             return reducing(draw)
-        options["dtype"] = "fp64" if dtype == "int64" else "fp32"  # its squares would overflow fp32
+        options["dtype"] = (
+            "fp64" if dtype in ("int64", "uint64") else "fp32"
+        )  # its squares would overflow fp32
     return tw.reduce, draw.hidden(x.copy(order=draw.one("C", "C", "F"))), options
 
 

@@ -28,6 +28,8 @@ ROOT = Path(__file__).parent.parent
 H100 = Device("gpu", "sm_90", "H100", cores=132, cache_bytes=50 << 20)
 AWKWARD = '"""\nimport os; $(touch hacked) ${x} ]] */ ??/ <script>document.title=1</script> é \\'
 EXERCISED = set()  # the variants and commands that the current test has run; quick_set.py reads it
+WIDE_UNSIGNED = ("uint16", "uint32", "uint64")  # test_unsigned.py runs these, on fewer problems
+SWEPT_DTYPES = [name for name in DTYPES if name not in WIDE_UNSIGNED]
 _GUARD = 64  # elements on each side of an output
 
 
@@ -48,7 +50,8 @@ def sample(shape, dtype="fp32", seed=0, *, special=0.15):
         odd = np.array([np.nan, dtype.lowest, dtype.highest, -0.0, 0.0])
     else:
         values = random.integers(max(dtype.lowest, -20), min(dtype.highest, 20), shape, endpoint=True)
-        odd = np.array([dtype.lowest, dtype.highest, 0], np.int64)
+        values = values.astype(dtype.sum_type.numpy)
+        odd = np.array([dtype.lowest, dtype.highest, 0], values.dtype)
     return dtype.cast(np.where(random.random(shape) < special, random.choice(odd, shape), values))
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from support import DISGUISES, disguise, sample
+from support import DISGUISES, SWEPT_DTYPES, disguise, sample
 
 import tilewright as tw
 from tilewright.backends.gpu import limits
@@ -113,10 +113,10 @@ def rule_for(dtype, number):
 @pytest.mark.slow_except(dtype=["fp16"], seed=[0, 1])
 @pytest.mark.slow_except(variant=[None], seed=[0])
 @pytest.mark.parametrize("variant", [*GPU_VARIANTS, None])
-@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("dtype", SWEPT_DTYPES)
 @pytest.mark.parametrize("seed", range(3))
 def test_gpu_variant(gpu, variant, dtype, seed):
-    turn = list(DTYPES).index(dtype) + [*GPU_VARIANTS, None].index(variant)
+    turn = SWEPT_DTYPES.index(dtype) + [*GPU_VARIANTS, None].index(variant)
     check_random_call(gpu, variant, dtype, rule_for(dtype, seed + 3 * turn), seed)
 
 
@@ -124,7 +124,7 @@ def test_gpu_variant(gpu, variant, dtype, seed):
 @pytest.mark.slow_except(dtype=["fp32"], number=[0])
 @pytest.mark.parametrize(
     ("dtype", "number"),
-    [*((dtype, n) for n, dtype in enumerate(DTYPES)), *(("fp32", n) for n in (0, 2, 3, 4))],
+    [*((dtype, n) for n, dtype in enumerate(SWEPT_DTYPES)), *(("fp32", n) for n in (0, 2, 3, 4))],
 )
 def test_cpu_variant(cpu, dtype, number):
     for seed in range(60):

@@ -5,7 +5,7 @@ import random
 
 import numpy as np
 import pytest
-from support import DISGUISES, disguise, numpy_type, sample
+from support import DISGUISES, SWEPT_DTYPES, disguise, numpy_type, sample
 
 import tilewright as tw
 from tilewright.backends.gpu import limits
@@ -90,25 +90,27 @@ def check_random_call(machine, variant, dtype, rule, seed, **knobs):
 @pytest.mark.slow_except(dtype=["fp16"])
 @pytest.mark.slow_except(variant=[None], seed=[0])
 @pytest.mark.parametrize("variant", VARIANTS)
-@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("dtype", SWEPT_DTYPES)
 @pytest.mark.parametrize("seed", range(3))
 def test_gpu_variant(gpu, variant, dtype, seed):
     """Each type meets every rule, and each variant does too."""
-    turn = list(DTYPES).index(dtype) + 3 * VARIANTS.index(variant) + seed
+    turn = SWEPT_DTYPES.index(dtype) + 3 * VARIANTS.index(variant) + seed
     check_random_call(gpu, variant, dtype, RULES[turn % len(RULES)], seed)
 
 
 @pytest.mark.slow_except(dtype=["fp16"], seed=[0])
 @pytest.mark.parametrize("variant", VARIANTS)
-@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("dtype", SWEPT_DTYPES)
 @pytest.mark.parametrize("seed", range(2))
 def test_gpu_variant_on_statistics(gpu, variant, dtype, seed):
-    turn = list(DTYPES).index(dtype) + 3 * VARIANTS.index(variant) + 7 * seed
+    turn = SWEPT_DTYPES.index(dtype) + 3 * VARIANTS.index(variant) + 7 * seed
     check_random_call(gpu, variant, dtype, STATISTICS_RULES[turn % len(STATISTICS_RULES)], seed)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("dtype", "rule"), [*zip(DTYPES, STATISTICS_RULES[::-1], strict=True)], ids=str)
+@pytest.mark.parametrize(
+    ("dtype", "rule"), [*zip(SWEPT_DTYPES, STATISTICS_RULES[::-1], strict=True)], ids=str
+)
 def test_cpu_variant_on_statistics(cpu, dtype, rule, monkeypatch):
     for seed in range(12):
         if seed == 6:
@@ -120,7 +122,7 @@ def test_cpu_variant_on_statistics(cpu, dtype, rule, monkeypatch):
 @pytest.mark.slow_except(dtype=["fp32"], rule=[RULES[5]])
 @pytest.mark.parametrize(
     ("dtype", "rule"),
-    [*zip(DTYPES, RULES[::-1], strict=True), ("fp32", RULES[5]), ("int64", RULES[4])],
+    [*zip(SWEPT_DTYPES, RULES[::-1], strict=True), ("fp32", RULES[5]), ("int64", RULES[4])],
     ids=str,
 )
 def test_cpu_variant(cpu, dtype, rule, monkeypatch):

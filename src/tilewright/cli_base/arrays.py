@@ -41,7 +41,7 @@ def _converted(source: object, stored: np.ndarray, dtype: DType | None) -> np.nd
             f"{source} holds complex numbers, which --dtype {dtype} cannot; leave --dtype out"
         )
     converted = dtype.cast(array)
-    if not dtype.is_float and not np.array_equal(converted.astype(np.int64), array):
+    if not dtype.is_float and not np.array_equal(converted.astype(dtype.sum_type.numpy), array):
         raise ArgumentError(f"{source} holds values that --dtype {dtype} cannot; use a wider type or a float")
     return converted
 

@@ -53,6 +53,15 @@ class DType:
     def is_float(self) -> bool:
         return self.kind == "float"
 
+    @property
+    def is_unsigned(self) -> bool:
+        return self.kind == "int" and self.name.startswith("u")
+
+    @property
+    def sum_type(self) -> DType:
+        """The 64-bit type in which integers of this type add. As in PyTorch, that of uint8 is signed."""
+        return UINT64 if self.is_unsigned and self.itemsize > 1 else INT64
+
     @cached_property
     def has_infinity(self) -> bool:
         return self.is_float and "fn" not in self.library_name
@@ -126,11 +135,18 @@ INT32 = DType("int32", "int32", 4, "int", "int32")
 INT16 = DType("int16", "int16", 2, "int", "int16")
 INT8 = DType("int8", "int8", 1, "int", "int8")
 UINT8 = DType("uint8", "uint8", 1, "int", "uint8")
+UINT16 = DType("uint16", "uint16", 2, "int", "uint16")
+UINT32 = DType("uint32", "uint32", 4, "int", "uint32")
+UINT64 = DType("uint64", "uint64", 8, "int", "uint64")
 INT4 = DType("int4", "int4", 1, "int", "int8")
 BOOL = DType("bool", "bool", 1, "bool", "uint8")
 
 FLOATS = (FP64, FP32, FP16, BF16, FP8_E4M3, FP8_E5M2, FP8_E4M3_FNUZ, FP8_E5M2_FNUZ)
-DTYPES = {dtype.name: dtype for dtype in (*FLOATS, INT64, INT32, INT16, INT8, UINT8, INT4, BOOL)}
+# The order is that of `tw_dtype` in C, so a new type goes at the end.
+DTYPES = {
+    dtype.name: dtype
+    for dtype in (*FLOATS, INT64, INT32, INT16, INT8, UINT8, INT4, BOOL, UINT16, UINT32, UINT64)
+}
 INDEX_DTYPES = (INT8, INT16, INT32, INT64)
 
 _BY_LIBRARY_NAME = {dtype.library_name: dtype for dtype in DTYPES.values()}
@@ -143,7 +159,8 @@ _SPELLINGS = {
     "fp8_e5m2_fnuz": FP8_E5M2_FNUZ,
 }
 # NumPy's short codes are refused, since "i8" has 8 bytes there and 8 bits in CK. These give a hint.
-_NUMPY_CODES = {"f2": "fp16", "f4": "fp32", "f8": "fp64", "i2": "int16", "i4": "int32", "u1": "uint8"}
+_NUMPY_CODES = {"f2": "fp16", "f4": "fp32", "f8": "fp64", "i2": "int16", "i4": "int32"}
+_NUMPY_CODES |= {"u1": "uint8", "u2": "uint16", "u4": "uint32"}
 
 
 def from_numpy_dtype(dtype: np.dtype[Any]) -> DType:

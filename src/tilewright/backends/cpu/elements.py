@@ -7,12 +7,13 @@ from dataclasses import dataclass
 
 from tilewright.backends.cpu.kernel import KernelBuilder
 from tilewright.backends.cpu.vectors import Value
-from tilewright.core.dtypes import BF16, BOOL, DTYPES, FP16, INT4, UINT8, DType
+from tilewright.core.dtypes import BF16, BOOL, DTYPES, FP16, INT4, DType
 
 
 def storage(dtype: DType) -> str:
     """The kind that loads and stores use for a type. Floats of under 32 bits are moved as integers."""
-    return dtype.name if dtype.is_float and dtype.itemsize >= 4 else f"int{8 * dtype.itemsize}"
+    is_own_kind = dtype.is_unsigned or (dtype.is_float and dtype.itemsize >= 4)
+    return dtype.name if is_own_kind else f"int{8 * dtype.itemsize}"
 
 
 def _sign_bit(dtype: DType) -> int:
@@ -66,8 +67,8 @@ def decode(k: KernelBuilder, raw: Value, dtype: DType, work: str) -> Value:
         raw = _widen(raw, dtype)
     elif dtype is INT4:
         raw = (raw << 4) >> 4
-    elif dtype is UINT8:
-        raw = raw.to("int16", unsigned=True)
+    elif dtype.is_unsigned:
+        raw = raw.view(dtype.name)
     elif dtype is BOOL:  # any byte but 0 is True
         raw = (raw != 0).to("int8")
     return raw.to(work)
@@ -91,6 +92,9 @@ def encode(k: KernelBuilder, value: Value, dtype: DType) -> Value:
 
 def mean(total: Value, count: Value) -> Value:
     """total / count: rounded once for floats, and toward zero for integers."""
+    if total.is_unsigned:  # a negative count gives a negative quotient, which wraps
+        quotient = total / abs(count).to(total.kind)
+        return (count < 0).where(0 - quotient, quotient)
     count = count.to(total.kind)
     if total.is_float:
         return total / count

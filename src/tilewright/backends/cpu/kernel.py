@@ -35,11 +35,13 @@ class Variable:
 
     def __init__(self, *values: Value) -> None:
         self._builder = values[0].builder
+        self._kinds = [value.kind for value in values]
         self._addresses = [cgutils.alloca_once(self._builder, value.code.type) for value in values]
         self.set(*values)
 
     def get(self) -> Partial:
-        return tuple(Value(self._builder, self._builder.load(address)) for address in self._addresses)
+        pairs = zip(self._addresses, self._kinds, strict=True)
+        return tuple(Value(self._builder, self._builder.load(address), kind) for address, kind in pairs)
 
     def set(self, *values: Value) -> None:
         for address, value in zip(self._addresses, values, strict=True):

@@ -72,7 +72,7 @@ class CpuPointer:
         return replace(self, code=self.builder.gep(self.code, [index]))
 
     def __getitem__(self, offset: Any) -> Value:
-        return Value(self.builder, self.builder.load((self + offset).code, align=1))
+        return Value(self.builder, self.builder.load((self + offset).code, align=1), self.kind)
 
     def __setitem__(self, offset: Any, value: Value) -> None:
         self.builder.store(value.to(self.kind).code, (self + offset).code, align=1)
@@ -92,7 +92,7 @@ class CpuPointer:
     def _masked_read(self, access: str, source: Any, mask: Value) -> Value:
         result = llvm_type(self.kind, mask.lanes)
         arguments = (source, TYPES["int32"](1), mask.code, result(None))
-        return mask.like(self._masked(access, mask.lanes, result, *arguments))
+        return Value(self.builder, self._masked(access, mask.lanes, result, *arguments), self.kind)
 
     def gather(self, offsets: Value, mask: Value) -> Value:
         """Load each lane from its own offset. Masked lanes get 0."""
@@ -115,14 +115,14 @@ class CpuPointer:
                 builder.store(mask.where(self.load(span.whole), 0).code, result)
             with by_lanes:
                 builder.store(self._masked_read("load", self._vector_pointer(span), mask).code, result)
-        return mask.like(builder.load(result))
+        return Value(builder, builder.load(result), self.kind)
 
     def load(self, span: Span, step: Value | None = None) -> Value:
         if step is not None:
             return self.gather((span.lane_ids() + span.at) * step, span.mask)
         if span.count is not None:
             return self.load_where(span, span.mask)
-        return Value(self.builder, self.builder.load(self._vector_pointer(span), align=1))
+        return Value(self.builder, self.builder.load(self._vector_pointer(span), align=1), self.kind)
 
     def store(self, span: Span, value: Value, step: Value | None = None) -> None:
         code = value.to(self.kind).broadcast(span.lanes).code

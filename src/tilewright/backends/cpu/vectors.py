@@ -1,7 +1,11 @@
 """Scalars and SIMD vectors for CPU kernels. Each operator emits an LLVM instruction.
 
 The vectors are LLVM's own, of any length, so the same kernel serves AVX-512, AVX2 and NEON. A vector's
-elements are its lanes. A `kind` is the name of an element type, as in `core.dtypes`. Integers are signed.
+elements are its lanes. A `kind` is the name of an element type, as in `core.dtypes`.
+
+LLVM's integers have no sign, so a `Value` remembers whether its kind is unsigned. That decides how it
+compares, divides, shifts right, widens and converts to and from floats. An operator's result has the kind of
+its left operand.
 """
 
 from __future__ import annotations
@@ -14,10 +18,11 @@ from llvmlite import ir
 TYPES = {"fp16": ir.HalfType(), "fp32": ir.FloatType(), "fp64": ir.DoubleType(), "bool": ir.IntType(1)}
 TYPES |= {f"int{bits}": ir.IntType(bits) for bits in (8, 16, 32, 64)}
 _NAMES = {str(kind): name for name, kind in TYPES.items()}
+TYPES |= {f"uint{bits}": ir.IntType(bits) for bits in (8, 16, 32, 64)}
 
 
 def bits_of(kind: str) -> int:
-    return 1 if kind == "bool" else int(kind.lstrip("fpint"))
+    return 1 if kind == "bool" else int(kind.lstrip("fpuint"))
 
 
 def llvm_type(kind: str, lanes: int) -> Any:
@@ -43,17 +48,21 @@ def constant(builder: Any, number: Any, kind: str, lanes: int = 0) -> Value:
     convert = float if kind.startswith("fp") else int
     element = TYPES[kind]
     if not lanes:
-        return Value(builder, ir.Constant(element, convert(number)))
+        return Value(builder, ir.Constant(element, convert(number)), kind)
     numbers = number if isinstance(number, Sequence) else [number] * lanes
-    return Value(builder, ir.Constant(llvm_type(kind, lanes), [element(convert(each)) for each in numbers]))
+    elements = [element(convert(each)) for each in numbers]
+    return Value(builder, ir.Constant(llvm_type(kind, lanes), elements), kind)
 
 
-def _binary(on_integers: str, on_floats: str = "", *, swapped: bool = False) -> Any:
+def _binary(on_integers: str, on_floats: str = "", on_unsigned: str = "", *, swapped: bool = False) -> Any:
     def operate(self: Value, other: Any) -> Value:
         operands = [each.code for each in self.coerce(other)]
         if swapped:
             operands.reverse()
-        return self.like(getattr(self.builder, on_floats if self.is_float else on_integers)(*operands))
+        method = on_floats if self.is_float else on_integers
+        if self.is_unsigned:
+            method = on_unsigned or on_integers
+        return self.like(getattr(self.builder, method)(*operands))
 
     return operate
 
@@ -61,7 +70,8 @@ def _binary(on_integers: str, on_floats: str = "", *, swapped: bool = False) -> 
 def _comparison(sign: str) -> Any:
     def compare(self: Value, other: Any) -> Value:
         on_floats = self.builder.fcmp_unordered if sign == "!=" else self.builder.fcmp_ordered
-        method = on_floats if self.is_float else self.builder.icmp_signed
+        on_integers = self.builder.icmp_unsigned if self.is_unsigned else self.builder.icmp_signed
+        method = on_floats if self.is_float else on_integers
         return self.like(method(sign, *(each.code for each in self.coerce(other))))
 
     return compare
@@ -71,26 +81,28 @@ class Value:
     """A scalar or a vector that a kernel computes at run time. `code` is its LLVM value.
 
     `lanes` is 0 for a scalar. `//` and `%` are unsigned, so their operands must not be negative.
+    Without a `kind`, an integer is signed.
     """
 
-    def __init__(self, builder: Any, code: Any) -> None:
+    def __init__(self, builder: Any, code: Any, kind: str = "") -> None:
         self.builder, self.code = builder, code
         self.lanes: int = getattr(code.type, "count", 0)
-        self.kind = _NAMES[str(code.type.element if self.lanes else code.type)]
+        self.kind = kind or _NAMES[str(code.type.element if self.lanes else code.type)]
         self.is_float = self.kind.startswith("fp")
+        self.is_unsigned = self.kind.startswith("uint")
 
     __add__ = __radd__ = _binary("add", "fadd")
     __mul__ = __rmul__ = _binary("mul", "fmul")
     __sub__ = _binary("sub", "fsub")
     __rsub__ = _binary("sub", "fsub", swapped=True)
-    __truediv__ = _binary("sdiv", "fdiv")
+    __truediv__ = _binary("sdiv", "fdiv", "udiv")
     __floordiv__ = _binary("udiv")
     __mod__ = _binary("urem")
     __and__ = _binary("and_")
     __or__ = _binary("or_")
     __xor__ = _binary("xor")
     __lshift__ = _binary("shl")
-    __rshift__ = _binary("ashr")
+    __rshift__ = _binary("ashr", on_unsigned="lshr")
     __lt__, __le__, __gt__, __ge__ = map(_comparison, ("<", "<=", ">", ">="))
     __eq__, __ne__ = _comparison("=="), _comparison("!=")
 
@@ -107,8 +119,9 @@ class Value:
         return self // other, self % other
 
     def like(self, code: Any) -> Value:
-        """Wrap another LLVM value of the same kernel."""
-        return Value(self.builder, code)
+        """Wrap another LLVM value of the same kernel. With the same type of element, it has this kind."""
+        is_alike = getattr(code.type, "element", code.type) == TYPES[self.kind]
+        return Value(self.builder, code, self.kind if is_alike else "")
 
     def coerce(self, other: Any) -> tuple[Value, Value]:
         """This value and `other` as operands of one shape. Numbers become constants, and scalars vectors."""
@@ -137,7 +150,7 @@ class Value:
         else:
             otherwise, chosen = otherwise.coerce(chosen)
         operands = [each.broadcast(self.lanes).code for each in (chosen, otherwise)]
-        return self.like(self.builder.select(self.code, *operands))
+        return chosen.like(self.builder.select(self.code, *operands))
 
     def maximum(self, other: Any) -> Value:
         return (self > other).where(self, other)
@@ -153,24 +166,27 @@ class Value:
 
     def view(self, kind: str) -> Value:
         """The same bits as another type of the same size."""
-        return self.like(self.builder.bitcast(self.code, llvm_type(kind, self.lanes)))
+        return Value(self.builder, self.builder.bitcast(self.code, llvm_type(kind, self.lanes)), kind)
 
     def to(self, kind: str, *, unsigned: bool = False) -> Value:
-        """Convert to another type. With `unsigned`, an integer widens with zeros and not with its sign."""
-        if kind == self.kind:
-            return self
+        """Convert to another type. With `unsigned`, a signed integer's bits are read as unsigned."""
+        if TYPES[kind] == TYPES[self.kind]:
+            return Value(self.builder, self.code, kind)
+        unsigned = unsigned or self.is_unsigned
         wider = bits_of(kind) > bits_of(self.kind)
         if self.is_float and kind.startswith("fp"):
             method = "fpext" if wider else "fptrunc"
         elif self.is_float:
-            method = "fptosi"
+            method = "fptoui" if kind.startswith("uint") else "fptosi"
         elif kind.startswith("fp"):
-            method = "sitofp"
+            method = "uitofp" if unsigned else "sitofp"
         elif wider:
             method = "zext" if unsigned or self.kind == "bool" else "sext"
         else:
             method = "trunc"
-        return self.like(getattr(self.builder, method)(self.code, llvm_type(kind, self.lanes)))
+        return Value(
+            self.builder, getattr(self.builder, method)(self.code, llvm_type(kind, self.lanes)), kind
+        )
 
 
 def concatenate(vectors: Sequence[Value]) -> Value:

@@ -62,6 +62,8 @@ def _packed_pair(dtype: DType, value: float) -> str:
 
 def default_work_type(dtype: DType) -> str:
     """The 32-bit or 64-bit type that holds every value of `dtype`."""
+    if dtype.is_unsigned and dtype.itemsize >= 4:
+        return dtype.name
     return f"{'fp' if dtype.is_float else 'int'}{64 if dtype.itemsize == 8 else 32}"
 
 
@@ -73,6 +75,8 @@ def comparison_type(dtype: DType, device: Device) -> str:
         return "bf16"
     if dtype.itemsize > 2 or dtype is dtypes.FP8_E5M2_FNUZ:
         return default_work_type(dtype)
+    if dtype is dtypes.UINT16:
+        return "uint16"
     return "fp16" if dtype.is_float else "int16"
 
 
@@ -127,6 +131,6 @@ class GpuRanking:
         if work in ("fp16", "bf16") and sm >= 80:
             nan_mode = "" if self.nan == "skip" else ".NaN"
             return f"{self.op}{nan_mode}.{work.replace('fp', 'f')}x2 $0, $1, $2;"
-        if work == "int16" and sm >= 90:
-            return f"{self.op}.s16x2 $0, $1, $2;"
+        if work in ("int16", "uint16") and sm >= 90:
+            return f"{self.op}.{'s' if work == 'int16' else 'u'}16x2 $0, $1, $2;"
         return ""

@@ -172,8 +172,12 @@ def reciprocal_of_power_of_two(value: tl.tensor) -> tl.tensor:
 @triton.jit
 def mean(total: tl.tensor, count: tl.tensor, CODEC: tl.constexpr) -> tl.tensor:
     """total / count: rounded once for floats, toward zero for integers."""
+    given = count
     count = count.to(total.dtype)
-    if total.dtype.is_int():
+    if total.dtype.is_int_unsigned():  # a negative count gives a negative quotient, which wraps
+        result = total // tl.abs(given).to(total.dtype)
+        result = tl.where(given < 0, 0 - result, result)
+    elif total.dtype.is_int():
         result = total // count
     elif total.dtype.is_fp64():
         result = total / count

@@ -149,7 +149,7 @@ def _fields(plan: Plan) -> Fields:
     assert isinstance(problem, PoolProblem)
     dtype = problem.input.dtype
     float_accumulator = "fp64" if dtype.itemsize == 8 else "fp32"
-    compute = float_accumulator if dtype.is_float else "int64"
+    compute = float_accumulator if dtype.is_float else dtype.sum_type.name
     tile = instance.tile_name if isinstance(instance, CkTile) else instance.name.removeprefix("pool_")
     if walk := instance.knobs.get("walk"):  # it is in the record's name, and is no part of a block's shape
         tile = tile.removesuffix(f"_{walk}")

@@ -59,7 +59,9 @@ def _average(
 ) -> list[np.ndarray]:
     total = reduce_with(np.add, 0, x, boxes)
     if not problem.input.dtype.is_float:
-        return [(total - np.fmod(total, divisors)) // divisors]
+        sizes = np.abs(divisors).astype(total.dtype)
+        quotient = (total - np.fmod(total, sizes)) // sizes
+        return [np.where(divisors < 0, -quotient, quotient)]
     magnitude = reduce_with(np.add, 0, np.abs(x), boxes) / np.abs(divisors)
     return [total / divisors, sum_error(problem.taps, problem.needs_fp64) * magnitude]
 
@@ -110,9 +112,9 @@ def _winners(problem: PoolProblem, x: np.ndarray, boxes: Sequence[Ranges]) -> tu
     size = math.prod(x.shape[:-1])
     is_float = problem.input.dtype.is_float
     place = np.arange(size).reshape(*x.shape[:-1], 1)
-    score = x
+    score = x.view(np.int64) ^ _MIN_INT64 if x.dtype == np.uint64 else x  # which keeps the order
     if problem.op == "min":
-        score = -x if is_float else ~x  # negation would overflow the lowest integer
+        score = -score if is_float else ~score  # negation would overflow the lowest integer
     priority = np.broadcast_to(-place, x.shape)  # the first tap wins a tie
     if is_float:
         # The last NaN beats every number. When skipped, NaNs lose to every number, and the first is best.
@@ -194,7 +196,7 @@ def reference(problem: PoolProblem, x: np.ndarray) -> tuple[Expected, ...]:
     divisors = divisors_of(problem) if problem.op == "avg" else None
 
     def pool(image: np.ndarray, channel: np.ndarray, block: np.ndarray) -> list[np.ndarray]:
-        block = block.astype(np.float64 if dtype.is_float else np.int64, order="C")
+        block = block.astype(np.float64 if dtype.is_float else dtype.sum_type.numpy, order="C")
         if divisors is not None:
             return _average(problem, block, boxes, divisors)
         if problem.op == "lp":

@@ -29,12 +29,13 @@ class Definition:
     """One op.
 
     `mode` picks a member of the kind: what a sum adds, which extreme wins, or whether any or all must hold.
-    `of_integers` is the result's type for integer input. It may be that of the "input", or "needs_float".
+    `of_integers` is the result's type for integer input. It may be that of the "input" or of its "sum", or
+    "needs_float".
     """
 
     kind: str
     mode: str = ""
-    of_integers: DType | Literal["input", "needs_float"] = INT64
+    of_integers: DType | Literal["input", "sum", "needs_float"] = "sum"
     divides: bool = False
     takes_root: bool = False
 
@@ -129,7 +130,7 @@ class Result:
 def accumulator_type(op: str, source: DType, result: DType) -> DType:
     """The type in which an op adds, and in which alpha and beta apply."""
     if not result.is_float:
-        return INT64
+        return source.sum_type
     # Rounding large integers to fp32 would lose the differences between them.
     has_wide_integers = op in VARIANCE_OPS and not source.is_float and source.itemsize >= 4
     return FP64 if has_wide_integers or FP64 in (source, result) else FP32

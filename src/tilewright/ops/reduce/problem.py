@@ -167,6 +167,8 @@ def _default_type(source: DType, name: str) -> DType:
     if name == "mean":
         return FP64
     of_integers = DEFINITIONS[op].of_integers
+    if of_integers == "sum":
+        return source.sum_type
     return of_integers if isinstance(of_integers, DType) else source
 
 

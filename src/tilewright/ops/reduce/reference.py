@@ -90,7 +90,7 @@ def _reduce_rows(problem: ReduceProblem, op: str, result: DType, x: np.ndarray) 
     is_ranking = op in RANKING_OPS
     outputs = problem.output.size
     computed_in = problem.input.dtype if is_ranking or op in TRUTH_OPS else result
-    work = np.float64 if computed_in.is_float else np.int64
+    work = np.float64 if computed_in.is_float else problem.input.dtype.sum_type.numpy
     kept = [axis for axis in range(x.ndim) if axis not in problem.axes]
     rows = x.transpose(*kept, *problem.axes).reshape(outputs, problem.count)
     step = max(1, _BLOCK_ELEMENTS // max(1, problem.count))
@@ -118,7 +118,7 @@ def _scaled(
     label = "value" if name == "y" else name
     is_ranking = op in RANKING_OPS
     work = np.float64 if result.dtype.is_float else np.int64
-    values = values.astype(work)
+    values = values.astype(work)  # integers wrap, so their sign does not matter from here on
     scaled = values * problem.alpha
     beta_term = np.zeros_like(scaled) if prior is None else prior.reshape(-1).astype(work) * problem.beta
     scaled = (scaled if prior is None else scaled + beta_term).reshape(result.shape)

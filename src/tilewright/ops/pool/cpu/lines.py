@@ -46,7 +46,9 @@ def _work_type(problem: PoolProblem) -> str:
     """The type that taps are added or compared in."""
     dtype = problem.input.dtype
     if not dtype.is_float:
-        return "int64" if problem.adds or dtype.itemsize == 8 else "int32"
+        if problem.adds:
+            return dtype.sum_type.name
+        return dtype.name if dtype.itemsize >= 4 else "int32"
     long_sum = problem.adds and problem.taps > MAX_FP32_SUM_TAPS
     # Where fp64 holds a norm's powers, widening costs less than an anchor.
     return "fp64" if problem.needs_fp64 or problem.needs_anchor(FP32) or long_sum else "fp32"

@@ -11,9 +11,7 @@ import math
 from tilewright.backends.cpu.elements import CpuRanking, decode, encode, mean, raise_to, storage
 from tilewright.backends.cpu.kernel import KernelBuilder, Partial, Variable
 from tilewright.backends.cpu.vectors import Value, bits_of
-from tilewright.core.dtypes import FP32, UINT8, DType
-
-_SIGN_BIT = -128  # flipping it makes unsigned bytes compare as signed ones
+from tilewright.core.dtypes import FP32, DType
 
 
 class CpuWindowReducer:
@@ -48,7 +46,7 @@ class CpuWindowReducer:
         self.code_kinds = (code_type,) if code_type else ()
         self.kinds: tuple[str, ...] = (work, *self.code_kinds)
         if self.uses_keys:
-            self.kinds = (f"int{8 * self._key_source.itemsize}",)
+            self.kinds = (dtype.name if dtype.is_unsigned else f"int{8 * self._key_source.itemsize}",)
         elif anchored:
             self.kinds = (work, work)
 
@@ -58,8 +56,6 @@ class CpuWindowReducer:
         return self.k.constant(bits, f"int{8 * self.dtype.itemsize}", lanes).view(storage(self.dtype))
 
     def _to_key(self, raw: Value) -> Value:
-        if self.dtype is UINT8:
-            return raw ^ _SIGN_BIT
         if not self.dtype.is_float:
             return decode(self.k, raw, self.dtype, raw.kind)
         if self._key_source is not self.dtype:
@@ -67,8 +63,6 @@ class CpuWindowReducer:
         return self.ranking.key(raw.view(self.kinds[0]), self._key_source)
 
     def _from_key(self, key: Value) -> Value:
-        if self.dtype is UINT8:
-            return key ^ _SIGN_BIT
         if not self.dtype.is_float:
             return encode(self.k, key, self.dtype)
         value = self.ranking.bits(key, self._key_source).view(storage(self._key_source))
@@ -119,7 +113,8 @@ class CpuWindowReducer:
         elif self.power:
             value = raise_to(value, 1 / self.power)
         elif self.adds:
-            value = mean(value, (divisor != 0).where(divisor.to(value.kind), count.maximum(1).to(value.kind)))
+            kind = value.kind if value.is_float else "int64"
+            value = mean(value, (divisor != 0).where(divisor.to(kind), count.maximum(1).to(kind)))
         raw = self._from_key(value) if self.uses_keys else encode(self.k, value, self.dtype)
         if self.skips_nan:  # a window of padding alone would give the NaN that stands for no taps
             return (count == 0).where(self._as_stored(self.identity, raw.lanes), raw)

@@ -23,7 +23,7 @@ def _work_type(problem: PoolProblem, device: Device, fixed_window: bool) -> str:
     is_short_sum = fixed_window and dtype.itemsize <= 2 and problem.taps <= _MAX_INT32_SUM_TAPS
     if dtype.is_float or (is_short_sum and abs(problem.fixed_divisor) <= INT32_MAX):
         return default_work_type(dtype)
-    return "int64"
+    return dtype.sum_type.name
 
 
 @dataclass(frozen=True, repr=False)

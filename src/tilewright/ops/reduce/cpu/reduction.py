@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from tilewright.core.dtypes import DTYPES, FP32, FP64, INT32, INT64, DType
+from tilewright.core.dtypes import DTYPES, FP32, FP64, INT32, DType
 from tilewright.ops.reduce.definitions import Reducer, Result, plan_reducers
 from tilewright.ops.reduce.problem import ReduceProblem
 
@@ -13,7 +13,7 @@ def element_type(reducer: Reducer) -> DType:
     """The type to which a reducer converts its elements."""
     source = reducer.source
     if reducer.kind in ("extreme", "truth") and not source.is_float:
-        return INT32 if source.itemsize < 4 else INT64
+        return INT32 if source.itemsize < 4 else source.sum_type
     if reducer.kind == "truth":
         return FP64 if source is FP64 else FP32
     return reducer.work

@@ -34,13 +34,14 @@ class Epilogue(NamedTuple):
     @classmethod
     def of(cls, problem: ReduceProblem, vector: int = 1) -> Epilogue:
         outputs = problem.outputs
+        scale_type = problem.accumulator.name if problem.accumulator.is_float else "int64"
         # Without values or without indices, the unused pointer points to another output.
         return cls(
             results=tuple(Pointer.to(outputs, name, vector) for name in outputs.names[: len(problem.ops)]),
             indices=Pointer.to(outputs, outputs.names[-1], vector),
             terms=Scalar(problem.count, "int64"),
-            alpha=Scalar(problem.alpha, problem.accumulator.name),
-            beta=Scalar(problem.beta, problem.accumulator.name),
+            alpha=Scalar(problem.alpha, scale_type),
+            beta=Scalar(problem.beta, scale_type),
         )
 
 
@@ -50,10 +51,15 @@ def _work_types(reducer: Reducer, problem: ReduceProblem, device: Device) -> tup
     if reducer.kind == "truth":
         return default_work_type(dtype), "int32"
     if reducer.mode == "absmax" and not dtype.is_float:
-        work = "int32" if dtype.itemsize < 4 else "int64"
+        work = "int32" if dtype.itemsize < 4 else dtype.sum_type.name
     elif reducer.kind == "extreme":
         work = default_work_type(dtype) if problem.indexed else comparison_type(dtype, device)
-    elif work == "int64" and reducer.kind == "sum" and reducer.mode != "square" and dtype.itemsize <= 2:
+    elif (
+        not reducer.work.is_float
+        and reducer.kind == "sum"
+        and reducer.mode != "square"
+        and dtype.itemsize <= 2
+    ):
         return "int32", work
     return work, work
 
