@@ -36,15 +36,16 @@ def max_pool(
     """The maximum of each window.
 
     Args:
-        x: A NumPy array, a torch tensor or a CuPy array, with a batch axis, a channel axis and one to three
-            spatial axes. It may have any strides.
+        x: A NumPy array, a torch tensor or a CuPy array, with one to three spatial axes. By default it
+            also has a batch axis and a channel axis; see `layout`. It may have any strides.
         window: The window's size: an int, or one for each spatial axis.
         stride: The step from one window to the next, in the same form. The default is `window`.
         padding: An int; an int or a (left, right) pair for each axis; or "valid", "same" or "same_lower".
             Padding never wins a maximum.
         dilation: The step from one tap of a window to the next: an int, or one for each axis.
-        layout: Which axis is which: "channels_first", "channels_last", or letters such as "NHWC". The order
-            in memory is read from the strides.
+        layout: Which axis is which: "channels_first", "channels_last", or letters such as "NHWC". Letters
+            may leave out N, C or both, as in "HW" and "HWC". Name the axes of a colour image: the default
+            reads three axes as "NCW", and pools only the last. The order in memory is read from the strides.
         ceil_mode: Round the number of outputs up, so that the last window may overhang the input.
         propagate_nan: If True, a window that holds a NaN gives NaN. If False, NaNs are skipped.
         return_indices: Also return the position of each maximum. The first tap wins a tie.
@@ -80,6 +81,11 @@ def max_pool(
         >>> batch = np.zeros((2, 112, 112, 64), np.float32)
         >>> tw.max_pool(batch, 3, stride=2, padding=1, layout="NHWC").shape
         (2, 56, 56, 64)
+
+        One colour photograph, with no batch axis:
+
+        >>> tw.max_pool(np.zeros((480, 640, 3), np.uint8), 2, layout="HWC").shape
+        (240, 320, 3)
     """
     options = PoolOptions(
         op="max",

@@ -17,7 +17,7 @@ import numpy as np
 from tilewright.core.arguments import as_choice, as_extent, as_flag
 from tilewright.core.dtypes import BF16, FP16, FP32, FP64, DType
 from tilewright.core.errors import ArgumentError, ArgumentTypeError, show
-from tilewright.core.layout import is_channels_last, memory_order, read_layout, spatial_axes
+from tilewright.core.layout import read_layout
 from tilewright.core.op import Options
 from tilewright.core.operands import Operands
 from tilewright.core.problem import Problem
@@ -90,7 +90,7 @@ class NormProblem(Problem):
     @property
     def pixels(self) -> int:
         """The elements of one channel of one sample."""
-        return math.prod(self.x.shape[axis] for axis in spatial_axes(len(self.x.shape), self.channel_axis))
+        return math.prod(size for axis, size in enumerate(self.x.shape) if axis not in (0, self.channel_axis))
 
     @property
     def statistics_shape(self) -> tuple[int, ...]:
@@ -198,9 +198,10 @@ def _require_pair(inputs: Operands, first: str, second: str) -> None:
 def _describe_inputs(inputs: Operands, options: _SharedOptions, output: str) -> NormProblem:
     """The problem with only its first output, which is like x."""
     x = inputs["x"]
-    axis = read_layout(options.layout, x.shape, op="a norm", min_spatial=0)
-    channels_last = is_channels_last(x, axis)
-    order = memory_order(len(x.shape), axis, channels_last)
+    layout = read_layout(options.layout, x.shape, op="a norm", min_spatial=0)
+    axis = layout.channel_axis(len(x.shape))
+    channels_last = layout.is_channels_last(x)
+    order = layout.memory_order(len(x.shape), channels_last)
     problem = NormProblem(
         inputs,
         Operands({output: View.dense(x.shape, x.dtype, order)}),

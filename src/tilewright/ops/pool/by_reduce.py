@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 from tilewright.core.device import Device
 from tilewright.core.instance import Instance
-from tilewright.core.layout import spatial_axes
 from tilewright.core.program import Program
 from tilewright.ops.pool.problem import PoolProblem
 from tilewright.ops.reduce import REDUCE
@@ -28,7 +27,7 @@ class ByReduce(Instance[PoolProblem]):
             yield "it gives no indices, and takes no divisor and no p"
 
     def lower(self, problem: PoolProblem, device: Device) -> Program:
-        spatial = spatial_axes(len(problem.input.shape), problem.channel_axis)
+        spatial = problem.layout.spatial(range(len(problem.input.shape)))
         options = REDUCE.options_type(
             op=problem.op, axis=spatial, keepdims=True, propagate_nan=problem.propagate_nan
         )

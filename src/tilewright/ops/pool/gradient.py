@@ -11,7 +11,7 @@ from torch import Tensor
 
 from tilewright.core.dtypes import FP32, FP64
 from tilewright.core.integers import ceil_div
-from tilewright.core.layout import memory_order, spatial_axes
+from tilewright.core.layout import Layout
 from tilewright.core.op import Call
 from tilewright.ops.pool import POOL
 from tilewright.ops.pool.backward import POOL_BACKWARD
@@ -24,11 +24,20 @@ from tilewright.runtime.autograd.gradient import Buffers, Gradient, Tensors
 from tilewright.runtime.chain import Chain
 
 
-def _take(source: Tensor, positions: Tensor, channel_axis: int, flat: bool) -> Tensor:
+def _as_planes(tensor: Tensor, layout: Layout) -> Tensor:
+    """A view whose axes are the batch, the channels and then the spatial ones."""
+    return layout.expanded(tensor).movedim(-1 if layout.channels_at_end else 1, 1)
+
+
+def _from_planes(planes: Tensor, layout: Layout) -> Tensor:
+    return layout.squeezed(planes.movedim(1, -1 if layout.channels_at_end else 1))
+
+
+def _take(source: Tensor, positions: Tensor, layout: Layout, flat: bool) -> Tensor:
     """The elements at these plane or flat positions, and 0 for a position that is out of range."""
 
     def as_rows(tensor: Tensor) -> Tensor:
-        return tensor.flatten() if flat else tensor.movedim(channel_axis, 1).flatten(2)
+        return tensor.flatten() if flat else _as_planes(tensor, layout).flatten(2)
 
     rows, named = as_rows(source), as_rows(positions).long()
     if rows.shape[-1] == 0:
@@ -37,18 +46,18 @@ def _take(source: Tensor, positions: Tensor, channel_axis: int, flat: bool) -> T
     taken = torch.where(valid, rows.gather(-1, named * valid), 0)
     if flat:
         return taken.view(positions.shape)
-    return taken.view(positions.movedim(channel_axis, 1).shape).movedim(1, channel_axis)
+    return _from_planes(taken.view(_as_planes(positions, layout).shape), layout)
 
 
 def plane_positions(taps: Tensor, forward: PoolProblem) -> Tensor:
-    rest = taps.movedim(forward.channel_axis, 1).long()
+    rest = _as_planes(taps, forward.layout).long()
     position, step, valid = torch.zeros_like(rest), 1, rest >= 0
     for later, axis in enumerate(reversed(forward.axes)):
         outputs = torch.arange(axis.out, device=taps.device).view(axis.out, *[1] * later)
         start = outputs * axis.size // axis.out if forward.adaptive else outputs * axis.stride - axis.left
         position = position + (start + rest % axis.window * axis.dilation) * step
         rest, step = rest // axis.window, step * axis.size
-    return torch.where(valid, position, -1).movedim(1, forward.channel_axis)
+    return _from_planes(torch.where(valid, position, -1), forward.layout)
 
 
 def _windows_of_elements(problem: PoolProblem, *pooled: Tensor) -> Iterator[tuple[Tensor, Sequence[Tensor]]]:
@@ -57,7 +66,7 @@ def _windows_of_elements(problem: PoolProblem, *pooled: Tensor) -> Iterator[tupl
     A step gives whether the window holds the element, and what the pooled tensors have for that window.
     """
     rank, device = len(problem.input.shape), pooled[0].device
-    dims = spatial_axes(rank, problem.channel_axis)
+    dims = problem.layout.spatial(range(rank))
     for steps in itertools.product(*(range(ceil_div(axis.span, axis.stride)) for axis in problem.axes)):
         holds, taken = torch.ones((), dtype=torch.bool, device=device), pooled
         for dim, axis, step in zip(dims, problem.axes, steps, strict=True):
@@ -86,9 +95,7 @@ class PoolGradient(Gradient[PoolProblem, PoolOptions]):
     @cached_property
     def _order(self) -> list[int]:
         """The input's axes in memory order."""
-        return memory_order(
-            len(self.problem.input.shape), self.problem.channel_axis, self.problem.channels_last
-        )
+        return self.problem.layout.memory_order(len(self.problem.input.shape), self.problem.channels_last)
 
     @cached_property
     def _inverse_order(self) -> list[int]:
@@ -152,7 +159,7 @@ class BackwardGradient(Gradient[BackwardProblem, BackwardOptions]):
         forward, ddx = self.problem.forward, gradients["dx"]
         if (indices := saved.get("indices")) is not None:
             positions = plane_positions(indices, forward) if forward.index_mode == "window" else indices
-            return {"dy": _take(ddx, positions, forward.channel_axis, forward.index_mode == "flat")}
+            return {"dy": _take(ddx, positions, forward.layout, forward.index_mode == "flat")}
         output_size = [axis.out for axis in forward.axes] if self.options.window is None else None
         return {
             "dy": apply(Call(POOL, {"x": ddx}, PoolOptions(**self.options.shared, output_size=output_size)))[
@@ -167,7 +174,7 @@ class UnpoolGradient(Gradient[UnpoolProblem, UnpoolOptions]):
         return ("indices",)
 
     def backward(self, gradients: Tensors, saved: Tensors) -> Tensors:
-        indices, where = saved["indices"], (self.problem.channel_axis, self.problem.flat)
+        indices, where = saved["indices"], (self.problem.layout, self.problem.flat)
         taken = _take(gradients["y"], indices, *where)
         if self.options.gradient_to_duplicates:
             return {"values": taken}

@@ -32,7 +32,8 @@ def _refuse(problem: PoolProblem, *features: str) -> None:
         "one-sided padding": _each(problem, "left") != _each(problem, "right"),
         "padding left out of the count": problem.op == "avg" and padded and not problem.count_include_pad,
         "integer average": problem.op == "avg" and not problem.input.dtype.is_float,
-        "channels-last": problem.channel_axis != 1,
+        "channels-last": problem.layout.channels_at_end,
+        "layout without N or C": not (problem.layout.has_batch and problem.layout.has_channels),
     }
     if problem.power or problem.adaptive or problem.divisor:
         raise NoFormula("the benchmark has no formula for a norm, a divisor or adaptive windows")
@@ -44,7 +45,7 @@ def _refuse(problem: PoolProblem, *features: str) -> None:
 def _torch(problem: PoolProblem) -> Function:
     import torch
 
-    lacks = ["min", "one-sided padding"]
+    lacks = ["min", "one-sided padding", "layout without N or C"]
     if problem.op == "avg":
         lacks.append("dilation")
     _refuse(replace(problem, adaptive=False), *lacks)
@@ -74,12 +75,12 @@ def _torch(problem: PoolProblem) -> Function:
 def _cudnn(problem: PoolProblem) -> Function:
     from tilewright.ops.pool.peer_cudnn import pooling
 
-    _refuse(problem, "indices", "min", "ceil mode", "dilation", "one-sided padding")
+    _refuse(problem, "indices", "min", "ceil mode", "dilation", "one-sided padding", "layout without N or C")
     return pooling(problem)
 
 
 def _on_all_axes(problem: PoolProblem, spatial: list[Any], other: Any) -> list[Any]:
-    return [other, other, *spatial] if problem.channel_axis == 1 else [other, *spatial, other]
+    return problem.layout.join(other, other, spatial)
 
 
 def _pads(problem: PoolProblem) -> list[Any]:
@@ -118,7 +119,7 @@ def _slices(library: str, problem: PoolProblem) -> Function:
         y = x.astype("float32") if is_avg and dtype.itemsize < 4 else x
         if any(map(any, pads)):
             y = xp.pad(y, pads, constant_values=fill)
-        for position, axis in enumerate(problem.axes, 2 if problem.channel_axis == 1 else 1):
+        for position, axis in zip(problem.layout.spatial(range(x.ndim)), problem.axes, strict=True):
             starts = range(0, axis.span, axis.dilation)
             taps = [slice(start, start + (axis.out - 1) * axis.stride + 1, axis.stride) for start in starts]
             y = functools.reduce(merge, [y[(slice(None),) * position + (tap,)] for tap in taps])
@@ -129,7 +130,7 @@ def _slices(library: str, problem: PoolProblem) -> Function:
 
 def _onnx(problem: PoolProblem) -> Any:
     """An ONNX node, as (operator, attributes, constant inputs)."""
-    _refuse(problem, "channels-last", "min")
+    _refuse(problem, "channels-last", "min", "layout without N or C")
     if problem.indexed and math.prod(problem.input.shape[:2]) > 1:
         raise NoFormula("its indices are flat, not per plane")
     attributes = {

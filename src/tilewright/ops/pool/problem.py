@@ -19,7 +19,7 @@ from tilewright.core.dtypes import (
     require_computable,
 )
 from tilewright.core.errors import ArgumentError, ArgumentTypeError, show
-from tilewright.core.layout import is_channels_last, memory_order, read_layout, spatial_axes
+from tilewright.core.layout import Layout, read_layout
 from tilewright.core.op import Options
 from tilewright.core.operands import Operands
 from tilewright.core.problem import Problem
@@ -69,7 +69,7 @@ class PoolOptions(WindowOptions):
 class PoolProblem(Problem):
     """A pooling of x into y, and perhaps indices.
 
-    `channel_axis` is the channels' position in the shape. `channels_last` says whether they are the fastest
+    `layout` says which axis of a shape is which. `channels_last` says whether the channels are the fastest
     axis in memory, which is a separate matter.
     """
 
@@ -77,7 +77,7 @@ class PoolProblem(Problem):
 
     op: str
     axes: tuple[Axis, ...]
-    channel_axis: int
+    layout: Layout
     channels_last: bool
     ceil_mode: bool
     propagate_nan: bool
@@ -89,11 +89,16 @@ class PoolProblem(Problem):
 
     @property
     def batch(self) -> int:
-        return self.input.shape[0]
+        return self.layout.split(self.input.shape, 1)[0]
 
     @property
     def channels(self) -> int:
-        return self.input.shape[self.channel_axis]
+        return self.layout.split(self.input.shape, 1)[1]
+
+    @property
+    def channel_axis(self) -> int:
+        """The channels' position in a shape that has both a batch axis and a channel axis."""
+        return self.layout.channel_axis(len(self.input.shape))
 
     @property
     def has_pixels(self) -> bool:
@@ -172,8 +177,8 @@ class PoolProblem(Problem):
 
     def ncdhw(self, strides: Sequence[int]) -> tuple[int, ...]:
         """Strides over the caller's axes, reordered as (batch, channel, depth, height, width)."""
-        spatial = [step for axis, step in enumerate(strides) if axis not in (0, self.channel_axis)]
-        return (strides[0], strides[self.channel_axis], *[0] * (3 - len(spatial)), *spatial)
+        batch, channel, spatial = self.layout.split(strides, 0)
+        return (batch, channel, *[0] * (3 - len(spatial)), *spatial)
 
     def strides_of(self, view: View) -> Strides:
         """An array's strides on the five axes. Those of axes with one element are 0."""
@@ -235,9 +240,8 @@ def describe(inputs: Operands, options: PoolOptions) -> PoolProblem:
     require_computable(x.dtype)
     if as_choice("op", op, (*POOL_OPS, "lp")) == "avg" and x.dtype is BOOL:
         raise ArgumentTypeError("x has dtype bool, which has no average; convert it to a float type")
-    channel_axis = read_layout(options.layout, x.shape)
-    spatial = spatial_axes(len(x.shape), channel_axis)
-    sizes = [x.shape[axis] for axis in spatial]
+    layout = read_layout(options.layout, x.shape)
+    batch, channels, sizes = layout.split(x.shape, 1)
     if 0 in sizes:
         raise ArgumentError(
             f"x has shape {x.shape}, with an empty spatial axis; each needs at least 1 element"
@@ -252,12 +256,10 @@ def describe(inputs: Operands, options: PoolOptions) -> PoolProblem:
     if divisor == 0:
         raise ArgumentError("divisor=0 would divide by zero; pass a non-zero int, or None to count the taps")
 
-    shape = list(x.shape)
-    for position, axis in zip(spatial, axes, strict=True):
-        shape[position] = axis.out
+    shape = layout.join(batch, channels, [axis.out for axis in axes])
     check_size(shape)
-    channels_last = is_channels_last(x, channel_axis)
-    order = memory_order(len(shape), channel_axis, channels_last)
+    channels_last = layout.is_channels_last(x)
+    order = layout.memory_order(len(shape), channels_last)
 
     positions = {"plane": math.prod(sizes), "flat": x.size, "window": taps}
     as_choice("index_mode", index_mode, INDEX_MODES)
@@ -272,7 +274,7 @@ def describe(inputs: Operands, options: PoolOptions) -> PoolProblem:
         outputs=Operands(y=View.dense(shape, x.dtype, order), indices=indices),
         op=op,
         axes=axes,
-        channel_axis=channel_axis,
+        layout=layout,
         channels_last=channels_last,
         ceil_mode=ceil_mode,
         propagate_nan=as_flag("propagate_nan", options.propagate_nan),

@@ -156,8 +156,7 @@ def positions(problem: PoolProblem, winner: np.ndarray, image: np.ndarray, chann
     at = tap_coordinates(problem, winner)
     shape: tuple[int, ...] = tuple(axis.size for axis in problem.axes)
     if problem.index_mode == "flat":
-        at.insert(problem.channel_axis - 1, channel)
-        at = [image, *at]
+        at = problem.layout.join(image, channel, at)
         shape = problem.input.shape
     return np.where(winner < 0, -1, np.ravel_multi_index(tuple(at), shape, mode="clip"))
 
@@ -170,14 +169,16 @@ def by_planes(
 ) -> None:
     """Fill the results with function(image, channel, *blocks), whose arrays have their planes last."""
 
+    def as_planes(array: np.ndarray) -> np.ndarray:
+        return np.moveaxis(problem.layout.expanded(array), problem.channel_axis, 1)
+
     def work(planes: np.ndarray) -> None:
         image, channel = np.divmod(planes, problem.channels)
-        blocks = (np.moveaxis(each, problem.channel_axis, 1)[image, channel] for each in sources)
+        blocks = (as_planes(each)[image, channel] for each in sources)
         with np.errstate(all="ignore"):
             found = function(image, channel, *(np.moveaxis(block, 0, -1) for block in blocks))
             for result, values in zip(results, found, strict=False):
-                planes_first = np.moveaxis(values, -1, 0).astype(result.dtype)
-                np.moveaxis(result, problem.channel_axis, 1)[image, channel] = planes_first
+                as_planes(result)[image, channel] = np.moveaxis(values, -1, 0).astype(result.dtype)
 
     planes = np.arange(problem.batch * problem.channels)
     per_block = max(1, _BLOCK_ELEMENTS // math.prod(max(axis.size, axis.out) for axis in problem.axes))

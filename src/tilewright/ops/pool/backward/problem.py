@@ -10,7 +10,7 @@ import numpy as np
 from tilewright.core.arguments import as_choice, as_extent
 from tilewright.core.dtypes import INDEX_DTYPES, DType
 from tilewright.core.errors import ArgumentError, ArgumentTypeError, show
-from tilewright.core.layout import is_channels_last, memory_order, read_layout, spatial_axes
+from tilewright.core.layout import read_layout
 from tilewright.core.operands import Operands
 from tilewright.core.problem import Problem
 from tilewright.core.views import View
@@ -86,19 +86,18 @@ def describe(inputs: Operands, options: BackwardOptions) -> BackwardProblem:
     if not dy.dtype.is_float:
         raise ArgumentTypeError(f"dy has dtype {dy.dtype}, and a gradient needs floats; convert it")
     _check_indices(as_choice("op", options.op, pooling.POOL_OPS), indices, dy)
-    channel_axis = read_layout(options.layout, dy.shape)
-    shape = list(dy.shape)
-    spatial = spatial_axes(len(shape), channel_axis)
-    for axis, size in zip(spatial, per_axis("input_size", input_size, len(spatial)), strict=True):
-        shape[axis] = as_extent("input_size", size, 1)
+    layout = read_layout(options.layout, dy.shape)
+    batch, channels, outs = layout.split(dy.shape, 1)
+    sizes = [as_extent("input_size", size, 1) for size in per_axis("input_size", input_size, len(outs))]
+    shape = layout.join(batch, channels, sizes)
     pooling.check_size(shape)
-    last = is_channels_last(dy, channel_axis) if options.channels_last is None else options.channels_last
-    dx = View.dense(shape, dy.dtype, memory_order(len(shape), channel_axis, last))
+    last = layout.is_channels_last(dy) if options.channels_last is None else options.channels_last
+    dx = View.dense(shape, dy.dtype, layout.memory_order(len(shape), last))
     forward_options = PoolOptions(
         **options.shared,
         return_indices=indices is not None,
         index_dtype=indices and indices.dtype,
-        output_size=[dy.shape[axis] for axis in spatial] if options.window is None else None,
+        output_size=outs if options.window is None else None,
     )
     forward = pooling.describe(Operands(x=dx), forward_options)
     if (pooled := forward.output.shape) != dy.shape:

@@ -38,8 +38,8 @@ def _named_inputs(
         coordinates, valid = unravel(indices, sizes), indices < math.prod(sizes)
     else:
         coordinates, valid = unravel(indices, forward.input.shape), indices < forward.input.size
-        valid &= coordinates.pop(forward.channel_axis) == channel
-        valid &= coordinates.pop(0) == image
+        n, c, coordinates = forward.layout.split(coordinates, np.zeros_like(indices))
+        valid &= (n == image) & (c == channel)
     valid &= indices >= 0
     for at, axis in enumerate(forward.axes):
         first, count = (along(each, at, forward) for each in taps_within(forward, axis, 0, axis.size))

@@ -7,7 +7,7 @@ from typing import Any
 
 from tilewright.core.c_interface import CInterface, Either, Planner, constant, defaulting
 from tilewright.core.instance import Instance
-from tilewright.core.layout import spatial_axes
+from tilewright.core.layout import Layout
 from tilewright.core.op import Entry
 from tilewright.core.problem import Problem
 from tilewright.ops.pool.backward.problem import BackwardProblem
@@ -18,8 +18,8 @@ from tilewright.ops.pool.unpool.problem import UnpoolProblem
 _HEADER = Path(__file__).with_name("tilewright_pool.h")
 
 
-def _layout(channel_axis: int) -> str:
-    return constant("channels_first" if channel_axis == 1 else "channels_last")
+def _layout(layout: Layout) -> str:
+    return constant("channels_last" if layout.channels_at_end else "channels_first")
 
 
 def _pool_fields(entry: Entry, problem: PoolProblem) -> dict[str, Any]:
@@ -29,7 +29,7 @@ def _pool_fields(entry: Entry, problem: PoolProblem) -> dict[str, Any]:
     fields: dict[str, Any] = {
         "dtype": constant(dtype),
         "op": constant(problem.op),
-        "layout": _layout(problem.channel_axis),
+        "layout": _layout(problem.layout),
         "batch": problem.batch,
         "channels": problem.channels,
         "spatial": [axis.size for axis in axes],
@@ -61,17 +61,14 @@ def _gradient_fields(entry: Entry, problem: BackwardProblem) -> dict[str, Any]:
 
 
 def _unpool_fields(entry: Entry, problem: UnpoolProblem) -> dict[str, Any]:
-    def spatial(shape: tuple[int, ...]) -> list[int]:
-        return [shape[at] for at in spatial_axes(len(shape), problem.channel_axis % len(shape))]
-
-    x = problem.input.shape
+    batch, channels, spatial = problem.layout.split(problem.input.shape, 1)
     return {
         "dtype": constant(problem.input.dtype),
-        "layout": _layout(problem.channel_axis),
-        "batch": x[0],
-        "channels": x[problem.channel_axis],
-        "spatial": spatial(x),
-        "output_size": spatial(problem.output.shape),
+        "layout": _layout(problem.layout),
+        "batch": batch,
+        "channels": channels,
+        "spatial": spatial,
+        "output_size": problem.layout.spatial(problem.output.shape),
         "indices": constant("flat_indices" if problem.flat else "plane_indices"),
     }
 

@@ -13,7 +13,7 @@ from tilewright.core.axes import Run, merge_runs
 from tilewright.core.dtypes import INT64, as_dtype, require_computable
 from tilewright.core.errors import ArgumentError, show
 from tilewright.core.files import check_keys
-from tilewright.core.layout import is_channels_last, memory_order, read_layout, spatial_axes
+from tilewright.core.layout import Layout, read_layout
 from tilewright.core.op import Options
 from tilewright.core.operands import Operands
 from tilewright.core.problem import Problem
@@ -45,8 +45,13 @@ class UnpoolProblem(Problem):
     of a group of y.
     """
 
-    channel_axis: int  # 1 or -1
+    layout: Layout
     flat: bool
+
+    @property
+    def channel_axis(self) -> int:
+        """The channels' position in a shape that has both a batch axis and a channel axis."""
+        return -1 if self.layout.channels_at_end else 1
 
     @property
     def indices(self) -> View:
@@ -59,13 +64,14 @@ class UnpoolProblem(Problem):
 
     def _inner_axes(self, view: View) -> list[int]:
         rank = len(view.shape)
-        return list(range(rank)) if self.flat else spatial_axes(rank, self.channel_axis % rank)
+        return list(range(rank)) if self.flat else self.layout.spatial(range(rank))
 
     def groups(self, view: View) -> list[Run]:
         """The axes that number the groups: the channel and the batch axis, or with flat indices unit ones."""
         if self.flat:
             return [Run(1, 0), Run(1, 0)]
-        return [Run(view.shape[at], view.strides[at]) for at in (self.channel_axis, 0)]
+        batch, channel, _ = self.layout.split([*map(Run, view.shape, view.strides)], Run(1, 0))
+        return [channel, batch]
 
     def members(self, view: View) -> tuple[Run, ...]:
         """The axes within a group, in row-major order, fastest first."""
@@ -108,21 +114,20 @@ def describe(inputs: Operands, options: UnpoolOptions) -> UnpoolProblem:
     if indices is None:
         raise ArgumentError("indices=None says nothing of where the values go; pass those of max_pool")
     check_indices(indices, values)
-    channel_axis = read_layout(options.layout, values.shape, any_rank=True)
-    entries = output_size if is_sequence(output_size) else [output_size] * (len(values.shape) - 2)
+    layout = read_layout(options.layout, values.shape, any_rank=True)
+    batch, channels, pooled = layout.split(values.shape, 1)
+    entries = output_size if is_sequence(output_size) else [output_size] * len(pooled)
     if not 1 <= len(entries) <= _MAX_AXES:
         raise ArgumentError(
             f"output_size={show(output_size)} is no spatial shape; pass 1 to {_MAX_AXES} sizes"
         )
     sizes = [as_extent("output_size", size, 0) for size in entries]
-    batch, channels = values.shape[0], values.shape[channel_axis]
-    shape = [batch, channels, *sizes] if channel_axis == 1 else [batch, *sizes, channels]
+    shape = layout.join(batch, channels, sizes)
     check_size(shape)
-    own_axis = 1 if channel_axis == 1 else len(shape) - 1
-    order = memory_order(len(shape), own_axis, is_channels_last(values, channel_axis))
+    order = layout.memory_order(len(shape), layout.is_channels_last(values))
     flat = as_choice("index_mode", options.index_mode, ("plane", "flat")) == "flat"
     outputs = Operands(y=View.dense(shape, values.dtype, order))
-    return UnpoolProblem(inputs, outputs, 1 if channel_axis == 1 else -1, flat)
+    return UnpoolProblem(inputs, outputs, layout, flat)
 
 
 def read_workload(entry: Any) -> tuple[Operands, UnpoolOptions]:

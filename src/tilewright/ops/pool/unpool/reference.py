@@ -8,7 +8,7 @@ from tilewright.ops.pool.unpool.problem import UnpoolProblem
 
 def reference(problem: UnpoolProblem, values: np.ndarray, indices: np.ndarray) -> tuple[Expected, ...]:
     def as_groups(array: np.ndarray) -> np.ndarray:
-        return array if problem.flat else np.moveaxis(array, problem.channel_axis, 1)
+        return array if problem.flat else np.moveaxis(problem.layout.expanded(array), problem.channel_axis, 1)
 
     result = np.zeros(problem.output.shape, values.dtype)
     group = np.arange(values.size) // max(problem.group_values, 1)
