@@ -41,7 +41,7 @@ def _serialize(compiled: CompileResult) -> bytes:
 
 
 def _deserialize(code: bytes) -> CompileResult:
-    cpu_target.target_context.refresh()
+    """Kernels call nothing of Numba's, so this skips loading its registries, which takes about a second."""
     return CompileResult._rebuild(cpu_target.target_context, *pickle.loads(code))
 
 

@@ -103,9 +103,15 @@ def emit(module: Any, features: str, spec: str) -> Any:
     return entry
 
 
+def _optimize_once(library: Any) -> None:
+    """Turn off Numba's passes over each function. Its passes over the module repeat them all."""
+    library._optimize_functions = lambda module: None
+
+
 @numba_intrinsic(prefer_literal=True)
 def _run(context: Any, spec: Any, arguments: Any, addresses: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        _optimize_once(context.active_code_library)
         function = emit(builder.module, context.codegen().magic_tuple()[2], spec.literal_value)
         table = builder.ptrtoint(cgutils.alloca_once_value(builder, values[2]), TYPES["int64"])
         return builder.call(function, [*cgutils.unpack_tuple(builder, values[1]), table])
