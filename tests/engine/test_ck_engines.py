@@ -120,7 +120,7 @@ def test_the_merged_defaults_and_lines(tilewright):
         ("Bandwidth:", "GB/s"),
     ]
     assert lines[5:] == ["  Verification: PASS", "  Index verification: PASS"]
-    assert "warmup=5, repeat=20" in finished.err
+    assert "5 warm-up and 20 timed call(s) on 1 set(s) of data, without cache flushes" in finished.err
     assert tilewright(f"{POOL} -h=8 --indices=false -log=0").out.endswith("GB/s\n  Verification: PASS\n")
     with pytest.raises(SystemExit, match="0"):
         tilewright("pool -h")
@@ -160,6 +160,15 @@ def test_a_launcher_and_pool_agree(tilewright):
 )
 def test_what_needs_a_gpu_names_the_interpreter(tilewright, no_gpu, line):
     tilewright(line).assert_refused("GPU kernel", "--device interpret")
+
+
+def test_a_config_whose_gpu_instances_are_left_out_names_the_interpreter(tilewright, no_gpu):
+    finished = tilewright("list pool --config_json configs/default_config.json")
+    assert (finished.code, "left out" in finished.err, "--device interpret" in finished.err) == (
+        0,
+        True,
+        True,
+    )
 
 
 @pytest.mark.parametrize(

@@ -123,7 +123,10 @@ def default_target(space: Space, flags: Namespace) -> Device:
     if device.kind == "cpu" and "gpu" in backends:
         chosen = [each.instance for each in expand(space, device) if _passes(space.op, each, flags)]
         if any(instance and instance.backend == "cpu" for instance in chosen):
-            note = "no GPU was found, so the GPU instances are left out; --gpu_target names a GPU"
+            note = (
+                "no GPU was found, so the GPU instances are left out; "
+                "--gpu_target names a GPU, and --device interpret checks its build here"
+            )
         else:
             device = target(_DEFAULT_GPU)
             note = "no GPU was found; --gpu_target names another, and --device interpret checks a build here"

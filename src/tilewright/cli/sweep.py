@@ -60,6 +60,7 @@ class _Source:
     problems: Sequence[Entry]
     dtypes: Sequence[str]
     ops: Sequence[str]
+    needing_a_gpu: int = 0  # how many of the config's instances were left out for that
 
 
 def _problem_flags() -> Flags:
@@ -107,9 +108,7 @@ def _from_config(space: Space, flags: Namespace, device: Device) -> _Source:
     chosen = select(space.op, expand(space, device), flags)
     candidates = valid(chosen, device, flags)
     left_out = sum(needs_gpu(each, device) for each in chosen)
-    if left_out and flags.device == "auto":
-        print(f"{left_out} instance(s) need a GPU, and are left out; {INTERPRET_HINT}", file=sys.stderr)
-    return _Source(space.op, device, candidates, space.problems, space.dtypes, space.ops)
+    return _Source(space.op, device, candidates, space.problems, space.dtypes, space.ops, left_out)
 
 
 def _from_build(manifests: Sequence[Manifest], flags: Namespace, device: Device) -> _Source:
@@ -245,6 +244,8 @@ def main(words: Sequence[str]) -> int:
         sources = {name: read(flags, device) for name, device in devices.items()}
         runs = {name: _runs(flags, source) for name, source in sources.items()}
         first = next(iter(devices))
+        if (left_out := sources[first].needing_a_gpu) and flags.device == "auto":
+            print(f"{left_out} instance(s) need a GPU, and are left out; {INTERPRET_HINT}", file=sys.stderr)
         settings = {"op": sources[first].op.name, "device": first, "verify": flags.verify}
         settings["method"] = method and dataclasses.asdict(method)
         with Journal(results, settings, resume=flags.resume, any_device=cluster is not None) as journal:

@@ -231,8 +231,8 @@ def run_job(job: Job, flags: Namespace, device: Device) -> Outcome:
     if flags.log:
         nbytes = problem.bytes_moved
         print(f"{plan.instance.name}, from the {plan.source}; {nbytes:,} bytes", file=sys.stderr)
-        cold = f"{method.copies(nbytes, device)} copies, flushing: {method.flushes(nbytes, device)}"
-        print(f"{method}: {cold}", file=sys.stderr)
+        if job.timed and device.kind != "interpret":
+            print(method.describe(nbytes, device), file=sys.stderr)
     given = {name: source for name, source in job.inputs.items() if not isinstance(source, View)}
     inputs = make_inputs(problem, job.fill, secrets.randbits(31) if flags.seed < 0 else flags.seed, given)
     with running_on(device):

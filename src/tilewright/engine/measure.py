@@ -46,6 +46,11 @@ class Method:
     def flushes(self, nbytes: int, device: Device) -> bool:
         return self.flush_cache and self.copies(nbytes, device) * nbytes < _cold_bytes(device)
 
+    def describe(self, nbytes: int, device: Device) -> str:
+        calls = f"{self.warmup} warm-up and {self.repeat} timed call(s)"
+        flush = "with" if self.flushes(nbytes, device) else "without"
+        return f"{calls} on {self.copies(nbytes, device)} set(s) of data, {flush} cache flushes"
+
 
 @dataclass(frozen=True)
 class Timing:
