@@ -2,8 +2,11 @@
 
 import os
 import signal
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -17,6 +20,10 @@ _NATIVE.mkdir(exist_ok=True)
 Path(_EMPTY_STORE.name, "native").symlink_to(_NATIVE)
 os.environ["TILEWRIGHT_NATIVE"] = "0"
 
+# Without bytecode, each process that a test starts would compile the package again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
+
 # A shell's background job ignores Ctrl-C, and the commands that tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
@@ -26,10 +33,12 @@ if not HAS_GPU:
 
 pytest.register_assert_rewrite("support")
 
+from fork_server import ForkedPython  # noqa: E402
 from release.recorded import copy_files  # noqa: E402
 from support import Command, Machine  # noqa: E402
 
 from tilewright.backends.devices import find_device  # noqa: E402
+from tilewright.engine import worker  # noqa: E402
 from tilewright.engine.harness import running_on  # noqa: E402
 from tilewright.runtime import plugins  # noqa: E402
 
@@ -66,6 +75,21 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.get_closest_marker("gpu") and not HAS_GPU:
             item.add_marker(pytest.mark.skip(reason="needs a real GPU"))
+
+
+def _fork_worker(command, env, pass_fds, **options):
+    if "TRITON_INTERPRET" in env:  # Triton reads it on import
+        return subprocess.Popen(command, env=env, pass_fds=pass_fds, **options)
+    return ForkedPython(command[command.index("-c") :], env, {each: each for each in pass_fds}, os.getcwd())
+
+
+@pytest.fixture(autouse=True)
+def _forked_workers(request, monkeypatch):
+    """Workers start as they do for users only under the mark `new_workers`, and from other processes."""
+    if not request.node.get_closest_marker("new_workers"):
+        monkeypatch.setattr(
+            worker, "subprocess", SimpleNamespace(Popen=_fork_worker, DEVNULL=subprocess.DEVNULL)
+        )
 
 
 @pytest.fixture(autouse=True)

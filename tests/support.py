@@ -4,13 +4,18 @@ import dataclasses
 import json
 import operator
 import os
+import resource
 import shlex
 import subprocess
 import sys
+import tempfile
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
+from fork_server import ForkedPython
 
 import tilewright as tw
 from tilewright.backends.devices import to_device, to_numpy
@@ -224,10 +229,40 @@ class Command:
         return Finished(code, *self._capsys.readouterr())
 
 
+@contextmanager
+def room_for(size):
+    """No file can grow past `size` bytes. Python ignores the signal, so the write fails as on a full disk."""
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
+    try:
+        with mock.patch("sys.dont_write_bytecode", True):  # an import would leave half a file
+            yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+
+def compiling_environment(**variables):
+    """This process's variables and these, for a child in which Triton compiles."""
+    return {key: value for key, value in os.environ.items() if key != "TRITON_INTERPRET"} | variables
+
+
+def run_forked(*words, **variables):
+    """A quicker `run_python`, for a script or `-c`. Tilewright, Numba and Triton are already imported."""
+    reader, writer = os.pipe()
+    with tempfile.TemporaryFile("w+") as errors, open(reader) as output:
+        descriptors = {1: writer, 2: errors.fileno()}
+        child = ForkedPython([*map(str, words)], compiling_environment(**variables), descriptors, str(ROOT))
+        os.close(writer)
+        printed, code = output.read(), child.wait()
+        errors.seek(0)
+        assert code == 0, printed[-3000:] + errors.read()[-3000:]
+    return printed
+
+
 def run_python(*words, prefix=(), **variables):
     """A fresh interpreter in which Triton compiles. Returns its output."""
-    environment = {key: value for key, value in os.environ.items() if key != "TRITON_INTERPRET"}
+    environment = compiling_environment(**variables)
     command = [*prefix, sys.executable, *map(str, words)]
-    done = subprocess.run(command, env=environment | variables, capture_output=True, text=True, cwd=ROOT)
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, cwd=ROOT)
     assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
     return done.stdout

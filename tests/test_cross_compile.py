@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from support import run_python
+from support import run_forked
 
 from tilewright.backends.targets import TARGETS
 from tilewright.ops import OPS
@@ -15,7 +15,7 @@ LDS = "transpose_lds_64x64_1x1_pad"
 
 
 def compiled(arch, *instances):
-    found = json.loads(run_python("tests/cross_compile.py", arch, *instances))
+    found = json.loads(run_forked("tests/cross_compile.py", arch, *instances))
     assert all(kernel["binary_bytes"] > 1000 for kernel in found.values())
     return found
 

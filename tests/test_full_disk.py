@@ -3,32 +3,20 @@
 import errno
 import io
 import os
-import resource
 import stat
 import subprocess
 import sys
-from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import pytest
 from release.commands import BUILDS, QUICK, SWEEP
+from support import room_for
 
 from tilewright.cli_base.arrays import save_arrays
 from tilewright.core.files import write_json
 
 TRANSPOSE = f"transpose --shape 100,10 --dtype fp32 --device cpu {QUICK}"
-
-
-@contextmanager
-def room_for(size):
-    """No file can grow past `size` bytes. Python ignores the signal, so the write fails as on a full disk."""
-    before = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, before)
 
 
 def contents():

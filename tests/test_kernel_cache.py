@@ -12,7 +12,7 @@ import numba
 import numpy as np
 import pytest
 from numba.core.codegen import JITCPUCodegen
-from support import ROOT, run_python
+from support import ROOT, run_forked, run_python
 from triton.runtime.cache import get_cache_manager
 
 import tilewright as tw
@@ -194,6 +194,14 @@ def test_nothing_is_cached_once_the_sources_have_changed(hashed_copy, cpu_cache)
     assert cpu_cache.files == []
 
 
+def test_a_new_process_runs_a_cached_kernel_without_numbas_array_library(cpu_cache):
+    cpu_cache.call()
+    code = f"""if True:
+        import sys, numpy as np, tilewright as tw
+        print(tw.transpose(np.float32({X.tolist()})).tolist(), "numba.np.arraymath" in sys.modules)"""
+    assert run_python("-c", code) == f"{X.T.tolist()} False\n"
+
+
 def test_a_loaded_cpu_kernel_has_a_native_address(cpu_cache):
     cpu_cache.call()
     cpu_cache.call()
@@ -248,9 +256,8 @@ def test_a_read_only_install_caches_its_kernels_elsewhere(installation, tmp_path
 
 
 def compile_for_gpu(scenario, folder, **variables):
-    return json.loads(
-        run_python("tests/triton_cache.py", scenario, TRITON_CACHE_DIR=str(folder), **variables)
-    )
+    run = run_python if "PYTHONPATH" in variables else run_forked  # another installation needs a new Python
+    return json.loads(run("tests/triton_cache.py", scenario, TRITON_CACHE_DIR=str(folder), **variables))
 
 
 @pytest.mark.slow

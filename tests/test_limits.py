@@ -1,9 +1,7 @@
 """Absurd requests, a full disk and endless new shapes."""
 
-import contextlib
 import gc
 import json
-import resource
 import sys
 from fractions import Fraction
 from pathlib import Path
@@ -11,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support import H100, problem_of, sample
+from support import H100, problem_of, room_for, sample
 
 import tilewright as tw
 from tilewright.backends import tensors
@@ -85,23 +83,12 @@ def test_absurd_flags_and_files(tilewright, monkeypatch, line, words):
     tilewright(line).assert_refused(words)
 
 
-@contextlib.contextmanager
-def files_limited_to(nbytes):
-    """Writes past this size fail, as they do on a full disk."""
-    before = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (nbytes, before[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, before)
-
-
 def test_a_full_disk_leaves_the_tuning_store_whole(tmp_path, monkeypatch):
     monkeypatch.setenv("TILEWRIGHT_CACHE_DIR", str(tmp_path))
     where = OPS["transpose"], problem_of(tw.transpose, (64, 64), "fp32"), host()
     old, new = (tw.instance("transpose", f"transpose_blocks_s{side}") for side in (8, 16))
     path = store.save(*where, old, {})
-    with files_limited_to(100), pytest.raises(OSError, match=path.name):
+    with room_for(100), pytest.raises(OSError, match=path.name):
         store.save(*where, new, {})
     assert (store.lookup(*where), list(path.parent.iterdir())) == (old, [path])
 
@@ -110,7 +97,7 @@ def test_a_full_disk_leaves_a_sweeps_results_whole(tilewright):
     problems = [{"shape": [rows, 9], "perm": [1, 0]} for rows in range(5, 25)]
     Path("c.json").write_text(json.dumps({"variant": "blocks", "problems": problems}))
     line = "sweep transpose --config c.json --device cpu --repeat 1 --flush-cache=false --resume"
-    with files_limited_to(3000):
+    with room_for(3000):
         finished = tilewright(line)
     assert (finished.code, "--resume goes on" in finished.err, "sweep.jsonl'" in finished.err) == (
         2,
@@ -126,7 +113,7 @@ def test_a_full_disk_leaves_a_csv_whole(tilewright):
     line = "pool --device cpu -D=2 -H=2 -W=2 -repeat=1 -flush_cache=false -csv_filename=r"
     tilewright(line)
     before = Path("r.csv").read_bytes()
-    with files_limited_to(len(before) + 10):
+    with room_for(len(before) + 10):
         assert tilewright(line).code == 2
     assert Path("r.csv").read_bytes() == before
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import ROOT, problem_of, run_python, sample
+from support import ROOT, problem_of, run_forked, sample
 
 import tilewright as tw
 from tilewright.backends.launch import prepare
@@ -53,7 +53,7 @@ try:
 except tw.UnsupportedError as error:
     print(error)
 """
-    return run_python("-c", code).strip()
+    return run_forked("-c", code).strip()
 
 
 @pytest.mark.parametrize("number", range(len(LARGE)))

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
-from support import run_python
+from support import run_forked
 
 import tilewright as tw
 from tilewright.backends.targets import KNOWN_TARGETS, max_shared_bytes, target
@@ -87,7 +87,7 @@ try:
 except tw.TilewrightError as error:
     print(error)
 """
-    assert "'sm_91' is not a GPU that the installed Triton compiles for" in run_python("-c", code)
+    assert "'sm_91' is not a GPU that the installed Triton compiles for" in run_forked("-c", code)
 
 
 @pytest.mark.slow
@@ -102,4 +102,4 @@ for device in map(target, KNOWN_TARGETS):
     where = GPUTarget("cuda" if device.sm else "hip", device.sm or device.arch, device.warp_size)
     print(triton.compile(triton.compiler.ASTSource(trial, {"x": "*fp32"}), where).metadata.warp_size)
 """
-    assert run_python("-c", code).split() == [str(target(arch).warp_size) for arch in KNOWN_TARGETS]
+    assert run_forked("-c", code).split() == [str(target(arch).warp_size) for arch in KNOWN_TARGETS]

@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 import pytest
-from support import AWKWARD
+from support import AWKWARD, compiling_environment
 
 from tilewright.backends.cpu.host import host
 from tilewright.backends.targets import target as gpu_target
@@ -32,10 +32,9 @@ def manifest():
 
 
 def launch(name, *flags, **variables):
-    environment = {key: value for key, value in os.environ.items() if key != "TRITON_INTERPRET"} | variables
     quick = ("-warmup=1", "-repeat=2", "-flush_cache=false", "-json_output=true")
     command = [f"my build/bin/benchmark_{name}", *quick, *flags]
-    return subprocess.run(command, env=environment, capture_output=True, text=True)
+    return subprocess.run(command, env=compiling_environment(**variables), capture_output=True, text=True)
 
 
 BUILD = "build pool --config c.json --working_path 'my build'"

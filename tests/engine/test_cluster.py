@@ -14,7 +14,7 @@ from pathlib import Path
 
 import own_variant
 import pytest
-from support import ROOT
+from support import ROOT, compiling_environment
 
 from tilewright.backends.cpu.host import available_cores
 from tilewright.engine.cluster.client import Cluster
@@ -44,9 +44,7 @@ def wait_until(holds):
 class Dask(contextlib.ExitStack):
     def start(self, *words, **variables):
         log = Path(f"dask-{time.monotonic_ns()}.log")
-        environment = {
-            key: value for key, value in os.environ.items() if key != "TRITON_INTERPRET"
-        } | variables
+        environment = compiling_environment(**variables)
         command = [sys.executable, "-m", "dask", *words, *LOCAL]
         process = self.enter_context(
             subprocess.Popen(command, stderr=self.enter_context(log.open("w")), env=environment)

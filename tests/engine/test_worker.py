@@ -11,6 +11,7 @@ import tilewright as tw
 from tilewright.engine.worker import Failure, Worker
 
 
+@pytest.mark.new_workers
 @pytest.mark.parametrize("interactive", [False, True])
 def test_the_current_folder_hides_no_module(tmp_path, monkeypatch, interactive):
     """The user's own modules are found only if the parent would find them too."""
