@@ -138,6 +138,9 @@ def test_two_runs_of_one_device_are_side_by_side(report, tilewright):
     assert after["width"] / before["width"] == pytest.approx(2, abs=0.02)
     assert all(words in worse.inner_text() for words in ("10.0 µs", "20.0 µs", "+100.0%"))
 
+    page.set_viewport_size({"width": 390, "height": 800})
+    verdict = worse.locator(".verdict").bounding_box()
+    assert verdict["x"] + verdict["width"] <= 390
     assert tilewright("compare a.json b.json -o c.html").code == 1
     assert tilewright("compare a.json b.json -o c.html --threshold 150 --json").json["cases"]
     page.set_content(Path("c.html").read_text())
