@@ -1,5 +1,7 @@
 """GPU kernels run on a real GPU where there is one, and in Triton's interpreter otherwise."""
 
+import functools
+import gc
 import os
 import signal
 import subprocess
@@ -9,6 +11,11 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+
+# Idle threads of PyTorch and OpenBLAS would spin, and take the cores from the other test processes.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
 import torch
 
 _EMPTY_STORE = tempfile.TemporaryDirectory()
@@ -49,6 +56,7 @@ _TRITON = "cuda" if HAS_GPU else "interpret"
 
 def _speed_up_the_interpreter():
     """It patches the whole language again at every call of a helper, which takes most of its time."""
+    from triton.language import uint64
     from triton.runtime import interpreter
 
     patch, launch, patched = interpreter._patch_lang, interpreter.GridExecutor.__call__, {}
@@ -64,6 +72,8 @@ def _speed_up_the_interpreter():
 
     # These checks cost five operations per addition, and only report in debug mode.
     object.__setattr__(interpreter.interpreter_builder.options, "sanitize_overflow", False)
+    numpy_type = functools.cache(interpreter._get_np_dtype)  # it builds its table at every call
+    interpreter._get_np_dtype = lambda kind: numpy_type(uint64 if kind.scalar.is_ptr() else kind.scalar)
     interpreter._patch_lang, interpreter.GridExecutor.__call__ = patch_once, launch_afresh
 
 
@@ -75,6 +85,12 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.get_closest_marker("gpu") and not HAS_GPU:
             item.add_marker(pytest.mark.skip(reason="needs a real GPU"))
+
+
+def pytest_collection_finish():
+    """The compilers allocate a lot, and each full collection would visit all of PyTorch's objects."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 def _fork_worker(command, env, pass_fds, **options):

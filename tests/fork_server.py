@@ -6,6 +6,7 @@ A new process spends seconds on those imports and on hashing Triton's library, a
 import atexit
 import fcntl
 import functools
+import gc
 import importlib
 import json
 import os
@@ -95,6 +96,7 @@ def _preload():
     cpu_target.typing_context.refresh()
     cpu_target.target_context.refresh()
     triton_key()
+    gc.freeze()  # so that no child copies these pages to collect them
 
 
 def _serve():
