@@ -101,7 +101,7 @@ def test_forward_and_backward(tilewright, monkeypatch):
     (result,) = document["results"]
     x, y = 2 * 4 * 64, 2 * 4 * 16
     assert result["bytes"] == 2 * (8 * x + 8 * y + y)
-    assert result["instance"] == "pool_lines_c512_l4096_rows + pool_backward_lines_c512_l8192_rows"
+    assert result["instance"] == "pool_lines_c512_l4096_flat_rows + pool_backward_lines_c512_l8192_scatter"
     assert ["time_us" in figures for figures in result["peers"].values()] == [True, False]
     assert list(document["summary"]) == ["pool+gradient"]
 

@@ -3,6 +3,7 @@
 import dataclasses
 
 import differential
+import numpy as np
 import pytest
 from support import plan_of, sample
 
@@ -10,6 +11,7 @@ import tilewright as tw
 from tilewright.engine.tune import neighbours
 
 LAST = {"layout": "channels_last"}
+TAPS = {"indices": np.zeros((2, 3, 4, 4), np.int8), "index_mode": "window"}
 # (op, walk): a call whose default it is, as (function, shape, arguments, options)
 DEFAULTS = {
     ("pool", "pixels"): (tw.max_pool, (2, 9, 9, 64), (3, 2, 1), LAST),
@@ -20,9 +22,12 @@ DEFAULTS = {
     ("pool", "flat_rows"): (tw.max_pool, (2, 3, 32, 32), (3, 1, 1), {}),
     ("pool", "gathered_rows"): (tw.max_pool, (2, 3, 32, 32), (5,), {}),
     ("pool", "direct_rows"): (tw.max_pool, (2, 3, 32, 32), (16,), {}),
-    ("pool_backward", "pixels"): (tw.pool_backward, (2, 4, 4, 8), ("avg", 8, 2), LAST),
+    ("pool_backward", "pixels"): (tw.pool_backward, (2, 4, 4, 16), ("avg", 8, 2), LAST),
+    ("pool_backward", "columns"): (tw.pool_backward, (2, 4, 4, 3), ("avg", 8, 2), LAST),
     ("pool_backward", "rows"): (tw.pool_backward, (2, 3, 4, 4), ("avg", 8, 2), {}),
-    ("pool_backward", "windows"): (tw.pool_backward, (2, 3, 4, 4), ("avg", 12, 3), {}),
+    ("pool_backward", "sliding"): (tw.pool_backward, (2, 3, 4, 4), ("avg", 6, 3, 1), {}),
+    ("pool_backward", "planes"): (tw.pool_backward, (2, 3, 1, 1), ("avg", 7, 7), {}),
+    ("pool_backward", "scatter"): (tw.pool_backward, (2, 3, 4, 4), ("max", 8, 2), TAPS),
     ("transpose", "rows"): (tw.transpose, (4, 5, 64), ((1, 0, 2),), {}),
     ("transpose", "squares"): (tw.transpose, (40, 50), (), {}),
     ("transpose", "interleave"): (tw.transpose, (3, 50), (), {}),
@@ -73,7 +78,8 @@ def test_global_windows_are_handed_to_the_reductions(cpu):
         ("pool", "rows", "pixels", "needs channels-first memory"),
         ("pool", "packed_pixels", "rows", "channels that are neighbours"),
         ("pool", "rows", "gathered_rows", "stride along the width is 5"),
-        ("pool_backward", "rows", "windows", "stride of 1 or 2"),
+        ("pool_backward", "sliding", "rows", "stride of 1"),
+        ("pool_backward", "scatter", "rows", "needs indices"),
         ("transpose", "rows", "squares", "different fastest axes"),
         ("transpose", "interleave", "squares", "pixels with 2 to 8 channels"),
     ],
@@ -84,18 +90,35 @@ def test_a_walk_says_why_it_cannot_run(op, walk, instead_of, words):
         fn(sample(shape), *arguments, **options, config=stock_with(op, walk))
 
 
+@pytest.mark.slow_except(stride=[2], fn=[tw.max_pool])
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize(
+    ("fn", "options"), [(tw.max_pool, {"index_mode": "window"}), (tw.min_pool, {"propagate_nan": False})]
+)
+def test_flat_rows_never_name_padding(cpu, fn, options, stride):
+    """Most windows here hold nothing that beats their padding."""
+    random, worst = np.random.default_rng(stride), -np.inf if fn is tw.max_pool else np.nan
+    for _ in range(60):
+        shape = (1, 2, *random.integers((3, 7), 40))
+        x = random.choice(np.float32([worst, np.inf, np.nan, 1]), shape, p=[0.9, 0.02, 0.02, 0.06])
+        window, padding = random.integers(1, (4, 4)), random.integers(0, 5, (2, 2)).tolist()
+        geometry = (window, (random.integers(1, 3), stride), padding, (1, random.integers(1, 4)))
+        config = {"walk": "flat_rows", "line": int(random.choice([16, 256, 4096]))}
+        cpu.check(fn, x, *geometry, **options, return_indices=True, config=config)
+
+
 def test_the_tuner_reaches_other_walks():
     found = tw.explain(tw.max_pool, sample((2, 3, 32, 32)), 3, 1, 1)
     reached = {each.walk for each in neighbours(found.instance) if each.supports(found.problem, found.device)}
     assert reached >= {"pixels", "planes", "rows", "flat_rows", "gathered_rows", "direct_rows"}
 
 
-@pytest.mark.parametrize("count", [2, pytest.param(60, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [1, pytest.param(30, marks=pytest.mark.slow)])
 @pytest.mark.parametrize(("op", "walk"), DEFAULTS)
 def test_a_forced_walk_runs_whatever_it_accepts(cpu, op, walk, count):
     """With small tasks and strided results too, and on problems that the heuristic gives to other walks."""
     checked = 0
-    for seed in range(300 * count):
+    for seed in range(600 * count):
         draw = differential.Draw(f"{walk}{seed}", ["fp32"], 20_000)
         knobs = {"channels": draw.one(2, 512), "line": draw.one(16, 8192)}
         if op == "transpose":

@@ -144,20 +144,25 @@ class KernelBuilder:
             yield now
             counter.set(now + step)
 
-    def spans(self, count: Value, lanes: int, *, unroll: bool = True) -> Iterator[Span]:
+    def spans(
+        self, count: Value, lanes: int, *, unroll: bool = True, overlap: bool = False
+    ) -> Iterator[Span]:
         """A vector loop over `count` elements. Its body is emitted once for each size of span.
 
         With `unroll`, the first spans are several registers long. Spans of one register follow, and then
-        a masked one for the remainder.
+        a masked one for the remainder. With `overlap`, the last register moves back to end with the elements,
+        so only a count under `lanes` needs a mask. The body must then be safe to repeat on an element.
         """
         start = self.constant(0)
-        lengths = (_UNROLL * lanes, lanes) if unroll else (lanes,)
-        for length in lengths:
-            for at in self.loop(start, count & -length, length):
-                yield Span(at, length)
-            start = count & -length
-        with self.when(start < count):
-            yield Span(start, lanes, count - start)
+        if unroll:
+            start = count & -self.unrolled_lanes(lanes)
+            for at in self.loop(0, start, self.unrolled_lanes(lanes)):
+                yield Span(at, self.unrolled_lanes(lanes))
+        end = (count < lanes).where(0, count) if overlap else count & -lanes
+        for at in self.loop(start, end, lanes):
+            yield Span(at.minimum(count - lanes) if overlap else at, lanes)
+        with self.when(end < count):
+            yield Span(end, lanes, count - end)
 
     def unrolled_lanes(self, lanes: int) -> int:
         """The length of the unrolled spans that `spans` yields."""

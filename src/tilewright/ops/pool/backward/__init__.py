@@ -1,4 +1,4 @@
-"""The gradient of pooling. Each element of it gathers from the windows that hold it."""
+"""The gradient of pooling. One thread makes each element of it."""
 
 from pathlib import Path
 

@@ -70,13 +70,15 @@ def _padded_line_objections(problem: PoolProblem) -> Iterator[str]:
 
 
 def _flat_objections(problem: PoolProblem) -> Iterator[str]:
-    _, height, width = problem.axes3
+    depth, height, width = problem.axes3
     if max(height.stride, width.stride) > 2 or height.dilation > 1:
         yield "it needs strides of 1 or 2, and no dilation along the height"
     if height.window > (limit := min(_MAX_FLAT_WINDOW_HEIGHT, 2 * height.size)):
         yield f"the window has {height.window} rows, and the limit for this image is {limit}"
-    if not has_one_field(problem):
-        yield "it gives no indices, and no norm whose powers could overflow"
+    if problem.indexed and depth.window > 1:
+        yield "it gives indices only for windows of depth 1"
+    if problem.needs_anchor(FP64):
+        yield "it gives no norm whose powers could overflow"
     if input_strides(problem).w != 1 and width.size > 1:
         yield "the elements of a row are not neighbours in memory"
 

@@ -1,53 +1,91 @@
-"""The CPU variant of the gradient. A task owns a block of dx, and gathers from the windows that hold it.
+"""The CPU variant of the gradient. A task owns a block of dx, and reads the windows that reach into it.
 
-It has three walks:
+- `pixels`: a vector holds channels of one pixel, and reads each window that holds it. It runs any problem.
+- `scatter`: each window of a maximum adds its gradient to the element that its index names.
+- `planes`: a global average fills its plane with one number.
 
-- `pixels`: a vector holds channels of one pixel. It runs any problem.
-- `rows`: a vector holds the same tap of neighbouring windows, at a stride of 1 or 2.
-- `windows`: a vector holds neighbouring taps of one window, for larger strides and adaptive windows.
+An average's gradient is separable. The other walks spread each row of windows into a line, and add up lines.
+
+- `sliding`: at stride 1, a line is a sum of shifted copies of the row.
+- `rows`: a vector holds neighbouring columns, and each lane picks its own windows.
+- `columns`: a line is summed one column at a time. It runs any average.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Self
 
 from tilewright.backends.cpu.walks import WalkingInstance
 from tilewright.core.device import Device
 from tilewright.core.instance import Instance, knob
 from tilewright.core.integers import ceil_div, powers_of_two
 from tilewright.core.program import CpuLaunch, Program
-from tilewright.ops.pool.axes import Axis
+from tilewright.ops.pool.backward.cpu.blocks import (
+    MAX_INDEX_GAP,
+    Block,
+    block_of_rows,
+    choose_block,
+    index_steps_per_tap,
+    max_taps,
+    max_windows,
+)
 from tilewright.ops.pool.backward.problem import BackwardProblem
 from tilewright.ops.pool.cpu.scalars import MAX_FP32_SUM_TAPS, Totals, axis_scalars
+from tilewright.ops.pool.problem import PoolProblem
 from tilewright.ops.pool.strides import Strides
 
-_WALKS = ("rows", "windows", "pixels")  # fastest first
-_MAX_ROWS_SPAN = 1 << 12
+_WALKS = ("scatter", "planes", "sliding", "rows", "columns", "pixels")  # fastest first, unless `pixels` suits
+_MAX_SLIDING_SPAN = 1 << 12
+_KERNELS = "tilewright.ops.pool.backward.cpu"
+
+# `pixels` needs enough channels for its vectors, and its cost grows with the windows that hold an element.
+_MIN_PIXEL_CHANNELS = 16
+_MAX_HOLDERS_OF_MAXIMA = 27
+_MAX_HOLDERS_OF_AVERAGES = 9
 
 
-class GradientTaskShape(NamedTuple):
-    """The most channels, rows and columns of dx in one task, and bounds on the windows that hold them."""
+def _walk_objections(walk: str, problem: BackwardProblem) -> Iterator[str]:
+    forward, width = problem.forward, problem.forward.axes[-1]
+    if walk != "pixels" and (walk == "scatter") != (problem.indices is not None):
+        yield "it needs indices" if walk == "scatter" else "it is for averages"
+    if walk in ("planes", "rows") and forward.has_pixels:
+        yield "it needs channels-first memory"
+    if walk == "planes" and not forward.is_global:
+        yield "the window is not the whole image"
+    if walk == "rows" and (width.dilation > 1 or (forward.adaptive and width.out > width.size)):
+        yield "along the width, it takes no dilation, and no more adaptive windows than columns"
+    if walk == "sliding":
+        if forward.adaptive or width.stride > 1:
+            yield "it needs fixed windows, with a stride of 1 along the width"
+        if width.span > _MAX_SLIDING_SPAN:
+            yield f"the window spans {width.span} columns, and the limit is {_MAX_SLIDING_SPAN}"
 
-    channels: Any
-    rows: Any
-    columns: Any
-    window_columns: Any  # along the width, for all of the task's columns
-    window_rows: Any  # in depth and height, for one row
+
+def _suits_pixels(problem: BackwardProblem) -> bool:
+    forward = problem.forward
+    holders = forward.taps * problem.input.size / max(1, problem.output.size)  # of an element, on average
+    limit = _MAX_HOLDERS_OF_AVERAGES if problem.indices is None else _MAX_HOLDERS_OF_MAXIMA
+    return forward.has_pixels and forward.channels >= _MIN_PIXEL_CHANNELS and holders <= limit
 
 
-def _strides(problem: BackwardProblem) -> list[Strides]:
-    """The strides of dy, the indices and dx. Without indices, dy stands in for them."""
-    views = (problem.input, problem.indices or problem.input, problem.output)
-    return [Strides(*problem.forward.ncdhw(view.strides)) for view in views]
+def default_walk(problem: BackwardProblem) -> str:
+    if _suits_pixels(problem):
+        return "pixels"
+    return next(walk for walk in _WALKS if not any(_walk_objections(walk, problem)))
 
 
-def _max_windows_over(axis: Axis, elements: int, adaptive: bool) -> int:
-    """At most how many windows span any of this many neighbouring elements."""
-    if adaptive:
-        return min(axis.out, ceil_div(elements * axis.out, axis.size) + 1)
-    return min(axis.out, (elements + axis.span - 2) // axis.stride + 1)
+def _scatter_scalars(forward: PoolProblem, block: Block) -> list[int]:
+    """Each axis's index step per tap. Where a block holds one tap, it is larger than any gap."""
+    pairs = zip(index_steps_per_tap(forward), max_taps(forward, block), strict=True)
+    return [step if taps > 1 else MAX_INDEX_GAP for step, taps in pairs]
+
+
+def _holder_steps(forward: PoolProblem) -> list[int]:
+    """For each axis, how far apart the windows are that have a tap at one coordinate."""
+    return [axis.dilation // math.gcd(axis.dilation, axis.stride) for axis in forward.axes3]
 
 
 @dataclass(frozen=True)
@@ -65,75 +103,48 @@ class GradientLines(WalkingInstance[BackwardProblem]):
     def stock(cls) -> Iterable[Self]:
         return (cls(), cls(64, 2048), *(cls(walk=walk) for walk in _WALKS))
 
-    def _task_channels(self, problem: BackwardProblem) -> int:
-        forward = problem.forward
-        return min(forward.channels, self.channels) if forward.channels_last else 1
-
-    def _walk_objections(self, walk: str, problem: BackwardProblem) -> Iterator[str]:
-        if walk == "pixels":
-            return
-        width = problem.forward.axes[-1]
-        *inputs, dx = _strides(problem)
-        if self._task_channels(problem) != 1 or dx.w != 1:
-            yield "it needs channels-first memory"
-        if walk == "windows" and width.dilation > 1:
-            yield "the window is dilated along the width"
-        if walk == "rows":
-            if problem.forward.adaptive or width.stride > 2:
-                yield "it needs fixed windows, with a stride of 1 or 2 along the width"
-            if width.span > _MAX_ROWS_SPAN:
-                yield f"the window spans {width.span} columns, and the limit is {_MAX_ROWS_SPAN}"
-            if any(strides.w != 1 for strides in inputs):
-                yield "the elements of a row are not neighbours in memory"
-
-    def default_walk(self, problem: BackwardProblem) -> str:
-        return next(walk for walk in _WALKS if not any(self._walk_objections(walk, problem)))
-
     def objections(self, problem: BackwardProblem, device: Device) -> Iterable[str]:
-        return self._walk_objections(self.walk, problem) if self.walk else ()
-
-    def _task_shape(self, problem: BackwardProblem) -> GradientTaskShape:
-        adaptive = problem.forward.adaptive
-        depth, height, width = problem.forward.axes3
-        channels = self._task_channels(problem)
-        columns = min(width.size, max(2, self.line // channels // 2 * 2))
-        return GradientTaskShape(
-            channels=channels,
-            rows=max(1, min(height.size, self.line // (columns * channels))),
-            columns=columns,
-            window_columns=_max_windows_over(width, columns, adaptive),
-            window_rows=_max_windows_over(depth, 1, adaptive) * _max_windows_over(height, 1, adaptive),
-        )
+        return _walk_objections(self.walk, problem) if self.walk else ()
 
     def lower(self, problem: BackwardProblem, device: Device) -> Program:
-        forward, dx = problem.forward, problem.output
-        depth, height, width = forward.axes3
-        walk = self.walk or self.default_walk(problem)
-        task = self._task_shape(problem)
-        arrays = _strides(problem)
-        scalars = (
-            *(stride for strides in arrays for stride in strides),
-            *forward.index_steps,
+        forward, dy, dx = problem.forward, problem.input, problem.output
+        walk = self.walk or default_walk(problem)
+        block = (block_of_rows if walk == "pixels" else choose_block)(forward, self.channels, self.line)
+        # Without indices, dy stands in for them.
+        inputs = [Strides(*forward.ncdhw(view.strides)) for view in (dy, problem.indices or dy)]
+        scalars = [
+            *(stride for strides in inputs for stride in strides),
+            *forward.ncdhw(dx.strides),
             *axis_scalars(forward),
             *Totals(forward.batch, forward.channels, forward.divisor or 0),
-            *task,
-        )
-        has_long_sums = max(forward.taps, problem.input.size // dx.size) > MAX_FP32_SUM_TAPS
+            *block,
+            *max_windows(forward, block),
+        ]
+        has_long_sums = max(forward.taps, dy.size // dx.size) > MAX_FP32_SUM_TAPS
         work = "fp64" if forward.needs_fp64 or has_long_sums else "fp32"
-        index_type = problem.indices.dtype.name if problem.indices else ""
-        compiled_stride = width.stride if walk == "rows" else 0
-        gathers = task.channels > 1 and any(strides.c != 1 for strides in arrays)
-        types = (dx.dtype.name, work, index_type)
-        constants = (*types, forward.index_mode == "window", walk, compiled_stride, gathers)
-        per_slab = (
-            ceil_div(forward.channels, task.channels)
-            * ceil_div(height.size, task.rows)
-            * ceil_div(width.size, task.columns)
+        if block.channels > 1:
+            gathers = any(strides.c != 1 for strides in inputs)
+        else:
+            gathers = walk != "pixels" and forward.axes[-1].out > 1 and any(each.w != 1 for each in inputs)
+        constants: tuple[str | bool, ...] = (dx.dtype.name, work, gathers)
+        indexing = (
+            (problem.indices.dtype.name, forward.index_mode == "window") if problem.indices else ("", False)
         )
-        items = forward.batch * depth.size * per_slab
-        kernel = "tilewright.ops.pool.backward.cpu.lines_kernel:pool_backward_lines"
-        launch = CpuLaunch(kernel, constants, problem.operands.names, scalars, items, dx.size + problem.flops)
-        return Program((launch,))
+        if walk == "scatter":
+            kernel, constants = f"{_KERNELS}.scatter_kernel:pool_backward_scatter", (*constants, *indexing)
+            scalars += (*forward.index_steps, *_scatter_scalars(forward, block))
+        elif walk == "pixels":
+            kernel, constants = f"{_KERNELS}.pixels_kernel:pool_backward_pixels", (*constants, *indexing)
+            scalars += (*_holder_steps(forward), *forward.index_steps)
+        else:
+            kernel, constants = f"{_KERNELS}.average_kernel:pool_backward_average", (*constants, walk)
+            scalars += _holder_steps(forward)
+        image = (forward.channels, *(axis.size for axis in forward.axes3))
+        items = forward.batch * math.prod(map(ceil_div, image, block))
+        operations = dx.size + dy.size * sum(axis.window for axis in forward.axes)
+        return Program(
+            (CpuLaunch(kernel, constants, problem.operands.names, tuple(scalars), items, operations),)
+        )
 
 
 VARIANTS = (GradientLines,)
@@ -141,4 +152,4 @@ VARIANTS = (GradientLines,)
 
 def choose(problem: BackwardProblem, device: Device) -> Instance:
     """The CPU instance for a plain call."""
-    return GradientLines(walk=GradientLines().default_walk(problem))
+    return GradientLines(walk=default_walk(problem))
