@@ -7,19 +7,23 @@ EXTRAS ?= $(shell (nvidia-smi -L || rocm-smi --showid) 2>/dev/null | grep -q GPU
 # Each test process on a GPU takes about 1 GB of its memory, and some take several.
 WORKERS ?= auto --maxprocesses 8
 PYTEST := $(BIN)/pytest -q -n $(WORKERS) --dist worksteal
+# The tests' packages are compiled to bytecode as they are imported, since most of their files never are.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-slow lint clean
+.PHONY: run test-packages test test-slow lint clean
 
 run: $(VENV)/.installed
 	$(BIN)/tilewright pool
 
-test: $(VENV)/.installed-tests
+test-packages: $(VENV)/.installed-tests
+
+test: test-packages
 	$(PYTEST) -m 'not slow' --require-coverage
 
-test-slow: $(VENV)/.installed-tests
+test-slow: test-packages
 	$(PYTEST) -m slow
 
-lint: $(VENV)/.installed-tests
+lint: test-packages
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -37,5 +41,5 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/pip
 	touch $@
 
 $(VENV)/.installed-tests: pyproject.toml requirements-test.txt | $(BIN)/pip
-	$(BIN)/pip install -q -r requirements-test.txt -e .
+	$(BIN)/pip install -q --no-compile -r requirements-test.txt -e .
 	touch $@

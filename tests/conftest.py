@@ -1,11 +1,9 @@
 """GPU kernels run on a real GPU where there is one, and in Triton's interpreter otherwise."""
 
-import functools
 import gc
 import os
 import signal
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
 from types import SimpleNamespace
@@ -26,10 +24,6 @@ _NATIVE = Path(__file__).parents[1] / ".native"
 _NATIVE.mkdir(exist_ok=True)
 Path(_EMPTY_STORE.name, "native").symlink_to(_NATIVE)
 os.environ["TILEWRIGHT_NATIVE"] = "0"
-
-# Without bytecode, each process that a test starts would compile the package again.
-os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
-sys.dont_write_bytecode = False
 
 # A shell's background job ignores Ctrl-C, and the commands that tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -54,31 +48,10 @@ pytest_plugins = ["quick_set", "switch_fixtures"]
 _TRITON = "cuda" if HAS_GPU else "interpret"
 
 
-def _speed_up_the_interpreter():
-    """It patches the whole language again at every call of a helper, which takes most of its time."""
-    from triton.language import uint64
-    from triton.runtime import interpreter
-
-    patch, launch, patched = interpreter._patch_lang, interpreter.GridExecutor.__call__, {}
-
-    def patch_once(fn):
-        if fn.__module__ not in patched:
-            patched[fn.__module__] = patch(fn)
-        return patched[fn.__module__]
-
-    def launch_afresh(*args, **kwargs):
-        patched.clear()
-        return launch(*args, **kwargs)
-
-    # These checks cost five operations per addition, and only report in debug mode.
-    object.__setattr__(interpreter.interpreter_builder.options, "sanitize_overflow", False)
-    numpy_type = functools.cache(interpreter._get_np_dtype)  # it builds its table at every call
-    interpreter._get_np_dtype = lambda kind: numpy_type(uint64 if kind.scalar.is_ptr() else kind.scalar)
-    interpreter._patch_lang, interpreter.GridExecutor.__call__ = patch_once, launch_afresh
-
-
 if not HAS_GPU:
-    _speed_up_the_interpreter()
+    from interpreter_shortcuts import speed_up
+
+    speed_up()
 
 
 def pytest_collection_modifyitems(items):
@@ -140,6 +113,13 @@ def gpu(request):
 def device(request):
     """Each of PyTorch's real devices."""
     return request.param
+
+
+@pytest.fixture
+def own_store(tmp_path, monkeypatch):
+    """An empty tuning store, beside the shared build of the native module."""
+    monkeypatch.setenv("TILEWRIGHT_CACHE_DIR", str(tmp_path))
+    (tmp_path / "native").symlink_to(_NATIVE)
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 `@pytest.mark.slow_except(dtype=["fp16"], seed=[0, 1])` marks a test's cases as slow, except those whose
 parameters all have one of the listed values. With several such marks, a case that fits any one is quick.
+A case that takes the `native` fixture is slow, since building the C++ module takes over a minute.
 
 With `--require-coverage`, a run fails unless its passing tests checked every variant of every op against
 the reference (`Machine.check`), and ran every command with success (the `tilewright` fixture).
@@ -33,7 +34,7 @@ def _fits(item, mark):
 def pytest_collection_modifyitems(items):
     for item in items:
         marks = list(item.iter_markers("slow_except"))
-        if marks and not any(_fits(item, mark) for mark in marks):
+        if "native" in item.fixturenames or (marks and not any(_fits(item, mark) for mark in marks)):
             item.add_marker(pytest.mark.slow)
 
 

@@ -19,7 +19,7 @@ PUBLIC = {
     name: item for name, item in PUBLIC.items() if callable(item) and not REFERENCE["is_exception"](item)
 }
 PUBLIC |= {f"torch.{name}": getattr(tw.torch, name) for name in ("enable", "accelerate", "restore", "report")}
-SLOW_EXAMPLES = ("tune", "profile")
+SLOW_EXAMPLES = ("tune", "profile", "torch.enable", "torch.report")
 
 
 def described(item, title):
@@ -60,9 +60,9 @@ def test_docstring_describes_every_attribute():
 @pytest.mark.parametrize(
     "name", [pytest.param(name, marks=pytest.mark.slow) if name in SLOW_EXAMPLES else name for name in PUBLIC]
 )
-def test_docstring_example(name, tmp_path, monkeypatch):
+@pytest.mark.usefixtures("own_store")
+def test_docstring_example(name):
     """An example runs alone, with no names but those that it imports."""
-    monkeypatch.setenv("TILEWRIGHT_CACHE_DIR", str(tmp_path))
     example = doctest.DocTestParser().get_doctest(PUBLIC[name].__doc__, {}, name, None, None)
     failed, attempted = doctest.DocTestRunner().run(example)
     assert (failed, attempted > 0) == (0, True)

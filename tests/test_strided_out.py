@@ -100,16 +100,19 @@ def check_pooling(machine, config, fn, shape, arguments, options, kinds):
             machine.check(fn, x, *arguments, **options, config=config, slices=cuts, copies=copies)
 
 
+@pytest.mark.slow_except(case=GPU_POOLS[:2])
 @pytest.mark.parametrize("case", GPU_POOLS, ids=lambda case: case[0])
 def test_every_gpu_pooling_variant(gpu, case):
     check_pooling(gpu, *case, kinds=("channels", "crop", "odd channels"))
 
 
+@pytest.mark.slow_except(case=GPU_POOLS[:1])
 @pytest.mark.parametrize("case", GPU_POOLS[:2] + GPU_POOLS[8:12], ids=lambda case: case[0])
 def test_the_gpu_heuristic_writes_any_slice(gpu, case):
     check_pooling(gpu, None, *case[1:], kinds=("odd channels", "steps", "another order"))
 
 
+@pytest.mark.slow_except(case=[CPU_POOLS[0], CPU_POOLS[5]])
 @pytest.mark.parametrize("case", CPU_POOLS)
 def test_every_cpu_pooling_kernel(cpu, case):
     check_pooling(cpu, *case, kinds=pooling_slices(4, "channels_first"))
@@ -121,6 +124,7 @@ def test_the_cases_cover_every_gpu_variant():
         assert {type(tw.instance(op, case[0])) for case in cases} == variants
 
 
+@pytest.mark.slow_except(config=[GPU_TRANSPOSES[0][0]])
 @pytest.mark.parametrize(("config", "shape", "perm"), GPU_TRANSPOSES)
 def test_every_gpu_transpose_variant(gpu, config, shape, perm):
     x = sample(shape, "fp16")

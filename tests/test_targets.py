@@ -66,12 +66,14 @@ def test_building_twice_into_one_folder(tilewright, name, arch):
     assert f"for {arch} in b: 0 kernel(s) compiled" in tilewright(BUILD).out
 
 
+@pytest.mark.slow_except(name=["sm_91"])
 @pytest.mark.parametrize("name", ["sm_91", "gfx803"])  # LLVM aborts on the first
 def test_a_gpu_that_triton_lacks(tilewright, name):
     tilewright(f"{BUILD} --gpu_target {name}").assert_refused(name, "the installed Triton")
     assert not Path("b").exists()
 
 
+@pytest.mark.slow
 def test_a_call_on_a_gpu_that_triton_lacks():
     code = """
 import tilewright as tw

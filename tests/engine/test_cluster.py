@@ -193,6 +193,7 @@ def test_a_build_equals_a_local_one_and_both_workers_sweep_it(tilewright, dask):
     assert [len(children(each)) - count for each, count in zip(workers, idle, strict=True)] == [1, 1]
 
 
+@pytest.mark.slow
 def test_a_cpu_build(tilewright, dask):
     dask.worker()
     write_config([40])
@@ -231,6 +232,7 @@ def test_a_nannys_thread_limit_does_not_reach_the_measurements(tilewright, dask,
     assert (seat.device.cores, int(Path("threads").read_text())) == (wanted, wanted)
 
 
+@pytest.mark.slow
 def test_no_worker(tilewright, dask):
     finished = tilewright(f"build transpose --gpu_target sm_90 --scheduler {dask.address} --wait 0")
     assert (finished.code, "lacks a worker" in finished.err) == (2, True)

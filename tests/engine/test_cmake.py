@@ -109,6 +109,7 @@ def test_every_gpu_target_configures(target):
     assert {"pool3d", "pool_fp16_max", "pool3d_fp16_max_True_False_128x1_1x1_2x1"} <= targets()
 
 
+@pytest.mark.slow
 def test_the_merged_engine_builds_and_checks_one_gfx942_instance():
     done = configure("SUPPORTED_GPU_TARGETS=gfx942", "POOLING_DATATYPE=fp16")
     assert done.returncode == 0, done.stderr
@@ -143,6 +144,7 @@ def test_two_spellings_of_a_setting_must_agree():
     assert (done.returncode, "POOL_DATATYPE and POOLING_DATATYPE" in done.stderr) == (1, True)
 
 
+@pytest.mark.slow
 def test_a_target_with_suffixes():
     assert configure("GPU_TARGETS=gfx908:sramecc+:xnack-").returncode == 0
     assert "pool3d_fp16_max_True_False_128x1_1x1_2x1" in targets()
@@ -153,6 +155,7 @@ def test_another_op_on_the_cpu():
     assert list(make("benchmark_transpose_blocks_s64")) == ["transpose_blocks_s64"]
 
 
+@pytest.mark.slow_except(words=["'fp61'"])
 @pytest.mark.parametrize(
     ("setting", "words"),
     [

@@ -9,7 +9,6 @@ from pathlib import Path
 
 import pytest
 from release.commands import BUILDS, QUICK, SWEEP
-from release.recorded import FILES
 
 WITHOUT_FCNTL = """
 import shlex, sys
@@ -39,11 +38,12 @@ def test_a_file_system_without_flock(tilewright, monkeypatch, number):
     def refuse(file, operation):
         raise OSError(number, os.strerror(number))
 
+    journal = Path("cpu_build/sweep.jsonl").read_text()
     monkeypatch.setattr(fcntl, "flock", refuse)
     tilewright(BUILDS["cpu_build"]).assert_refused("cpu_build/.lock", os.strerror(number), "--working_path")
     assert not Path("cpu_build/kernels/numba").exists()  # it was refused before it compiled
     tilewright(SWEEP).assert_refused("cpu_build/sweep.jsonl", os.strerror(number), "--results")
-    assert Path("cpu_build/sweep.jsonl").read_text() == (FILES / "cpu_build/sweep.jsonl").read_text()
+    assert Path("cpu_build/sweep.jsonl").read_text() == journal
 
 
 def test_two_sweeps_do_not_share_a_journal(tilewright):

@@ -86,6 +86,7 @@ def test_each_function_with_changing_shapes(name, order, device, tally):
     assert "pool_gradient" in kernels_run(step, compiled, x)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "geometry", [Geometry(True, [3, 3], [2, 2], [1, 1]), Geometry(False, output_size=[3, 4])]
 )

@@ -28,7 +28,7 @@ class Witness(nn.Module):
         return x
 
 
-@pytest.fixture(params=["native", "no compiler"])
+@pytest.fixture(params=[pytest.param("native", marks=pytest.mark.slow), "no compiler"])
 def _either_way(request):
     if request.param == "native":
         request.getfixturevalue("small_too")

@@ -36,7 +36,10 @@ def images(device="cpu"):
     return torch.linspace(0, 700, 2 * 3 * 144).sin().view(2, 3, 12, 12).to(device)
 
 
-@pytest.fixture(params=["enable", "accelerate", "accelerate with no compiler"])
+NATIVE_WAYS = [pytest.param(way, marks=pytest.mark.slow) for way in ("enable", "accelerate")]
+
+
+@pytest.fixture(params=[*NATIVE_WAYS, "accelerate with no compiler"])
 def ours(request, monkeypatch):
     """Turns a model into one that runs on our kernels, small tensors too."""
     if request.param != "accelerate with no compiler":
@@ -191,7 +194,7 @@ def test_torchscript(tally):
     assert tally.taken["max_pool2d"] == 2
 
 
-@pytest.mark.slow_except(ours=["accelerate"])
+@pytest.mark.slow
 def test_saved_files_load_without_tilewright(ours, tmp_path):
     wanted, model = Net()(images()), ours(Net().eval())
     torch.jit.trace(model, images()).save(tmp_path / "traced.pt")
@@ -209,6 +212,7 @@ def test_saved_files_load_without_tilewright(ours, tmp_path):
     assert run_python("-c", code) == "[True, True, True]\n"
 
 
+@pytest.mark.slow_except(dynamo=[False])
 @pytest.mark.parametrize("dynamo", [False, True])
 def test_onnx(ours, dynamo, tmp_path):
     wanted, path = Net()(images()), tmp_path / "model.onnx"

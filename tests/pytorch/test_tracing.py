@@ -50,6 +50,7 @@ def fresh_compiler():
     torch.compiler.reset()
 
 
+@pytest.mark.slow
 def test_one_graph_serves_every_size(device):
     counter = CompileCounterWithBackend("aot_eager")
     compiled = torch.compile(everything, fullgraph=True, dynamic=True, backend=counter)
@@ -94,6 +95,7 @@ def test_out_config_and_errors_under_the_compiler():
         function(x, out, 20)
 
 
+@pytest.mark.slow
 def test_opcheck(device):
     with Operators() as mode:
         step(everything, images(device))

@@ -126,8 +126,9 @@ def test_cpu_variant_on_statistics(cpu, dtype, rule, monkeypatch):
     ids=str,
 )
 def test_cpu_variant(cpu, dtype, rule, monkeypatch):
-    for seed in range(80):
-        if seed == 40:
+    count = 80 if dtype == "fp32" else 30  # the types differ only in their arithmetic
+    for seed in range(count):
+        if seed == count // 2:
             monkeypatch.setattr(slots, "_MIN_TASK_ELEMENTS", 8)
         check_random_call(cpu, "slots", dtype, rule, seed)
 
