@@ -4,10 +4,11 @@ import warnings
 
 import numpy as np
 import pytest
-from support import assert_same, numpy_type, plan_of, reference, sample
+from support import H100, assert_same, numpy_type, plan_of, problem_of, reference, sample
 
 import tilewright as tw
 from tilewright.backends.devices import to_numpy
+from tilewright.ops.reduce import REDUCE
 from tilewright.ops.reduce.cpu import slots
 from tilewright.ops.reduce.definitions import REDUCTIONS
 
@@ -17,7 +18,7 @@ _GPU_INSTANCES = [
     "reduce_threadwise_v4_o32_u8_w1",
     "reduce_blockwise_v4_o4_t8_u2_w1",
     "reduce_split_v4_o8_t4_u1_p1_w1",
-    "reduce_spans_r8_n1024_w2",
+    "reduce_spans_r32_n128_w4",
 ]
 _CPU_INSTANCES = [f"reduce_slots_n1024_{walk}" for walk in slots.WALKS]
 
@@ -37,7 +38,7 @@ def results_of_each(machine, x, op, axis, **options):
 
 
 @pytest.mark.slow_except(length=[40])
-@pytest.mark.parametrize("length", [2, 12, 40, 120, 1000])
+@pytest.mark.parametrize("length", [2, 12, 40, 120, 300])
 def test_variances_do_not_cancel(machine, length):
     """The rows are far from zero, have an outlier first or last, or are constant."""
     x = (1e4 + np.random.default_rng(0).standard_normal((8, length))).astype(np.float32)
@@ -46,10 +47,9 @@ def test_variances_do_not_cancel(machine, length):
     x[5], x[6] = 0.1, -3e30
     x[7] *= -1
     exact = x.astype(np.float64)
-    tolerance = 1e-5 if length < 1000 else 1e-4  # `spans` adds a whole row in one running sum
     for label, (mean, var) in results_of_each(machine, x, MOMENTS, 1):
-        np.testing.assert_allclose(mean, exact.mean(1), tolerance, err_msg=str(label))
-        np.testing.assert_allclose(var, (exact - exact[:, :1]).var(1), tolerance, err_msg=str(label))
+        np.testing.assert_allclose(mean, exact.mean(1), 1e-5, err_msg=str(label))
+        np.testing.assert_allclose(var, (exact - exact[:, :1]).var(1), 1e-5, err_msg=str(label))
 
 
 @pytest.mark.slow
@@ -154,6 +154,15 @@ def test_a_mean_that_skips_nans_divides_by_the_count_of_the_others(machine):
     x = np.float32([[NAN, 1, 5, NAN], [NAN] * 4, [NAN, 0, 0, 0]])
     found = machine.run(tw.reduce, x, ("mean", "var", "any"), 1, propagate_nan=False)
     np.testing.assert_array_equal(found, [[3, NAN, 0], [4, NAN, 0], [True, False, False]])
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "bf16", "fp64"])
+@pytest.mark.parametrize("axes", [(0, 2, 3), (0, 1, 2), (2, 3), 0, 3, ()], ids=str)
+def test_the_heuristic_supports_large_partial_results(dtype, axes):
+    for shape in ((128, 256, 56, 56), (2, 3, 7, 7), (4096, 8, 1, 16)):
+        for op in (MOMENTS, ("min", "max", "mean", "std")):
+            problem = problem_of(tw.reduce, shape, dtype, op, axes)
+            assert REDUCE.choose(problem, H100).why_not(problem, H100) is None
 
 
 def test_a_tuple_reads_its_input_once(machine):

@@ -177,14 +177,16 @@ def _columns(problem: ReduceProblem, device: Device) -> Instance:
     return _long_columns(problem, vector, across, device)
 
 
-def _max_step_elements(problem: ReduceProblem) -> int:
-    """The elements that a lane with a large state can load in one step, without spilling registers."""
+def _fit_registers(instance: Strategy, problem: ReduceProblem) -> Strategy:
+    """The instance with a step so short that a large state does not spill."""
     widens_to_fp64 = problem.input.dtype is not FP64 and FP64 in problem.result_types
-    return 16 if len(problem.ops) > 3 or widens_to_fp64 or problem.skips_nan else 64
+    vector = min(instance.vector, _MAX_LARGE_STATE_VECTOR) if widens_to_fp64 else instance.vector
+    max_elements = 16 if len(problem.ops) > 3 or widens_to_fp64 or problem.skips_nan else 64
+    return replace(instance, vector=vector, unroll=min(instance.unroll, max_elements // vector))
 
 
 def choose(problem: ReduceProblem, device: Device) -> Instance:
     instance = _columns(problem, device) if problem.by_columns else _rows(problem, device)
     if isinstance(instance, Strategy) and _has_large_state(problem):
-        return replace(instance, unroll=min(instance.unroll, _max_step_elements(problem) // instance.vector))
+        return _fit_registers(instance, problem)
     return instance
