@@ -212,3 +212,12 @@ def test_more_than_two_to_the_31_elements(last, groups):
         assert large.numel() > 2**31
         for at in (0, 511, 512, 519):
             torch.testing.assert_close(large[at], small[0], rtol=2e-3, atol=2e-3)
+
+
+@pytest.mark.parametrize("shape", [(64, 512, 7, 7), (1, 16384, 8, 8), (2, 64, 112, 112)], ids=str)
+@pytest.mark.parametrize("options", [{"groups": 1}, {"groups": None}, {"training": False}], ids=str)
+def test_small_planes_share_a_task_on_the_cpu(cpu, shape, options):
+    x, given = np.empty(shape, np.float32), running(shape[1]) if "training" in options else {}
+    found = cpu.explain(norm, x, **options, **given)
+    launches = found.instance.lower(found.problem, found.device).launches
+    assert max(each.items for each in launches) <= x.size // 1024

@@ -82,9 +82,9 @@ def test_backward_without_parameter_gradients(machine, name):
 @pytest.mark.parametrize("groups", [None, 1])
 @pytest.mark.parametrize("last", [False, True])
 def test_split_sums_on_the_cpu_do_not_depend_on_the_threads(cpu, last, groups):
-    shape = (9 if groups is None else 1, 3, 301, 403)
+    shape = (3 if groups is None else 1, 5, 301, 403)
     x, dy = (normal(shape, "bf16", seed, channels_last=last) for seed in (0, 1))
-    options = {"groups": groups, "activation": "relu", **affine(3)}
+    options = {"groups": groups, "activation": "relu", **affine(5)}
     saved = {"x": x, **saved_statistics(shape, groups, "bf16")}
     assert cpu.explain(norm, x, **options).launches == 3
     results = cpu.check(norm, x, **options) + cpu.check(norm_backward, dy, **saved, **options)

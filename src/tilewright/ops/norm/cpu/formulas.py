@@ -49,18 +49,18 @@ class CpuNorm:
     def has(self, name: str) -> bool:
         return name in self._types
 
-    def get(self, name: str, index: Value) -> Value:
-        """One element of an operand, in the work type."""
-        return decode(self._k, self._pointers[name][index], self._types[name], self.work)
-
-    def put(self, name: str, index: Value, value: Value) -> None:
-        self._pointers[name][index] = encode(self._k, value, self._types[name])
-
-    def weight(self, channel: Value) -> Value:
-        return self.get("weight", channel) if self.has("weight") else self._k.constant(1, self.work)
-
     def load(self, name: str, start: Value, span: Span) -> Value:
+        """Elements of an operand, in the work type."""
         return decode(self._k, (self._pointers[name] + start).load(span), self._types[name], self.work)
+
+    def store(self, name: str, start: Value, span: Span, value: Value) -> None:
+        (self._pointers[name] + start).store(span, encode(self._k, value, self._types[name]))
+
+    def parameter(self, name: str, channel: Value, span: Span) -> Value:
+        """The weight or the bias. An absent one changes nothing."""
+        if self.has(name):
+            return self.load(name, channel, span)
+        return self._k.constant(name == "weight", self.work, span.lanes)
 
     def prefetch(self, start: Value, span: Span, *, result: bool = False) -> None:
         """Start to bring the inputs into the cache, and with `result` also the lines that it overwrites."""
@@ -70,23 +70,12 @@ class CpuNorm:
         for name in names:
             self._k.prefetch(self._pointers[name] + start, span)
 
-    def statistics(self, cohort: Value, eps: Value) -> tuple[Value, Value]:
-        """A cohort's mean and rstd."""
+    def statistics(self, cohort: Value, span: Span, eps: Value) -> tuple[Value, Value]:
+        """The cohorts' mean and rstd."""
         if self.training or not self.has("running_mean"):
-            return self.get("mean", cohort), self.get("rstd", cohort)
-        deviation = (self.get("running_var", cohort) + eps.to(self.work)).apply("sqrt")
-        return self.get("running_mean", cohort), self._k.constant(1, self.work) / deviation
-
-    def coefficients(self, cohort: Value, channel: Value, eps: Value, *, averaged: bool) -> Coefficients:
-        """A column's coefficients. Until its cohort has been `averaged`, offset and slope are 0."""
-        mean, rstd = self.statistics(cohort, eps)
-        zero = self._k.constant(0, self.work)
-        bias = self.get("bias", channel) if self.has("bias") else zero
-        scale = rstd * self.weight(channel)
-        if not (averaged and self.has("averages")):
-            return Coefficients(mean, scale, bias, zero, zero)
-        offset = rstd * self.get("averages", cohort * 2)
-        return Coefficients(mean, scale, bias, offset, rstd * self.get("averages", cohort * 2 + 1) * rstd)
+            return self.load("mean", cohort, span), self.load("rstd", cohort, span)
+        deviation = (self.load("running_var", cohort, span) + eps.to(self.work)).apply("sqrt")
+        return self.load("running_mean", cohort, span), self._k.constant(1, self.work) / deviation
 
     def gradient_terms(self, start: Value, span: Span, column: Coefficients) -> tuple[Value, Value]:
         """dz and `centred`. dz is 0 in masked lanes."""
@@ -113,4 +102,4 @@ class CpuNorm:
                 result = (result < 0).where(0, result)
             elif self.activation == "silu":
                 result *= _sigmoid(result)
-        (self._pointers[self.result] + start).store(span, encode(self._k, result, self._types[self.result]))
+        self.store(self.result, start, span, result)
