@@ -1,5 +1,6 @@
 """PyTorch's own samples for every operator that `enable` takes, enabled against disabled."""
 
+import copy
 import functools
 import random
 
@@ -41,9 +42,20 @@ TAKEN = {
     "argmin": 10,
     "logsumexp": 12,
     "linalg.vector_norm": 64,
+    "var": 14,
+    "std": 14,
+    "var_mean": 14,
+    "std_mean": 14,
+    "aminmax": 4,
+    "nn.functional.batch_norm": 10,
+    "nn.functional.instance_norm": 9,
+    "nn.functional.group_norm": 17,
+    "_native_batch_norm_legit": 10,
 }
 MANY = [name for name, count in TAKEN.items() if count > 90]
-INEXACT = ("avg", "sum", "mean", "norm", "backward")
+# Each of these compiles many kernels, and shares its planner with one that stays in the quick set.
+SLOW = [*MANY, "var", "std", "std_mean", "nn.functional.instance_norm", "_native_batch_norm_legit"]
+INEXACT = ("avg", "sum", "mean", "norm", "var", "std", "backward")
 TOLERANCES = {torch.float32: 2e-5, torch.float64: 1e-12, torch.float16: 1e-2, torch.bfloat16: 6e-2}
 
 
@@ -65,17 +77,18 @@ def layouts(x):
 
 
 def outcome(info, sample, x):
-    """The results and the gradient, or the error."""
+    """The results, the gradient and the other tensors of the call, or the error."""
     x = x.detach().requires_grad_(x.is_floating_point() and info.supports_autograd)
+    arguments, options = copy.deepcopy((sample.args, sample.kwargs))  # a norm updates its running statistics
     try:
-        results = info.op(x, *sample.args, **sample.kwargs)
+        results = info.op(x, *arguments, **options)
     except (RuntimeError, IndexError, ValueError, TypeError) as error:
         return type(error), str(error)
     results = list(results) if isinstance(results, tuple) else [results]
     if results[0].requires_grad:
         dy = torch.arange(results[0].numel(), device=results[0].device).remainder(7).sub(3).to(results[0])
         results += torch.autograd.grad(results[0], x, dy.view(results[0].shape), materialize_grads=True)
-    return results
+    return results + [each for each in (*arguments, *options.values()) if torch.is_tensor(each)]
 
 
 def judge(name, dtype, device, tally, most):
@@ -114,7 +127,7 @@ def compare(name, got, wanted, near, case):
 
 
 @pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name in MANY)) for name in TAKEN]
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW)) for name in TAKEN]
 )
 def test_every_sample(name, device, tally):
     # Each window compiles a kernel of its own on a GPU.

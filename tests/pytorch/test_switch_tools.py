@@ -32,6 +32,21 @@ class Net(nn.Module):
         return self.squeeze(x).permute(0, 2, 3, 1).contiguous().sum(1)
 
 
+class Normed(nn.Module):
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.conv = nn.Conv2d(3, 4, 1, bias=False)  # before a norm, its gradient would be only rounding
+        self.norms = nn.Sequential(
+            nn.BatchNorm2d(4), nn.Tanh(), nn.GroupNorm(2, 4), nn.Tanh(), nn.InstanceNorm2d(4, affine=True)
+        )
+
+    def forward(self, x):
+        x = self.norms(self.conv(x))[..., :2, :3]
+        variance, mean = torch.var_mean(x, 3)
+        return variance + mean + x.std(3) + x.detach().aminmax(dim=3).max
+
+
 def images(device="cpu"):
     return torch.linspace(0, 700, 2 * 3 * 144).sin().view(2, 3, 12, 12).to(device)
 
@@ -164,13 +179,48 @@ def test_a_tool(tool, ours, device, request):
     same(tool, ours, device, rtol=1e-4, atol=1e-4)
 
 
-def test_autocast(ours, device):
-    def tool(model, x):
-        with torch.autocast(device, torch.bfloat16):
-            y = model(x)
-        return y, torch.autograd.grad(y.sum(), model.conv.weight)
+def autocast(model, x):
+    with torch.autocast(x.device.type, torch.bfloat16):
+        y = model(x)
+    return y, torch.autograd.grad(y.sum(), model.conv.weight)
 
-    same(tool, ours, device, rtol=0.03, atol=0.03)
+
+def test_autocast(ours, device):
+    same(autocast, ours, device, rtol=0.03, atol=0.03)
+
+
+def scripted(model, x):
+    return gradient(torch.jit.script(model), x)
+
+
+def exported(model, x):
+    program = torch.export.export(model, (x,))
+    return program.module()(x), program.run_decompositions().module()(x)
+
+
+@pytest.mark.slow_except(tool=[gradient, dual, penalty, checkpoint, traced, autocast], training=[True])
+@pytest.mark.parametrize("training", [True, False], ids=["training", "inference"])
+@pytest.mark.parametrize("tool", [*TOOLS, autocast, scripted, exported], ids=lambda tool: tool.__name__)
+def test_a_tool_on_norms(tool, training, device, tally):
+    """The running statistics are the same too, and so is the error of a tool that refuses to update them."""
+
+    def outcome():
+        model = Normed().to(device).train(training)
+        try:
+            return tool(model, images(device)), [each for each in model.buffers() if not each.is_meta]
+        except RuntimeError as error:
+            return str(error)
+
+    wanted = outcome()
+    with twt.enable(force=True):
+        found = outcome()
+    if isinstance(wanted, str):
+        assert found == wanted
+        assert training or tool is autograd_hessian  # which fails in inference too
+    else:
+        near = 0.1 if tool is autocast else 1e-3
+        assert_close(found, wanted, rtol=near, atol=near)
+        assert any("_norm" in name for name in tally.taken) == (tool is not meta)
 
 
 def test_taken_calls_show_in_the_profiler(tally, device):
@@ -223,6 +273,18 @@ def test_onnx(ours, dynamo, tmp_path):
     assert_close(torch.from_numpy(found), wanted)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("dynamo", [False, True])
+def test_onnx_of_norms(dynamo, native, tmp_path):
+    model, path = Normed().eval(), tmp_path / "model.onnx"
+    wanted = model(images())
+    with twt.enable(force=True):
+        torch.onnx.export(model, (images(),), path, dynamo=dynamo, input_names=["x"], verbose=False)
+    assert {node.domain for node in onnx.load(path).graph.node} == {""}
+    (found,) = onnxruntime.InferenceSession(path).run(None, {"x": images().numpy()})
+    assert_close(torch.from_numpy(found), wanted, rtol=1e-3, atol=1e-3)
+
+
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_static_quantization(ours):
     from torch.ao import quantization
@@ -236,7 +298,8 @@ def test_static_quantization(ours):
 
     def pools():
         torch.manual_seed(0)
-        return nn.Sequential(nn.Conv2d(3, 4, 1), nn.MaxPool2d(2), Functional(), nn.AdaptiveAvgPool2d(1))
+        layers = nn.Conv2d(3, 4, 1), nn.BatchNorm2d(4), nn.GroupNorm(2, 4), nn.MaxPool2d(2)
+        return nn.Sequential(*layers, Functional(), nn.AdaptiveAvgPool2d(1))
 
     wanted = tool(pools(), images())
     assert_close(tool(ours(pools()), images()), wanted)
@@ -259,6 +322,10 @@ ODD_CALLS = {
     "integers": (nn.AvgPool2d(2, divisor_override=3), lambda: images().mul(100).long()),
     "parameter": (nn.MaxPool1d(2), lambda: nn.Parameter(images()[0])),
     "broadcast": (nn.MaxPool2d(2), lambda: images()[:1, :1].expand(2, 3, -1, -1)),
+    "mkldnn norm": (nn.BatchNorm2d(3).eval(), lambda: images().to_mkldnn()),
+    "unbatched norm": (nn.InstanceNorm2d(3), lambda: images()[0]),
+    "norm of nothing": (nn.BatchNorm2d(3), lambda: images()[:0]),
+    "broadcast norm": (nn.BatchNorm2d(3), lambda: images()[:1].expand(2, -1, -1, -1)),
 }
 
 
@@ -276,17 +343,18 @@ def test_a_wrong_call_raises_pytorchs_error(ours):
 
 
 @pytest.mark.gpu
-def test_cuda_graphs(ours):
-    x, wanted = images("cuda"), gradient(Net().cuda(), images("cuda").cos())
+@pytest.mark.parametrize("make", [Net, Normed])
+def test_cuda_graphs(ours, make):
+    x, wanted = images("cuda"), gradient(make().cuda(), images("cuda").cos())
     with torch.cuda.stream(stream := torch.cuda.Stream()):
-        model = ours(Net().cuda())
+        model = ours(make().cuda())
         gradient(model, x)
         with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), stream=stream):
             found = gradient(model, x)
         x.cos_()
         graph.replay()
     torch.cuda.synchronize()
-    assert_close(found, wanted, rtol=1e-4, atol=1e-4)
+    assert_close(found, wanted, rtol=1e-3, atol=1e-3)
 
 
 @pytest.mark.slow

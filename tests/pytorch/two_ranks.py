@@ -14,7 +14,9 @@ import tilewright.torch as twt
 
 def make_model():
     torch.manual_seed(0)
-    return nn.Sequential(nn.Conv2d(3, 8, 1), nn.MaxPool2d(2), nn.AvgPool2d(3, 1, 1))
+    return nn.Sequential(
+        nn.Conv2d(3, 8, 1, bias=False), nn.BatchNorm2d(8), nn.MaxPool2d(2), nn.AvgPool2d(3, 1, 1)
+    )
 
 
 def attempt(function, *arguments):
@@ -32,7 +34,8 @@ def work(rank, ours):
     pools = [
         attempt(ours(each), sharded) for each in (nn.MaxPool2d(2), nn.AvgPool2d(2), nn.AdaptiveAvgPool2d(1))
     ]
-    return [each.grad for each in model.parameters()], pools, sharded.amax((2, 3)).full_tensor()
+    statistics = sharded.amax((2, 3)).full_tensor(), sharded.var((2, 3)).full_tensor()
+    return [each.grad for each in model.parameters()], list(model.buffers()), pools, statistics
 
 
 def main(rank, way, meeting):
@@ -47,6 +50,7 @@ def main(rank, way, meeting):
         atol=1e-5,
     )
     assert {"aten::max_pool2d", "aten::avg_pool2d_backward"} <= twt.report().taken.keys()
+    assert ("aten::native_batch_norm" in twt.report().taken) == (way == "enable")
     os.write(1, b"agree\n")
     dist.destroy_process_group()
 

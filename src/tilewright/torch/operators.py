@@ -13,12 +13,12 @@ from typing import Any
 
 from torch import Tensor
 
-from tilewright.runtime.chain import Buffer
+from tilewright.runtime.chain import Buffer, Chain
 from tilewright.runtime.native.plans import (
     Declined,
     NativePlan,
     TensorFacts,
-    chain_for,
+    device_of,
     native_plan,
     view_from,
 )
@@ -36,6 +36,7 @@ _NATIVE_REASONS = {
     "unusual": "it is traced, transformed or checkpointed, or a tensor is not plain memory of its own",
     "plain_copies": "it is a plain copy, or changes the type or the device",
     "rare": "its shapes keep changing, and these have not come back",
+    "changing_floats": "its momentum or eps keeps changing",
 }
 
 
@@ -78,10 +79,11 @@ class Operators:
         name: str,
         planner: Planner,
         arguments: Sequence[Any],
-        results: Sequence[TensorFacts],
+        results: Sequence[TensorFacts | None],
         records: bool,
     ) -> NativePlan:
-        return self.plan(name, planner, arguments, [view_from(each) for each in results], records)
+        wanted = [None if each is None else view_from(each) for each in results]
+        return self.plan(name, planner, arguments, wanted, records)
 
     def plan(
         self, name: str, planner: Planner, arguments: Sequence[Any], wanted: Any, records: bool
@@ -111,13 +113,14 @@ class Operators:
     ) -> NativePlan:
         tensors = [each for each in arguments if isinstance(each, tuple)]
         buffers = (Buffer(slot, view_from(each)) for slot, each in enumerate(tensors))
-        site = Site(chain_for(tensors), wanted, records, self._force)
-        if any(view.size == 0 for view in wanted):
+        # A later tensor may be an empty placeholder, as the statistics are that inference does not save.
+        device = device_of([tensors[0], *(each for each in tensors[1:] if 0 not in each[0])])
+        site = Site(Chain(device, len(tensors)), wanted, records, self._force)
+        if all(view is None or view.size == 0 for view in wanted):
             raise Declined("its result is empty")
         results = planner(site, *(next(buffers) if isinstance(each, tuple) else each for each in arguments))
         plan = native_plan(self._native, name.removeprefix("aten::"), site.chain, results)
-        if site.written:
-            plan.written = site.written.slot
+        plan.written = [each.slot for each in site.written]
         if site.gradient:
             plan.set_gradient(_NodeCallbacks(self, f"{name} backward", site.gradient))
             plan.saved = [each.slot for each in site.saved]

@@ -63,14 +63,15 @@ def _read_families(ops: str | Iterable[str] | None) -> frozenset[str]:
 
 
 def enable(ops: str | Iterable[str] | None = None, *, force: bool = False) -> Enabled:
-    """Run PyTorch's pooling, layout copies and reductions on Tilewright's kernels, in the whole process.
+    """Run PyTorch's pooling, layout copies, reductions and norms on our kernels, in the whole process.
 
     No model, class or function changes. A call that Tilewright cannot run, or would run slower, stays
     PyTorch's, and `report()` counts it. The first use builds a small C++ module, which needs g++.
 
     Args:
-        ops: Any of "pool", "copy" and "reduce". None means all of them.
-        force: Also take small tensors, and other calls that PyTorch runs faster. It is for tests.
+        ops: Any of "pool", "copy", "reduce" and "norm". None means all of them.
+        force: Also take small tensors, other calls that PyTorch runs faster, and norms, variances and
+            `aminmax` on a GPU, where their kernels have not yet been run. It is for tests.
 
     Returns:
         A context manager. If you use it in a `with` block, the earlier setting comes back at its end.

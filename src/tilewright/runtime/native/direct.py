@@ -18,7 +18,7 @@ from tilewright.runtime.autograd.gradient import Gradient
 from tilewright.runtime.cache import Runner, forget_plans
 from tilewright.runtime.chain import Buffer, Chain
 from tilewright.runtime.native.build import load_if_built
-from tilewright.runtime.native.plans import NativePlan, TensorFacts, chain_for, native_plan, view_from
+from tilewright.runtime.native.plans import NativePlan, TensorFacts, device_of, native_plan, view_from
 from tilewright.runtime.plan import Plan
 
 _is_forked = False
@@ -49,7 +49,7 @@ class _GradientCallbacks:
 
     def plan(self, tensors: Sequence[TensorFacts]) -> NativePlan:
         try:
-            planned = self._rule.chain_for(list(map(view_from, tensors)), chain_for(tensors).device)
+            planned = self._rule.chain_for(list(map(view_from, tensors)), device_of(tensors))
             if planned:
                 return _compiled(self._native, f"{self._rule.op.name}_gradient", *planned)
         except UnsupportedError:
@@ -98,6 +98,7 @@ def native_runner(plan: Plan, rule: Gradient | None = None, returned: int | None
         )
     except UnsupportedError:
         return None
+    compiled.written = [buffers[name].slot for name in problem.inputs_written]
     if rule:
         compiled.set_gradient(_GradientCallbacks(native, rule))
         compiled.saved = list(rule.saved_places or ())

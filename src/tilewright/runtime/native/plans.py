@@ -35,15 +35,15 @@ def view_from(facts: TensorFacts) -> View:
     return View(tuple(shape), tuple(strides), dtype_of(dtype), alignment_of(address))
 
 
-def chain_for(tensors: Sequence[TensorFacts]) -> Chain:
-    """An empty chain whose inputs are these tensors."""
+def device_of(tensors: Sequence[TensorFacts]) -> Device:
+    """The device on which kernels can read all of these tensors."""
     if len({index for *_, index, _ in tensors}) > 1:
         raise Declined("its tensors are on several devices")
     for shape, _, dtype, _, address in tensors:
         if 0 in shape or not address or address % dtype.itemsize:
             raise Declined("a tensor is empty, or its elements are not aligned to their size")
     index = tensors[0][3]
-    return Chain(host() if index < 0 else gpu_device(index), len(tensors))
+    return host() if index < 0 else gpu_device(index)
 
 
 def _on_cpu(native: ModuleType, launch: CpuLaunch, slots: Mapping[str, int]) -> Any:

@@ -4,7 +4,7 @@ A planner runs once for each kind of call, after PyTorch has run that call. So t
 the results' types and strides are known. One that raises `Declined` leaves the call to PyTorch.
 """
 
-from tilewright.torch.aten import copy, pool, reduce
+from tilewright.torch.aten import copy, norm, pool, reduce
 
 # What `enable` calls a group of operators: {operator: planner}
-FAMILIES = {"pool": pool.PLANNERS, "copy": copy.PLANNERS, "reduce": reduce.PLANNERS}
+FAMILIES = {"pool": pool.PLANNERS, "copy": copy.PLANNERS, "reduce": reduce.PLANNERS, "norm": norm.PLANNERS}

@@ -42,7 +42,7 @@ def _copy(site: Site, target: Buffer, source: Buffer, non_blocking: bool) -> Seq
     ):
         raise Declined("it keeps the memory order")
     _transpose(site, source, target)
-    site.written = target
+    site.written = [target]
     return ()
 
 

@@ -15,6 +15,8 @@ from tilewright.runtime.chain import Buffer
 from tilewright.runtime.native.plans import Declined
 from tilewright.torch.aten.site import Planner, Site, require_computable
 
+Ops = str | tuple[str, ...]
+
 _NORMS = {1: "norm1", 2: "norm2", math.inf: "absmax"}
 _MIN_SHRINKAGE = 16
 _VECTORISED = ("sum", "avg", "max", "min")  # in PyTorch's CPU kernels, unless they find indices
@@ -37,19 +39,23 @@ def _reading_order(x: View, reduced: Collection[int]) -> list[int]:
     return axes
 
 
-def _reduce(op: str, site: Site, x: Buffer, dim: Any, keepdim: bool, **options: Any) -> Sequence[Buffer]:
-    require_computable(x)
+def _reduced_axes(x: Buffer, dim: Any) -> list[int]:
     if not (rank := len(x.view.shape)):
         raise Declined("its input is a scalar")
+    dims = [dim] if isinstance(dim, int) else dim or range(rank)  # to PyTorch, an empty list means every axis
+    return [each % rank for each in dims]
+
+
+def _reduce(op: Ops, site: Site, x: Buffer, dim: Any, keepdim: bool, **options: Any) -> Sequence[Buffer]:
+    require_computable(x)
+    reduced = _reduced_axes(x, dim)
     if op in _VECTORISED and not options.get("return_indices"):
         site.leave_if_in_cache(x)
-    dims = [dim] if isinstance(dim, int) else dim or range(rank)  # to PyTorch, an empty list means every axis
-    reduced = [each % rank for each in dims]
     axes = _reading_order(x.view, reduced)
     outputs = site.chain.add(
         REDUCE, {"x": x.permuted(axes)}, ReduceOptions(op=op, axis=reduced, keepdims=True, **options)
     )
-    back = [axes.index(axis) for axis in range(rank)]
+    back = [axes.index(axis) for axis in range(len(axes))]
     return site.deliver(*(each.permuted(back) for each in outputs.values()))
 
 
@@ -72,11 +78,32 @@ def _vector_norm(
     return _accumulate(_NORMS[order], site, x, dim, keepdim)
 
 
+def _variance(
+    op: Ops, site: Site, x: Buffer, dim: Any, correction: float | None, keepdim: bool
+) -> Sequence[Buffer]:
+    site.leave_statistics_on_gpu()
+    correction = 1 if correction is None else correction
+    count = math.prod(x.view.shape[axis] for axis in _reduced_axes(x, dim))
+    if not -math.inf < correction < count:
+        raise Declined("it has no degrees of freedom, which PyTorch warns of")
+    return _reduce(op, site, x, dim, keepdim, correction=correction)
+
+
+def _aminmax(site: Site, x: Buffer, dim: int | None, keepdim: bool) -> Sequence[Buffer]:
+    site.leave_statistics_on_gpu()
+    return _reduce(("min", "max"), site, x, dim, keepdim)
+
+
 PLANNERS: dict[str, Planner] = {
     "aten::sum.dim_IntList": partial(_accumulate, "sum"),
     "aten::mean.dim": partial(_accumulate, "avg"),
     "aten::logsumexp": partial(_accumulate, "logsumexp"),
     "aten::linalg_vector_norm": _vector_norm,
+    "aten::var.correction": partial(_variance, "var"),
+    "aten::std.correction": partial(_variance, "std"),
+    "aten::var_mean.correction": partial(_variance, ("var", "mean")),
+    "aten::std_mean.correction": partial(_variance, ("std", "mean")),
+    "aten::aminmax": _aminmax,
     "aten::amax": partial(_reduce, "max"),
     "aten::amin": partial(_reduce, "min"),
     "aten::max.dim": partial(_reduce, "max", return_indices=True),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,24 +14,28 @@ from tilewright.ops.transpose.problem import TransposeOptions
 from tilewright.runtime.chain import Buffer, Chain
 from tilewright.runtime.native.plans import Declined
 
+# The kernels of the norms and the statistics have not yet run on a GPU. So `enable` takes those calls there
+# only with `force`, or if this variable is 1. Drop it once the tests and benchmarks/norm_targets.py pass.
+GPU_NORMS_VARIABLE = "TILEWRIGHT_GPU_NORMS"
+
 _CORE_CACHE_BYTES = 2 << 20
 
 # It takes the site and the operator's arguments, with a buffer for each tensor, and gives the results.
-Planner = Callable[..., Sequence[Buffer]]
+Planner = Callable[..., Sequence[Buffer | None]]
 
 
 @dataclass
 class Site:
     """One call of an operator. `wanted` are PyTorch's results, and `records` asks for a gradient.
 
-    A planner sets `written` if the kernels write an argument, and `gradient` and `saved` if it `records`.
+    A planner sets `written` if the kernels write arguments, and `gradient` and `saved` if it `records`.
     """
 
     chain: Chain
-    wanted: Sequence[View]
+    wanted: Sequence[Any]  # a view of each, or None for one that PyTorch leaves undefined
     records: bool = False
     force: bool = False
-    written: Buffer | None = None
+    written: Sequence[Buffer] = field(default=())
     gradient: Any = None
     saved: Sequence[Buffer] = field(default=())
 
@@ -45,6 +50,10 @@ class Site:
     def leave_if_slower(self, is_slower: bool) -> None:
         if is_slower and not self.force:
             raise Declined("PyTorch's kernel is as fast or faster")
+
+    def leave_statistics_on_gpu(self) -> None:
+        if not (self.is_on_cpu or self.force or os.environ.get(GPU_NORMS_VARIABLE) == "1"):
+            raise Declined(f"its kernels have not yet been run on a GPU ({GPU_NORMS_VARIABLE}=1 takes it)")
 
     def copy(self, source: Buffer, target: Buffer) -> None:
         """Add a transpose between two buffers of one shape."""
@@ -61,18 +70,18 @@ class Site:
 
     def deliver(self, *results: Buffer) -> list[Buffer]:
         """Our results with PyTorch's shapes and strides. The shapes may differ by axes of length 1."""
-        delivered = []
-        for result, wanted in zip(results, self.wanted, strict=True):
-            ours, theirs = squeezed(result), squeezed(Buffer(result.slot, wanted))
-            if (ours.view.shape, ours.view.dtype) != (theirs.view.shape, wanted.dtype):
-                raise Declined("PyTorch's result has another shape or type")
-            if ours.view.has_strides(theirs.view.strides):
-                self.chain.allocated[result.slot - self.chain.inputs] = wanted
-            else:
-                result = self.chain.allocate(wanted)
-                self.copy(ours, squeezed(result))
-            delivered.append(result)
-        return delivered
+        return [self.deliver_as(*pair) for pair in zip(results, self.wanted, strict=True)]
+
+    def deliver_as(self, result: Buffer, wanted: View) -> Buffer:
+        ours, theirs = squeezed(result), squeezed(Buffer(result.slot, wanted))
+        if (ours.view.shape, ours.view.dtype) != (theirs.view.shape, wanted.dtype):
+            raise Declined("PyTorch's result has another shape or type")
+        if ours.view.has_strides(theirs.view.strides):
+            self.chain.allocated[result.slot - self.chain.inputs] = wanted
+            return result
+        copy = self.chain.allocate(wanted)
+        self.copy(ours, squeezed(copy))
+        return copy
 
 
 def squeezed(buffer: Buffer) -> Buffer:

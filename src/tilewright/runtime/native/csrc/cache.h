@@ -27,15 +27,22 @@ inline bool is_plain(const Tensor& tensor) {
          !tensor.unsafeGetTensorImpl()->has_symbolic_sizes_strides();
 }
 
+template <class Item>
+bool is_given(const std::optional<Item>& item) {
+  return item.has_value();
+}
+inline bool is_given(const std::optional<Tensor>& tensor) { return tensor && tensor->defined(); }
+
 // All that a plan depends on, as bytes. Lists hold their length, so no two calls have the same bytes.
 class Key {
  public:
   std::string_view bytes() const { return {reinterpret_cast<const char*>(words_.data()), 8 * words_.size()}; }
 
-  void add(int64_t number) { words_.push_back(number); }
+  void add(std::integral auto number) { words_.push_back(number); }
+  void add(double number) { add(std::bit_cast<int64_t>(number)); }
   void add(at::ScalarType dtype) { add(int64_t(dtype)); }
   void add(const c10::SymInt& number) { add(number.expect_int()); }
-  void add(const at::Scalar& number) { add(std::bit_cast<int64_t>(number.toDouble())); }
+  void add(const at::Scalar& number) { add(number.toDouble()); }
   void add(at::OptionalIntArrayRef list) { add(list.has_value() ? std::optional(*list) : std::nullopt); }
 
   template <class Item>
@@ -44,10 +51,15 @@ class Key {
     for (const Item& each : list) add(each);
   }
 
+  template <size_t kCount>
+  void add(std::array<bool, kCount> flags) {
+    add(c10::ArrayRef<bool>(flags));
+  }
+
   template <class Item>
   void add(const std::optional<Item>& item) {
-    add(int64_t(item.has_value()));
-    if (item) add(*item);
+    add(is_given(item));
+    if (is_given(item)) add(*item);
   }
 
   void add(const Tensor& tensor) {
@@ -79,7 +91,13 @@ py::object to_python(c10::ArrayRef<Item> items) {
 }
 inline py::object to_python(at::OptionalIntArrayRef list) { return list ? to_python(*list) : py::none(); }
 
+template <class Item>
+py::object to_python(const std::optional<Item>& item) {
+  return item ? to_python(*item) : py::none();
+}
+
 inline py::object to_python(const Tensor& tensor) {
+  if (!tensor.defined()) return py::none();
   return py::make_tuple(to_python(tensor.sizes()), to_python(tensor.strides()), tensor.scalar_type(),
                         tensor.get_device(), uintptr_t(tensor.const_data_ptr()));
 }
@@ -88,6 +106,8 @@ class Cache {
  public:
   // Planning takes far longer than a call gains. Past this many plans, a key must come back to get one.
   static constexpr int64_t kEagerPlans = 1024, kSightings = 3;
+  // Calls that differ only in their floats get this many plans. A momentum may change at every step.
+  static constexpr int64_t kPlansPerShape = 8;
   static constexpr size_t kMaxEntries = 8192;
 
   struct Entry {
@@ -124,6 +144,12 @@ class Cache {
     std::lock_guard lock(mutex_);
     entries_[std::string(key.bytes())].plan.swap(plan);
     ++planned_;
+  }
+
+  void forget_unplanned(const Key& key) {
+    std::lock_guard lock(mutex_);
+    auto found = entries_.find(key.bytes());
+    if (found != entries_.end() && !found->second.plan) entries_.erase(found);
   }
 
   void clear() {

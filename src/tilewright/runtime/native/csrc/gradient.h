@@ -47,7 +47,8 @@ struct Backward : autograd::Node {
         run(*backward, tensors);
         backward->count();
         autograd::variable_list results;
-        for (int buffer : backward->results) results.push_back(buffer < 0 ? Tensor() : tensors[buffer]);
+        for (size_t at = 0; at < backward->results.size(); at++)
+          results.push_back(backward->result(at, tensors));
         return results;
       }
     }

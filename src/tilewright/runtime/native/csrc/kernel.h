@@ -2,6 +2,7 @@
 #pragma once
 
 #include <ATen/SavedTensorHooks.h>
+#include <ATen/core/LegacyTypeDispatch.h>
 
 #include "gradient.h"
 #include "scope.h"
@@ -14,7 +15,7 @@ struct Operator {
       planner;  // of the arguments, PyTorch's results and whether to record a gradient
   std::atomic<bool> is_enabled{false}, is_scoped{false};
   Counter min_cpu_bytes{0}, min_gpu_bytes{0};
-  Counter small{0}, unusual{0}, plain_copies{0}, rare{0};
+  Counter small{0}, unusual{0}, plain_copies{0}, rare{0}, changing_floats{0};
 };
 
 // While PyTorch runs a first call, the operators that it calls in turn are not planned.
@@ -25,9 +26,27 @@ struct Planning {
   ~Planning() { is_planning = false; }
 };
 
+// Copies of a first call's tensors. With them we undo PyTorch's updates, before our kernels make theirs.
+class Snapshot {
+ public:
+  void add(const Tensor& tensor, bool may_change) {
+    at::AutoDispatchBelowADInplaceOrView unrecorded;
+    copies_.push_back(may_change ? tensor.clone() : Tensor());
+  }
+
+  void restore(int buffer, const Tensor& tensor) const {
+    at::AutoDispatchBelowADInplaceOrView unrecorded;  // so the version stays
+    if (copies_[buffer].defined()) tensor.copy_(copies_[buffer]);
+  }
+
+ private:
+  Tensors copies_;
+};
+
 inline std::vector<Tensor> as_list(const Tensor& result) { return {result}; }
-inline std::vector<Tensor> as_list(const std::tuple<Tensor, Tensor>& pair) {
-  return {std::get<0>(pair), std::get<1>(pair)};
+template <class... Items>
+std::vector<Tensor> as_list(const std::tuple<Items...>& results) {
+  return std::apply([](const Items&... each) { return std::vector<Tensor>{each...}; }, results);
 }
 
 template <class Op, class Signature = typename Op::schema>
@@ -55,22 +74,34 @@ struct Kernel<Op, Result(Arguments...)> {
 
   static void count(Counter& counter) { counter.fetch_add(1, std::memory_order_relaxed); }
 
+  // Visits the tensors that are given. It says of each whether the operator may update it, as batch norm does
+  // its running statistics. Schemas do not always tell, so any optional tensor counts.
   template <class Visit>
   static void for_each_tensor(Visit visit, Arguments... arguments) {
     (
         [&] {
-          if constexpr (std::is_same_v<std::decay_t<Arguments>, Tensor>) visit(arguments);
+          if constexpr (std::is_same_v<std::decay_t<Arguments>, Tensor>)
+            visit(arguments, std::is_same_v<Arguments, Tensor&> && !kWrites);
+          else if constexpr (std::is_same_v<std::decay_t<Arguments>, std::optional<Tensor>>)
+            if (is_given(arguments)) visit(*arguments, true);
         }(),
         ...);
+  }
+
+  static Key key_of(bool records, bool with_floats, Arguments... arguments) {
+    Key key;
+    key.add(int64_t(&state) + records + 2 * at::globalContext().deterministicAlgorithms() + 4 * with_floats);
+    ((with_floats || !std::is_same_v<Arguments, double> ? key.add(arguments) : void()), ...);
+    return key;
   }
 
   // The counter for a call that is PyTorch's whatever a plan would say, or null.
   static Counter* reason_to_leave(Arguments... arguments) {
     bool plain = true;
-    for_each_tensor([&](const Tensor& each) { plain = plain && is_plain(each); }, arguments...);
+    for_each_tensor([&](const Tensor& each, bool) { plain = plain && is_plain(each); }, arguments...);
     if (!plain) return &state.unusual;
     int64_t bytes = 0;
-    for_each_tensor([&](const Tensor& each) { bytes = std::max<int64_t>(bytes, each.nbytes()); },
+    for_each_tensor([&](const Tensor& each, bool) { bytes = std::max<int64_t>(bytes, each.nbytes()); },
                     arguments...);
     const Tensor& first = std::get<0>(std::tie(arguments...));
     if (bytes < (first.is_cpu() ? state.min_cpu_bytes : state.min_gpu_bytes)) return &state.small;
@@ -99,14 +130,24 @@ struct Kernel<Op, Result(Arguments...)> {
       if (is_hooked || !is_unwatched() || has_tangent(first)) return count(state.unusual), theirs();
     }
 
-    Key key;
-    key.add(int64_t(&state) + records + 2 * at::globalContext().deterministicAlgorithms());
-    (key.add(arguments), ...);
+    const Key key = key_of(records, true, arguments...);
     Cache::Entry entry = Cache::get().find(key);
+    if (entry.plan && !entry.plan->is_taken) return entry.plan->count(), theirs();
+    Tensors buffers;
+    for_each_tensor([&](const Tensor& each, bool) { buffers.push_back(each); }, arguments...);
     if (!entry.plan) {
       if (!Cache::get().is_worth_planning(entry)) return count(state.rare), theirs();
+      if constexpr ((std::is_same_v<Arguments, double> || ...)) {
+        if (Cache::get().find(key_of(records, false, arguments...)).sightings > Cache::kPlansPerShape) {
+          Cache::get().forget_unplanned(key);  // a full cache would drop every other call's plan
+          return count(state.changing_floats), theirs();
+        }
+      }
       // PyTorch goes first. It raises its own errors, and its results show the types and strides to give.
       Planning planning;
+      Snapshot before;
+      for_each_tensor([&](const Tensor& each, bool may_change) { before.add(each, may_change); },
+                      arguments...);
       Result result = theirs();
       {
         py::gil_scoped_acquire gil;
@@ -116,12 +157,10 @@ struct Kernel<Op, Result(Arguments...)> {
       }
       Cache::get().store(key, entry.plan);
       if (!entry.plan->is_taken) return entry.plan->count(), result;
+      for (int buffer : entry.plan->written) before.restore(buffer, buffers[buffer]);
     }
 
     const Plan& plan = *entry.plan;
-    if (!plan.is_taken) return plan.count(), theirs();
-    Tensors buffers;
-    for_each_tensor([&](const Tensor& each) { buffers.push_back(each); }, arguments...);
     const size_t inputs = buffers.size();
     if (!run(plan, buffers)) return count(state.unusual), theirs();
     plan.count();
@@ -131,7 +170,9 @@ struct Kernel<Op, Result(Arguments...)> {
     else if constexpr (std::is_same_v<Result, Tensor>)
       return std::move(buffers[plan.results[0]]);
     else
-      return {std::move(buffers[plan.results[0]]), std::move(buffers[plan.results[1]])};
+      return [&]<size_t... kAt>(std::index_sequence<kAt...>) {
+        return Result(plan.result(kAt, buffers)...);
+      }(std::make_index_sequence<std::tuple_size_v<Result>>());
   }
 };
 

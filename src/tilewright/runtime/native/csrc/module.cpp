@@ -63,7 +63,8 @@ PYBIND11_MODULE(tilewright_native, module) {
       .def_readonly("small", &Operator::small)
       .def_readonly("unusual", &Operator::unusual)
       .def_readonly("plain_copies", &Operator::plain_copies)
-      .def_readonly("rare", &Operator::rare);
+      .def_readonly("rare", &Operator::rare)
+      .def_readonly("changing_floats", &Operator::changing_floats);
 
   module.def("operators", operators, py::return_value_policy::reference);
   module.def("set_scope", Scope::set);

@@ -10,12 +10,14 @@
 #include <ATen/ops/_adaptive_avg_pool2d_ops.h>
 #include <ATen/ops/_adaptive_avg_pool3d_backward_ops.h>
 #include <ATen/ops/_adaptive_avg_pool3d_ops.h>
+#include <ATen/ops/_native_batch_norm_legit_ops.h>
 #include <ATen/ops/adaptive_max_pool2d_backward_ops.h>
 #include <ATen/ops/adaptive_max_pool2d_ops.h>
 #include <ATen/ops/adaptive_max_pool3d_backward_ops.h>
 #include <ATen/ops/adaptive_max_pool3d_ops.h>
 #include <ATen/ops/amax_ops.h>
 #include <ATen/ops/amin_ops.h>
+#include <ATen/ops/aminmax_ops.h>
 #include <ATen/ops/argmax_ops.h>
 #include <ATen/ops/argmin_ops.h>
 #include <ATen/ops/avg_pool2d_backward_ops.h>
@@ -24,6 +26,8 @@
 #include <ATen/ops/avg_pool3d_ops.h>
 #include <ATen/ops/channel_shuffle_ops.h>
 #include <ATen/ops/copy_ops.h>
+#include <ATen/ops/cudnn_batch_norm_backward_ops.h>
+#include <ATen/ops/cudnn_batch_norm_ops.h>
 #include <ATen/ops/linalg_vector_norm_ops.h>
 #include <ATen/ops/logsumexp_ops.h>
 #include <ATen/ops/max_ops.h>
@@ -41,9 +45,17 @@
 #include <ATen/ops/max_unpool3d_ops.h>
 #include <ATen/ops/mean_ops.h>
 #include <ATen/ops/min_ops.h>
+#include <ATen/ops/native_batch_norm_backward_ops.h>
+#include <ATen/ops/native_batch_norm_ops.h>
+#include <ATen/ops/native_group_norm_backward_ops.h>
+#include <ATen/ops/native_group_norm_ops.h>
 #include <ATen/ops/pixel_shuffle_ops.h>
 #include <ATen/ops/pixel_unshuffle_ops.h>
+#include <ATen/ops/std_mean_ops.h>
+#include <ATen/ops/std_ops.h>
 #include <ATen/ops/sum_ops.h>
+#include <ATen/ops/var_mean_ops.h>
+#include <ATen/ops/var_ops.h>
 
 namespace tilewright {
 
@@ -90,7 +102,10 @@ inline const Operators& operators() {
                        max_pool2d_with_indices_backward, max_pool3d_with_indices,
                        max_pool3d_with_indices_backward, max_unpool2d, max_unpool3d, copy_, pixel_shuffle,
                        pixel_unshuffle, channel_shuffle, sum_dim_IntList, mean_dim, amax, amin, max_dim,
-                       min_dim, argmax, argmin, linalg_vector_norm, logsumexp>(found);
+                       min_dim, argmax, argmin, linalg_vector_norm, logsumexp, aminmax, var_correction,
+                       std_correction, var_mean_correction, std_mean_correction, native_batch_norm,
+                       native_batch_norm_backward, _native_batch_norm_legit, cudnn_batch_norm,
+                       cudnn_batch_norm_backward, native_group_norm, native_group_norm_backward>(found);
     return found;
   }();
   return registered;

@@ -53,10 +53,14 @@ struct Plan {
   std::vector<Allocation> allocations;
   std::vector<Launch> launches;
   std::vector<int> results;  // -1 stands for no tensor
-  int written = -1;          // a tensor of the call that the kernels write
+  std::vector<int> written;  // the tensors of the call that the kernels write
   std::shared_ptr<py::object> gradient;
   std::vector<int> saved;  // the buffers that the gradient needs
   int64_t id = next_id();
+
+  Tensor result(size_t index, const Tensors& buffers) const {
+    return results[index] < 0 ? Tensor() : buffers[results[index]];
+  }
 
   void count() const {
     if (calls) calls->fetch_add(1, std::memory_order_relaxed);
@@ -187,12 +191,9 @@ inline bool run(const Plan& plan, Tensors& buffers) {
   const c10::Device device = buffers[0].device();
   const c10::DispatchKeySet backend(device.is_cpu() ? c10::DispatchKey::CPU : c10::DispatchKey::CUDA);
   c10::SmallVector<void*, 8> addresses;
-  for (const Tensor& each : buffers) {
-    bool is_written = int(addresses.size()) == plan.written;
-    addresses.push_back(!each.defined() ? nullptr
-                        : is_written    ? each.mutable_data_ptr()
-                                        : const_cast<void*>(each.const_data_ptr()));
-  }
+  for (int buffer : plan.written) buffers[buffer].mutable_data_ptr();  // a lazy clone gets its own memory
+  for (const Tensor& each : buffers)
+    addresses.push_back(each.defined() ? const_cast<void*>(each.const_data_ptr()) : nullptr);
   for (const Allocation& each : plan.allocations) {
     buffers.push_back(at::_ops::empty_strided::redispatch(backend, c10::fromIntArrayRefUnchecked(each.sizes),
                                                           c10::fromIntArrayRefUnchecked(each.strides),
