@@ -20,15 +20,17 @@ from tilewright.ops import OPS
 LAST = {"layout": "channels_last"}
 INDEXED = {"return_indices": True}
 TAPS = {"indices": "int8", "index_mode": "window"}
+SKIPS = {"propagate_nan": False, "dtype": "fp32"}
 BACK = "pool_backward"
 IMAGES = (8, 32, 32, 32)
 # (op, instance, function, shape, dtype, arguments, options)
 CASES = [
     ("pool", "pool_pixels_v8_t1x2x2_g16_w4", tw.max_pool, IMAGES, "fp16", (3, 2, 1), LAST),
     ("pool", "pool_pixels_v16_t1x1x1_g16_w4", tw.avg_pool, IMAGES, "fp8_e4m3", (2,), LAST),
+    ("pool", "pool_rows_v8_t1x2x4_w4", tw.avg_pool, IMAGES, "uint8", (2,), {"rounding": "nearest"}),
     ("pool", "pool_rows_v8_t1x1x4_w4", tw.min_pool, IMAGES, "bf16", (2,), INDEXED),
     ("pool", "pool_marching_pixels_v8_t1x1x1_s8_g16_w4", tw.max_pool, (2, *IMAGES), "bf16", (2, 1), LAST),
-    ("pool", "pool_marching_rows_v4_t1x1x4_s8_w4", tw.avg_pool, (2, *IMAGES), "fp16", ((2, 1, 1), 1), {}),
+    ("pool", "pool_marching_rows_v4_t1x1x4_s8_w4", tw.avg_pool, (2, *IMAGES), "fp16", ((2, 1, 1), 1), SKIPS),
     ("pool", "pool_doubling_v1_t2_c256_g1_w4", tw.max_pool, IMAGES, "fp8_e5m2fnuz", (9, 1, 4), {}),
     ("pool", "pool_global_v8_o1_t256_w4", tw.max_pool, (1, 2, 512, 512), "int16", (512,), INDEXED),
     ("pool", "pool_boxes_v8_o16_t2x4_u4_w4", tw.adaptive_max_pool, IMAGES, "bf16", (3,), LAST | INDEXED),

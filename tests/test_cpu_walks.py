@@ -22,6 +22,8 @@ DEFAULTS = {
     ("pool", "flat_rows"): (tw.max_pool, (2, 3, 32, 32), (3, 1, 1), {}),
     ("pool", "gathered_rows"): (tw.max_pool, (2, 3, 32, 32), (5,), {}),
     ("pool", "direct_rows"): (tw.max_pool, (2, 3, 32, 32), (16,), {}),
+    ("pool", "blocks"): (tw.max_pool, (2, 3, 4, 512), (2,), {}),
+    ("pool", "doubling"): (tw.max_pool, (2, 3, 100), (32, 1), {}),
     ("pool_backward", "pixels"): (tw.pool_backward, (2, 4, 4, 16), ("avg", 8, 2), LAST),
     ("pool_backward", "columns"): (tw.pool_backward, (2, 4, 4, 3), ("avg", 8, 2), LAST),
     ("pool_backward", "rows"): (tw.pool_backward, (2, 3, 4, 4), ("avg", 8, 2), {}),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from tilewright.core.arguments import as_flag
 from tilewright.core.instance import Config
 from tilewright.core.op import Call
 from tilewright.ops.pool import POOL
@@ -169,22 +170,31 @@ def avg_pool(
     ceil_mode: bool = False,
     count_include_pad: bool = True,
     divisor: int | None = None,
+    dtype: Any = None,
+    rounding: str = "toward_zero",
+    propagate_nan: bool = True,
     out: Any = None,
     config: Config = None,
 ) -> Call:
     """The average of each window.
 
-    Floats add in fp32 or wider, and round once. Integers add in 64 bits, and divide toward zero.
+    Floats add in fp32 or wider, and round once. Integers add exactly, modulo 2^64.
 
     Args:
         x, window, stride, padding, dilation, layout, ceil_mode: The input and its windows, as in `max_pool`.
         count_include_pad: Whether taps in the padding count toward the divisor, as zeros. The overhang that
             `ceil_mode` adds never counts.
         divisor: A non-zero int to divide every sum by, in place of the count of taps.
+        dtype: The result's type. The default is x's. A float type averages integers and bools, and a wider
+            integer type with `divisor=1` gives exact sums.
+        rounding: How an integer result rounds: "toward_zero", or "nearest" with ties to even. A float
+            result always rounds to nearest.
+        propagate_nan: If True, a window that holds a NaN gives NaN. If False, NaNs enter neither the sum
+            nor the count.
         out, config: As in `max_pool`.
 
     Returns:
-        An array of x's kind, type, device and memory order.
+        An array of x's kind, device and memory order.
 
     Examples:
         Halve an image:
@@ -203,6 +213,13 @@ def avg_pool(
         >>> blurred = tw.avg_pool(image, 3, stride=1, padding="same", count_include_pad=False)
         >>> blurred.shape, float(blurred[0, 0, 0, 0])
         ((1, 1, 4, 4), 3.25)
+
+        Average pairs of bytes, and a signal that has gaps:
+
+        >>> tw.avg_pool(np.uint8([1, 2, 254, 255]), 2, layout="W", rounding="nearest")
+        array([  2, 254], dtype=uint8)
+        >>> tw.avg_pool(np.float32([1, np.nan, 3, 5]), 2, stride=1, layout="W", propagate_nan=False)
+        array([1., 3., 4.], dtype=float32)
     """
     options = PoolOptions(
         op="avg",
@@ -214,6 +231,9 @@ def avg_pool(
         ceil_mode=ceil_mode,
         count_include_pad=count_include_pad,
         divisor=divisor,
+        dtype=dtype,
+        rounding=rounding,
+        skip_nan=not as_flag("propagate_nan", propagate_nan),
     )
     return Call(POOL, {"x": x}, options, out, config)
 

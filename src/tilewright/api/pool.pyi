@@ -5,7 +5,7 @@ from typing import Any, Literal, overload
 import numpy as np
 from numpy.typing import NDArray
 
-from tilewright.api.array_types import CupyArray, CupyInput, ScalarT, TensorT, TorchInput
+from tilewright.api.array_types import CupyArray, CupyInput, ResultT, ScalarT, TensorT, TorchInput
 from tilewright.core.instance import Config
 from tilewright.ops.pool.axes import OutputSize, Padding, PerAxis
 
@@ -361,9 +361,48 @@ def avg_pool(
     ceil_mode: bool = False,
     count_include_pad: bool = True,
     divisor: int | None = None,
+    dtype: None = None,
+    rounding: str = "toward_zero",
+    propagate_nan: bool = True,
     out: Any = None,
     config: Config = None,
 ) -> NDArray[ScalarT]: ...
+@overload
+def avg_pool(
+    x: NDArray[ScalarT],
+    window: PerAxis,
+    stride: PerAxis | None = None,
+    padding: Padding = 0,
+    dilation: PerAxis = 1,
+    *,
+    layout: str = "channels_first",
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor: int | None = None,
+    dtype: type[ResultT] | np.dtype[ResultT],
+    rounding: str = "toward_zero",
+    propagate_nan: bool = True,
+    out: Any = None,
+    config: Config = None,
+) -> NDArray[ResultT]: ...
+@overload
+def avg_pool(
+    x: NDArray[ScalarT],
+    window: PerAxis,
+    stride: PerAxis | None = None,
+    padding: Padding = 0,
+    dilation: PerAxis = 1,
+    *,
+    layout: str = "channels_first",
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor: int | None = None,
+    dtype: Any = None,
+    rounding: str = "toward_zero",
+    propagate_nan: bool = True,
+    out: Any = None,
+    config: Config = None,
+) -> NDArray[Any]: ...
 @overload
 def avg_pool(
     x: TorchInput[TensorT],
@@ -376,6 +415,9 @@ def avg_pool(
     ceil_mode: bool = False,
     count_include_pad: bool = True,
     divisor: int | None = None,
+    dtype: Any = None,
+    rounding: str = "toward_zero",
+    propagate_nan: bool = True,
     out: Any = None,
     config: Config = None,
 ) -> TensorT: ...
@@ -391,6 +433,9 @@ def avg_pool(
     ceil_mode: bool = False,
     count_include_pad: bool = True,
     divisor: int | None = None,
+    dtype: Any = None,
+    rounding: str = "toward_zero",
+    propagate_nan: bool = True,
     out: Any = None,
     config: Config = None,
 ) -> CupyArray: ...

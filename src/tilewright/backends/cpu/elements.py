@@ -102,6 +102,19 @@ def mean(total: Value, count: Value) -> Value:
     return negates.where(0 - total, total / negates.where(1, count))
 
 
+def round_quotient(quotient: Value, total: Value, count: Value) -> Value:
+    """The unsigned quotient total // count, moved to the nearest integer with ties to even."""
+    remainder = total - quotient * count
+    return quotient + (remainder + (quotient & 1) > count - remainder).to(quotient.kind)
+
+
+def nearest_quotient(total: Value, count: Value) -> Value:
+    """total / count for 64-bit integers, rounded to nearest with ties to even."""
+    magnitude, size = abs(total).to("uint64"), abs(count).to("uint64")
+    quotient = round_quotient(magnitude // size, magnitude, size)
+    return ((total < 0) ^ (count < 0)).where(0 - quotient, quotient).to(total.kind)
+
+
 def raise_to(base: Value, power: float) -> Value:
     """base ** power, for a base that is not negative."""
     if power in (1, 2, 3):

@@ -190,3 +190,18 @@ def mean(total: tl.tensor, count: tl.tensor, CODEC: tl.constexpr) -> tl.tensor:
     else:
         result = tl.div_rn(total, count)
     return result
+
+
+@triton.jit
+def nearest_quotient(total: tl.tensor, count: tl.tensor) -> tl.tensor:
+    """total / count for integers, rounded to nearest with ties to even."""
+    UNSIGNED: tl.constexpr = tl.uint64 if total.dtype.primitive_bitwidth == 64 else tl.uint32
+    if total.dtype.is_int_unsigned():
+        magnitude, is_negative = total, count < 0
+    else:
+        magnitude, is_negative = tl.abs(total).to(UNSIGNED), (total < 0) != (count < 0)
+    size = tl.abs(count).to(UNSIGNED)
+    quotient = magnitude // size
+    remainder = magnitude - quotient * size
+    quotient += (remainder + (quotient & 1) > size - remainder).to(UNSIGNED)
+    return tl.where(is_negative, 0 - quotient, quotient).to(total.dtype)

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from tilewright.core.device import Device
+from tilewright.core.dtypes import BOOL, FP64
 from tilewright.core.instance import Instance
 from tilewright.core.program import Program
 from tilewright.ops.pool.problem import PoolProblem
@@ -25,11 +26,22 @@ class ByReduce(Instance[PoolProblem]):
             yield "the window is not the whole image"
         if problem.indexed or problem.divisor or problem.power:
             yield "it gives no indices, and takes no divisor and no p"
+        if problem.rounds_to_nearest:
+            yield "it rounds an integer average toward zero"
+        is_inexact = problem.output.dtype.is_float and problem.output.dtype is not FP64
+        if problem.adds and not problem.input.dtype.is_float and is_inexact:
+            yield "it would add integers in fp32"
+        if problem.adds and problem.input.dtype is BOOL and not problem.output.dtype.is_float:
+            yield "it has no integer average of bools"
 
     def lower(self, problem: PoolProblem, device: Device) -> Program:
         spatial = problem.layout.spatial(range(len(problem.input.shape)))
         options = REDUCE.options_type(
-            op=problem.op, axis=spatial, keepdims=True, propagate_nan=problem.propagate_nan
+            op=problem.op,
+            axis=spatial,
+            keepdims=True,
+            dtype=problem.output.dtype,
+            propagate_nan=not problem.counts_nans if problem.adds else problem.propagate_nan,
         )
         reduction = REDUCE.describe(problem.inputs, options).writing_into(problem.outputs)
         return REDUCE.heuristic(reduction, device).lower(reduction, device)

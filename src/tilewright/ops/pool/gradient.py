@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import torch
 from torch import Tensor
 
+from tilewright.backends.tensors import torch_dtype
 from tilewright.core.dtypes import FP32, FP64
 from tilewright.core.integers import ceil_div
 from tilewright.core.layout import Layout
@@ -81,11 +83,25 @@ def _windows_of_elements(problem: PoolProblem, *pooled: Tensor) -> Iterator[tupl
         yield holds, taken
 
 
+def _counted_taps(problem: PoolProblem, device: torch.device) -> Tensor:
+    """The count in each plain window's divisor, shaped to broadcast over the result."""
+    rank = len(problem.input.shape)
+    counts = torch.ones((), dtype=torch.int64, device=device)
+    for dim, axis in zip(problem.layout.spatial(range(rank)), problem.axes, strict=True):
+        starts = torch.arange(axis.out, device=device) * axis.stride - axis.left
+        first, end = (
+            (-((starts - edge) // axis.dilation)).clamp(0, axis.window)
+            for edge in problem.counted_range(axis)
+        )
+        counts = counts * (end - first).view(-1, *[1] * (rank - dim - 1))
+    return counts
+
+
 class PoolGradient(Gradient[PoolProblem, PoolOptions]):
     @cached_property
     def saved(self) -> tuple[str, ...]:
         if self.problem.adds:
-            return ("x",) if self.problem.power else ()
+            return ("x",) if self.problem.power or self.problem.counts_nans else ()
         return ("indices",)
 
     @cached_property
@@ -112,7 +128,7 @@ class PoolGradient(Gradient[PoolProblem, PoolOptions]):
         return apply(Call(POOL_BACKWARD, {"dy": dy, "indices": indices}, self._backward_options))[0]
 
     def plan_backward(self, chain: Chain, gradients: Buffers, saved: Buffers) -> Buffers | None:
-        if self.problem.power:
+        if self.problem.power or self.problem.counts_nans or self.problem.converts:
             return None
         dy = gradients["y"]
         if self._needs_reordering(dy.view.shape, dy.view.strides):
@@ -121,12 +137,23 @@ class PoolGradient(Gradient[PoolProblem, PoolOptions]):
         return {"x": chain.add(POOL_BACKWARD, {"dy": dy, **saved}, self._backward_options)["dx"]}
 
     def backward(self, gradients: Tensors, saved: Tensors) -> Tensors:
-        dy = gradients["y"]
-        return {
-            "x": self._of_norm(dy, saved["x"])
-            if self.problem.power
-            else self._spread(dy, saved.get("indices"))
-        }
+        problem, dy = self.problem, gradients["y"]
+        if problem.power:
+            return {"x": self._of_norm(dy, saved["x"])}
+        if not (problem.counts_nans or problem.converts):
+            return {"x": self._spread(dy, saved.get("indices"))}
+        dy = dy.to(torch.float64 if problem.needs_fp64 else torch.float32)
+        dx = self._of_nan_average(dy, saved["x"]) if problem.counts_nans else self._spread(dy)
+        return {"x": dx.to(torch_dtype(problem.input.dtype))}
+
+    def _of_nan_average(self, dy: Tensor, x: Tensor) -> Tensor:
+        """A window shares its gradient among the counted taps that are not NaN."""
+        is_nan = x.isnan()
+        if self.problem.divisor is None:
+            counting = replace(self.options, dtype="int32", divisor=1)
+            (nans,) = apply(Call(POOL, {"x": is_nan}, counting))
+            dy = dy / (_counted_taps(self.problem, dy.device) - nans).clamp(min=1)
+        return torch.where(is_nan, 0, self._spread(dy))
 
     def _of_norm(self, dy: Tensor, kept: Tensor) -> Tensor:
         """Each window gives an element dy x sign(x) x (|x| / norm)^(p - 1)."""

@@ -37,6 +37,8 @@ def _refuse(problem: PoolProblem, *features: str) -> None:
     }
     if problem.power or problem.adaptive or problem.divisor:
         raise NoFormula("the benchmark has no formula for a norm, a divisor or adaptive windows")
+    if problem.converts or problem.rounds_to_nearest or problem.counts_nans:
+        raise NoFormula("the benchmark has no formula for an average's dtype, rounding or skipped NaNs")
     for feature in features:
         if present[feature]:
             raise NoFormula(f"it has no {feature}")

@@ -11,10 +11,12 @@ from typing import Any
 from tilewright.core.arguments import INT32_MAX, INT64_MAX, as_choice, as_flag, as_int
 from tilewright.core.dtypes import (
     BOOL,
+    FP32,
     FP64,
     INDEX_DTYPES,
     DType,
     DTypeLike,
+    as_dtype,
     as_index_dtype,
     require_computable,
 )
@@ -29,6 +31,7 @@ from tilewright.ops.pool.strides import Strides
 
 POOL_OPS = ("max", "min", "avg")
 INDEX_MODES = ("plane", "flat", "window")
+ROUNDINGS = ("toward_zero", "nearest")
 _MAX_OUTPUTS = 2**48
 _MIN_POWER = 1e-6
 _MIN_FP32_POWER = 0.25  # the root multiplies a sum's rounding error by 1 / p
@@ -56,13 +59,19 @@ class WindowOptions(Options):
 
 @dataclass(frozen=True, kw_only=True)
 class PoolOptions(WindowOptions):
-    """The options of a pooling. `output_size` takes the place of the window, and "same" keeps every size."""
+    """The options of a pooling. `output_size` takes the place of the window, and "same" keeps every size.
+
+    As in CK, `propagate_nan` governs only maxima and minima. An average has `skip_nan`.
+    """
 
     index_dtype: DTypeLike | None = None
     propagate_nan: bool = True
     return_indices: bool = False
     p: float | None = None
     output_size: OutputSize | str = None
+    dtype: DTypeLike | None = None
+    rounding: str = "toward_zero"
+    skip_nan: bool = False
 
 
 @dataclass(frozen=True)
@@ -86,6 +95,8 @@ class PoolProblem(Problem):
     divisor: int | None
     adaptive: bool = False
     power: float = 0  # of the op "lp"
+    rounds_to_nearest: bool = False  # of an integer average
+    counts_nans: bool = False  # whether an average leaves NaNs out of its sum and its divisor
 
     @property
     def batch(self) -> int:
@@ -116,6 +127,13 @@ class PoolProblem(Problem):
 
     @property
     def signature(self) -> dict[str, Any]:
+        optional = {
+            "adaptive": self.adaptive,
+            "p": self.power,
+            "result": self.converts and self.output.dtype.name,
+            "nearest": self.rounds_to_nearest,
+            "counts_nans": self.counts_nans,
+        }
         return {
             "op": self.op,
             "dtype": self.input.dtype.name,
@@ -125,7 +143,7 @@ class PoolProblem(Problem):
             "strides": self.strides_of(self.input),
             "channels_last": self.channels_last,
             "indexed": self.indexed,
-            **{name: value for name, value in (("adaptive", self.adaptive), ("p", self.power)) if value},
+            **{name: value for name, value in optional.items() if value},
         }
 
     @property
@@ -134,8 +152,28 @@ class PoolProblem(Problem):
         return self.op in ("avg", "lp")
 
     @property
+    def converts(self) -> bool:
+        return self.output.dtype is not self.input.dtype
+
+    @property
+    def adds_integers(self) -> bool:
+        """Whether sums are integers. For a float result, 64-bit taps add as floats, which cannot wrap."""
+        source = self.input.dtype
+        return self.adds and not (source.is_float or (source.itemsize == 8 and self.output.dtype.is_float))
+
+    @property
+    def largest_sum(self) -> int:
+        """The largest magnitude that a window of integers can add up to."""
+        return self.taps * int(max(self.input.dtype.highest, -self.input.dtype.lowest))
+
+    @property
     def needs_fp64(self) -> bool:
-        return self.input.dtype is FP64 or 0 < self.power < _MIN_FP32_POWER
+        """Whether the floats that lead to a result must be fp64, rather than fp32."""
+        if FP64 in (self.input.dtype, self.output.dtype):
+            return True
+        if self.input.dtype.is_float:
+            return 0 < self.power < _MIN_FP32_POWER
+        return self.output.dtype.is_float and self.largest_sum >= 1 << FP32.mantissa_bits
 
     def needs_anchor(self, work: DType) -> bool:
         """Whether a norm's powers could leave the range of `work`.
@@ -167,7 +205,8 @@ class PoolProblem(Problem):
     def fixed_divisor(self) -> int:
         """An average's divisor where every window has the same one, else 0."""
         unpadded = all(axis.left == axis.right == 0 for axis in self.axes)
-        uniform = not (self.ceil_mode or self.adaptive) and (self.count_include_pad or unpadded)
+        varies = self.ceil_mode or self.adaptive or self.counts_nans
+        uniform = not varies and (self.count_include_pad or unpadded)
         return self.divisor or (self.taps if uniform else 0)
 
     def counted_range(self, axis: Axis) -> tuple[int, int]:
@@ -221,6 +260,16 @@ def _read_power(op: str, p: Any, x: View) -> float:
     return float(p)
 
 
+def _read_result_type(op: str, dtype: Any, source: DType) -> DType:
+    result = source if dtype is None else as_dtype("dtype", dtype)
+    if op == "avg" and result is BOOL:
+        culprit = "x has dtype bool" if dtype is None else "dtype is bool"
+        raise ArgumentTypeError(f"{culprit}, which has no average; pass a float dtype, like dtype='fp32'")
+    if source.is_float and not result.is_float:
+        raise ArgumentTypeError(f"dtype={result} is not a float type, and x is {source}; use a float dtype")
+    return result
+
+
 def _read_windows(
     options: PoolOptions, sizes: Sequence[int], ceil_mode: bool
 ) -> tuple[tuple[Axis, ...], bool]:
@@ -238,8 +287,8 @@ def describe(inputs: Operands, options: PoolOptions) -> PoolProblem:
     x = inputs["x"]
     op, index_mode = options.op, options.index_mode
     require_computable(x.dtype)
-    if as_choice("op", op, (*POOL_OPS, "lp")) == "avg" and x.dtype is BOOL:
-        raise ArgumentTypeError("x has dtype bool, which has no average; convert it to a float type")
+    result_type = _read_result_type(as_choice("op", op, (*POOL_OPS, "lp")), options.dtype, x.dtype)
+    is_nearest = as_choice("rounding", options.rounding, ROUNDINGS) == "nearest"
     layout = read_layout(options.layout, x.shape)
     batch, channels, sizes = layout.split(x.shape, 1)
     if 0 in sizes:
@@ -271,7 +320,7 @@ def describe(inputs: Operands, options: PoolOptions) -> PoolProblem:
     indices = View.dense(shape, index_type, order) if indexed else None
     return PoolProblem(
         inputs=inputs,
-        outputs=Operands(y=View.dense(shape, x.dtype, order), indices=indices),
+        outputs=Operands(y=View.dense(shape, result_type, order), indices=indices),
         op=op,
         axes=axes,
         layout=layout,
@@ -283,4 +332,6 @@ def describe(inputs: Operands, options: PoolOptions) -> PoolProblem:
         divisor=divisor,
         adaptive=adaptive,
         power=_read_power(op, options.p, x),
+        rounds_to_nearest=is_nearest and not result_type.is_float,
+        counts_nans=options.skip_nan and x.dtype.is_float,
     )

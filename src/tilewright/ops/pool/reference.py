@@ -54,16 +54,32 @@ def sum_error(terms: int, in_fp64: bool) -> float:
     return (min(terms, 4 * math.sqrt(terms), 256) + 2) * (2.0**-52 if in_fp64 else 2.0**-24)
 
 
+def _integer_average(problem: PoolProblem, total: np.ndarray, divisors: np.ndarray) -> np.ndarray:
+    sizes = np.abs(divisors).astype(total.dtype)
+    if problem.rounds_to_nearest:
+        below, excess = np.divmod(total, sizes)
+        is_tie = excess == sizes - excess
+        quotient = below + np.where(is_tie, below % 2 == 1, excess > sizes - excess)
+    else:
+        quotient = (total - np.fmod(total, sizes)) // sizes
+    return np.where(divisors < 0, -quotient, quotient)
+
+
 def _average(
     problem: PoolProblem, x: np.ndarray, boxes: Sequence[Ranges], divisors: np.ndarray
 ) -> list[np.ndarray]:
+    if problem.counts_nans:
+        if problem.divisor is None:
+            divisors = divisors - reduce_with(np.add, 0, np.isnan(x).astype(np.int64), boxes)
+        x = np.where(np.isnan(x), 0, x)
     total = reduce_with(np.add, 0, x, boxes)
-    if not problem.input.dtype.is_float:
-        sizes = np.abs(divisors).astype(total.dtype)
-        quotient = (total - np.fmod(total, sizes)) // sizes
-        return [np.where(divisors < 0, -quotient, quotient)]
+    if not problem.output.dtype.is_float:
+        return [_integer_average(problem, total, divisors)]
     magnitude = reduce_with(np.add, 0, np.abs(x), boxes) / np.abs(divisors)
-    return [total / divisors, sum_error(problem.taps, problem.needs_fp64) * magnitude]
+    error = sum_error(problem.taps, problem.needs_fp64)
+    if problem.converts and problem.output.dtype is not FP64:  # the result may round via fp32
+        error += 2.0**-24
+    return [total / divisors, error * magnitude]
 
 
 def _norm_of_high_power(magnitudes: np.ndarray, p: float, boxes: Sequence[Ranges]) -> np.ndarray:
@@ -187,7 +203,7 @@ def by_planes(
 
 def reference(problem: PoolProblem, x: np.ndarray) -> tuple[Expected, ...]:
     """The expected values, and the indices if there are any."""
-    dtype = problem.input.dtype
+    dtype = problem.output.dtype
     shape = problem.output.shape
     inexact = problem.adds and dtype.is_float
     results = [np.empty(shape, np.float64 if inexact else dtype.numpy)]
@@ -197,7 +213,7 @@ def reference(problem: PoolProblem, x: np.ndarray) -> tuple[Expected, ...]:
     divisors = divisors_of(problem) if problem.op == "avg" else None
 
     def pool(image: np.ndarray, channel: np.ndarray, block: np.ndarray) -> list[np.ndarray]:
-        block = block.astype(np.float64 if dtype.is_float else dtype.sum_type.numpy, order="C")
+        block = block.astype(np.float64 if dtype.is_float else problem.input.dtype.sum_type.numpy, order="C")
         if divisors is not None:
             return _average(problem, block, boxes, divisors)
         if problem.op == "lp":

@@ -116,10 +116,10 @@ def for_training(forward: PoolProblem, options: PoolOptions) -> PoolOptions:
 
 
 def backward_options(forward: PoolProblem, options: PoolOptions) -> BackwardOptions:
-    """The options of a pooling's gradient. For a norm, they are those of a sum's."""
+    """The options of a pooling's gradient. Where its divisors depend on the data, they are a sum's."""
     shared = for_training(forward, options).shared
-    if forward.power:
-        shared |= {"op": "avg", "divisor": 1}
+    if forward.power or forward.counts_nans:
+        shared |= {"op": "avg", "divisor": forward.divisor or 1}
     sizes = [axis.size for axis in forward.axes]
     return BackwardOptions(**shared, input_size=sizes, channels_last=forward.channels_last)
 

@@ -2,11 +2,13 @@
 
 from tilewright.backends.cpu.kernel import KernelBuilder
 from tilewright.core.dtypes import DTYPES
+from tilewright.ops.pool.cpu.blocks_kernel import BlockEmitter
 from tilewright.ops.pool.cpu.direct_kernel import DirectEmitter
+from tilewright.ops.pool.cpu.doubling_kernel import DoublingEmitter
 from tilewright.ops.pool.cpu.flat_kernel import FlatRowEmitter
 from tilewright.ops.pool.cpu.lines_kernel import LineEmitter
 from tilewright.ops.pool.cpu.packed_kernel import PackedPixelEmitter
-from tilewright.ops.pool.cpu.reducer import CpuWindowReducer
+from tilewright.ops.pool.cpu.reducer import Averaging, CpuWindowReducer
 from tilewright.ops.pool.cpu.tasks import PoolEmitter, WalkConstants
 
 _EMITTERS: dict[str, type[PoolEmitter]] = {
@@ -18,6 +20,8 @@ _EMITTERS: dict[str, type[PoolEmitter]] = {
     "flat_rows": FlatRowEmitter,
     "gathered_rows": LineEmitter,
     "direct_rows": DirectEmitter,
+    "blocks": BlockEmitter,
+    "doubling": DoublingEmitter,
 }
 
 
@@ -29,15 +33,21 @@ def pool_lines(
     skips_nan: bool,
     power: float,
     anchored: bool,
+    result: str,
+    quotient: str,
+    rounds_to_nearest: bool,
+    counts_nans: bool,
     index_type: str,
     code_type: str,
     indexes_taps: bool,
     walk: str,
     stride: int,
+    channels: int,
     gathers: bool,
     scatters: bool,
 ) -> None:
-    """Emit one walk's kernel. `CpuWindowReducer` and `WalkConstants` explain the arguments."""
-    reducer = CpuWindowReducer(k, op, DTYPES[dtype], work, skips_nan, code_type, power, anchored)
-    constants = WalkConstants(walk, stride, gathers, scatters, index_type, indexes_taps)
+    """Emit one walk's kernel. `CpuWindowReducer`, `Averaging` and `WalkConstants` explain the arguments."""
+    averaging = Averaging(result, quotient, rounds_to_nearest, counts_nans)
+    reducer = CpuWindowReducer(k, op, DTYPES[dtype], work, skips_nan, code_type, power, anchored, averaging)
+    constants = WalkConstants(walk, stride, channels, gathers, scatters, index_type, indexes_taps)
     _EMITTERS[walk](k, reducer, constants).emit()

@@ -10,7 +10,7 @@ from typing import Self
 from tilewright.backends.cpu.host import CACHE_LINE_BYTES
 from tilewright.backends.cpu.walks import WalkingInstance
 from tilewright.core.device import Device
-from tilewright.core.dtypes import FP32, FP64
+from tilewright.core.dtypes import FP32, FP64, INT16, INT32, UINT16, DType
 from tilewright.core.instance import Instance, knob
 from tilewright.core.integers import ceil_div, powers_of_two
 from tilewright.core.program import CpuLaunch, Program
@@ -20,6 +20,7 @@ from tilewright.ops.pool.cpu.scalars import (
     MIN_PREFETCH_BYTES,
     OutputPrefetch,
     PixelFlags,
+    Reciprocal,
     TaskShape,
     Totals,
     axis_scalars,
@@ -31,6 +32,7 @@ from tilewright.ops.pool.cpu.walks import (
     has_one_field,
     input_strides,
     output_strides,
+    pixel_channels,
     walk_objections,
 )
 from tilewright.ops.pool.problem import PoolProblem
@@ -42,20 +44,51 @@ _LINE_PADDING = 64  # elements that a partial vector may write past the end of a
 _MAX_INT32_CODE = 1 << 28
 
 
-def _work_type(problem: PoolProblem) -> str:
+def _sum_type(problem: PoolProblem) -> DType:
+    """The narrowest type that holds every sum of a window's integers."""
+    source = problem.input.dtype
+    fitting = (
+        dtype
+        for dtype in (UINT16, INT16, INT32)
+        if dtype.lowest <= problem.taps * source.lowest and problem.taps * source.highest <= dtype.highest
+    )
+    return next(fitting, source.sum_type)
+
+
+def _work_type(problem: PoolProblem, walk: str) -> str:
     """The type that taps are added or compared in."""
     dtype = problem.input.dtype
-    if not dtype.is_float:
-        if problem.adds:
-            return dtype.sum_type.name
+    if problem.adds_integers:
+        return _sum_type(problem).name
+    if not (dtype.is_float or problem.adds):
         return dtype.name if dtype.itemsize >= 4 else "int32"
-    long_sum = problem.adds and problem.taps > MAX_FP32_SUM_TAPS
+    # A tree's error hardly grows with its terms, but the count of NaNs must stay exact.
+    is_tree = walk == "doubling" and problem.taps < 1 << FP32.mantissa_bits
+    running_terms = problem.taps // problem.axes[-1].window if is_tree else problem.taps
+    long_sum = problem.adds and running_terms > MAX_FP32_SUM_TAPS
     # Where fp64 holds a norm's powers, widening costs less than an anchor.
     return "fp64" if problem.needs_fp64 or problem.needs_anchor(FP32) or long_sum else "fp32"
 
 
-def _reducer_constants(problem: PoolProblem) -> tuple[str | float, ...]:
-    """The kernel's compile-time arguments that do not depend on the walk."""
+def _quotient_type(problem: PoolProblem, work: str) -> str:
+    """The type in which an average divides, or "" if it need not.
+
+    Processors divide vectors only of floats. While a sum fits the mantissa, the quotient's error is too small
+    to carry it across a whole number or a half, so it rounds to the right integer.
+    """
+    if not problem.adds_integers:
+        return "" if problem.divisor == 1 else work
+    if problem.output.dtype.is_float:
+        return "fp64" if problem.needs_fp64 else "fp32"
+    if problem.divisor == 1:
+        return ""
+    if work == "uint16" and 1 < problem.fixed_divisor <= UINT16.highest:
+        return work  # by a `Reciprocal`
+    return next((each.name for each in (FP32, FP64) if problem.largest_sum < 1 << each.mantissa_bits), work)
+
+
+def _reducer_constants(problem: PoolProblem, walk: str) -> tuple[str | float, ...]:
+    """The compile-time arguments of the kernel's arithmetic."""
     dtype = problem.input.dtype
     skips_nan = dtype.is_float and not (problem.propagate_nan or problem.adds)
     index_type = code_type = ""
@@ -63,9 +96,12 @@ def _reducer_constants(problem: PoolProblem) -> tuple[str | float, ...]:
         index_type = problem.outputs["indices"].dtype.name
         max_code = max(problem.taps, math.prod(a.size + a.left + a.covered for a in problem.axes))
         code_type = "int32" if max_code < _MAX_INT32_CODE else "int64"
-    values = (problem.op, dtype.name, _work_type(problem), skips_nan)
+    work = _work_type(problem, walk)
+    values = (problem.op, dtype.name, work, skips_nan)
+    result = (problem.output.dtype.name, _quotient_type(problem, work))
+    averaging = (*result, problem.rounds_to_nearest, problem.counts_nans)
     norm = (problem.power, problem.needs_anchor(FP64))
-    return (*values, *norm, index_type, code_type, problem.index_mode == "window")
+    return (*values, *norm, *averaging, index_type, code_type, problem.index_mode == "window")
 
 
 def _gathers(problem: PoolProblem, task: TaskShape) -> bool:
@@ -81,8 +117,8 @@ def _scatters(problem: PoolProblem, walk: str) -> bool:
     outputs = output_strides(problem)
     if walk in ROW_WALKS:
         return any(strides.w not in (0, 1) for strides in outputs)
-    if walk == "packed_pixels":
-        return any(strides.w not in (0, problem.channels) for strides in outputs)
+    if walk in ("packed_pixels", "blocks", "doubling"):
+        return any(strides.w not in (0, pixel_channels(problem)) for strides in outputs)
     if walk == "planes":
         return True
     return problem.channels_last and any(strides.c not in (0, 1) for strides in outputs)
@@ -120,6 +156,14 @@ def _streams(problem: PoolProblem, walk: str, task: TaskShape) -> bool:
         if (granule * view.dtype.itemsize) % CACHE_LINE_BYTES:
             return False
     return True
+
+
+def _compiled_steps(problem: PoolProblem, walk: str) -> tuple[int, int]:
+    """The stride and the channels that a kernel's shuffles need at compile time. 0 is for one that varies."""
+    stride = problem.axes[-1].stride
+    if walk == "blocks":
+        return stride, pixel_channels(problem)
+    return stride if walk in ("rows", "flat_rows") else 0, 0
 
 
 def _column_step(problem: PoolProblem) -> int:
@@ -162,7 +206,7 @@ class Lines(WalkingInstance[PoolProblem]):
         width = problem.axes[-1]
         if self.walk == "planes":
             return min(problem.channels, self.channels, _MAX_PLANES)
-        channels = min(problem.channels, self.channels) if problem.channels_last else 1
+        channels = min(pixel_channels(problem), self.channels)
         if self.walk == "pixels":  # one window must not make the line far too long
             return max(1, min(channels, 4 * self.line // min(width.span, width.size)))
         return channels
@@ -171,16 +215,21 @@ class Lines(WalkingInstance[PoolProblem]):
         _, height, width = problem.axes3
         channels = self._task_channels(problem)
         step = _column_step(problem)
-        has_line = walk not in ("direct_pixels", "direct_rows")
-        if has_line:
+        has_line = walk not in ("direct_pixels", "direct_rows", "blocks")
+        if walk == "doubling":  # neighbouring tasks repeat a window's work, so each takes several spans
+            max_columns = max(1, max(self.line // channels, 3 * min(width.span, width.size)) // step)
+        elif has_line:
             max_columns = max(1, (self.line // channels - width.span) // step + 1, width.span // step)
         else:
             max_columns = max(1, 16 * self.line // (step * channels))
         columns = ceil_div(width.out, ceil_div(width.out, max_columns))  # tasks of even widths
         if not has_line:
-            return TaskShape(channels, rows=1, columns=columns, pitch=0)
+            rows = max(1, min(height.out, 4 * self.line // (columns * step * channels)))
+            return TaskShape(channels, rows if walk == "blocks" else 1, columns, pitch=0)
 
         line_columns = (columns - 1) * step + width.span
+        if walk == "doubling":
+            line_columns = min(line_columns, 2 * (columns - 1) * step + width.size + width.dilation)
         if walk in ("pixels", "planes", "gathered_rows"):  # their lines hold no padding
             line_columns = min(line_columns, width.size)
         if walk == "flat_rows":  # it keeps two copies of its rows
@@ -205,16 +254,16 @@ class Lines(WalkingInstance[PoolProblem]):
             *input_strides(problem),
             *index_steps,
             *axis_scalars(problem),
-            *Totals(problem.batch, problem.channels, problem.divisor or 0),
+            *Totals(problem.batch, problem.channels, problem.fixed_divisor),
+            *Reciprocal.of(max(2, problem.fixed_divisor)),
             *task,
             *PixelFlags(_makes_row_pairs(problem, walk), _streams(problem, walk, task)),
             *y_strides,
             *indices_strides,
             *_output_prefetch(problem),
         )
-        compiled_stride = width.stride if walk in ("rows", "flat_rows") else 0
         accesses = (_gathers(problem, task), _scatters(problem, walk))
-        constants = (*_reducer_constants(problem), walk, compiled_stride, *accesses)
+        constants = (*_reducer_constants(problem, walk), walk, *_compiled_steps(problem, walk), *accesses)
         per_slab = (
             ceil_div(problem.channels, task.channels)
             * ceil_div(height.out, task.rows)

@@ -23,7 +23,7 @@ class LineEmitter(PoolEmitter):
         self.lines = [k.scratch(kind, self.shape.rows * self.shape.pitch) for kind in reducer.kinds]
         self.row_counts = k.scratch("int32", self.shape.rows)  # each row's counted taps in depth and height
         self.by_channels = constants.walk in ("pixels", "planes")
-        self.pads_lines = constants.walk in ("rows", "flat_rows", "packed_pixels")
+        self.pads_lines = constants.walk in ("rows", "flat_rows", "packed_pixels", "doubling")
 
     def prepare_columns(self, ow: Value, columns: Value) -> None:
         super().prepare_columns(ow, columns)
@@ -151,10 +151,13 @@ class LineEmitter(PoolEmitter):
                 at = row * pitch + origin + (task.w + piece) * task.channels
                 self.reduce_rows(corner, task.depth, height, at, length)
 
+    def first_column(self, task: PoolTask) -> Value:
+        """The input column at which the task's lines start."""
+        return self.windows.start[0] if self.pads_lines else task.w
+
     def pool(self, task: PoolTask) -> None:
         k = self.k
-        first_column = self.windows.start[0] if self.pads_lines else task.w
-        origin = 0 - first_column * task.channels
+        origin = 0 - self.first_column(task) * task.channels
         for row in k.loop(0, task.rows):
             self.row_counts[row] = task.depth.counted * window_at(k, task.oh + row, self.height).counted
         self._fill_lines(task, origin)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from tilewright.backends.cpu.kernel import KernelBuilder, Variable
 from tilewright.backends.cpu.memory import CpuPointer, Span
 from tilewright.backends.cpu.vectors import Value
@@ -9,6 +11,10 @@ from tilewright.ops.pool.cpu.lines_kernel import LineEmitter
 from tilewright.ops.pool.cpu.outputs import Outputs, at_column
 from tilewright.ops.pool.cpu.reducer import CpuWindowReducer
 from tilewright.ops.pool.cpu.tasks import PoolTask, WalkConstants
+
+
+def _either(condition: Value, chosen: CpuPointer, otherwise: CpuPointer) -> CpuPointer:
+    return CpuPointer.at(condition.where(chosen.address, otherwise.address), chosen.kind, chosen.vector_bytes)
 
 
 class PackedPixelEmitter(LineEmitter):
@@ -20,18 +26,21 @@ class PackedPixelEmitter(LineEmitter):
     def __init__(self, k: KernelBuilder, reducer: CpuWindowReducer, constants: WalkConstants) -> None:
         # A pixel's channels are always neighbours, so a strided result takes one store for each pixel.
         self.stores_by_pixel = constants.scatters
-        super().__init__(k, reducer, constants._replace(gathers=False, scatters=False))
+        super().__init__(k, reducer, constants._replace(scatters=False))
         size = self.shape.columns * self.shape.channels
-        self.unit_stride = [k.scratch(kind, size * self.width.stride) for kind in reducer.kinds]
-        self.packed = [k.scratch(kind, size) for kind in reducer.kinds]
+        self.unit_stride = [k.scratch(kind, self.shape.pitch) for kind in reducer.kinds]
+        self.packed = [k.scratch(kind, self.shape.pitch) for kind in reducer.kinds]
         # For each element of an output row: its window's start and count, and its channel.
-        self.starts = k.scratch("int64", size)
-        self.counts = k.scratch("int32", size)
+        self.starts, self.counts = (
+            _either(self.shape.channels == 1, table, k.scratch(table.kind, size))
+            for table in (self.windows.start, self.windows.counted)
+        )
         self.channels = k.scratch("int64", size)
 
     def prepare_columns(self, ow: Value, columns: Value) -> None:
         super().prepare_columns(ow, columns)
-        for column in self.k.loop(0, columns):
+        # With one channel, the columns' own tables serve.
+        for column in self.k.loop(0, (self.shape.channels == 1).where(0, columns)):
             for channel in self.k.loop(0, self.shape.channels, self.lanes):
                 span = Span(column * self.shape.channels + channel, self.lanes)
                 self.counts.store(span, self.windows.counted[column])
@@ -39,13 +48,8 @@ class PackedPixelEmitter(LineEmitter):
                     self.starts.store(span, self.windows.start[column])
                     self.channels.store(span, span.lane_ids() + channel)
 
-    def _reduce_every_column(self, task: PoolTask, origin: Value) -> None:
+    def reduce_every_column(self, task: PoolTask, origin: Value, targets: Sequence[CpuPointer]) -> None:
         k, reducer, width = self.k, self.reducer, self.width
-        # At stride 1 every pixel is wanted, so the results go straight to `packed`.
-        targets = [
-            CpuPointer.at((width.stride == 1).where(packed.address, every.address), packed.kind)
-            for packed, every in zip(self.packed, self.unit_stride, strict=True)
-        ]
         first = origin + self.windows.start[0] * task.channels
         lanes = k.unrolled_lanes(self.lanes)
         for at in k.loop(0, ((task.columns - 1) * width.stride + 1) * task.channels, lanes):
@@ -79,7 +83,11 @@ class PackedPixelEmitter(LineEmitter):
 
     def reduce_line(self, task: PoolTask, origin: Value, target: Outputs, count: Value) -> None:
         k = self.k
-        self._reduce_every_column(task, origin)
+        # At stride 1 every pixel is wanted, so the results go straight to `packed`.
+        targets = [
+            _either(self.width.stride == 1, *pair) for pair in zip(self.packed, self.unit_stride, strict=True)
+        ]
+        self.reduce_every_column(task, origin, targets)
         with k.when(self.width.stride > 1):
             self._pack(task)
         if self.stores_by_pixel:

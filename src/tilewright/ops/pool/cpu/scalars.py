@@ -43,6 +43,19 @@ class Totals(NamedTuple):
     divisor: Any
 
 
+class Reciprocal(NamedTuple):
+    """The constants that divide any uint16 by a multiplication and shifts (Granlund and Montgomery)."""
+
+    magic: Any
+    shift: Any
+
+    @classmethod
+    def of(cls, divisor: int) -> Reciprocal:
+        """For a divisor of 2 or more. The multiplier has 17 bits, and `magic` is its low 16."""
+        bits = (divisor - 1).bit_length()
+        return cls((1 << 16 + bits) // divisor + 1 - (1 << 16), bits - 1)
+
+
 class OutputPrefetch(NamedTuple):
     """How many elements ahead of its stores a kernel prefetches each output."""
 

@@ -21,6 +21,7 @@ from tilewright.ops.pool.cpu.scalars import (
     AxisScalars,
     OutputPrefetch,
     PixelFlags,
+    Reciprocal,
     TaskShape,
     Totals,
 )
@@ -34,6 +35,7 @@ class WalkConstants(NamedTuple):
 
     walk: str
     stride: int  # along the width, or 0 if it is passed at run time
+    channels: int  # of a pixel, or 0 likewise
     gathers: bool  # whether the elements of a loaded vector lie apart in memory
     scatters: bool  # the same, of a stored vector
     index_type: str  # or "" without indices
@@ -77,13 +79,16 @@ class PoolEmitter(ABC):
         self.index_steps = k.read(Strides)
         self.depth, self.height, self.width = (k.read(AxisScalars) for _ in range(3))
         self.totals = k.read(Totals)
+        self.reciprocal = k.read(Reciprocal)
         self.shape = k.read(TaskShape)
         self.flags = k.read(PixelFlags)
         y_strides, indices_strides = k.read(Strides), k.read(Strides)
         ahead = k.read(OutputPrefetch)
 
         self.x = k.buffer("x", storage(reducer.dtype))
-        self.outputs: Outputs = (OutputPointer(k.buffer("y", storage(reducer.dtype)), y_strides, ahead.y),)
+        self.outputs: Outputs = (
+            OutputPointer(k.buffer("y", storage(reducer.result_type)), y_strides, ahead.y),
+        )
         if constants.index_type:
             indices = k.buffer("indices", constants.index_type)
             self.outputs += (OutputPointer(indices, indices_strides, ahead.indices),)
@@ -140,7 +145,7 @@ class PoolEmitter(ABC):
     def store(self, target: Outputs, span: Span, part: Partial, count: Value, plane: Value) -> None:
         """Finish and store windows of `count` taps. `plane` is what each one's plane adds to its index."""
         k = self.k
-        results = [self.reducer.finish(part, count, self.totals.divisor)]
+        results = [self.reducer.finish(part, count, self.totals.divisor, self.reciprocal)]
         if self.constants.index_type:
             code = part[1]
             kind = "int64" if self.constants.index_type == "int64" else code.kind

@@ -9,6 +9,8 @@ Most walks first reduce the rows of a window into a line of scratch memory, and 
 - `flat_rows`: the same, with short rows laid end to end.
 - `gathered_rows`: the same, for any windows, with a gather for each tap.
 - `direct_pixels` and `direct_rows`: wide windows are read straight from the input, with no line.
+- `blocks`: narrow windows that tile a row are reduced in registers, with no line.
+- `doubling`: a long window is joined from ever longer segments of the line.
 """
 
 from __future__ import annotations
@@ -21,13 +23,17 @@ from tilewright.ops.pool.strides import Strides
 
 CHANNEL_WALKS = ("pixels", "planes", "packed_pixels", "direct_pixels")
 ROW_WALKS = ("rows", "flat_rows", "gathered_rows", "direct_rows")
-WALKS = (*CHANNEL_WALKS, *ROW_WALKS)
+WALKS = (*CHANNEL_WALKS, *ROW_WALKS, "blocks", "doubling")
 
 # Limits that keep a walk's scratch memory, and its time on padding, in proportion to the input.
 _MAX_PADDED_SPAN = 1 << 12
 _MAX_PADDED_STRIDE = 4
 _MAX_WINDOW_TO_WIDTH = 4
 _MAX_FLAT_WINDOW_HEIGHT = 64
+
+# The `blocks` walk holds the inputs of a vector of outputs in registers.
+_MAX_BLOCK_WINDOW = 8
+_MAX_BLOCK_CHANNELS = 4
 
 # Where one walk becomes faster than another.
 _MAX_FLAT_COLUMNS = 256
@@ -36,11 +42,14 @@ _MIN_DIRECT_WINDOW = 16
 _MIN_PLANES = 32
 _MAX_PLANE_ACCESSES = 80  # up to here, gathering and scattering cost less than starting each short row
 _MIN_GATHERED_OUTPUTS = 4
+_MIN_BLOCK_ROW = 512
+_MIN_DOUBLING_WINDOW = 32
+_MIN_DOUBLING_OVERLAP = 8  # windows that share a column
 
 
 def has_one_field(problem: PoolProblem) -> bool:
     """Whether a partial result is a single number."""
-    return not (problem.indexed or problem.needs_anchor(FP64))
+    return not (problem.indexed or problem.counts_nans or problem.needs_anchor(FP64))
 
 
 def input_strides(problem: PoolProblem) -> Strides:
@@ -62,8 +71,8 @@ def _padded_line_objections(problem: PoolProblem) -> Iterator[str]:
     width = problem.axes[-1]
     if problem.adaptive:
         yield "the windows are adaptive"
-    if width.span > _MAX_PADDED_SPAN:
-        yield f"the window spans {width.span} columns, and the limit is {_MAX_PADDED_SPAN}"
+    if width.span > (limit := max(_MAX_PADDED_SPAN, _MAX_WINDOW_TO_WIDTH * width.size)):
+        yield f"the window spans {width.span} columns, and the limit for this image is {limit}"
     if width.stride > _MAX_PADDED_STRIDE:
         yield f"the stride along the width is {width.stride}, and the limit is {_MAX_PADDED_STRIDE}"
     yield from _long_window_objections(problem)
@@ -79,27 +88,64 @@ def _flat_objections(problem: PoolProblem) -> Iterator[str]:
         yield "it gives indices only for windows of depth 1"
     if problem.needs_anchor(FP64):
         yield "it gives no norm whose powers could overflow"
+    if problem.counts_nans:
+        yield "it gives no average that skips NaNs"
     if input_strides(problem).w != 1 and width.size > 1:
         yield "the elements of a row are not neighbours in memory"
+
+
+def _packed_objections(problem: PoolProblem, max_channels: int) -> Iterator[str]:
+    """The reasons why a task cannot treat a row of pixels as one run of elements."""
+    x = input_strides(problem)
+    if (x.c, x.w) != (1, problem.channels):
+        yield "the input's pixels do not lie end to end"
+    if any(strides.c != 1 for strides in output_strides(problem)):
+        yield "the result's channels are not neighbours in memory"
+    if problem.channels > max_channels:
+        yield f"a task must take all {problem.channels} channels, and channels is {max_channels}"
+
+
+def pixel_channels(problem: PoolProblem) -> int:
+    """The channels that lie together in memory."""
+    return problem.channels if problem.channels_last else 1
+
+
+def _block_objections(problem: PoolProblem) -> Iterator[str]:
+    width, channels = problem.axes[-1], pixel_channels(problem)
+    if problem.adaptive or not width.window == width.span == width.stride or width.left or width.right:
+        yield "the windows do not tile a row, with no gap and no padding"
+    if width.window > _MAX_BLOCK_WINDOW or channels > _MAX_BLOCK_CHANNELS:
+        yield f"it takes windows up to {_MAX_BLOCK_WINDOW} wide, and up to {_MAX_BLOCK_CHANNELS} channels"
+    if problem.indexed:
+        yield "it gives no indices"
+    if input_strides(problem).w != channels or output_strides(problem)[0].w not in (0, channels):
+        yield "the elements of a row are not neighbours in memory"
+
+
+def _doubling_objections(problem: PoolProblem) -> Iterator[str]:
+    width = problem.axes[-1]
+    if problem.adaptive:
+        yield "the windows are adaptive"
+    if width.dilation > width.size:
+        yield "the taps are further apart than the image is wide"
 
 
 def walk_objections(walk: str, problem: PoolProblem, max_channels: int) -> Iterator[str]:
     """The reasons why a walk cannot run the problem, in tasks of up to `max_channels` channels."""
     x = input_strides(problem)
     if walk in ("packed_pixels", "direct_pixels"):
-        if not problem.has_pixels or x.c != 1:
-            yield "it needs several channels that are neighbours in memory"
-    elif walk != "pixels" and problem.has_pixels:
+        if not problem.channels_last or x.c != 1:
+            yield "it needs channels that are neighbours in memory"
+    elif walk in (*ROW_WALKS, "planes") and problem.has_pixels:
         yield "it needs channels-first memory"
     if walk in ("packed_pixels", "rows", "flat_rows"):
         yield from _padded_line_objections(problem)
-    if walk == "packed_pixels":
-        if x.w != problem.channels:
-            yield "the input's pixels do not lie end to end"
-        if any(strides.c != 1 for strides in output_strides(problem)):
-            yield "the result's channels are not neighbours in memory"
-        if problem.channels > max_channels:
-            yield f"a task must take all {problem.channels} channels, and channels is {max_channels}"
+    if walk in ("packed_pixels", "blocks", "doubling") and problem.has_pixels:
+        yield from _packed_objections(problem, max_channels)
+    if walk == "blocks":
+        yield from _block_objections(problem)
+    elif walk == "doubling":
+        yield from _doubling_objections(problem)
     elif walk == "flat_rows":
         yield from _flat_objections(problem)
     elif walk == "gathered_rows":
@@ -113,6 +159,11 @@ def _fastest_first(problem: PoolProblem) -> Iterator[str]:
     depth, height, width = problem.axes3
     shares_few_columns = problem.adaptive or 2 * width.stride >= width.span
     has_wide_windows = width.window >= _MIN_DIRECT_WINDOW and shares_few_columns
+    sharers = min(width.out, width.window // width.stride)
+    if width.window >= _MIN_DOUBLING_WINDOW and sharers >= _MIN_DOUBLING_OVERLAP:
+        yield "doubling"
+    if width.window > 1 and width.size * pixel_channels(problem) >= _MIN_BLOCK_ROW:
+        yield "blocks"
     if problem.has_pixels:
         if problem.channels * min(problem.input.dtype.itemsize, 4) <= _MAX_PACKED_PIXEL_BYTES:
             yield "packed_pixels"

@@ -11,7 +11,7 @@ from tilewright.backends.gpu.limits import needs_64bit_offsets
 from tilewright.core.axes import Run
 from tilewright.core.integers import ceil_div
 from tilewright.core.program import Divider, Pointer, Scalar, Static
-from tilewright.core.views import View
+from tilewright.core.views import VECTOR_BYTES, View
 from tilewright.ops.pool.axes import Axis
 from tilewright.ops.pool.problem import PoolProblem
 from tilewright.ops.pool.strides import Strides
@@ -104,9 +104,15 @@ class Geometry:
             return 1
         others = [stride for each in arrays for stride in (each.n, each.d, each.h, each.w)]
         # Misaligned indices only get narrower stores.
-        return min(
-            view.vector_limit(self.channels, *others) for view in (self.problem.input, self.problem.output)
-        )
+        return min(self.problem.input.vector_limit(self.channels, *others), self.max_store_vector())
+
+    def max_store_vector(self, *counts: int) -> int:
+        """The longest vector of results that is aligned, and divides each of `counts`.
+
+        A vector of results that are wider than the taps may take several stores.
+        """
+        y = self.problem.output
+        return math.gcd(VECTOR_BYTES, *counts) if y.alignment == VECTOR_BYTES else y.vector_limit(*counts)
 
     def channel_vector_objections(self, vector: int) -> Iterable[str]:
         if vector > (limit := self.max_channel_vector()):

@@ -66,7 +66,7 @@ class Boxes(Instance[PoolProblem]):
         if (held := lanes * self.vector * self.unroll // threads) > _MAX_THREAD_ELEMENTS:
             yield f"a thread would hold {held} elements, and the limit is {_MAX_THREAD_ELEMENTS}"
         yield from Geometry.of(problem).channel_vector_objections(self.vector)
-        types = GpuWindowReducer.of(problem, device, fixed_window=False).part_types
+        types = GpuWindowReducer.of(problem, device, fixed_window=True).part_types
         yield from exchange_objections(lanes, self.vector, types, self.warps, device)
 
     def lower(self, problem: PoolProblem, device: Device) -> Program:
@@ -89,7 +89,7 @@ class Boxes(Instance[PoolProblem]):
             "dividers": LaneDividers.of(1, vectors, *outs, vectors),
             # Padding costs no steps, however wide it is.
             "max_taps": tuple(min(axis.window, ceil_div(axis.size, axis.dilation)) for axis in geometry.axes),
-            "REDUCER": Static(GpuWindowReducer.of(problem, device, fixed_window=False)),
+            "REDUCER": Static(GpuWindowReducer.of(problem, device, fixed_window=True)),
             "BOX": Static(box),
         }
         kernel = "tilewright.ops.pool.gpu.boxes_kernel:pool_boxes"

@@ -106,7 +106,7 @@ def _pixels(problem: PoolProblem, device: Device) -> Instance:
 
     if problem.indexed and not paired:
         max_elements = 16
-    elif paired or itemsize == 8 or problem.needs_fp64:
+    elif paired or itemsize == 8 or problem.needs_fp64 or problem.counts_nans:
         max_elements = 32
     else:
         max_elements = 64

@@ -2,13 +2,13 @@
 
 A partial result is a tuple: (value,), or with indices (value, tap), where `tap` is the winner's number
 counted from the part's own first tap. For an anchored norm it is (m, s): the largest magnitude, and the sum
-of (|x| / m)^p.
+of (|x| / m)^p. For an average that skips NaNs it is (sum, count of NaNs).
 """
 
 import triton
 import triton.language as tl
 
-from tilewright.backends.gpu.elements import encode, load, mean, raise_to, type_named
+from tilewright.backends.gpu.elements import encode, load, mean, nearest_quotient, raise_to, type_named
 from tilewright.backends.gpu.lanes import as_constexpr, stack
 from tilewright.backends.gpu.ranking import (
     best_along,
@@ -30,6 +30,8 @@ def as_part(value: tl.tensor, REDUCER: tl.constexpr) -> tl.tuple:
         part = (tl.abs(value), tl.full(value.shape, 1, value.dtype))
     elif REDUCER.power != 0:
         part = (raise_to(tl.abs(value), REDUCER.power),)
+    elif REDUCER.counts_nans:
+        part = (tl.where(value != value, 0, value), (value != value).to(tl.int32))
     elif REDUCER.index_kind != "":
         part = (value, tl.zeros(value.shape, tl.int16 if REDUCER.paired else tl.int32))
     else:
@@ -65,6 +67,8 @@ def merge(
         other = tl.where(a_is_larger, b[0], a[0])
         other_sum = tl.where(a_is_larger, b[1], a[1]) * _weight(other, largest, REDUCER)
         part = (largest, tl.where(a_is_larger, a[1], b[1]) + other_sum)
+    elif REDUCER.counts_nans:
+        part = (a[0] + b[0], a[1] + b[1])
     elif REDUCER.adds:
         part = (a[0] + b[0],)
     elif REDUCER.index_kind == "":
@@ -84,6 +88,8 @@ def merge_along(part: tl.tuple, AXIS: tl.constexpr, REDUCER: tl.constexpr) -> tl
     if REDUCER.anchored:
         largest = tl.max(part[0], AXIS, keep_dims=True)
         merged = (largest, tl.sum(part[1] * _weight(part[0], largest, REDUCER), AXIS, keep_dims=True))
+    elif REDUCER.counts_nans:
+        merged = (tl.sum(part[0], AXIS, keep_dims=True), tl.sum(part[1], AXIS, keep_dims=True))
     elif REDUCER.adds:
         merged = (tl.sum(part[0], AXIS, keep_dims=True),)
     elif REDUCER.index_kind == "":
@@ -120,6 +126,21 @@ def stack_parts(parts: tl.tuple, FIRST: tl.constexpr, COUNT: tl.constexpr) -> tl
 
 
 @triton.jit
+def _average(part: tl.tuple, divisor: tl.tensor, is_count: tl.tensor, REDUCER: tl.constexpr) -> tl.tensor:
+    """A window's sum over its divisor. If that `is_count` of the taps, the skipped NaNs leave it."""
+    total = part[0].to(type_named(REDUCER.result.work))
+    if REDUCER.counts_nans:
+        divisor = tl.where(is_count, divisor - part[1], divisor)
+    if REDUCER.rounds_to_nearest:
+        value = nearest_quotient(total, divisor)
+    else:
+        value = mean(total, divisor, as_constexpr(REDUCER.result))
+    if REDUCER.result.work == "fp64" and REDUCER.result.dtype.itemsize < 8:
+        value = value.to(tl.float32)  # not every target converts fp64 to the small types
+    return value
+
+
+@triton.jit
 def finish(part: tl.tuple, coords: tl.tuple, params: PoolParams, REDUCER: tl.constexpr) -> tl.tuple:
     """The epilogue: what to store for a whole window, as (value,) or (value, index)."""
     n, c, od, oh, ow = coords
@@ -135,10 +156,10 @@ def finish(part: tl.tuple, coords: tl.tuple, params: PoolParams, REDUCER: tl.con
         value = raise_to(value, 1 / REDUCER.power)
     elif REDUCER.adds:
         divisor = tl.where(params.divisor != 0, params.divisor, tl.maximum(count, 1))
-        value = mean(value, divisor, as_constexpr(REDUCER.codec))
+        value = _average(part, divisor, params.divisor == 0, REDUCER)
     elif REDUCER.ranking.nan == "skip":
         value = tl.where(count > 0, value, tl.full(value.shape, REDUCER.ranking.identity, value.dtype))
-    result = (encode(value, as_constexpr(REDUCER.codec)),)
+    result = (encode(value, as_constexpr(REDUCER.result)),)
     if REDUCER.index_kind != "":
         # A padded tap can win only if no real one is better than padding; then the first real one does.
         first_real = (first_d * h.window + first_h) * w.window + first_w

@@ -262,7 +262,7 @@ class Rows(PatchInstance):
             yield f"the input's rows are aligned for loads of {limit} elements, not {self.vector}"
         stored = row_store_vector(self.vector, width)
         row_strides = (stride for strides in geometry.outputs for stride in strides[:4])
-        if stored > (limit := problem.output.vector_limit(width.out, *row_strides)):
+        if stored > (limit := geometry.max_store_vector(width.out, *row_strides)):
             yield f"the output's rows are aligned for stores of {limit} elements, not {stored}"
         if (self.tile_w * width.stride) % self.vector:
             yield f"tile_w x stride = {self.tile_w * width.stride} is no multiple of vector = {self.vector}"

@@ -10,20 +10,20 @@ from tilewright.core.device import Device
 from tilewright.core.dtypes import DTYPES, INT32, DType
 from tilewright.ops.pool.problem import PoolProblem
 
-_MAX_INT32_SUM_TAPS = 1 << 15  # this many 16-bit integers cannot overflow 32 bits
-
 
 def _work_type(problem: PoolProblem, device: Device, fixed_window: bool) -> str:
     """The type that taps are added or compared in."""
     dtype = problem.input.dtype
-    if problem.op == "lp":
-        return "fp64" if problem.needs_fp64 else "fp32"
-    if problem.op != "avg":
+    if not problem.adds:
         return default_work_type(dtype) if problem.indexed else comparison_type(dtype, device)
-    is_short_sum = fixed_window and dtype.itemsize <= 2 and problem.taps <= _MAX_INT32_SUM_TAPS
-    if dtype.is_float or (is_short_sum and abs(problem.fixed_divisor) <= INT32_MAX):
-        return default_work_type(dtype)
-    return dtype.sum_type.name
+    if not problem.adds_integers:
+        return _float_type(problem)
+    is_short_sum = fixed_window and max(problem.largest_sum, abs(problem.fixed_divisor)) <= INT32_MAX
+    return "int32" if is_short_sum and dtype.itemsize <= 2 else dtype.sum_type.name
+
+
+def _float_type(problem: PoolProblem) -> str:
+    return "fp64" if problem.needs_fp64 else "fp32"
 
 
 @dataclass(frozen=True, repr=False)
@@ -34,28 +34,37 @@ class GpuWindowReducer:
     index_kind: str  # "" without indices, "tap" for the tap's number, or "position"
     rank: int
     ranking: GpuRanking
+    result: Codec  # an average divides in its work type
     adaptive: bool = False
     power: float = 0
     anchored: bool = False  # whether a norm's powers are relative to the largest magnitude; see `partials`
+    rounds_to_nearest: bool = False
+    counts_nans: bool = False
 
     def __repr__(self) -> str:
         adaptive = "_adaptive" if self.adaptive else ""
-        return f"{self.ranking}_{self.index_kind}_{self.rank}d{adaptive}{self.power or ''}"
+        result = f"_to_{self.result}" if self.result != self.codec else ""
+        rules = "_nearest" * self.rounds_to_nearest + "_skip" * self.counts_nans
+        return f"{self.ranking}_{self.index_kind}_{self.rank}d{adaptive}{self.power or ''}{result}{rules}"
 
     @classmethod
     def of(cls, problem: PoolProblem, device: Device, *, fixed_window: bool) -> GpuWindowReducer:
-        """The problem's reducer. Without `fixed_window`, it must suit windows of any size."""
+        """The problem's reducer. Without `fixed_window`, its sums must hold windows of any size."""
         dtype = problem.input.dtype
         work = _work_type(problem, device, fixed_window)
         skips_nan = dtype.is_float and not (problem.propagate_nan or problem.adds)
+        becomes_float = problem.adds and problem.output.dtype.is_float
         return cls(
             adds=problem.adds,
             index_kind={None: "", "window": "tap"}.get(problem.index_mode, "position"),
             rank=max(2, len(problem.axes)),
             ranking=GpuRanking(problem.op, "skip" if skips_nan else "last", Codec(dtype, work, device.sm)),
+            result=Codec(problem.output.dtype, _float_type(problem) if becomes_float else work, device.sm),
             adaptive=problem.adaptive,
             power=problem.power,
             anchored=problem.op == "lp" and problem.needs_anchor(DTYPES[work]),
+            rounds_to_nearest=problem.rounds_to_nearest,
+            counts_nans=problem.counts_nans,
         )
 
     @property
@@ -68,7 +77,7 @@ class GpuWindowReducer:
         work = DTYPES[self.codec.work.replace("bf16", "fp32")]
         if self.anchored:
             return work, work
-        return (work, INT32) if self.index_kind else (work,)
+        return (work, INT32) if self.index_kind or self.counts_nans else (work,)
 
     @property
     def padding_value(self) -> float:
@@ -84,4 +93,6 @@ class GpuWindowReducer:
         """The paired form of this reducer, if the GPU has one. A window must have fewer than 2^15 taps."""
         codec = replace(self.codec, work=comparison_type(self.codec.dtype, device))
         ranking = replace(self.ranking, codec=codec)
-        return replace(self, ranking=ranking) if self.index_kind and ranking.paired_merge else self
+        return (
+            replace(self, ranking=ranking, result=codec) if self.index_kind and ranking.paired_merge else self
+        )

@@ -1,0 +1,58 @@
+"""The CPU's walks for windows that tile a row, and for long ones."""
+
+import random
+
+import numpy as np
+import pytest
+from support import plan_of, sample
+
+import tilewright as tw
+
+
+@pytest.mark.slow_except(window=[2])
+@pytest.mark.parametrize(
+    ("fn", "dtype", "window", "channels", "options"),
+    [
+        (tw.avg_pool, "uint8", 2, 1, {"rounding": "nearest"}),
+        (tw.min_pool, "fp16", 3, 3, {"propagate_nan": False}),
+        (tw.avg_pool, "fp64", 8, 3, {"propagate_nan": False}),
+    ],
+)
+def test_blocks_up_to_any_end_of_a_row(cpu, fn, dtype, window, channels, options):
+    for width in (*range(window, 140, 7), 517, 1024):
+        x = sample((5, width, channels), dtype, width, special=0.02)
+        config = {"walk": "blocks", "line": 16 if width == 517 else 4096}
+        cpu.check(fn, x, (2, window), layout="HWC", ceil_mode=width % 2 == 1, config=config, **options)
+
+
+@pytest.mark.slow_except(fn=[tw.max_pool])
+@pytest.mark.parametrize(
+    ("fn", "options"),
+    [
+        (tw.max_pool, {"return_indices": True}),
+        (tw.min_pool, {"return_indices": True, "index_mode": "window", "propagate_nan": False}),
+        (tw.avg_pool, {"count_include_pad": False, "propagate_nan": False}),
+    ],
+)
+def test_doubling_with_any_digits_and_padding(cpu, fn, options):
+    pick = random.Random(0).choice
+    for window in (*range(1, 40), 63, 64, 65, 255, 256, 1000):
+        dilation, x = pick([1, 1, 3]), sample((2, pick([3, 50, 400]), pick([1, 1, 3])), special=0.004)
+        left = pick([0, window, 2 * window * dilation])
+        padding = [(0, 0), (left, max(window * dilation - left, pick([0, 70])))]
+        config = {"walk": "doubling", "line": pick([16, 4096])}
+        geometry = ((pick([1, 2]), window), (1, pick([1, 1, 2, 7])), padding, (1, dilation))
+        cpu.check(fn, x, *geometry, layout="HWC", config=config, **options)
+
+
+@pytest.mark.parametrize(("layout", "shape"), [("W", (1000,)), ("W", (1 << 16,)), ("WC", (1 << 16, 3))])
+def test_no_window_is_too_long_for_its_kernel(layout, shape):
+    """Neighbouring windows then cost about the same."""
+    x = np.zeros(shape, np.float32)
+    plans = [plan_of(tw.avg_pool, x, window, 1, "same", layout=layout) for window in (99, 4096, 4097, 10**6)]
+    assert len({plan.program.launches[0].constants for plan in plans}) == 1
+
+
+def test_a_long_sum_does_not_drift():
+    x = np.full(1 << 20, 0.1, np.float32)
+    np.testing.assert_allclose(tw.avg_pool(x, 10**6, 1, layout="W"), x[0], rtol=1e-6)
