@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 API = Path(__file__).parent.parent / "src" / "tilewright" / "api"
-MODULES = ("norm", "pool", "reduce", "transpose")
+MODULES = ("blocks", "norm", "pool", "reduce", "transpose")
 HEADER = """\
 # Written by scripts/stubs.py from the signatures in {module}.py, which has the docstrings.
 
@@ -25,7 +25,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.api.array_types import CupyArray, CupyInput, FloatT, IntegerT, ResultT, ScalarT, TensorT
-from tilewright.api.array_types import TorchInput
+from tilewright.api.array_types import DaskInput, TorchInput
 from tilewright.core.instance import Config
 from tilewright.ops.pool.axes import OutputSize, Padding, PerAxis
 from tilewright.ops.reduce.problem import Axes
@@ -46,6 +46,9 @@ ANY_INDICES = "NDArray[np.signedinteger[Any]]"
 NO_DTYPE = {"dtype": "None ="}
 
 SAME_TYPE = [Case("NDArray[ScalarT]", "NDArray[ScalarT]", {})]
+CHOSEN_TYPE = Case("NDArray[ScalarT]", "NDArray[ResultT]", {"dtype": "type[ResultT] | np.dtype[ResultT]"})
+ANY_TYPE = Case("NDArray[ScalarT]", "NDArray[Any]", {})
+AVERAGED = [Case("NDArray[ScalarT]", "NDArray[ScalarT]", NO_DTYPE), CHOSEN_TYPE, ANY_TYPE]
 REDUCED = [
     Case("NDArray[ScalarT]", "NDArray[np.bool_]", {"op": 'Literal["any", "all"]', **NO_DTYPE}),
     Case("NDArray[FloatT]", "NDArray[FloatT]", NO_DTYPE),
@@ -56,8 +59,16 @@ REDUCED = [
         "NDArray[np.int64]",
         {"op": 'Literal["sum", "add", "prod", "mul", "absmax", "norm1", "sum_square"]', **NO_DTYPE},
     ),
-    Case("NDArray[ScalarT]", "NDArray[ResultT]", {"dtype": "type[ResultT] | np.dtype[ResultT]"}),
-    Case("NDArray[ScalarT]", "NDArray[Any]", {}),
+    CHOSEN_TYPE,
+    ANY_TYPE,
+]
+BLOCKS = [
+    Case("NDArray[FloatT]", "NDArray[FloatT]", NO_DTYPE),
+    Case("NDArray[ScalarT]", "NDArray[ScalarT]", {"op": 'Literal["min", "max"]', **NO_DTYPE}),
+    Case("NDArray[IntegerT]", "NDArray[np.float64]", {"op": 'Literal["mean"] =', **NO_DTYPE}),
+    CHOSEN_TYPE,
+    ANY_TYPE,
+    Case("DaskInput", "Any", {}),
 ]
 POSITIONS = [
     Case("NDArray[ScalarT]", "NDArray[np.int64]", {"index_dtype": "None ="}),
@@ -67,7 +78,9 @@ POSITIONS = [
 # For each function: NumPy's cases without indices, and those with. The last of each takes any arguments.
 CASES: dict[str, tuple[list[Case], list[Case]]] = {
     **dict.fromkeys(("max_pool", "min_pool", "adaptive_max_pool"), (SAME_TYPE, SAME_TYPE)),
-    **dict.fromkeys(("avg_pool", "lp_pool", "adaptive_avg_pool"), (SAME_TYPE, [])),
+    **dict.fromkeys(("lp_pool", "adaptive_avg_pool"), (SAME_TYPE, [])),
+    "avg_pool": (AVERAGED, []),
+    "block_reduce": (BLOCKS, []),
     **dict.fromkeys(("max_unpool", "pool_backward", "transpose", "convert_layout"), (SAME_TYPE, [])),
     **dict.fromkeys(("batch_norm", "group_norm"), (SAME_TYPE, [])),
     **dict.fromkeys(("argmax", "argmin"), (POSITIONS, [])),
@@ -128,7 +141,11 @@ def ruff(path: Path, text: str, *command: str) -> str:
 
 def stub(name: str) -> str:
     module = importlib.import_module(f"tilewright.api.{name}")
-    functions = [each for each in vars(module).values() if inspect.isfunction(each) and hasattr(each, "op")]
+    functions = [
+        each
+        for key, each in vars(module).items()
+        if key in CASES or (hasattr(each, "op") and inspect.isfunction(each))
+    ]
     overloads = (overload(function, case) for function in functions for case in cases_of(function.__name__))
     text = HEADER.format(module=name) + "\n" + "".join(overloads)
     path = API / f"{name}.pyi"

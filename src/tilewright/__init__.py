@@ -5,6 +5,7 @@ from types import ModuleType
 
 from tilewright import _safe_path  # noqa: F401 (it must come before any library)
 from tilewright._version import __version__
+from tilewright.api.blocks import block_reduce
 from tilewright.api.explain import Explanation, explain, instance, instances
 from tilewright.api.norm import batch_norm, group_norm
 from tilewright.api.plugins import register
@@ -54,6 +55,7 @@ __all__ = [
     "argmin",
     "avg_pool",
     "batch_norm",
+    "block_reduce",
     "convert_layout",
     "explain",
     "get_num_threads",

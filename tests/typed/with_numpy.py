@@ -26,6 +26,8 @@ def pooling(x: Floats, flag: bool) -> None:
     assert_type(tw.adaptive_max_pool(x, 2, return_indices=True, index_dtype="int32"), tuple[Floats, Indices])
     assert_type(tw.max_pool(x, 2, return_indices=flag), Floats | tuple[Floats, Indices])
     assert_type(tw.avg_pool(x, 2, padding="same"), Floats)
+    assert_type(tw.avg_pool(x, 2, dtype=np.float64), NDArray[np.float64])
+    assert_type(tw.block_reduce(x, 2), Floats)
     assert_type(tw.lp_pool(x, 2, 2), Floats)
     assert_type(tw.adaptive_avg_pool(x, (None, 1)), Floats)
     assert_type(tw.max_unpool(values, indices, 4), Floats)
@@ -34,6 +36,7 @@ def pooling(x: Floats, flag: bool) -> None:
 
 def reductions(x: Floats, image: Bytes, op: str) -> None:
     assert assert_type(tw.reduce(x, op), Floats).dtype == np.float32
+    assert assert_type(tw.block_reduce(image, 2), NDArray[np.float64]).dtype == np.float64
     assert assert_type(tw.reduce(image, "max"), Bytes).dtype == np.uint8
     assert assert_type(tw.reduce(image, "sum"), Int64s).dtype == np.int64
     assert assert_type(tw.reduce(image, "mean"), NDArray[np.float64]).dtype == np.float64

@@ -25,4 +25,9 @@ class CupyInput(Protocol):
     def __cuda_array_interface__(self) -> Any: ...
     def get(self) -> Any: ...
 
+class DaskInput(Protocol):
+    """A Dask array."""
+
+    def rechunk(self, chunks: Any, /) -> Any: ...
+
 CupyArray: TypeAlias = cupy.ndarray

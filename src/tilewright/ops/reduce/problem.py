@@ -79,7 +79,7 @@ class ReduceProblem(Problem):
     def result_types(self) -> tuple[DType, ...]:
         """The type of each op's values, also if only their indices are stored."""
         if not self.has_values:
-            return (_result_type(self.input.dtype, self.op, None),)
+            return (result_type(self.input.dtype, self.op, None),)
         return tuple(view.dtype for name, view in self.outputs.items() if name != "indices")
 
     @property
@@ -172,7 +172,8 @@ def _default_type(source: DType, name: str) -> DType:
     return of_integers if isinstance(of_integers, DType) else source
 
 
-def _result_type(source: DType, name: str, dtype: Any) -> DType:
+def result_type(source: DType, name: str, dtype: Any) -> DType:
+    """The type of an op's values, given the input's and the argument `dtype`."""
     op = _ALIASES.get(name, name)
     result = _default_type(source, name) if dtype is None else as_dtype("dtype", dtype)
     if result.is_float or op in TRUTH_OPS:
@@ -237,7 +238,7 @@ def describe(inputs: Operands, options: ReduceOptions) -> ReduceProblem:
     indexed = as_flag("return_indices", options.return_indices)
     if is_sequence(options.op):
         _check_tuple(options, indexed)
-    types = [_result_type(x.dtype, name, options.dtype) for name in names]
+    types = [result_type(x.dtype, name, options.dtype) for name in names]
     alpha = _read_scale("alpha", options.alpha, types[0])
     beta = _read_scale("beta", options.beta, types[0])
     if beta != 0 and not options.has_out:
