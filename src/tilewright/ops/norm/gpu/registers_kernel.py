@@ -69,7 +69,13 @@ def normalize_in_registers(
     offsets = (batch * sizes.batch_step + block * sizes.block_step + row * sizes.pitch) * VECTOR + along
     mask = row_exists & along_exists
     data = load_data(at, offsets, mask, False, NORM)
-    weight, bias = load_affine(at, channel, channel_exists, NORM)
+    if CHANNEL_AXIS == 0:  # Triton would repeat a [ROWS, 1] load for each element of a vector
+        each_row = tl.arange(0, ROWS)
+        weight, bias = load_affine(at, block * sizes.rows + each_row, each_row < sizes.rows, NORM)
+        weight = weight[:, None]
+        bias = bias[:, None]
+    else:
+        weight, bias = load_affine(at, channel, channel_exists, NORM)
     if NORM.is_backward:
         mean, rstd = load_statistics(at, numbers, cohort, cohort_exists, NORM)
         dz, centred = gradient_terms(data, (mean, rstd, weight, bias), NORM)
