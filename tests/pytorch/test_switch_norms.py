@@ -110,6 +110,16 @@ def test_gradients_of_any_strides(device, tally):
     assert sum(tally.taken.values()) == 2
 
 
+def test_one_sample_with_a_gradient_in_another_order(device, tally):
+    """PyTorch 2.13's CPU kernel gets this wrong, so the judge is its result for a contiguous gradient."""
+    norm, x = module("instance", device), images(device, (1, 6, 5, 8)).requires_grad_()
+    y, dy = norm(x), x.detach().cos()
+    wanted = torch.autograd.grad(y, x, dy, retain_graph=True)
+    with ours():
+        found = torch.autograd.grad(y, x, dy.contiguous(memory_format=torch.channels_last))
+    assert_close(found, wanted, rtol=1e-4, atol=1e-4)
+
+
 def test_a_cumulative_average_is_not_planned_at_every_step(device, native, tally):
     theirs, norm = (nn.BatchNorm2d(6, momentum=None).to(device) for _ in range(2))
     for shift in range(12):
