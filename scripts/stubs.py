@@ -141,11 +141,7 @@ def ruff(path: Path, text: str, *command: str) -> str:
 
 def stub(name: str) -> str:
     module = importlib.import_module(f"tilewright.api.{name}")
-    functions = [
-        each
-        for key, each in vars(module).items()
-        if key in CASES or (hasattr(each, "op") and inspect.isfunction(each))
-    ]
+    functions = [each for each in vars(module).values() if inspect.isfunction(each) and hasattr(each, "op")]
     overloads = (overload(function, case) for function in functions for case in cases_of(function.__name__))
     text = HEADER.format(module=name) + "\n" + "".join(overloads)
     path = API / f"{name}.pyi"

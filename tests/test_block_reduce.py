@@ -72,6 +72,14 @@ def test_rounding_on_each_back_end(machine, block):
     assert_same(got, np.rint(by_numpy(x, block, "mean")).astype(np.int8))
 
 
+def test_explain_shows_the_pooling():
+    x = np.zeros((3, 9, 601), np.uint8).transpose(1, 2, 0)
+    found = tw.explain(tw.block_reduce, x, (2, 2, 1), edge="trim")
+    assert (found.problem.output.shape, found.instance.walk) == ((3, 4, 300), "blocks")
+    with pytest.raises(tw.UnsupportedError, match="run as reductions"):
+        tw.explain(tw.block_reduce, np.zeros(FOUR_AXES), 2)
+
+
 def test_memory_order_and_empty_results():
     assert tw.block_reduce(np.zeros((8, 12), np.uint8, "F"), 2).flags.f_contiguous
     assert tw.block_reduce(np.zeros((0, 5), np.uint8), 2).shape == (0, 3)

@@ -12,10 +12,12 @@ from tilewright.api.pool import avg_pool, max_pool, min_pool
 from tilewright.api.reduce import reduce
 from tilewright.backends.arrays import kind_of
 from tilewright.core.arguments import check_input_shape
-from tilewright.core.errors import ArgumentError
+from tilewright.core.errors import ArgumentError, UnsupportedError
 from tilewright.core.instance import Config
+from tilewright.core.op import Call
 from tilewright.core.operands import Operands
 from tilewright.core.views import View
+from tilewright.ops.pool import POOL
 from tilewright.ops.pool.problem import PoolOptions
 from tilewright.runtime.cache import Runner
 from tilewright.runtime.outputs import OverlapCheck, check_outputs
@@ -126,31 +128,35 @@ def memory_order(x: View) -> list[int]:
     return [next(by_stride) if axis in moving else axis for axis in range(len(x.shape))]
 
 
-def _runner(view: View, blocking: Blocking, config: Config, *, bounded: bool, copies: bool) -> Runner:
-    """With `bounded`, temporary arrays stay small. `copies` says that kernels cannot reach x or out."""
-    crop = None if blocking.shape == view.shape else tuple(map(slice, blocking.shape))
-    order = memory_order(view)
-    inverse = None if order == sorted(order) else sorted(order, key=order.__getitem__)
-    blocking = blocking.permuted(order)
-    pooling = blocking.pooling
-    in_slabs = bounded and (copies or pooling is None) and math.prod(blocking.shape) > _SLAB_ELEMENTS
+class _InMemoryOrder:
+    """A blocking with its axes sorted as the input's are in memory, and the views that it applies to."""
 
-    def run(inputs: tuple[Any, ...], out: Any) -> Any:
-        x, y = inputs[0] if crop is None else inputs[0][crop], out
-        if inverse:
-            x, y = _permuted(x, order), None if out is None else _permuted(out, order)
+    def __init__(self, x: View, blocking: Blocking) -> None:
+        self._crop = None if blocking.shape == x.shape else tuple(map(slice, blocking.shape))
+        self._order = order = memory_order(x)
+        self._inverse = None if order == sorted(order) else sorted(order, key=order.__getitem__)
+        self.blocking = blocking.permuted(order)
+        self.pooling = self.blocking.pooling
+
+    def views(self, x: Any, out: Any) -> tuple[Any, Any]:
+        if self._crop:
+            x = x[self._crop]
+        if self._inverse is None:
+            return x, out
+        return _permuted(x, self._order), None if out is None else _permuted(out, self._order)
+
+    def run(self, x: Any, out: Any, config: Config = None, *, in_slabs: bool = False) -> Any:
+        x, y = self.views(x, out)
         if in_slabs:
-            y = _new_result(x, blocking) if y is None else y
-            for source, target in _slabs(blocking):
-                part = blocking.over(x[source].shape)
+            y = _new_result(x, self.blocking) if y is None else y
+            for source, target in _slabs(self.blocking):
+                part = self.blocking.over(x[source].shape)
                 _run(x[source], part, part.pooling, y[target], config)
         else:
-            y = _run(x, blocking, pooling, y, config)
+            y = _run(x, self.blocking, self.pooling, y, config)
         if out is not None:
             return out
-        return _permuted(y, inverse) if inverse else y
-
-    return run
+        return _permuted(y, self._inverse) if self._inverse else y
 
 
 def _refuse_lost_gradient(x: Any) -> None:
@@ -160,8 +166,7 @@ def _refuse_lost_gradient(x: Any) -> None:
         raise lost_gradient("x")
 
 
-def block_runner(x: Any, read: ReadBlocking, out: Any, config: Config = None) -> Runner:
-    """The runner for arrays like x and out. `config` names the instance of a pooling."""
+def _checked(x: Any, read: ReadBlocking, out: Any) -> _InMemoryOrder:
     kind = kind_of("x", x)
     kind.check("x", x, written=False)
     view = kind.view(x)
@@ -170,19 +175,33 @@ def block_runner(x: Any, read: ReadBlocking, out: Any, config: Config = None) ->
     if out is not None:
         _refuse_lost_gradient(x)
         check_outputs(kind, x, out, Operands(y=View.dense(blocking.result_shape, blocking.result)))
+    return _InMemoryOrder(view, blocking)
+
+
+def block_runner(x: Any, read: ReadBlocking, out: Any, config: Config = None) -> Runner:
+    """The runner for arrays like x and out. `config` names the instance of a pooling."""
+    ordered, kind = _checked(x, read, out), kind_of("x", x)
+    copies = ordered.pooling is None or any(kind.why_copy(each) for each in (x, out) if each is not None)
     # Only host memory can be a file's, and the gradient of each slab would be as large as x.
-    bounded = kind.device(x).kind == "cpu" and not kind.needs_gradient(x)
-    copies = any(kind.why_copy(array) for array in (x, out) if array is not None)
-    run = _runner(view, blocking, config, bounded=bounded, copies=copies)
-    if out is None:
-        return run
-    check_overlap = OverlapCheck(kind, {"x": x}, [out])
+    may_split = kind.device(x).kind == "cpu" and not kind.needs_gradient(x)
+    in_slabs = copies and may_split and math.prod(ordered.blocking.shape) > _SLAB_ELEMENTS
+    check_overlap = None if out is None else OverlapCheck(kind, {"x": x}, [out])
 
-    def run_into(inputs: tuple[Any, ...], out: Any) -> Any:
-        check_overlap([kind.address(inputs[0]), kind.address(out)])
-        return run(inputs, out)
+    def run(inputs: tuple[Any, ...], out: Any) -> Any:
+        if check_overlap:
+            check_overlap([kind.address(inputs[0]), kind.address(out)])
+        return ordered.run(inputs[0], out, config, in_slabs=in_slabs)
 
-    return run_into
+    return run
+
+
+def pooling_call(x: Any, read: ReadBlocking, out: Any) -> Call:
+    """The pooling that would run, for `explain` and `tune`."""
+    ordered = _checked(x, read, out)
+    if ordered.pooling is None:
+        raise UnsupportedError("these blocks run as reductions, and not as one pooling that could be named")
+    x, out = ordered.views(x, out)
+    return Call(POOL, {"x": x}, ordered.pooling, out)
 
 
 def traced_result(x: Any, read: ReadBlocking, out: Any) -> Any:
@@ -190,7 +209,7 @@ def traced_result(x: Any, read: ReadBlocking, out: Any) -> Any:
     from tilewright.backends.tensors import view_of
 
     view = view_of(x)
-    y = _runner(view, read(view.shape, view.dtype), None, bounded=False, copies=False)((x,), None)
+    y = _InMemoryOrder(view, read(view.shape, view.dtype)).run(x, None)
     if out is None:
         return y
     _refuse_lost_gradient(x)

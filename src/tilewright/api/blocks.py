@@ -5,14 +5,15 @@ from __future__ import annotations
 import sys
 from typing import Any
 
-from tilewright.api.block_runner import block_runner, traced_result
+from tilewright.api.block_runner import block_runner, pooling_call, traced_result
 from tilewright.api.blocking import Blocking
 from tilewright.api.lazy import is_dask_array
 from tilewright.api.lazy_blocks import lazy_result
 from tilewright.backends.arrays import kind_of
+from tilewright.ops.pool import POOL
 from tilewright.ops.pool.axes import PerAxis
-from tilewright.runtime.cache import find_or_make
-from tilewright.runtime.dispatch import FUNCTIONS
+from tilewright.runtime.cache import find, find_or_make, key_of
+from tilewright.runtime.dispatch import FUNCTIONS, Probe
 
 
 def block_reduce(
@@ -71,13 +72,23 @@ def block_reduce(
     def read(shape: tuple[int, ...], source: Any) -> Blocking:
         return Blocking.read(shape, source, block, op, **options)
 
-    if is_dask_array(x):
-        return lazy_result(x, read, out)
-    if kind_of("x", x).is_traced(x):
-        return traced_result(x, read, out)
     arguments, words = (block, propagate_nan), (op, edge, dtype, rounding)
-    return find_or_make(_NAME, (x, out), arguments, words, lambda: block_runner(x, read, out))((x,), out)
+    try:
+        runner = find(key_of(_NAME, (x, out), arguments, words))
+    except TypeError:  # an argument cannot be hashed
+        runner = None
+    if runner is None:
+        if isinstance(x, Probe):
+            return pooling_call(x.array, read, out)
+        if is_dask_array(x):
+            return lazy_result(x, read, out)
+        if kind_of("x", x).is_traced(x):
+            return traced_result(x, read, out)
+        runner = find_or_make(_NAME, (x, out), arguments, words, lambda: block_runner(x, read, out))
+    return runner((x,), out)
 
 
+# What `operation` does for other functions, so that torch.compile and `explain` know this one.
 _NAME = f"{__name__}.block_reduce"
 FUNCTIONS[_NAME] = block_reduce
+block_reduce.op = POOL  # type: ignore[attr-defined]
