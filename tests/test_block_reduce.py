@@ -139,7 +139,7 @@ def random_chunks(pick, shape):
 @pytest.mark.slow
 def test_any_chunking_gives_the_whole_arrays_bits():
     da, pick = pytest.importorskip("dask.array"), random.Random(0).choice
-    for shape, block in [((9, 600), (2, 3)), ((5, 40, 9), (2, 17, 1)), ((3, 5), (4, 2)), ((), ())]:
+    for shape, block in [((9, 600), (3, 4)), ((5, 40, 9), (2, 17, 1)), ((3, 5), (4, 2)), ((), ())]:
         x = np.random.default_rng(0).normal(size=shape)
         for chunks in (random_chunks(pick, shape), random_chunks(pick, shape), block):
             edge = pick(["partial", "trim"])

@@ -119,6 +119,8 @@ def test_the_tuner_reaches_other_walks():
 @pytest.mark.parametrize(("op", "walk"), DEFAULTS)
 def test_a_forced_walk_runs_whatever_it_accepts(cpu, op, walk, count):
     """With small tasks and strided results too, and on problems that the heuristic gives to other walks."""
+    if walk in ("blocks", "doubling"):  # few draws suit them, and pool/test_cpu_windows.py has its own
+        count = min(count, 2)
     checked = 0
     for seed in range(600 * count):
         draw = differential.Draw(f"{walk}{seed}", ["fp32"], 20_000)

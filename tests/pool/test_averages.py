@@ -49,9 +49,15 @@ def check_random_average(machine, variant, number):
 
 @pytest.mark.slow_except(variant=["pixels"])
 @pytest.mark.parametrize("variant", [each for each in GPU_VARIANTS if each != "reduce"])
-def test_gpu_variant(gpu, variant):
+def test_gpu_variant_counts_nans(gpu, variant):
     check_random_average(gpu, variant, 1)
-    check_random_average(gpu, variant, (0, 2, 3, 4, 5, 6, 7, 8, 9)[GPU_VARIANTS.index(variant)])
+
+
+@pytest.mark.slow_except(number=[0])
+@pytest.mark.parametrize("number", [0, 2, 3, 5, 6, 8])
+def test_gpu_types(gpu, number):
+    """Every variant ends in the same division."""
+    check_random_average(gpu, "boxes", number)
 
 
 @pytest.mark.slow_except(number=[0])

@@ -14,7 +14,7 @@ import tilewright as tw
     ("fn", "dtype", "window", "channels", "options"),
     [
         (tw.avg_pool, "uint8", 2, 1, {"rounding": "nearest"}),
-        (tw.min_pool, "fp16", 3, 3, {"propagate_nan": False}),
+        (tw.min_pool, "fp16", 4, 3, {"propagate_nan": False}),
         (tw.avg_pool, "fp64", 8, 3, {"propagate_nan": False}),
     ],
 )

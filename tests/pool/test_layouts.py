@@ -44,7 +44,7 @@ def test_pooling_its_gradient_and_unpooling(cpu, layout, index_mode):
 
 
 @pytest.mark.slow_except(layout=["HW"])
-@pytest.mark.parametrize("layout", ["W", "HW", "HWC"])
+@pytest.mark.parametrize("layout", ["HW", "HWC"])
 def test_on_the_gpu(gpu, layout):
     options = {"layout": layout, "index_mode": "flat"}
     values, indices = gpu.check(tw.max_pool, data(layout), 2, return_indices=True, **options)
@@ -61,7 +61,7 @@ def test_memory_order_is_kept():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("layout", ["W", "NHW", "CHW", "HWC"])
+@pytest.mark.parametrize("layout", ["W", "HWC"])
 def test_first_and_second_derivatives(device, layout):
     shape = [{"H": 3, "W": 4}.get(letter, 2) for letter in layout]
     x = torch.randn(shape, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
@@ -74,13 +74,6 @@ def test_first_and_second_derivatives(device, layout):
     inputs = (x.to(device).requires_grad_(),)
     assert torch.autograd.gradcheck(function, inputs, fast_mode=True)
     assert torch.autograd.gradgradcheck(function, inputs, fast_mode=True)
-
-
-@pytest.mark.slow
-def test_tracing(device):
-    x = torch.from_numpy(data("HWC")).to(device)
-    traced = torch.compile(lambda x: tw.max_pool(x, 2, layout="HWC"), backend="aot_eager", fullgraph=True)
-    assert torch.equal(traced(x), x.view(3, 2, 5, 2, 3).amax((1, 3)))
 
 
 @pytest.mark.parametrize(

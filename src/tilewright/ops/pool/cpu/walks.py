@@ -31,8 +31,9 @@ _MAX_PADDED_STRIDE = 4
 _MAX_WINDOW_TO_WIDTH = 4
 _MAX_FLAT_WINDOW_HEIGHT = 64
 
-# The `blocks` walk holds the inputs of a vector of outputs in registers.
-_MAX_BLOCK_WINDOW = 8
+# The `blocks` walk holds the inputs of a vector of outputs in registers. LLVM shuffles them a lane at a
+# time, 5 times as slowly, unless their number is a power of two.
+_BLOCK_WINDOWS = (2, 4, 8)
 _MAX_BLOCK_CHANNELS = 4
 
 # Where one walk becomes faster than another.
@@ -114,8 +115,8 @@ def _block_objections(problem: PoolProblem) -> Iterator[str]:
     width, channels = problem.axes[-1], pixel_channels(problem)
     if problem.adaptive or not width.window == width.span == width.stride or width.left or width.right:
         yield "the windows do not tile a row, with no gap and no padding"
-    if width.window > _MAX_BLOCK_WINDOW or channels > _MAX_BLOCK_CHANNELS:
-        yield f"it takes windows up to {_MAX_BLOCK_WINDOW} wide, and up to {_MAX_BLOCK_CHANNELS} channels"
+    if width.window not in _BLOCK_WINDOWS or channels > _MAX_BLOCK_CHANNELS:
+        yield f"it takes windows 2, 4 or 8 wide, and up to {_MAX_BLOCK_CHANNELS} channels"
     if problem.indexed:
         yield "it gives no indices"
     if input_strides(problem).w != channels or output_strides(problem)[0].w not in (0, channels):
@@ -160,12 +161,15 @@ def _fastest_first(problem: PoolProblem) -> Iterator[str]:
     shares_few_columns = problem.adaptive or 2 * width.stride >= width.span
     has_wide_windows = width.window >= _MIN_DIRECT_WINDOW and shares_few_columns
     sharers = min(width.out, width.window // width.stride)
-    if width.window >= _MIN_DOUBLING_WINDOW and sharers >= _MIN_DOUBLING_OVERLAP:
+    has_wide_pixels = pixel_channels(problem) * min(problem.input.dtype.itemsize, 4) > _MAX_PACKED_PIXEL_BYTES
+    # Under a tall window the first pass costs most, and `pixels` halves it by making rows in pairs.
+    min_window = max(_MIN_DOUBLING_WINDOW, 4 * depth.window * height.window if has_wide_pixels else 0)
+    if width.window >= min_window and sharers >= _MIN_DOUBLING_OVERLAP:
         yield "doubling"
-    if width.window > 1 and width.size * pixel_channels(problem) >= _MIN_BLOCK_ROW:
+    if width.size * pixel_channels(problem) >= _MIN_BLOCK_ROW:
         yield "blocks"
     if problem.has_pixels:
-        if problem.channels * min(problem.input.dtype.itemsize, 4) <= _MAX_PACKED_PIXEL_BYTES:
+        if not has_wide_pixels:
             yield "packed_pixels"
         # For disjoint windows of one row, a line would only be a copy of the input.
         is_one_row = problem.taps == width.window and width.window >= 4
