@@ -115,14 +115,13 @@ def test_the_tuner_reaches_other_walks():
     assert reached >= {"pixels", "planes", "rows", "flat_rows", "gathered_rows", "direct_rows"}
 
 
-@pytest.mark.parametrize("count", [1, pytest.param(30, marks=pytest.mark.slow)])
+@pytest.mark.slow
 @pytest.mark.parametrize(("op", "walk"), DEFAULTS)
-def test_a_forced_walk_runs_whatever_it_accepts(cpu, op, walk, count):
+def test_a_forced_walk_runs_whatever_it_accepts(cpu, op, walk):
     """With small tasks and strided results too, and on problems that the heuristic gives to other walks."""
-    if walk in ("blocks", "doubling"):  # few draws suit them, and pool/test_cpu_windows.py has its own
-        count = min(count, 2)
+    count = 2 if walk in ("blocks", "doubling") else 30  # few draws suit those; see pool/test_cpu_windows.py
     checked = 0
-    for seed in range(600 * count):
+    for seed in range(18_000):
         draw = differential.Draw(f"{walk}{seed}", ["fp32"], 20_000)
         knobs = {"channels": draw.one(2, 512), "line": draw.one(16, 8192)}
         if op == "transpose":

@@ -85,6 +85,7 @@ def test_walkthrough_follows_the_launch_of_a_plain_call():
     assert launch.arguments["VECTOR"].value == 8
 
 
+@pytest.mark.slow_except(page=[page for page in PAGES if page.name != "pytorch.md"])  # it calls enable
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_page(page):
     text, names = page.read_text(), {}

@@ -22,6 +22,7 @@ def launches(fn, view, *args):
     return instance.lower(problem, H100).launches
 
 
+@pytest.mark.slow_except(channels=[64])
 @pytest.mark.parametrize(
     "call",
     [

@@ -295,6 +295,7 @@ def test_tritons_launcher_is_built_without_a_usable_cache(tmp_path, monkeypatch)
         assert launcher_for(Kernel(), 5) == ((5, 1, 1), b"code")
 
 
+@pytest.mark.slow
 def test_an_unusable_cache_does_not_rule_out_a_target(tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "file"))

@@ -60,6 +60,7 @@ def test_the_norm_of_large_integers(machine):
     assert machine.run(tw.reduce, x, "norm2", dtype="fp32") == np.float32(10 * 2.0**62)
 
 
+@pytest.mark.slow_except(dtype=["fp32"])
 @pytest.mark.parametrize("dtype", ["fp32", "fp64"])
 @pytest.mark.parametrize(
     ("shape", "axis", "config"),
@@ -94,6 +95,7 @@ def test_every_variant_of_lp_pool(machine, dtype, p, shape, arguments, options, 
     machine.check(tw.lp_pool, spread_over_the_range(shape, dtype), p, *arguments, **options, config=config)
 
 
+@pytest.mark.slow_except(p=[2])
 @pytest.mark.parametrize("p", [2, 3, 100])
 @pytest.mark.parametrize(("dtype", "scale"), [(torch.float32, 2.0**100), (torch.float64, 2.0**-900)])
 def test_a_norms_gradient_does_not_depend_on_the_scale(device, p, dtype, scale):
@@ -119,6 +121,7 @@ def test_a_logsumexp_of_only_minus_infinity_has_no_gradient(device):
     assert torch.autograd.grad(dx.sum(), x)[0].tolist() == [[0, 0], [0, 0]]
 
 
+@pytest.mark.slow_except(arguments=[("sum", 3), ("max", 3), (2,)])
 @pytest.mark.parametrize(
     ("fn", "arguments", "options"),
     [

@@ -325,6 +325,7 @@ def test_a_ck_tile_takes_any_geometry(tilewright, mock, rank, op, indexed, vecto
     assert by_names == [*as_python_would("pool", instance, good, True)]
 
 
+@pytest.mark.slow
 def test_error_codes(tilewright, mock):
     name, _ = build(tilewright, "pool", tile_config(2, "avg", False, 2))
     structs = [struct_of("pool", IMAGES | {"op": "avg", "window": 2})]

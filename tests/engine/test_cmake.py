@@ -150,6 +150,7 @@ def test_a_target_with_suffixes():
     assert "pool3d_fp16_max_True_False_128x1_1x1_2x1" in targets()
 
 
+@pytest.mark.slow
 def test_another_op_on_the_cpu():
     configure("GPU_TARGETS=cpu", "TILEWRIGHT_OP=transpose", "TRANSPOSE_DATATYPE=uint8")
     assert list(make("benchmark_transpose_blocks_s64")) == ["transpose_blocks_s64"]

@@ -18,6 +18,7 @@ def write_config(variant, **knobs):
     Path("c.json").write_text(json.dumps({"variant": variant, "problems": problems, **knobs}))
 
 
+@pytest.mark.slow
 @pytest.mark.new_workers
 def test_a_cpu_build_fails_without_room_for_its_binary(tilewright, monkeypatch, tmp_path):
     """Only the workers' files are limited, so the manifest and each info.json still fit."""

@@ -94,7 +94,7 @@ def test_a_forced_instance_updates_the_running_statistics_once(device):
     assert_like_pytorch(function, "training", "silu", inputs, statistics, inputs[0].detach().cos())
 
 
-@pytest.mark.slow_except(mode=["training"], dynamic=[False])
+@pytest.mark.slow
 @pytest.mark.parametrize("dynamic", [False, True])
 @pytest.mark.parametrize("mode", MODES)
 def test_torch_compile(device, mode, dynamic):

@@ -19,6 +19,7 @@ from tilewright.ops.pool.gpu.doubling import plan_steps
 from tilewright.ops.pool.gpu.heuristic import by_rules, choose
 
 
+@pytest.mark.slow_except(fn=["max"])
 @pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
 @pytest.mark.parametrize(
     "geometry", [(2, 2, 0), (3, 2, 1), (3, 1, 1), (5, 1, 2), (13, 1, 6), (31, 1, 15), None]

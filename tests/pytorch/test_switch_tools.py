@@ -185,6 +185,7 @@ def autocast(model, x):
     return y, torch.autograd.grad(y.sum(), model.conv.weight)
 
 
+@pytest.mark.slow
 def test_autocast(ours, device):
     same(autocast, ours, device, rtol=0.03, atol=0.03)
 

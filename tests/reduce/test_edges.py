@@ -85,6 +85,7 @@ def test_integers(expect):
     expect(tw.reduce, [2**62] * 3, "sum", source="int64", dtype="int64", wanted=-(2**62))
 
 
+@pytest.mark.slow_except(op=["sum", "avg", "min"])
 @pytest.mark.parametrize(
     ("op", "wanted"),
     [("sum", 0), ("prod", 1), ("avg", NAN), ("norm2", 0), ("logsumexp", -INF), ("absmax", 0), ("min", INF)],

@@ -98,7 +98,7 @@ def test_gpu_variant(gpu, variant, dtype, seed):
     check_random_call(gpu, variant, dtype, RULES[turn % len(RULES)], seed)
 
 
-@pytest.mark.slow_except(dtype=["fp16"], seed=[0])
+@pytest.mark.slow_except(dtype=["fp16"], seed=[0], variant=[None])
 @pytest.mark.parametrize("variant", VARIANTS)
 @pytest.mark.parametrize("dtype", SWEPT_DTYPES)
 @pytest.mark.parametrize("seed", range(2))
