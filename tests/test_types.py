@@ -37,9 +37,11 @@ def test_types_with_every_library():
 @pytest.mark.slow
 def test_the_sources_behind_the_stubs():
     """mypy reads a module's stub in place of its source, unless the source is named."""
-    sources = [stub.with_suffix(".py") for stub in (ROOT / "src/tilewright/api").glob("*.pyi")]
-    output = mypy("--cache-dir=.mypy_cache/sources", *(each for each in sources if each.exists()))
-    assert output == "Success: no issues found in 3 source files\n"
+    sources = [
+        each for each in (ROOT / "src/tilewright/api").glob("*.py") if each.with_suffix(".pyi").exists()
+    ]
+    output = mypy("--cache-dir=.mypy_cache/sources", *sources)
+    assert output == f"Success: no issues found in {len(sources)} source files\n"
 
 
 @pytest.mark.slow
