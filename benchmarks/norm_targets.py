@@ -34,7 +34,8 @@ from tilewright.torch.model_bench import run_cases
 from tilewright.torch.model_cases import SURVEY, Case
 
 ORDERS = {"cf": torch.contiguous_format, "cl": torch.channels_last}
-BATCH, GROUPS, METHOD = 128, 32, Method(warmup=3, repeat=10)
+BATCH, GROUPS = 128, 32
+COLD, DRY_RUN = Method(warmup=3, repeat=10), Method(warmup=0, repeat=1, flush_cache=False, rotating_count=1)
 
 
 class Target(NamedTuple):
@@ -55,17 +56,21 @@ class Bench:
     shrink: int
     models: list[str]
 
+    @property
+    def method(self) -> Method:
+        return COLD if self.shrink == 1 else DRY_RUN
+
     def images(self, batch: int, channels: int, side: int, order: str, dtype: torch.dtype) -> Tensor:
         x = torch.randn(max(2, batch // self.shrink), channels, side, side, device=str(self.device))
         return x.to(dtype, memory_format=ORDERS[order])
 
     def seconds(self, function: Function, x: Tensor) -> float:
-        copies = [x.clone() for _ in range(METHOD.copies(x.nbytes, self.device))]
-        return measure(function, copies, x.nbytes, self.device, METHOD).seconds
+        copies = [x.clone() for _ in range(self.method.copies(x.nbytes, self.device))]
+        return measure(function, copies, x.nbytes, self.device, self.method).seconds
 
     def share_of_floor(self, ours: Function, theirs: Function, x: Tensor, passes: int) -> float:
         require_close(ours(x), theirs(x))
-        return measure_copy(passes * x.nbytes, self.device, METHOD).seconds / self.seconds(ours, x)
+        return measure_copy(passes * x.nbytes, self.device, self.method).seconds / self.seconds(ours, x)
 
     def gain_of_enable(self, function: Function, x: Tensor) -> float:
         wanted, before = function(x), self.seconds(function, x)
@@ -189,7 +194,7 @@ def main() -> int:
     )
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"some of {', '.join(PARTS)} (default: all)")
     parser.add_argument("--device", default="auto")
-    parser.add_argument("--shrink", type=int, default=1, help="divide every batch by this")
+    parser.add_argument("--shrink", type=int, default=1, help="a dry run, with every batch divided by this")
     parser.add_argument("--model", action="append", choices=SURVEY, metavar="NAME", help="only these models")
     parser.add_argument("--json", type=Path, help="write every figure here, as it comes")
     flags = parser.parse_args()
