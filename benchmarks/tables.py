@@ -28,6 +28,9 @@ PEERS = {
     "cupy": "CuPy",
     "numpy": "NumPy",
     "onnxruntime": "ONNX Runtime",
+    "scipy": "SciPy",
+    "opencv": "OpenCV",
+    "bottleneck": "Bottleneck",
 }
 FAMILIES = {"pool": "Pooling", "transpose": "Transposes", "reduce": "Reductions"}
 FAMILIES["pool+gradient"] = "Pooling, forward and backward"

@@ -1,4 +1,4 @@
-"""Write docs/api.md from the docstrings of `tilewright` and `tilewright.torch`. With --check, only compare.
+"""Write docs/api.md from the docstrings of the public modules. With --check, only compare.
 
 A docstring is Markdown, with sections in Google's style: "Args:", "Attributes:", "Returns:", "Examples:".
 """
@@ -14,6 +14,7 @@ from types import ModuleType
 from typing import Any
 
 import tilewright
+import tilewright.ndimage
 import tilewright.torch
 
 PAGE = Path(__file__).parent.parent / "docs" / "api.md"
@@ -138,7 +139,11 @@ def is_exception(item: Any) -> bool:
 
 
 def page() -> str:
-    paragraphs = [*chapter("tw", tilewright), *chapter("tw.torch", tilewright.torch)]
+    paragraphs = [
+        *chapter("tw", tilewright),
+        *chapter("tw.ndimage", tilewright.ndimage),
+        *chapter("tw.torch", tilewright.torch),
+    ]
     return INTRODUCTION + "\n" + "\n\n".join(paragraphs) + "\n"
 
 

@@ -84,6 +84,11 @@ CASES = [
     ("pool", "pool_boxes_v1_o1_t4x32_u8_w4", tw.max_pool, IMAGES, "fp8_e4m3fnuz", (30,), {}),
     ("reduce", "reduce_threadwise_v1_o1_u1_w1", tw.reduce, (5, 7), "fp8_e5m2fnuz", ("max", 0), {}),
 ]
+# The filters' instances, and their workload entries. The first one's second launch takes scans.
+FILTERS = {
+    "filter_separable_t2x4_f1_w4": {"op": "mean", "dtype": "fp32", "shape": [512, 512], "size": [301, 3]},
+    "filter_footprint_r2_w4": {"op": "max", "dtype": "bf16", "shape": [64, 64], "radius": 2},
+}
 # The norms' instances, by their names after the op's, and what their workload entries add to NORM.
 NORM = {
     "op": "batch",
@@ -128,4 +133,8 @@ if __name__ == "__main__":
             if name in only or not only:
                 problem = make_workload(OPS[op], entry).problem
                 found[name] = {"op": op, **describe(tw.instance(op, name), problem, target(arch))}
+    for name, entry in FILTERS.items():
+        if name in only or not only:
+            problem = make_workload(OPS["filter"], entry).problem
+            found[name] = {"op": "filter", **describe(tw.instance("filter", name), problem, target(arch))}
     print(json.dumps(found))

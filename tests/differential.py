@@ -13,10 +13,12 @@ import time
 from collections import Counter
 
 import numpy as np
+from filter_calls import draw_window
 from norm_calls import affine, norm, norm_backward, running, saved_statistics
 from support import DISGUISES, Machine, disguise, reference, sample
 
 import tilewright as tw
+from tilewright.api.filter import window_filter
 from tilewright.backends.devices import find_device
 from tilewright.core.dtypes import DTYPES
 from tilewright.engine.harness import running_on
@@ -209,6 +211,14 @@ def normalizing(draw):
     return norm_backward, first, options | {"x": x} | saved_statistics(shape, groups, dtype)
 
 
+def filtering(draw):
+    op, shape = draw.one("max", "min", "mean"), draw.shape(draw.one(1, 2, 2, 2, 3, 3, 4), (0,))
+    x = draw.data(shape, draw.dtype(), op == "mean")
+    window = draw_window(draw, shape, gaps=op != "mean" and draw.random() < 0.4, longest=draw.wide())
+    options = {"op": op, "flipped": draw.one(True, False), **window}
+    return window_filter, draw.hidden(x.copy(order=draw.one("C", "C", "C", "F"))), options
+
+
 KINDS = (
     *[pooling] * 4,
     gradient,
@@ -217,6 +227,7 @@ KINDS = (
     *[transposing] * 2,
     *[reducing] * 3,
     *[normalizing] * 2,
+    *[filtering] * 2,
 )
 
 

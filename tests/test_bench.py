@@ -30,6 +30,26 @@ def test_shipped_suites_cover_every_family(suite):
     }
 
 
+@pytest.mark.parametrize("suite", ["gpu", "cpu"])
+def test_the_filter_suites_have_every_rank(suite):
+    workloads = read_workloads(SUITES / f"filters-{suite}.json", OPS)
+    assert {len(each.problem.input.shape) for each in workloads if each.op.name == "filter"} == {1, 2, 3}
+
+
+@pytest.mark.slow
+def test_the_filters_peers_agree_with_the_reference(tilewright):
+    image = {"family": "filter", "dtype": "uint8", "shape": [40, 50]}
+    write_suite(
+        image | {"name": "blur", "op": "mean", "size": [4, 5], "origin": [1, -1]},
+        image | {"name": "disk", "op": "max", "radius": 2},
+        image | {"name": "line", "op": "mean", "dtype": "fp32", "shape": [99], "size": 8, "origin": 3},
+    )
+    results = tilewright(f"{BENCH} --peers scipy,opencv,bottleneck --json").json["results"]
+    timed = [[name for name, figures in each["peers"].items() if "time_us" in figures] for each in results]
+    assert timed == [["scipy", "opencv"], ["scipy", "opencv"], ["scipy", "bottleneck"]]
+    tilewright("bench filters --device cpu --only nothing").assert_refused("filters-cpu.json")
+
+
 def test_records(tilewright):
     write_suite(POOL, encoding="utf-16")
     document = tilewright(f"{BENCH} --peers pytorch,numpy,onnxruntime,cudnn --json").json

@@ -19,6 +19,7 @@ PUBLIC = {
     name: item for name, item in PUBLIC.items() if callable(item) and not REFERENCE["is_exception"](item)
 }
 PUBLIC |= {f"torch.{name}": getattr(tw.torch, name) for name in ("enable", "accelerate", "restore", "report")}
+PUBLIC |= {f"ndimage.{name}": getattr(tw.ndimage, name) for name in tw.ndimage.__all__}
 SLOW_EXAMPLES = ("tune", "profile", "torch.enable", "torch.report")
 
 
@@ -36,6 +37,12 @@ def test_tables_match_the_records():
 @pytest.mark.slow
 def test_photograph_example():
     assert run_python("examples/photograph.py").count("equal PyTorch's") == 3
+
+
+@pytest.mark.slow
+def test_filters_example(tmp_path):
+    assert run_python("examples/filters.py", tmp_path).count("agrees with SciPy") == 2
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["blurred.png", "opened.png"]
 
 
 @pytest.mark.slow

@@ -77,6 +77,6 @@ __all__ = [
 
 
 def __getattr__(name: str) -> ModuleType:
-    if name == "torch":  # on first use, since it imports PyTorch
-        return importlib.import_module("tilewright.torch")
+    if name in ("ndimage", "torch"):  # on first use, since one of them imports PyTorch
+        return importlib.import_module(f"tilewright.{name}")
     raise AttributeError(f"module 'tilewright' has no attribute {name!r}")

@@ -127,8 +127,8 @@ def instances(op: str) -> list[Instance]:
     """List some instances of each of an op's variants. Any other valid knobs work too.
 
     Args:
-        op: "pool", "pool_backward", "unpool", "transpose", "reduce", "norm", "norm_backward", or the name
-            of a plug-in's op.
+        op: "pool", "pool_backward", "unpool", "transpose", "reduce", "norm", "norm_backward", "filter", or
+            the name of a plug-in's op.
 
     Returns:
         A list of `Instance`, for every back end. Each can be passed as a call's `config`.

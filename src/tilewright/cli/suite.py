@@ -22,7 +22,9 @@ def add_device_flag(parser: Parser) -> None:
 
 
 def add_suite_flags(parser: Parser) -> None:
-    parser.add_argument("workloads", nargs="?", type=Path, help="a JSON file (default: the shipped suite)")
+    parser.add_argument(
+        "workloads", nargs="?", type=Path, help="a JSON file, or `filters` (default: the main suite)"
+    )
     add_device_flag(parser)
     parser.flag(
         "--only", action="append", metavar="PATTERN", help="only the names that contain or match this"
@@ -47,4 +49,6 @@ def require_speed(device: Device) -> None:
 def chosen_workloads(flags: Namespace, device: Device) -> list[Workload]:
     require_speed(device)
     path = flags.workloads or SUITES / f"{device.kind}.json"
+    if str(path) == "filters" and not path.is_file():
+        path = SUITES / f"filters-{device.kind}.json"
     return only({each.name: each for each in read_workloads(path, CATALOG)}, flags, f"workload in {path}")

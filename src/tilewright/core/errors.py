@@ -21,6 +21,10 @@ class UnsupportedError(ArgumentError):
     """The instance that was asked for cannot run this problem."""
 
 
+class OverlapError(ArgumentError):
+    """An output shares memory with another operand."""
+
+
 class DeviceError(TilewrightError, RuntimeError):
     """A device or its software is missing, or it refused the work."""
 

@@ -47,7 +47,7 @@ class Expected:
 
     Without `error` a result must equal `values`. With it, `values` is unrounded, and a result must be
     the rounding of some number within `error` of it. `signed_zeros` makes -0.0 differ from +0.0, and
-    `bitwise` also one NaN from another.
+    `bitwise` also one NaN from another. In a benchmark, another library may be a further `peer_error` away.
     """
 
     label: str
@@ -55,6 +55,7 @@ class Expected:
     error: np.ndarray | float | None = None
     signed_zeros: bool = False
     bitwise: bool = False
+    peer_error: float = 0
 
 
 class NoFormula(Exception):

@@ -179,5 +179,8 @@ PEERS = {
         Peer("cupy", "cupy", ("cupy",), ("gpu",), _as_cupy, export=lambda array: array.get()),
         Peer("numpy", "numpy", ("numpy",), ("cpu",)),
         Peer("onnxruntime", "onnx", ("onnxruntime", "onnx"), ("cpu",), build=_onnx_session),
+        Peer("scipy", "scipy", ("scipy", "scipy.ndimage"), ("cpu",)),
+        Peer("opencv", "opencv", ("cv2",), ("cpu",)),
+        Peer("bottleneck", "bottleneck", ("bottleneck",), ("cpu",)),
     )
 }

@@ -54,7 +54,11 @@ def lenient(expected: Expected, problem: Problem) -> Expected:
     dtype = problem.input.dtype
     scale = 4.0 * 2 ** max(0, 23 - dtype.mantissa_bits) if dtype.is_float else 4.0
     error = None if expected.error is None else expected.error * scale
-    return Expected(expected.label, expected.values, error, bitwise=expected.bitwise)
+    if expected.peer_error:
+        error = expected.peer_error + (0 if error is None else error)
+    return Expected(
+        expected.label, expected.values, error, bitwise=expected.bitwise, peer_error=expected.peer_error
+    )
 
 
 def _bits(array: np.ndarray) -> np.ndarray:
@@ -69,7 +73,11 @@ def _wrong(got: np.ndarray, wanted: np.ndarray, error: np.ndarray | None, expect
     if error is None and got.dtype == wanted.dtype and np.array_equal(_bits(got), _bits(wanted)):
         return np.zeros(got.shape, bool)
     if not dtype.is_float:
-        return got != wanted
+        return (
+            abs(got.astype(np.float64) - wanted) > expected.peer_error
+            if expected.peer_error
+            else got != wanted
+        )
     with np.errstate(all="ignore"):
         got = got.astype(np.float64)
         wanted = wanted.astype(np.float64)

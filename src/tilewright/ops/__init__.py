@@ -1,5 +1,6 @@
 """One folder for each family of operations."""
 
+from tilewright.ops.filter import FILTER
 from tilewright.ops.norm import NORM, NORM_BACKWARD
 from tilewright.ops.pool import POOL
 from tilewright.ops.pool.backward import POOL_BACKWARD
@@ -9,6 +10,6 @@ from tilewright.ops.transpose import TRANSPOSE
 from tilewright.runtime.plugins import Catalog
 
 # The ops that come with Tilewright, by name.
-OPS = {op.name: op for op in (POOL, TRANSPOSE, REDUCE, POOL_BACKWARD, UNPOOL, NORM, NORM_BACKWARD)}
+OPS = {op.name: op for op in (POOL, TRANSPOSE, REDUCE, POOL_BACKWARD, UNPOOL, NORM, NORM_BACKWARD, FILTER)}
 # Those, and the ops of plug-ins.
 CATALOG = Catalog(OPS)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tilewright.backends.arrays import ArrayKind, kind_of
-from tilewright.core.errors import ArgumentError, ArgumentTypeError
+from tilewright.core.errors import ArgumentError, ArgumentTypeError, OverlapError
 from tilewright.core.operands import Operands
 
 _OVERLAP_EFFORT = 1 << 20  # exact answers are NP-hard; past this many steps we assume an overlap
@@ -108,7 +108,7 @@ class OverlapCheck:
             if not near or (first, second, gap) in self._known_apart:
                 continue
             if self._share_memory(addresses, first, second):
-                raise ArgumentError(
+                raise OverlapError(
                     f"{self._names[second]} overlaps {self._names[first]}; pass a separate array"
                 )
             if len(self._known_apart) >= _MAX_KNOWN_GAPS:

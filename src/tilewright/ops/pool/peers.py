@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from tilewright.backends.cpu.threads import get_num_threads
 from tilewright.core.op import NoFormula
 from tilewright.ops.pool.problem import PoolProblem
 
@@ -147,6 +148,24 @@ def _onnx(problem: PoolProblem) -> Any:
     return "MaxPool", attributes, ()
 
 
+def _opencv(problem: PoolProblem) -> Callable[[Any], Any]:
+    import cv2
+
+    are_blocks = all(axis.window == axis.stride == axis.span == axis.size / axis.out for axis in problem.axes)
+    is_image = len(problem.axes) == 2 and problem.input.size == math.prod(_each(problem, "size"))
+    if problem.op != "avg" or not (are_blocks and is_image):
+        raise NoFormula("it averages only the blocks of one grey image")
+    cv2.setNumThreads(get_num_threads())
+    shape, (rows, columns) = _each(problem, "size"), _each(problem, "out")
+
+    def shrink(x: Any) -> Any:
+        return cv2.resize(x.reshape(shape), (columns, rows), interpolation=cv2.INTER_AREA).reshape(
+            problem.output.shape
+        )
+
+    return shrink
+
+
 FORMULAS = {
     "torch": _torch,
     "cudnn": _cudnn,
@@ -154,4 +173,5 @@ FORMULAS = {
     "cupy": functools.partial(_slices, "cupy"),
     "numpy": functools.partial(_slices, "numpy"),
     "onnx": _onnx,
+    "opencv": _opencv,
 }

@@ -229,4 +229,5 @@ def reference(problem: PoolProblem, x: np.ndarray) -> tuple[Expected, ...]:
     by_planes(problem, pool, [x], results)
     if problem.indexed:
         return Expected("value", results[0], signed_zeros=True), Expected("index", results[1])
-    return (Expected("value", results[0], results[1] if inexact else None),)
+    rounds = problem.op == "avg" and not problem.output.dtype.is_float  # libraries do that in different ways
+    return (Expected("value", results[0], results[1] if inexact else None, peer_error=int(rounds)),)
