@@ -53,8 +53,16 @@ TAKEN = {
     "_native_batch_norm_legit": 10,
 }
 MANY = [name for name, count in TAKEN.items() if count > 90]
-# Each of these compiles many kernels, and shares its planner with one that stays in the quick set.
-SLOW = [*MANY, "var", "std", "std_mean", "nn.functional.instance_norm", "_native_batch_norm_legit"]
+# Each of these compiles many kernels, and test_switch_norms.py runs its planner in the quick set.
+SLOW = [
+    *MANY,
+    "var",
+    "std",
+    "var_mean",
+    "std_mean",
+    "nn.functional.instance_norm",
+    "_native_batch_norm_legit",
+]
 INEXACT = ("avg", "sum", "mean", "norm", "var", "std", "backward")
 TOLERANCES = {torch.float32: 2e-5, torch.float64: 1e-12, torch.float16: 1e-2, torch.bfloat16: 6e-2}
 
