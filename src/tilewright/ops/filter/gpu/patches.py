@@ -95,7 +95,7 @@ def patches_launch(launch: StageLaunch, rows: int, columns: int, warps: int) -> 
     )
     width, lanes = line.extent * channels, warps * launch.device.warp_size
     first = ceil_div(line.window.left * channels, columns)
-    end = (width - line.window.right * channels) // columns
+    end = (width - ceil_div(line.window.right * channels, vector) * vector) // columns
     if end <= first or not line.source == line.target == channels:
         first = end = 0
         vector = 1
