@@ -4,9 +4,15 @@
 parameters all have one of the listed values. With several such marks, a case that fits any one is quick.
 A case that takes the `native` fixture is slow, since building the C++ module takes over a minute.
 
+`@pytest.mark.sampled(3)` keeps a fixed third of a test's slow cases, which repeat one check on further seeds,
+types or targets. `--all-cases` keeps them all.
+
 With `--require-coverage`, a run fails unless its passing tests checked every variant of every op against
 the reference (`Machine.check`), and ran every command with success (the `tilewright` fixture).
 """
+
+import random
+from collections import defaultdict
 
 import pytest
 from support import EXERCISED
@@ -23,6 +29,7 @@ _covered = set()
 
 
 def pytest_addoption(parser):
+    parser.addoption("--all-cases", action="store_true", help="also run the cases that `sampled` leaves out")
     parser.addoption("--require-coverage", action="store_true", help="fail if a variant or command never ran")
 
 
@@ -30,12 +37,26 @@ def _fits(item, mark):
     return all(item.callspec.params[name] in values for name, values in mark.kwargs.items())
 
 
+def _left_out(items):
+    cases = defaultdict(list)
+    for item in items:
+        if item.get_closest_marker("sampled") and item.get_closest_marker("slow"):
+            cases[item.nodeid.partition("[")[0]].append(item)
+    for name, slow in cases.items():
+        (ratio,) = slow[0].get_closest_marker("sampled").args
+        yield from random.Random(name).sample(slow, len(slow) * (ratio - 1) // ratio)
+
+
 @pytest.hookimpl(tryfirst=True)  # before -m reads the marks
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     for item in items:
         marks = list(item.iter_markers("slow_except"))
         if "native" in item.fixturenames or (marks and not any(_fits(item, mark) for mark in marks)):
             item.add_marker(pytest.mark.slow)
+    if not config.getoption("all_cases"):
+        left_out = set(_left_out(items))
+        config.hook.pytest_deselected(items=list(left_out))
+        items[:] = [item for item in items if item not in left_out]
 
 
 @pytest.hookimpl(wrapper=True)

@@ -8,6 +8,7 @@ from support import run_forked
 from tilewright.backends.targets import TARGETS
 from tilewright.ops import OPS
 
+MAIN_TARGETS = ("sm_90", "gfx942")
 PIXELS = "pool_pixels_v8_t1x2x2_g16_w4"
 ROWS = "pool_rows_v8_t1x1x4_w4"
 UNIVERSAL = "transpose_universal_64x64_1x1_pad"
@@ -28,9 +29,8 @@ def assert_wide_accesses(found):
     assert all(kernel["wide_loads"] and kernel["wide_stores"] for kernel in (universal, lds))
 
 
-# The kernels choose other instructions from sm_80, sm_89 and sm_90 on.
 @pytest.mark.slow
-@pytest.mark.parametrize("arch", [*TARGETS, "sm_75", "sm_89", "sm_120"])
+@pytest.mark.parametrize("arch", MAIN_TARGETS)
 def test_every_variant(arch):
     found = compiled(arch)
     variants = {
@@ -38,6 +38,14 @@ def test_every_variant(arch):
     }
     assert {(kernel["op"], kernel["variant"]) for kernel in found.values()} == variants
     assert_wide_accesses(found)
+
+
+# The kernels choose other instructions from sm_80, sm_89 and sm_90 on.
+@pytest.mark.slow
+@pytest.mark.parametrize("arch", sorted({*TARGETS, "sm_75", "sm_89", "sm_120"} - {*MAIN_TARGETS}))
+@pytest.mark.sampled(7)
+def test_every_variant_on_other_targets(arch):
+    test_every_variant(arch)
 
 
 # The last four get the same source as a target above, so a few kernels are enough for them.

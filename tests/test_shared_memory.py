@@ -66,6 +66,7 @@ def test_a_large_tile_objects_only_where_it_does_not_fit(number):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("number", range(len(LARGE)))
+@pytest.mark.sampled(2)
 def test_the_estimate_is_what_triton_takes_and_compiling_refuses_it(number):
     assert f"needs 131072 bytes of shared memory, and {LARGE[number][0]} has" in compiled_bytes(
         f"large_case({number})"

@@ -46,6 +46,7 @@ def test_instances(machine, name):
 @pytest.mark.parametrize(
     "dtype", [name for name, each in DTYPES.items() if each.kind in ("int", "float", "bool")]
 )
+@pytest.mark.sampled(3)
 def test_types(machine, dtype):
     """Each type takes one of the ops, since each pair is another kernel."""
     op = ("max", "mean", "min")[list(DTYPES).index(dtype) % 3]
@@ -72,6 +73,11 @@ def test_other_result_types_and_border_values(machine, op, source, target, cval)
 def test_strided_arrays_need_no_copy(machine, how):
     x = disguise(sample((5, 20), special=0.02), how)
     machine.check(window_filter, x, "max", 3, slices=[[(1, 2, 0), (3, 1, 2)]], copies=0)
+
+
+@pytest.mark.slow
+def test_a_tall_patch_with_a_window_along_its_rows_only(gpu):
+    gpu.check(window_filter, sample((17, 9)), "max", (1, 3), config="filter_separable_t16x4_f32_w4")
 
 
 @pytest.mark.slow_except(taps=[6, 9])

@@ -71,6 +71,7 @@ def test_like_pytorch(device, mode, activation, native, monkeypatch):
 )
 @pytest.mark.parametrize("activation", ACTIVATIONS)
 @pytest.mark.parametrize("mode", MODES)
+@pytest.mark.sampled(2)
 def test_first_and_second_derivatives(device, mode, activation, given, layout):
     inputs, statistics = tensors((2, 4, 4), device)
     function = partial(ours, mode, activation, statistics, layout=layout)
@@ -97,6 +98,7 @@ def test_a_forced_instance_updates_the_running_statistics_once(device):
 @pytest.mark.slow
 @pytest.mark.parametrize("dynamic", [False, True])
 @pytest.mark.parametrize("mode", MODES)
+@pytest.mark.sampled(2)
 def test_torch_compile(device, mode, dynamic):
     torch.compiler.reset()
     inputs, statistics = tensors((3, 4, 2, 5), device)

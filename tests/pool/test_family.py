@@ -69,6 +69,7 @@ def test_norm_reference_agrees_with_pytorch(p):
 @pytest.mark.parametrize(
     ("p", "dtype"), [(1, "bf16"), (2, "fp32"), (3, "fp8_e4m3"), (0.7, "fp64"), (2.5, "fp32")]
 )
+@pytest.mark.sampled(2)
 def test_norm_kernels(machine, p, dtype):
     pick = random.Random(p).choice
     for geometry in [(3, 2, 1), (8,), ((2, 7), 1, "same"), (2, 3, 3, 2)]:

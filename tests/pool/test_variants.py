@@ -115,6 +115,7 @@ def rule_for(dtype, number):
 @pytest.mark.parametrize("variant", [*GPU_VARIANTS, None])
 @pytest.mark.parametrize("dtype", SWEPT_DTYPES)
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.sampled(3)
 def test_gpu_variant(gpu, variant, dtype, seed):
     turn = SWEPT_DTYPES.index(dtype) + [*GPU_VARIANTS, None].index(variant)
     check_random_call(gpu, variant, dtype, rule_for(dtype, seed + 3 * turn), seed)
@@ -126,6 +127,7 @@ def test_gpu_variant(gpu, variant, dtype, seed):
     ("dtype", "number"),
     [*((dtype, n) for n, dtype in enumerate(SWEPT_DTYPES)), *(("fp32", n) for n in (0, 2, 3, 4))],
 )
+@pytest.mark.sampled(3)
 def test_cpu_variant(cpu, dtype, number):
     for seed in range(60 if dtype == "fp32" else 20):  # the types differ only in their arithmetic
         check_random_call(cpu, "lines", dtype, rule_for(dtype, number), seed)

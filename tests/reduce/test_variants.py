@@ -92,6 +92,7 @@ def check_random_call(machine, variant, dtype, rule, seed, **knobs):
 @pytest.mark.parametrize("variant", VARIANTS)
 @pytest.mark.parametrize("dtype", SWEPT_DTYPES)
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.sampled(2)
 def test_gpu_variant(gpu, variant, dtype, seed):
     """Each type meets every rule, and each variant does too."""
     turn = SWEPT_DTYPES.index(dtype) + 3 * VARIANTS.index(variant) + seed
@@ -102,6 +103,7 @@ def test_gpu_variant(gpu, variant, dtype, seed):
 @pytest.mark.parametrize("variant", VARIANTS)
 @pytest.mark.parametrize("dtype", SWEPT_DTYPES)
 @pytest.mark.parametrize("seed", range(2))
+@pytest.mark.sampled(3)
 def test_gpu_variant_on_statistics(gpu, variant, dtype, seed):
     turn = SWEPT_DTYPES.index(dtype) + 3 * VARIANTS.index(variant) + 7 * seed
     check_random_call(gpu, variant, dtype, STATISTICS_RULES[turn % len(STATISTICS_RULES)], seed)
@@ -111,6 +113,7 @@ def test_gpu_variant_on_statistics(gpu, variant, dtype, seed):
 @pytest.mark.parametrize(
     ("dtype", "rule"), [*zip(SWEPT_DTYPES, STATISTICS_RULES[::-1], strict=True)], ids=str
 )
+@pytest.mark.sampled(3)
 def test_cpu_variant_on_statistics(cpu, dtype, rule, monkeypatch):
     for seed in range(12):
         if seed == 6:
@@ -125,6 +128,7 @@ def test_cpu_variant_on_statistics(cpu, dtype, rule, monkeypatch):
     [*zip(SWEPT_DTYPES, RULES[::-1], strict=True), ("fp32", RULES[5]), ("int64", RULES[4])],
     ids=str,
 )
+@pytest.mark.sampled(3)
 def test_cpu_variant(cpu, dtype, rule, monkeypatch):
     count = 80 if dtype == "fp32" else 30  # the types differ only in their arithmetic
     for seed in range(count):

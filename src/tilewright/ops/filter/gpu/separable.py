@@ -9,7 +9,7 @@ from typing import Self
 from tilewright.backends.gpu.limits import GATHERING_WARPS
 from tilewright.core.device import Device
 from tilewright.core.instance import Instance, knob
-from tilewright.core.integers import powers_of_two
+from tilewright.core.integers import next_power_of_two, powers_of_two
 from tilewright.core.program import GpuLaunch, Program
 from tilewright.ops.filter.axes import FilterAxis, filter_axes
 from tilewright.ops.filter.gpu.arguments import StageLaunch
@@ -67,7 +67,11 @@ class Separable(Instance[FilterProblem]):
         if line.halo * channels > _MAX_UNROLLED_HALO or not all(map(self._fits_rows, others)):
             return scans_launch(launch, self.warps)
         # Rows that share no taps only add loads, of which a long window has enough.
-        rows = self.rows if any(axis.halo for axis in others) else max(1, self.rows // line.window.size)
+        rows = (
+            self.rows
+            if any(axis.halo for axis in others)
+            else max(1, self.rows // next_power_of_two(line.window.size))
+        )
         return patches_launch(launch, rows, self.columns, self.warps)
 
     def lower(self, problem: FilterProblem, device: Device) -> Program:
