@@ -10,7 +10,7 @@ PYTEST := $(BIN)/pytest -q -n $(WORKERS) --dist worksteal
 # The tests' packages are compiled to bytecode as they are imported, since most of their files never are.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test-packages test test-slow lint clean
+.PHONY: run test-packages test test-slow test-all lint clean
 
 run: $(VENV)/.installed
 	$(BIN)/tilewright pool
@@ -22,6 +22,9 @@ test: test-packages
 
 test-slow: test-packages
 	$(PYTEST) -m slow
+
+test-all: test-packages
+	$(PYTEST) --all-cases
 
 lint: test-packages
 	$(BIN)/ruff check .
