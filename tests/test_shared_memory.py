@@ -16,13 +16,14 @@ from tilewright.ops import OPS
 
 LAST = {"layout": "channels_last"}
 INDEXED = {"return_indices": True}
+IN_FP64 = {"dtype": "fp64"}
 IMAGES, MATRIX = (4, 64, 64, 64), (8192, 8192)
 # Each takes 128 KiB: (target, instance, function, shape, dtype, arguments, options)
 LARGE = [
     ("sm_86", "pool_doubling_v4_t1_c8192_g1_w16", tw.max_pool, (2, 9000, 64), "fp32", (1500, 1), LAST),
     ("sm_86", "pool_doubling_v1_t4_c2048_g4_w16", tw.avg_pool, IMAGES, "fp32", (2,), LAST),
     ("gfx942", "pool_global_v16_o64_t16_w16", tw.avg_pool, IMAGES, "int8", (64,), LAST),
-    ("gfx942", "pool_boxes_v16_o64_t4x4_u1_w16", tw.avg_pool, IMAGES, "int8", (8,), LAST),
+    ("gfx942", "pool_boxes_v16_o64_t4x4_u1_w16", tw.avg_pool, IMAGES, "fp8_e4m3", (8,), LAST | IN_FP64),
     ("gfx942", "pool_tile_1024x16_1x16_16x1", tw.avg_pool, IMAGES, "int8", (8,), LAST),
     ("sm_86", "reduce_blockwise_v16_o32_t32_u1_w32", tw.reduce, MATRIX, "int8", ("sum", 0), {}),
     ("sm_86", "reduce_threadwise_v16_o1024_u1_w32", tw.reduce, MATRIX, "int8", ("sum", 0), {}),
