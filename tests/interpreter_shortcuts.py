@@ -1,7 +1,8 @@
-"""Spare Triton's interpreter the bookkeeping that it repeats at every operation. No arithmetic changes."""
+"""Spare Triton's interpreter its repeated bookkeeping, and let it add as a GPU does."""
 
 import functools
 
+import numpy as np
 from triton.language import core
 from triton.runtime import interpreter
 
@@ -44,7 +45,20 @@ def _remember_types():
     interpreter._get_np_dtype = lambda kind: numpy_type(core.uint64 if kind.scalar.is_ptr() else kind.scalar)
 
 
+def _add_in_a_tree():
+    """A GPU does. NumPy does so only along a contiguous axis, and else keeps a running sum."""
+
+    def add(self, block):
+        data = block.handle.data
+        if self.axis is not None:
+            data = np.moveaxis(np.moveaxis(data, self.axis, -1).copy(), -1, self.axis)
+        return self.to_tensor(np.sum(data, axis=self.axis, keepdims=self.keep_dims), block.dtype)
+
+    interpreter.ReduceOps.sum = add
+
+
 def speed_up():
+    _add_in_a_tree()
     _patch_the_language_once_a_launch()
     _remember_types()
     # These checks cost five operations per addition, and only report in debug mode.

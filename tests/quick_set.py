@@ -4,13 +4,14 @@
 parameters all have one of the listed values. With several such marks, a case that fits any one is quick.
 A case that takes the `native` fixture is slow, since building the C++ module takes over a minute.
 
-`@pytest.mark.sampled(3)` keeps a fixed third of a test's slow cases, which repeat one check on further seeds,
-types or targets. `--all-cases` keeps them all.
+To keep CI short, a fixed half of `slow_except`'s slow cases runs. `@pytest.mark.sampled(3)` keeps a third
+of any slow test's cases, and `sampled(0)` leaves them all out. With `--all-cases`, every case runs.
 
 With `--require-coverage`, a run fails unless its passing tests checked every variant of every op against
 the reference (`Machine.check`), and ran every command with success (the `tilewright` fixture).
 """
 
+import math
 import random
 from collections import defaultdict
 
@@ -37,14 +38,22 @@ def _fits(item, mark):
     return all(item.callspec.params[name] in values for name, values in mark.kwargs.items())
 
 
+def _ratio(item):
+    """Of how many of a test's slow cases one runs."""
+    if mark := item.get_closest_marker("sampled"):
+        return mark.args[0]
+    return 2 if item.get_closest_marker("slow_except") else 1
+
+
 def _left_out(items):
     cases = defaultdict(list)
     for item in items:
-        if item.get_closest_marker("sampled") and item.get_closest_marker("slow"):
+        if item.get_closest_marker("slow"):
             cases[item.nodeid.partition("[")[0]].append(item)
     for name, slow in cases.items():
-        (ratio,) = slow[0].get_closest_marker("sampled").args
-        yield from random.Random(name).sample(slow, len(slow) * (ratio - 1) // ratio)
+        ratio = _ratio(slow[0])
+        kept = math.ceil(len(slow) / ratio) if ratio else 0
+        yield from random.Random(name).sample(slow, len(slow) - kept)
 
 
 @pytest.hookimpl(tryfirst=True)  # before -m reads the marks

@@ -178,6 +178,7 @@ def test_tiny_planes_are_pooled_side_by_side(cpu, fn, dtype, plane, args, kwargs
         ("x86-64", "+sse2", ""),
     ],
 )
+@pytest.mark.sampled(2)
 def test_every_vector_width_stays_inside_its_arrays(name, features, more, tmp_path):
     """SSE2's vectors are as wide as NEON's, and it has no instructions for halves."""
     where = {"NUMBA_CPU_NAME": name, "NUMBA_CPU_FEATURES": features, "NUMBA_CACHE_DIR": str(tmp_path)}

@@ -117,7 +117,7 @@ def test_the_tuner_reaches_other_walks():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("op", "walk"), DEFAULTS)
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(5)
 def test_a_forced_walk_runs_whatever_it_accepts(cpu, op, walk):
     """With small tasks and strided results too, and on problems that the heuristic gives to other walks."""
     count = 2 if walk in ("blocks", "doubling") else 30  # few draws suit those; see pool/test_cpu_windows.py

@@ -43,7 +43,7 @@ def test_every_variant(arch):
 # The kernels choose other instructions from sm_80, sm_89 and sm_90 on.
 @pytest.mark.slow
 @pytest.mark.parametrize("arch", sorted({*TARGETS, "sm_75", "sm_89", "sm_120"} - {*MAIN_TARGETS}))
-@pytest.mark.sampled(7)
+@pytest.mark.sampled(0)
 def test_every_variant_on_other_targets(arch):
     test_every_variant(arch)
 

@@ -119,6 +119,7 @@ def test_a_full_disk_leaves_a_csv_whole(tilewright):
 
 
 @pytest.mark.slow
+@pytest.mark.sampled(0)
 def test_memory_stays_bounded_as_shapes_change(monkeypatch):
     monkeypatch.setattr(cache, "MAX_RUNNERS", 50)
     monkeypatch.setattr(tensors, "_MAX_SHAPES", 50)

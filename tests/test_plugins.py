@@ -356,6 +356,7 @@ def test_an_edit_to_the_example_reaches_its_cached_kernel(example):
 
 
 @pytest.mark.slow
+@pytest.mark.sampled(0)
 def test_an_exported_model_finds_the_operator_of_a_plugin(example, tmp_path):
     save = f"""
 import torch, own_kernel

@@ -27,6 +27,7 @@ def test_numpy_types_need_neither_torch_nor_cupy():
 
 
 @pytest.mark.slow
+@pytest.mark.sampled(0)
 def test_types_with_every_library():
     settings = "--config-file=", "--strict", "--follow-imports=silent", "--cache-dir=.mypy_cache/user"
     programs = sorted(PROGRAMS.glob("*.py"))

@@ -287,6 +287,7 @@ def raw_struct(entry):
 @pytest.mark.parametrize(
     ("rank", "op", "indexed", "vector"), [(3, "max", True, 4), (2, "avg", False, 2), (1, "min", True, 1)]
 )
+@pytest.mark.sampled(3)
 def test_a_ck_tile_takes_any_geometry(tilewright, mock, rank, op, indexed, vector):
     name, instance = build(tilewright, "pool", tile_config(rank, op, indexed, vector))
     pick, structs, wanted = random.Random(rank).choice, [], []

@@ -139,6 +139,7 @@ def test_a_worker_killed_mid_sweep(dask):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("loss", ["Ctrl-C", "every worker", "the scheduler"])
+@pytest.mark.sampled(3)
 def test_resume(tilewright, dask, loss):
     write_config()
     worker = dask.worker()

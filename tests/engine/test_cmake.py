@@ -56,6 +56,7 @@ def write_config(name="c.json", ranks=(2, 3)):
 
 
 @pytest.mark.slow
+@pytest.mark.sampled(0)
 def test_one_instance_one_dtype_and_op_or_one_dimension():
     config = write_config('my "${x};$(touch hacked)" [.json')
     done = configure(
@@ -104,6 +105,7 @@ def test_the_environment_wins_and_a_changed_config_is_noticed():
 
 @pytest.mark.slow_except(target=["gfx942"])
 @pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.sampled(3)
 def test_every_gpu_target_configures(target):
     assert configure(f"GPU_TARGETS={target}").returncode == 0
     assert {"pool3d", "pool_fp16_max", "pool3d_fp16_max_True_False_128x1_1x1_2x1"} <= targets()

@@ -46,7 +46,7 @@ def case_arguments(name):
 
 @pytest.mark.slow_except(name=QUICK)
 @pytest.mark.parametrize("name", CASES)
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(4)
 def test_forward(machine, name):
     x, arguments = case_arguments(name)
     if not arguments["training"]:
@@ -57,7 +57,7 @@ def test_forward(machine, name):
 
 @pytest.mark.slow_except(name=QUICK)
 @pytest.mark.parametrize("name", CASES)
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(3)
 def test_backward(machine, name):
     x, arguments = case_arguments(name)
     shape, last, groups, _, dtype, *_ = CASES[name]

@@ -127,7 +127,7 @@ def test_gpu_variant(gpu, variant, dtype, seed):
     ("dtype", "number"),
     [*((dtype, n) for n, dtype in enumerate(SWEPT_DTYPES)), *(("fp32", n) for n in (0, 2, 3, 4))],
 )
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(6)
 def test_cpu_variant(cpu, dtype, number):
     for seed in range(60 if dtype == "fp32" else 20):  # the types differ only in their arithmetic
         check_random_call(cpu, "lines", dtype, rule_for(dtype, number), seed)

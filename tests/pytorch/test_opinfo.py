@@ -117,6 +117,7 @@ def judge(key, ours, count, device, *, same_layout):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", POOLING)
+@pytest.mark.sampled(2)
 def test_pooling(name, device):
     judge((f"nn.functional.{name}", ""), getattr(functional, name), POOLING[name], device, same_layout=True)
 
@@ -124,5 +125,6 @@ def test_pooling(name, device):
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*degrees of freedom")
 @pytest.mark.parametrize("key", OTHERS, ids="-".join)
+@pytest.mark.sampled(2)
 def test_reductions_and_transposes(key, device):
     judge(key, *OTHERS[key], device, same_layout=False)

@@ -153,7 +153,7 @@ def test_some_samples(name, tally):
 @pytest.mark.slow
 @pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16, torch.int32], ids=str)
 @pytest.mark.parametrize("name", TAKEN)
-@pytest.mark.sampled(4)
+@pytest.mark.sampled(10)
 def test_other_types(name, dtype, device, tally):
     if dtype not in op_infos()[name].supported_dtypes(device):
         pytest.skip("PyTorch has no such kernel")

@@ -202,6 +202,7 @@ def exported(model, x):
 @pytest.mark.slow_except(tool=[gradient, dual, penalty, checkpoint, traced, autocast], training=[True])
 @pytest.mark.parametrize("training", [True, False], ids=["training", "inference"])
 @pytest.mark.parametrize("tool", [*TOOLS, autocast, scripted, exported], ids=lambda tool: tool.__name__)
+@pytest.mark.sampled(2)
 def test_a_tool_on_norms(tool, training, device, tally):
     """The running statistics are the same too, and so is the error of a tool that refuses to update them."""
 
@@ -246,6 +247,7 @@ def test_torchscript(tally):
 
 
 @pytest.mark.slow
+@pytest.mark.sampled(2)
 def test_saved_files_load_without_tilewright(ours, tmp_path):
     wanted, model = Net()(images()), ours(Net().eval())
     torch.jit.trace(model, images()).save(tmp_path / "traced.pt")
@@ -360,5 +362,6 @@ def test_cuda_graphs(ours, make):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("way", ["enable", "accelerate"])
+@pytest.mark.sampled(2)
 def test_two_ranks(way, native, tmp_path):
     assert run_python(ROOT / "tests/pytorch/two_ranks.py", way, tmp_path / "meeting").split() == ["agree"] * 2

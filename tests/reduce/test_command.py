@@ -82,6 +82,7 @@ def test_several_ops_are_benchmarked_built_and_launched(tilewright):
 
 
 @pytest.mark.slow
+@pytest.mark.sampled(0)
 def test_self_test(tilewright):
     finished = tilewright(QUICK)
     assert (finished.code, finished.out.count("Perf: ")) == (0, 16)

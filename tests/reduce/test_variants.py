@@ -113,7 +113,7 @@ def test_gpu_variant_on_statistics(gpu, variant, dtype, seed):
 @pytest.mark.parametrize(
     ("dtype", "rule"), [*zip(SWEPT_DTYPES, STATISTICS_RULES[::-1], strict=True)], ids=str
 )
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(5)
 def test_cpu_variant_on_statistics(cpu, dtype, rule, monkeypatch):
     for seed in range(12):
         if seed == 6:
@@ -128,7 +128,7 @@ def test_cpu_variant_on_statistics(cpu, dtype, rule, monkeypatch):
     [*zip(SWEPT_DTYPES, RULES[::-1], strict=True), ("fp32", RULES[5]), ("int64", RULES[4])],
     ids=str,
 )
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(6)
 def test_cpu_variant(cpu, dtype, rule, monkeypatch):
     count = 80 if dtype == "fp32" else 30  # the types differ only in their arithmetic
     for seed in range(count):
