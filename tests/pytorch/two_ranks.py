@@ -39,16 +39,12 @@ def work(rank, ours):
 
 
 def main(rank, way, meeting):
+    torch.set_default_dtype(torch.float64)  # the gradient before a batch norm cancels, and fp32's is noise
     dist.init_process_group("gloo", init_method=f"file://{meeting}", rank=rank, world_size=2)
     wanted = work(rank, lambda model: model)
     if way == "enable":
         twt.enable()
-    assert_close(
-        work(rank, twt.accelerate if way == "accelerate" else lambda model: model),
-        wanted,
-        rtol=1e-3,
-        atol=1e-5,
-    )
+    assert_close(work(rank, twt.accelerate if way == "accelerate" else lambda model: model), wanted)
     assert {"aten::max_pool2d", "aten::avg_pool2d_backward"} <= twt.report().taken.keys()
     assert ("aten::native_batch_norm" in twt.report().taken) == (way == "enable")
     os.write(1, b"agree\n")
