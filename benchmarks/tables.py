@@ -85,6 +85,17 @@ def cpu_summary(name: str) -> str:
     return table(["", "workloads", "share of copy", "lowest", "vs fastest peer", "lowest"], rows)
 
 
+def filter_summary(name: str) -> str:
+    """The suite's means, and the cost of a long window over that of a short one."""
+    results = record(name)["results"]
+    times = {each["name"]: each["time_us"] for each in results}
+    growth = max(times[case] / times[case.replace("/201/", "/15/")] for case in times if "/201/" in case)
+    shares, speedups = ([each[key] for each in results] for key in ("share_of_copy", "speedup"))
+    ratios = (f"{each:.2f}x" for each in (geometric_mean(speedups), min(speedups), growth))
+    titles = ["workloads", "share of copy", "vs fastest peer", "lowest", "window 201 over window 15, at most"]
+    return table(titles, [[len(results), f"**{geometric_mean(shares):.2f}**", *ratios]])
+
+
 def drawn(name: str) -> str:
     def row(family: str, means: Any) -> list[object]:
         behind = sum(1 / result["speedup"] > 1.1 for result in results_of(name, family) if result["speedup"])
@@ -297,6 +308,7 @@ TABLES: dict[str, Callable[..., str]] = {
         model_gains,
         commits,
         cpu_summary,
+        filter_summary,
         drawn,
         headroom,
         windows,
