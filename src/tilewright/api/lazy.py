@@ -2,14 +2,10 @@
 
 from __future__ import annotations
 
-import functools
 import sys
-from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any
 
 from tilewright.core.errors import ArgumentError
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def is_dask_array(x: object) -> bool:
@@ -20,16 +16,3 @@ def is_dask_array(x: object) -> bool:
 def require_known_chunks(name: str, x: Any) -> None:
     if any(size != size for sizes in x.chunks for size in sizes):
         raise ArgumentError(f"{name} has chunks of unknown size; call {name}.compute_chunk_sizes() first")
-
-
-def lazy_for_dask(lazy: Callable[..., Any]) -> Callable[[Function], Function]:
-    """A decorator that sends a call to `lazy` if its first argument, x, is a Dask array."""
-
-    def decorate(eager: Function) -> Function:
-        @functools.wraps(eager)
-        def function(x: Any, *args: Any, **kwargs: Any) -> Any:
-            return (lazy if is_dask_array(x) else eager)(x, *args, **kwargs)
-
-        return cast(Function, function)
-
-    return decorate

@@ -54,3 +54,10 @@ def filter_axes(source: View, target: View, windows: tuple[Window, ...]) -> list
         elif axis.extent > 1 or axis.halo:
             merged.append(axis)
     return merged or [UNIT_AXIS]
+
+
+def starts_with_channels(axes: list[FilterAxis], most: int) -> bool:
+    """Whether the fastest axis has up to `most` unfiltered channels, interleaved along the next axis."""
+    first, *others = axes
+    is_pixel = not first.halo and first.source == first.target == 1 and first.extent <= most
+    return is_pixel and bool(others) and others[0].continues(first)

@@ -16,7 +16,7 @@ from tilewright.core.integers import ceil_div, powers_of_two
 from tilewright.core.operands import Operands
 from tilewright.core.program import CpuLaunch, Program
 from tilewright.ops.filter.arithmetic import float_quotient_type
-from tilewright.ops.filter.axes import FilterAxis, filter_axes
+from tilewright.ops.filter.axes import FilterAxis, filter_axes, starts_with_channels
 from tilewright.ops.filter.cpu.steps import Read, Step, plan_steps
 from tilewright.ops.filter.growth import MAX_READS
 from tilewright.ops.filter.problem import FilterProblem, within_reach
@@ -27,7 +27,7 @@ _MIN_LINE = 12  # gathering a longer axis is faster than lines this short
 _MAX_CHANNELS = 64  # more fill a line by themselves
 _TASKS_PER_THREAD = 4
 _MIN_TASK_ELEMENTS = 1 << 15
-_MAX_FUSED_GROWTH = 1.3
+_MAX_FUSED_GROWTH = 1.3  # of the work, by the halos of all axes but the worst
 
 
 class RingTasks(NamedTuple):
@@ -90,10 +90,8 @@ class Ring(NamedTuple):
 
 def _split_line(axes: list[FilterAxis]) -> tuple[int, list[FilterAxis]]:
     """The channels of a line's pixels, and the axes with the line's own in front."""
-    first, *others = axes
-    is_pixel = not first.halo and first.source == first.target == 1 and first.extent <= _MAX_CHANNELS
-    if is_pixel and others and others[0].continues(first):
-        return first.extent, others
+    if starts_with_channels(axes, _MAX_CHANNELS):
+        return axes[0].extent, axes[1:]
     line = next((axis for axis in axes if axis.extent >= _MIN_LINE), max(axes, key=lambda axis: axis.extent))
     return 1, [line, *(axis for axis in axes if axis is not line)]
 

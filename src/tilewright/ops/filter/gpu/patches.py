@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from tilewright.core.integers import ceil_div, next_power_of_two
 from tilewright.core.program import Divider, GpuLaunch
 from tilewright.core.views import VECTOR_BYTES
-from tilewright.ops.filter.axes import UNIT_AXIS, FilterAxis
+from tilewright.ops.filter.axes import UNIT_AXIS, FilterAxis, starts_with_channels
 from tilewright.ops.filter.gpu.arguments import Batch, GpuAxis, StageLaunch
 
 _MAX_CHANNELS = 4
@@ -77,9 +77,7 @@ class PatchGeometry(NamedTuple):
 
 def split_line(axes: list[FilterAxis]) -> tuple[int, list[FilterAxis]]:
     """The interleaved channels of a row's pixels, and the other axes, with the row's own in front."""
-    first, *others = axes
-    is_pixel = not first.halo and first.source == first.target == 1 and first.extent <= _MAX_CHANNELS
-    return (first.extent, others) if is_pixel and others and others[0].continues(first) else (1, axes)
+    return (axes[0].extent, axes[1:]) if starts_with_channels(axes, _MAX_CHANNELS) else (1, axes)
 
 
 def patches_launch(launch: StageLaunch, rows: int, columns: int, warps: int) -> GpuLaunch:
