@@ -20,7 +20,7 @@ PUBLIC = {
 }
 PUBLIC |= {f"torch.{name}": getattr(tw.torch, name) for name in ("enable", "accelerate", "restore", "report")}
 PUBLIC |= {f"ndimage.{name}": getattr(tw.ndimage, name) for name in tw.ndimage.__all__}
-SLOW_EXAMPLES = ("tune", "profile", "torch.enable", "torch.report")
+QUICK_EXAMPLES = ("max_pool", "transpose", "reduce", "explain")
 
 
 def described(item, title):
@@ -65,7 +65,8 @@ def test_docstring_describes_every_attribute():
 
 
 @pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=pytest.mark.slow) if name in SLOW_EXAMPLES else name for name in PUBLIC]
+    "name",
+    [name if name in QUICK_EXAMPLES else pytest.param(name, marks=pytest.mark.slow) for name in PUBLIC],
 )
 @pytest.mark.usefixtures("own_store")
 def test_docstring_example(name):
@@ -92,7 +93,8 @@ def test_walkthrough_follows_the_launch_of_a_plain_call():
     assert launch.arguments["VECTOR"].value == 8
 
 
-@pytest.mark.slow_except(page=[page for page in PAGES if page.name != "pytorch.md"])  # it calls enable
+@pytest.mark.slow_except(page=PAGES[:1])
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_page(page):
     text, names = page.read_text(), {}

@@ -40,7 +40,7 @@ def launch(name, *flags, **variables):
 BUILD = "build pool --config c.json --working_path 'my build'"
 
 
-@pytest.mark.slow_except(target=["gfx942"])
+@pytest.mark.slow
 @pytest.mark.parametrize(("target", "binary"), [("sm_80", ".cubin"), ("gfx942", ".hsaco")])
 def test_contents_and_incremental_builds(tilewright, target, binary):
     write_config()

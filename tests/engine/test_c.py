@@ -213,6 +213,7 @@ def build_mix(tilewright, arch):
     return build(tilewright, "mix", {"variant": "flat", "problems": problems}, arch)
 
 
+@pytest.mark.slow
 def test_an_op_with_seven_operands(tilewright, mock):
     name, instance = build_mix(tilewright, "sm_90")
     wanted = [line for entry in MIX_ENTRIES for line in as_python_would("mix", instance, entry, True)]

@@ -46,6 +46,7 @@ def test_each_line_of_the_list_file_selects_its_instance(tilewright):
     assert tilewright(f"{line} configs/default_config.json {first}").out == f"{FIRST}\n"
 
 
+@pytest.mark.slow
 def test_both_engines_gen_single_share_a_folder(tilewright, no_gpu):
     line = (
         "build pool --working_path b --datatype fp16 --config_json configs/default_config.json --gen_single"

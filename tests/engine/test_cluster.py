@@ -239,6 +239,7 @@ def test_no_worker(tilewright, dask):
     assert (finished.code, "lacks a worker" in finished.err) == (2, True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("listens", [False, True])
 def test_an_unreachable_scheduler(tilewright, monkeypatch, listens):
     """The port is this test's own, and either refuses or stays silent."""

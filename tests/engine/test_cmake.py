@@ -103,7 +103,7 @@ def test_the_environment_wins_and_a_changed_config_is_noticed():
     assert set(make(POOL_DATATYPE="fp32", POOL_CONFIG_FILE="c.json")) == {NAME(3, "fp32", "max")}
 
 
-@pytest.mark.slow_except(target=["gfx942"])
+@pytest.mark.slow
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.sampled(3)
 def test_every_gpu_target_configures(target):

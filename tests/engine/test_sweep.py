@@ -93,6 +93,7 @@ def statuses(tmp_path, device, instances, seconds, compile_seconds=120):
     return [record.status for record in journal.records.values()]
 
 
+@pytest.mark.slow
 def test_the_worker_is_replaced_and_failures_are_recorded_by_kind(tmp_path):
     instances = [faults.Crashing(4), faults.Lazy(8), Direct(), Blocks(32)]
     assert statuses(tmp_path, host(), instances, 120) == ["crash", "mismatch", "unsupported", "ok"]
@@ -136,7 +137,7 @@ def test_a_ruined_cuda_context(tmp_path):
     assert statuses(tmp_path, find_device("cuda"), [faults.Wild(1), Direct(2)], 120) == ["device", "ok"]
 
 
-@pytest.mark.slow_except(stop=[signal.SIGINT])
+@pytest.mark.slow
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
 def test_resume_loses_nothing(tilewright, stop):
     write_config([2, 4, 8, 16], *({"shape": [rows, 90], "perm": [1, 0]} for rows in range(40, 90)))

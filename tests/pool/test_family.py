@@ -29,7 +29,7 @@ def test_adaptive_reference_agrees_with_pytorch(size):
         np.testing.assert_allclose(reference(tw.adaptive_avg_pool, x, (out, None))[0], wanted, atol=1e-14)
 
 
-@pytest.mark.slow_except(seed=[0, 2])
+@pytest.mark.slow_except(seed=[0])
 @pytest.mark.parametrize("seed", range(12))
 def test_adaptive_kernels(machine, seed):
     pick = random.Random(seed).choice

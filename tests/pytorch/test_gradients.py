@@ -111,6 +111,7 @@ def test_the_gradient_has_the_memory_order_of_x_whatever_dy_has(device, x_last, 
         torch.testing.assert_close(dx, grad(theirs, x, dy.cpu(), retain_graph=True)[0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("function", "x", "wanted"),
     [

@@ -105,6 +105,7 @@ def test_opcheck(device):
         torch.library.opcheck(operator, (x.detach().requires_grad_(x.is_floating_point()), *others))
 
 
+@pytest.mark.slow
 def test_eager_calls_skip_the_dispatcher():
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
         step(everything, images())

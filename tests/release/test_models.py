@@ -6,7 +6,7 @@ import pytest
 from support import ROOT, run_python
 
 
-@pytest.mark.slow_except(form=["pickled"])
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["pickled", "exported"])
 def test_models(form):
     path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(ROOT / "tests")]))
