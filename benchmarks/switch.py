@@ -1,6 +1,6 @@
-"""What `tw.torch.enable()` costs: host time per call, a model's first step, and memory. Prints a JSON record.
+"""What `tw.torch.enable()` costs: host time per call, first steps, compiling and memory. Prints JSON.
 
-usage: switch.py cuda|cpu [host] [first-steps] [memory]
+usage: switch.py cuda|cpu [host] [first-steps] [compiling] [memory]
 """
 
 import json
@@ -12,6 +12,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -22,8 +23,8 @@ import tilewright as tw
 from tilewright.backends.devices import find_device, toolchain
 from tilewright.core.device import Device
 from tilewright.runtime.native.build import load
-from tilewright.torch.model_bench import time_step
-from tilewright.torch.model_cases import SURVEY, Case, make_step
+from tilewright.torch.model_bench import switch, time_step
+from tilewright.torch.model_cases import MODELS, SURVEY, Case, make_step
 
 ROUNDS, REPEATS, SHAPES = 41, 100, 100_000
 CHAIN = 50  # pools for each backward pass, whose own start would otherwise be most of the time
@@ -101,13 +102,37 @@ def first_steps(device: Device) -> dict[str, Any]:
     def cold_and_warm(model: str) -> dict[str, float]:
         with tempfile.TemporaryDirectory() as cache:
             environment = os.environ | {"TRITON_CACHE_DIR": cache, "NUMBA_CACHE_DIR": cache}
-            command = [sys.executable, __file__, str(device), model]
+            command = [sys.executable, __file__, str(device), "--first-step", model]
             return {
                 key: float(subprocess.check_output(command, env=environment)) for key in ("cold_s", "warm_s")
             }
 
     with ThreadPoolExecutor(max(1, len(os.sched_getaffinity(0)) // 2)) as pool:
         return dict(zip(SURVEY, pool.map(cold_and_warm, SURVEY), strict=True))
+
+
+def compile_seconds(model: str, mode: str, side: str, device: Device) -> float:
+    step = make_step(Case(model, mode, "", MODELS[model].batch, runner="compiled"), device)
+    start = time.perf_counter()
+    switch(side == "after")
+    time_step(step, device, 1)
+    return round(time.perf_counter() - start, 2)
+
+
+def compiling(device: Device) -> dict[str, Any]:
+    """The seconds of a compiled model's first step, with no cache of graphs.
+
+    Run `tilewright bench --models --only compiled` first, which fills the cache of kernels.
+    """
+    no_graph_cache = {"TORCHINDUCTOR_FX_GRAPH_CACHE": "0", "TORCHINDUCTOR_AUTOGRAD_CACHE": "0"}
+
+    def seconds(words: tuple[str, ...]) -> float:
+        command = [sys.executable, __file__, str(device), "--compile", *words]
+        return float(subprocess.check_output(command, env=os.environ | no_graph_cache))
+
+    runs = list(product(("resnet18", "s3d"), ("inference", "training"), ("before", "after")))
+    with ThreadPoolExecutor(max(1, len(os.sched_getaffinity(0)) // 2)) as pool:
+        return dict(zip(map("/".join, runs), pool.map(seconds, runs), strict=True))
 
 
 def memory(device: Device) -> dict[str, Any]:
@@ -122,14 +147,16 @@ def memory(device: Device) -> dict[str, Any]:
     return sizes
 
 
-PARTS = {"host": host_times, "first-steps": first_steps, "memory": memory}
+PARTS = {"host": host_times, "first-steps": first_steps, "compiling": compiling, "memory": memory}
+IN_NEW_PROCESS = {"--first-step": first_step, "--compile": compile_seconds}
 
 if __name__ == "__main__":
-    if not sys.argv[1:] or not set(sys.argv[2:]) <= {*PARTS, *SURVEY}:
+    parts = sys.argv[2:] or list(PARTS)
+    if not sys.argv[1:] or not (parts[0] in IN_NEW_PROCESS or set(parts) <= set(PARTS)):
         sys.exit(__doc__)
-    device, parts = find_device(sys.argv[1]), sys.argv[2:] or list(PARTS)
-    if parts[0] in SURVEY:
-        print(first_step(parts[0], device))
+    device = find_device(sys.argv[1])
+    if parts[0] in IN_NEW_PROCESS:
+        print(IN_NEW_PROCESS[parts[0]](*parts[1:], device))
     else:
         load()
         header = {"format": "tilewright-switch", "format_version": 1, "device": device.name}

@@ -25,6 +25,7 @@ from tilewright.torch.switch import disable, enable
 
 # Rounds go on until the speed-up's standard error is this small. The host's noise needs many more of them.
 _PRECISION, _MIN_ROUNDS, _MAX_ROUNDS = 0.005, 5, 30
+_TRACED_STEPS = 3
 _PREPARE_SECONDS, _ROUND_SECONDS = 3600, 600
 _COMPILING_THREADS = "4"  # of each worker; torch.compile's default would start one per core in each
 
@@ -91,7 +92,8 @@ def _kernel_seconds(case: Case, enabled: bool, device: Device) -> float:
     from tilewright.backends.gpu.timing import trace
 
     switch(enabled)
-    return sum(trace(_step_of(case, device)))
+    step = _step_of(case, device)
+    return sum(trace(lambda: [step() for _ in range(_TRACED_STEPS)])) / _TRACED_STEPS
 
 
 def _release() -> None:
@@ -103,6 +105,11 @@ def _ask(worker: Worker, function: Callable[..., Any], *arguments: Any) -> Any:
     if isinstance(result, Failure):
         raise DeviceError(f"{result.kind}: {result.message}")
     return result
+
+
+def _prepare_sides(case: Case, pair: Sequence[Worker], device: Device) -> Any:
+    """They take turns, so Inductor tunes the kernels that both have only once, and both get the same."""
+    return [_ask(pair[enabled], _prepare, case, enabled, device) for enabled in (False, True)][1]
 
 
 def _standard_error(ratios: Sequence[float]) -> float:
@@ -137,7 +144,7 @@ def _measure(
 
     def wall_clock(case: Case) -> None:
         if case not in errors:  # the GPU may have had no room for all the workers at once
-            errors[case] = [_ask(pair[on], _prepare, case, on, device) for on in (False, True)][1]
+            errors[case] = _prepare_sides(case, pair, device)
         records[case]["logit_errors"] = errors[case]
         if not errors[case][1] <= 2 * errors[case][0]:
             raise DeviceError(f"the logits' errors before and after are {errors[case]}")
@@ -180,26 +187,22 @@ def _run_groups(
 ) -> Iterator[dict[str, Any]]:
     errors: dict[Case, Any] = {}
 
-    def prepare(worker: Worker, cases: Sequence[Case], sides: Sequence[bool]) -> None:
+    def prepare(cases: Sequence[Case], pair: Sequence[Worker]) -> None:
         for case in cases:
             try:
-                if found := [_ask(worker, _prepare, case, enabled, device) for enabled in sides][-1]:
-                    errors[case] = found
-                    announce(f"{case.name} is ready")
+                errors[case] = _prepare_sides(case, pair, device)
+                announce(f"{case.name} is ready")
             except DeviceError:  # it is tried again alone; the worker has lost the earlier cases too
                 for each in cases:
                     errors.pop(each, None)
 
-    with ThreadPoolExecutor(2 * len(groups)) as threads, ExitStack() as stack:
-        pairs, jobs = [], []
-        for cases in groups:
-            split = [(False,), (True,)] if cases[0].runner == "compiled" else [(False, True)]
-            variables = {"TORCHINDUCTOR_COMPILE_THREADS": _COMPILING_THREADS}
-            workers = [stack.enter_context(Worker(variables)) for _ in split]
-            jobs += [threads.submit(prepare, *job) for job in zip(workers, [cases] * 2, split, strict=False)]
-            pairs.append((workers[0], workers[-1]))
-        for job in jobs:
-            job.result()
+    with ThreadPoolExecutor(len(groups)) as threads, ExitStack() as stack:
+
+        def start() -> Worker:
+            return stack.enter_context(Worker({"TORCHINDUCTOR_COMPILE_THREADS": _COMPILING_THREADS}))
+
+        pairs = [(start(), start()) if cases[0].runner == "compiled" else (start(),) * 2 for cases in groups]
+        list(threads.map(prepare, groups, pairs))
         for cases, pair in zip(groups, pairs, strict=True):
             yield from _measure(cases, pair, errors, device, steps)
             for worker in pair:
