@@ -265,3 +265,19 @@ def test_a_script_runs_unchanged(native, tmp_path):
     (tmp_path / "neighbour.py").touch()
     printed = run_python("-m", "tilewright.torch", tmp_path / "script.py", "--report", "--", "x")
     assert printed == "__main__ ['--report', '--', 'x'] ['aten::mean.dim']\n600.0\n"
+
+
+def test_a_large_cpu_result_reuses_freed_memory_and_is_an_ordinary_tensor(native):
+    x = torch.rand(1024, 1040)
+    first = tw.transpose(x)
+    address, kept = first.data_ptr(), first[-1]
+    del first
+    second = tw.transpose(x + 1)
+    assert second.data_ptr() != address
+    assert torch.equal(kept, x[:, -1])
+    del kept
+    third = tw.transpose(x)
+    assert third.data_ptr() == address
+    lazy = third._lazy_clone()
+    assert torch.equal(second.resize_(2080, 1024)[:1040], x.T + 1)
+    assert torch.equal(third.add_(1).share_memory_(), lazy + 1)

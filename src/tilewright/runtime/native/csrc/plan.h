@@ -1,15 +1,17 @@
 // A plan is a chain of compiled kernels as plain data. Running it allocates its buffers and launches them.
 #pragma once
 
+#include <ATen/EmptyTensor.h>
 #include <ATen/ops/empty_strided_ops.h>
 #include <ATen/record_function.h>
 #include <c10/core/DeviceGuard.h>
 #include <dlfcn.h>
-#include <sys/mman.h>
 #include <torch/csrc/stable/c/shim.h>
 #include <torch/csrc/utils/pybind.h>
 
 #include <atomic>
+
+#include "recycling.h"
 
 namespace tilewright {
 
@@ -176,30 +178,28 @@ inline bool launch_on_cpu(const Plan& plan, void* const* addresses) {
   return true;
 }
 
-// Faulting in small pages would take longer than the kernel. A refusal does no harm.
-inline void ask_for_huge_pages(void* address, size_t bytes) {
-#ifdef MADV_HUGEPAGE
-  constexpr uintptr_t kPage = 4096;
-  if (bytes >= 4 << 20)
-    madvise((void*)((uintptr_t(address) + kPage - 1) & -kPage), bytes - kPage, MADV_HUGEPAGE);
-#endif
+inline Tensor allocate(const Allocation& wanted, c10::Device device) {
+  const c10::DispatchKeySet backend(device.is_cpu() ? c10::DispatchKey::CPU : c10::DispatchKey::CUDA);
+  if (device.is_cpu() && c10::multiply_integers(wanted.sizes) * c10::elementSize(wanted.dtype) >=
+                             RecyclingAllocator::kMinBytes)
+    return at::detail::empty_strided_generic(wanted.sizes, wanted.strides, &RecyclingAllocator::get(), backend,
+                                             wanted.dtype);
+  return at::_ops::empty_strided::redispatch(backend, c10::fromIntArrayRefUnchecked(wanted.sizes),
+                                             c10::fromIntArrayRefUnchecked(wanted.strides), wanted.dtype,
+                                             at::kStrided, device, std::nullopt);
 }
 
 // `buffers` holds the call's tensors, and gains the allocations. False if a kernel refuses its data.
 inline bool run(const Plan& plan, Tensors& buffers) {
   RECORD_FUNCTION(plan.name.c_str(), c10::ArrayRef<const c10::IValue>());
   const c10::Device device = buffers[0].device();
-  const c10::DispatchKeySet backend(device.is_cpu() ? c10::DispatchKey::CPU : c10::DispatchKey::CUDA);
   c10::SmallVector<void*, 8> addresses;
   for (int buffer : plan.written) buffers[buffer].mutable_data_ptr();  // a lazy clone gets its own memory
   for (const Tensor& each : buffers)
     addresses.push_back(each.defined() ? const_cast<void*>(each.const_data_ptr()) : nullptr);
   for (const Allocation& each : plan.allocations) {
-    buffers.push_back(at::_ops::empty_strided::redispatch(backend, c10::fromIntArrayRefUnchecked(each.sizes),
-                                                          c10::fromIntArrayRefUnchecked(each.strides),
-                                                          each.dtype, at::kStrided, device, std::nullopt));
+    buffers.push_back(allocate(each, device));
     addresses.push_back(buffers.back().mutable_data_ptr());
-    if (device.is_cpu()) ask_for_huge_pages(addresses.back(), buffers.back().nbytes());
   }
   if (device.is_cpu()) return launch_on_cpu(plan, addresses.data());
   launch_on_gpu(plan, device, addresses.data());
