@@ -68,12 +68,14 @@ class Draw(random.Random):
         return {"op": op, "shape": shape, "dims": self.choice(single + several * (op != "argmax"))}
 
 
-def suite(seed: int, count: int, least_bytes: float, most_bytes: float, dtypes: list[str]) -> list[Entry]:
+def suite(
+    seed: int, count: int, least_bytes: float, most_bytes: float, dtypes: list[str], gradient: bool
+) -> list[Entry]:
     draw, entries = Draw(seed), list[Entry]()
     for _ in range(10_000 * count):
-        family = ("pool", "pool", "transpose", "reduce")[len(entries) % 4]
+        family = "pool" if gradient else ("pool", "pool", "transpose", "reduce")[len(entries) % 4]
         entry = {"name": f"{family}/{seed}-{len(entries)}", "family": family, "dtype": draw.choice(dtypes)}
-        entry |= getattr(draw, family)()
+        entry |= getattr(draw, family)() | ({"gradient": True} if gradient else {})
         try:
             nbytes = make_workload(OPS[family], entry).problem.input.nbytes
         except TilewrightError:  # such as the norm of integers
@@ -92,6 +94,7 @@ if __name__ == "__main__":
         "--mib", type=float, nargs=2, default=[1, 256], help="the least and the largest input"
     )
     parser.add_argument("--dtypes", nargs="+", default=["fp16", "bf16", "fp32"] * 6 + list(DTYPES))
+    parser.add_argument("--gradient", action="store_true", help="draw only pooling, with its gradient")
     flags = parser.parse_args()
-    drawn = suite(flags.seed, flags.count, *(mib * 2**20 for mib in flags.mib), flags.dtypes)
+    drawn = suite(flags.seed, flags.count, *(mib * 2**20 for mib in flags.mib), flags.dtypes, flags.gradient)
     print('{"format_version": 1, "workloads": [\n' + ",\n".join(map(json.dumps, drawn)) + "\n]}")

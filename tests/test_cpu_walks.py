@@ -19,7 +19,8 @@ DEFAULTS = {
     ("pool", "packed_pixels"): (tw.max_pool, (2, 9, 9, 3), (2,), LAST),
     ("pool", "direct_pixels"): (tw.max_pool, (2, 32, 32, 64), (16,), LAST),
     ("pool", "rows"): (tw.max_pool, (2, 3, 32, 32), (2,), {}),
-    ("pool", "flat_rows"): (tw.max_pool, (2, 3, 32, 32), (3, 1, 1), {}),
+    ("pool", "flat_rows"): (tw.max_pool, (2, 3, 32, 32), (3, 2, 1), {}),
+    ("pool", "images"): (tw.max_pool, (2, 3, 32, 32), (3, 1, 1), {}),
     ("pool", "gathered_rows"): (tw.max_pool, (2, 3, 32, 32), (5,), {}),
     ("pool", "direct_rows"): (tw.max_pool, (2, 3, 32, 32), (16,), {}),
     ("pool", "blocks"): (tw.max_pool, (2, 3, 4, 512), (2,), {}),
@@ -28,6 +29,7 @@ DEFAULTS = {
     ("pool_backward", "columns"): (tw.pool_backward, (2, 4, 4, 3), ("avg", 8, 2), LAST),
     ("pool_backward", "rows"): (tw.pool_backward, (2, 3, 4, 4), ("avg", 8, 2), {}),
     ("pool_backward", "sliding"): (tw.pool_backward, (2, 3, 4, 4), ("avg", 6, 3, 1), {}),
+    ("pool_backward", "images"): (tw.pool_backward, (2, 3, 4, 4), ("avg", 4, 3, 1, 1), {}),
     ("pool_backward", "planes"): (tw.pool_backward, (2, 3, 1, 1), ("avg", 7, 7), {}),
     ("pool_backward", "scatter"): (tw.pool_backward, (2, 3, 4, 4), ("max", 8, 2), TAPS),
     ("transpose", "rows"): (tw.transpose, (4, 5, 64), ((1, 0, 2),), {}),
@@ -109,6 +111,33 @@ def test_flat_rows_never_name_padding(cpu, fn, options, stride):
         cpu.check(fn, x, *geometry, **options, return_indices=True, config=config)
 
 
+@pytest.mark.slow_except(fn=[tw.max_pool], dtype=["fp32"])
+@pytest.mark.parametrize(
+    ("fn", "dtype", "options"),
+    [
+        (tw.max_pool, "fp32", {"return_indices": True, "index_mode": "window"}),
+        (tw.min_pool, "bf16", {"return_indices": True, "index_mode": "flat", "propagate_nan": False}),
+        (tw.max_pool, "uint8", {}),
+        (tw.avg_pool, "fp64", {"count_include_pad": False}),
+        (tw.avg_pool, "fp16", {"propagate_nan": False}),
+    ],
+)
+def test_images_that_keep_their_size(cpu, fn, dtype, options):
+    random = np.random.default_rng(0)
+    for seed in range(40):
+        sizes = random.integers(2, 20, 2)
+        window = random.integers(1, np.minimum(sizes, 6) + 1)
+        padding = [
+            (left, taps - 1 - left) for taps, left in zip(window, random.integers(window), strict=True)
+        ]
+        x = sample((2, 3, *sizes), dtype, seed, special=random.choice([0.05, 0.95]))
+        cpu.check(fn, x, window, 1, padding, **options, config={"walk": "images"})
+        if fn is tw.avg_pool and dtype == "fp64":
+            cpu.check(
+                tw.pool_backward, x, "avg", sizes, window, 1, padding, **options, config={"walk": "images"}
+            )
+
+
 def test_the_tuner_reaches_other_walks():
     found = tw.explain(tw.max_pool, sample((2, 3, 32, 32)), 3, 1, 1)
     reached = {each.walk for each in neighbours(found.instance) if each.supports(found.problem, found.device)}
@@ -116,7 +145,9 @@ def test_the_tuner_reaches_other_walks():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("op", "walk"), DEFAULTS)
+@pytest.mark.parametrize(
+    ("op", "walk"), [each for each in DEFAULTS if each[1] != "images"]
+)  # few draws suit it
 @pytest.mark.sampled(5)
 def test_a_forced_walk_runs_whatever_it_accepts(cpu, op, walk):
     """With small tasks and strided results too, and on problems that the heuristic gives to other walks."""

@@ -23,6 +23,7 @@ SAMPLES = [
     (tw.avg_pool, "fp16", (3, 1, 1), {}),
     (tw.min_pool, "fp8_e4m3", (2,), {"layout": "NHWC"}),
     (tw.pool_backward, "fp16", ("avg", (21, 37), 3, 1, 1), {}),
+    (tw.pool_backward, "fp64", ("avg", (42, 74), 3, 2, 1), {}),
     (tw.transpose, "int16", ((0, 1, 3, 2),), {}),
     (tw.transpose, "uint8", ((0, 2, 3, 1),), {}),
     (tw.reduce, "fp16", ("avg", (0, 2)), {}),

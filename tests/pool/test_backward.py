@@ -6,6 +6,7 @@ import random
 import numpy as np
 import pytest
 import torch
+from pool_calls import backward_of_winners
 from support import DISGUISES, H100, assert_same, disguise, problem_of, reference, sample
 from torch.nn import functional
 
@@ -91,6 +92,41 @@ def check_random_call(machine, variant, dtype, index_dtype, seed):
 def test_gpu_variant(gpu, variant, seed):
     index_dtype = None if variant == "forward" else ["int8", None, "int64"][seed % 3]
     check_random_call(gpu, variant, FLOATS[seed // 2].name, index_dtype, seed)
+
+
+def check_winners(machine, seed, sizes, dtype, **options):
+    """The data has ties, NaNs and infinities, which must all rank the same way in every window."""
+    pick, config = random.Random(seed).choice, options.pop("config")
+    op, x = (
+        pick(["max", "min"]),
+        sample([*map(sizes.get, options["layout"])], seed=seed, special=0.05).round(),
+    )
+    ranking = {"return_indices": True, "propagate_nan": pick([True, False])}
+    if options["index_mode"] == "window":
+        ranking["index_dtype"] = "int8"
+    _, indices = reference(getattr(tw, f"{op}_pool"), x, **options, **ranking)
+    dy = sample(indices.shape, dtype, seed, special=0.02)
+    input_size = [sizes[letter] for letter in options["layout"] if letter in "DHW"]
+    machine.check(backward_of_winners, dy, op, input_size, indices=indices, **options, config=config)
+
+
+@pytest.mark.slow_except(dtype=["fp32"], walk=["images", "rows"])
+@pytest.mark.parametrize("dtype", ["fp32", "fp64"])
+@pytest.mark.parametrize("walk", ["images", "sliding", "rows", "columns"])
+def test_separable_maxima_on_the_cpu(cpu, walk, dtype):
+    layouts = {"images": ["NCHW"], "rows": ["NCW", "NCHW", "NCDHW"]}.get(walk, ["NCHW", "NHWC", "NDHWC"])
+    for seed in range(40):
+        pick = random.Random(seed).choice
+        sizes, layout = (
+            {"N": 2, "C": pick([3, 20]), "D": 5, "H": pick([5, 9]), "W": pick([5, 19, 40])},
+            pick(layouts),
+        )
+        window = [pick([1, 2, 3, 5]) for _ in layout[2:]]
+        stride = [1 if walk in ("images", "sliding") else pick([1, 2, 3]) for _ in window]
+        padding = "same" if walk == "images" else [(pick(range(taps)), pick(range(taps))) for taps in window]
+        options = {"window": window, "stride": stride, "padding": padding, "layout": layout}
+        config = {"walk": walk, "channels": pick([2, 512]), "line": pick([16, 8192])}
+        check_winners(cpu, seed, sizes, dtype, **options, index_mode="window", config=config)
 
 
 @pytest.mark.slow_except(index_dtype=["int8"])

@@ -22,6 +22,7 @@ Partial = tuple[Value, ...]
 Record = TypeVar("Record", bound=tuple[Any, ...])
 
 _UNROLL = 4  # registers in one step of a main loop: enough to hide an addition's latency
+_PERMUTES = {32: "llvm.x86.avx2.permd", 64: "llvm.x86.avx512.permvar.si.512"}  # by the register's bytes
 
 
 def _register_bytes(features: str) -> int:
@@ -63,6 +64,7 @@ class KernelBuilder:
         self.vector_bytes = _register_bytes(features)
         # Prefetch into L1 on AMD's processors, where that is 4% faster, and into L2 on others.
         self._locality = 3 if "+sse4a" in features else 2
+        self._permute = _PERMUTES.get(self.vector_bytes) if "+avx2" in features else None
         is_arm = builder.module.triple.startswith(("aarch64", "arm64"))
         self.has_fp16_conversion = "+f16c" in features or is_arm
 
@@ -104,6 +106,23 @@ class KernelBuilder:
             address = self.builder.bitcast((pointer + span.at + lane).code, TYPES["int8"].as_pointer())
             hints = map(TYPES["int32"], (0, self._locality, 1))
             intrinsic(self.builder, "llvm.prefetch.p0", ir.VoidType(), address, *hints)
+
+    def pick(self, register: Value, order: Value) -> Value:
+        """A shuffle of 4-byte or 8-byte lanes, whose int32 `order` is known only at run time."""
+        builder, words = self.builder, self.vector_bytes // 4
+        if not self._permute:
+            picked = register.code
+            for lane in map(TYPES["int32"], range(register.lanes)):
+                element = builder.extract_element(register.code, builder.extract_element(order.code, lane))
+                picked = builder.insert_element(picked, element, lane)
+            return register.like(picked)
+        ratio = bits_of(register.kind) // 32
+        halves = self.constant([word % ratio for word in range(words)], "int32", words)
+        order = order.shuffle([word // ratio % order.lanes for word in range(words)]) * ratio + halves
+        whole = register.shuffle([lane % register.lanes for lane in range(words // ratio)])
+        as_words = builder.bitcast(whole.code, order.code.type)
+        picked = intrinsic(builder, self._permute, as_words.type, as_words, order.code)
+        return whole.like(builder.bitcast(picked, whole.code.type)).shuffle(range(register.lanes))
 
     def return_status(self, status: int) -> None:
         """Free the scratch memory, and return from the kernel."""

@@ -143,14 +143,6 @@ class Value:
             self.builder.shuffle_vector(self.code, (self if other is None else other).code, mask)
         )
 
-    def pick(self, order: Value) -> Value:
-        """A shuffle whose order is known only at run time. On x86, LLVM makes it one instruction."""
-        builder, picked = self.builder, self.code
-        for lane in map(TYPES["int32"], range(self.lanes)):
-            element = builder.extract_element(self.code, builder.extract_element(order.code, lane))
-            picked = builder.insert_element(picked, element, lane)
-        return self.like(picked)
-
     def largest_lane(self) -> Value:
         """The largest element of a vector of integers."""
         name = f"llvm.vector.reduce.smax.{mangled(self.kind, self.lanes)}"

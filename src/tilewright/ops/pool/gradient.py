@@ -105,7 +105,7 @@ class PoolGradient(Gradient[PoolProblem, PoolOptions]):
         return ("indices",)
 
     @cached_property
-    def _backward_options(self) -> BackwardOptions:
+    def backward_options(self) -> BackwardOptions:
         return backward_options(self.problem, self.options)
 
     @cached_property
@@ -125,7 +125,7 @@ class PoolGradient(Gradient[PoolProblem, PoolOptions]):
         if self._needs_reordering(dy.shape, dy.stride()):
             (dy,) = apply(Call(TRANSPOSE, {"x": dy}, TRANSPOSE.options_type(perm=self._order)))
             dy = dy.permute(self._inverse_order)
-        return apply(Call(POOL_BACKWARD, {"dy": dy, "indices": indices}, self._backward_options))[0]
+        return apply(Call(POOL_BACKWARD, {"dy": dy, "indices": indices}, self.backward_options))[0]
 
     def plan_backward(self, chain: Chain, gradients: Buffers, saved: Buffers) -> Buffers | None:
         if self.problem.power or self.problem.counts_nans or self.problem.converts:
@@ -134,7 +134,7 @@ class PoolGradient(Gradient[PoolProblem, PoolOptions]):
         if self._needs_reordering(dy.view.shape, dy.view.strides):
             reordered = chain.add(TRANSPOSE, {"x": dy}, TRANSPOSE.options_type(perm=self._order))
             dy = reordered["y"].permuted(self._inverse_order)
-        return {"x": chain.add(POOL_BACKWARD, {"dy": dy, **saved}, self._backward_options)["dx"]}
+        return {"x": chain.add(POOL_BACKWARD, {"dy": dy, **saved}, self.backward_options)["dx"]}
 
     def backward(self, gradients: Tensors, saved: Tensors) -> Tensors:
         problem, dy = self.problem, gradients["y"]

@@ -90,6 +90,7 @@ class Windows:
         has_short_rows = self.kept == 3 and problem.axes[-1].size < _SHORT_ROW
         site.leave_if_slower(site.is_on_cpu and problem.adds and has_short_rows)
         rule = PoolGradient(POOL, problem, self.options)
+        rule.backward_options = replace(rule.backward_options, has_winners=False)  # a caller may pass any
         saved = {} if indices is None else {"indices": self.images(indices)}
         gradients = rule.plan_backward(site.chain, {"y": self.images(dy)}, saved)
         assert gradients is not None

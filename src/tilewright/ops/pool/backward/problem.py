@@ -18,18 +18,20 @@ from tilewright.ops.pool import problem as pooling
 from tilewright.ops.pool import workload
 from tilewright.ops.pool.axes import PerAxis, per_axis
 from tilewright.ops.pool.problem import PoolOptions, PoolProblem, WindowOptions
-from tilewright.ops.pool.reference import by_planes, positions
+from tilewright.ops.pool.reference import by_planes, positions, reference
 
 
 @dataclass(frozen=True, kw_only=True)
 class BackwardOptions(WindowOptions):
     """The options of a pooling's gradient. With no window, the pooling was adaptive.
 
-    dx has dy's memory order, unless `channels_last` says which.
+    dx has dy's memory order, unless `channels_last` says which. `has_winners` promises that the indices are
+    a pooling's own, and not just any taps.
     """
 
     input_size: PerAxis
     channels_last: bool | None = None
+    has_winners: bool = False
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class BackwardProblem(Problem):
     """The gradient dx, from dy and perhaps indices. `forward` is the pooling of an array like dx."""
 
     forward: PoolProblem
+    has_winners: bool = False
 
     @property
     def indices(self) -> View | None:
@@ -53,10 +56,13 @@ class BackwardProblem(Problem):
         return {**self.forward.signature, **strides, "index_bytes": index_size}
 
     def sample_inputs(self) -> dict[str, np.ndarray]:
-        """Indices that name any tap of their window, padding included, or none."""
+        """The winners of random data, or else indices that name any tap, padding included, or none."""
         if self.indices is None:
             return {}
         shape, forward = self.input.shape, self.forward
+        if self.has_winners:
+            x = np.random.default_rng(2).integers(0, forward.taps, forward.input.shape, np.int32)
+            return {"indices": reference(forward, x)[1].values}
         taps = np.random.default_rng(2).integers(-1, forward.taps, shape, tap_type(forward.taps).numpy)
         indices = np.empty(shape, self.indices.dtype.numpy)
         by_planes(
@@ -105,7 +111,7 @@ def describe(inputs: Operands, options: BackwardOptions) -> BackwardProblem:
             f"dy has shape {dy.shape}, and pooling input_size={show(input_size)} gives {pooled}; "
             "pass the arguments of the forward call"
         )
-    return BackwardProblem(inputs, Operands(dx=dx), forward)
+    return BackwardProblem(inputs, Operands(dx=dx), forward, options.has_winners)
 
 
 def for_training(forward: PoolProblem, options: PoolOptions) -> PoolOptions:
@@ -121,7 +127,9 @@ def backward_options(forward: PoolProblem, options: PoolOptions) -> BackwardOpti
     if forward.power or forward.counts_nans:
         shared |= {"op": "avg", "divisor": forward.divisor or 1}
     sizes = [axis.size for axis in forward.axes]
-    return BackwardOptions(**shared, input_size=sizes, channels_last=forward.channels_last)
+    return BackwardOptions(
+        **shared, input_size=sizes, channels_last=forward.channels_last, has_winners=not forward.adds
+    )
 
 
 def read_workload(entry: Any) -> tuple[Operands, BackwardOptions]:

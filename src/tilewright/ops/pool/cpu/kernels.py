@@ -6,6 +6,7 @@ from tilewright.ops.pool.cpu.blocks_kernel import BlockEmitter
 from tilewright.ops.pool.cpu.direct_kernel import DirectEmitter
 from tilewright.ops.pool.cpu.doubling_kernel import DoublingEmitter
 from tilewright.ops.pool.cpu.flat_kernel import FlatRowEmitter
+from tilewright.ops.pool.cpu.images_kernel import ImageEmitter
 from tilewright.ops.pool.cpu.lines_kernel import LineEmitter
 from tilewright.ops.pool.cpu.packed_kernel import PackedPixelEmitter
 from tilewright.ops.pool.cpu.reducer import Averaging, CpuWindowReducer
@@ -18,6 +19,7 @@ _EMITTERS: dict[str, type[PoolEmitter]] = {
     "direct_pixels": DirectEmitter,
     "rows": LineEmitter,
     "flat_rows": FlatRowEmitter,
+    "images": ImageEmitter,
     "gathered_rows": LineEmitter,
     "direct_rows": DirectEmitter,
     "blocks": BlockEmitter,

@@ -213,6 +213,8 @@ class Lines(WalkingInstance[PoolProblem]):
 
     def _task_shape(self, problem: PoolProblem, walk: str) -> TaskShape:
         _, height, width = problem.axes3
+        if walk == "images":
+            return TaskShape(1, height.out, width.out, pitch=width.out)
         channels = self._task_channels(problem)
         step = _column_step(problem)
         has_line = walk not in ("direct_pixels", "direct_rows", "blocks")

@@ -7,6 +7,7 @@ Most walks first reduce the rows of a window into a line of scratch memory, and 
 - `packed_pixels`: a vector holds several whole pixels of a few channels.
 - `rows`: a vector holds neighbouring outputs, and loads a padded line at a stride that is compiled in.
 - `flat_rows`: the same, with short rows laid end to end.
+- `images`: a small image that keeps its size is one flat run, with no padding between its rows.
 - `gathered_rows`: the same, for any windows, with a gather for each tap.
 - `direct_pixels` and `direct_rows`: wide windows are read straight from the input, with no line.
 - `blocks`: narrow windows that tile a row are reduced in registers, with no line.
@@ -18,11 +19,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from tilewright.core.dtypes import FP64
+from tilewright.core.views import View
 from tilewright.ops.pool.problem import PoolProblem
 from tilewright.ops.pool.strides import Strides
 
 CHANNEL_WALKS = ("pixels", "planes", "packed_pixels", "direct_pixels")
-ROW_WALKS = ("rows", "flat_rows", "gathered_rows", "direct_rows")
+ROW_WALKS = ("rows", "flat_rows", "images", "gathered_rows", "direct_rows")
 WALKS = (*CHANNEL_WALKS, *ROW_WALKS, "blocks", "doubling")
 
 # Limits that keep a walk's scratch memory, and its time on padding, in proportion to the input.
@@ -30,6 +32,7 @@ _MAX_PADDED_SPAN = 1 << 12
 _MAX_PADDED_STRIDE = 4
 _MAX_WINDOW_TO_WIDTH = 4
 _MAX_FLAT_WINDOW_HEIGHT = 64
+_MAX_IMAGE_SIZE = 1 << 12
 
 # The `blocks` walk holds the inputs of a vector of outputs in registers. LLVM shuffles them a lane at a
 # time, 5 times as slowly, unless their number is a power of two.
@@ -95,6 +98,18 @@ def _flat_objections(problem: PoolProblem) -> Iterator[str]:
         yield "the elements of a row are not neighbours in memory"
 
 
+def image_objections(problem: PoolProblem, *views: View) -> Iterator[str]:
+    """The reasons why each image of these arrays cannot be one flat run."""
+    depth, height, width = problem.axes3
+    keeps_size = all(a.out == a.size >= a.window and a.stride == a.dilation == 1 for a in problem.axes)
+    if problem.adaptive or not keeps_size or depth.size > 1:
+        yield "it needs 2-D windows that fit the image and keep its size, with a stride and a dilation of 1"
+    if height.size * width.size > _MAX_IMAGE_SIZE:
+        yield f"an image may have {_MAX_IMAGE_SIZE} pixels at most"
+    if any(problem.strides_of(view)[3:] != (width.size, 1) for view in views):
+        yield "an image's rows do not lie end to end"
+
+
 def _packed_objections(problem: PoolProblem, max_channels: int) -> Iterator[str]:
     """The reasons why a task cannot treat a row of pixels as one run of elements."""
     x = input_strides(problem)
@@ -149,6 +164,8 @@ def walk_objections(walk: str, problem: PoolProblem, max_channels: int) -> Itera
         yield from _doubling_objections(problem)
     elif walk == "flat_rows":
         yield from _flat_objections(problem)
+    elif walk == "images":
+        yield from image_objections(problem, *problem.operands)
     elif walk == "gathered_rows":
         yield from _long_window_objections(problem)
     elif walk == "direct_rows" and (x.w != 1 or problem.axes[-1].dilation != 1):
@@ -181,6 +198,7 @@ def _fastest_first(problem: PoolProblem) -> Iterator[str]:
             yield "planes"
         if has_wide_windows:
             yield "direct_rows"
+        yield "images"
         if height.stride < height.window and width.covered <= _MAX_FLAT_COLUMNS:
             yield "flat_rows"
         yield "rows"

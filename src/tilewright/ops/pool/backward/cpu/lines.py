@@ -4,11 +4,13 @@
 - `scatter`: each window of a maximum adds its gradient to the element that its index names.
 - `planes`: a global average fills its plane with one number.
 
-An average's gradient is separable. The other walks spread each row of windows into a line, and add up lines.
+The gradient of an average is separable, and so is that of a maximum with a pooling's own indices. The other
+walks spread each row of windows into a line, and add up lines.
 
+- `images`: a small image that keeps its size is one flat run, with no loop over its rows.
 - `sliding`: at stride 1, a line is a sum of shifted copies of the row.
 - `rows`: a vector holds neighbouring columns, and each lane picks its own windows.
-- `columns`: a line is summed one column at a time. It runs any average.
+- `columns`: a line is summed one column at a time. It runs any separable gradient.
 """
 
 from __future__ import annotations
@@ -34,11 +36,21 @@ from tilewright.ops.pool.backward.cpu.blocks import (
 )
 from tilewright.ops.pool.backward.problem import BackwardProblem
 from tilewright.ops.pool.cpu.scalars import MAX_FP32_SUM_TAPS, Totals, axis_scalars
+from tilewright.ops.pool.cpu.walks import image_objections
 from tilewright.ops.pool.problem import PoolProblem
 from tilewright.ops.pool.strides import Strides
 
-_WALKS = ("scatter", "planes", "sliding", "rows", "columns", "pixels")  # fastest first, unless `pixels` suits
+_WALKS = (
+    "planes",
+    "images",
+    "sliding",
+    "rows",
+    "scatter",
+    "columns",
+    "pixels",
+)  # fastest first, unless `pixels` suits
 _MAX_SLIDING_SPAN = 1 << 12
+_MAX_CODED_TAPS = 1 << 12
 _KERNELS = "tilewright.ops.pool.backward.cpu"
 
 # `pixels` needs enough channels for its vectors, and its cost grows with the windows that hold an element.
@@ -47,11 +59,24 @@ _MAX_HOLDERS_OF_MAXIMA = 27
 _MAX_HOLDERS_OF_AVERAGES = 9
 
 
+def _has_short_codes(problem: BackwardProblem) -> bool:
+    forward = problem.forward
+    is_plain = all(a.dilation == 1 and max(a.left, a.right) < a.window for a in forward.axes)
+    has_own_taps = problem.has_winners and forward.index_mode == "window"
+    return has_own_taps and is_plain and forward.taps <= _MAX_CODED_TAPS
+
+
 def _walk_objections(walk: str, problem: BackwardProblem) -> Iterator[str]:
     forward, width = problem.forward, problem.forward.axes[-1]
-    if walk != "pixels" and (walk == "scatter") != (problem.indices is not None):
-        yield "it needs indices" if walk == "scatter" else "it is for averages"
-    if walk in ("planes", "rows") and forward.has_pixels:
+    if walk == "scatter" and problem.indices is None:
+        yield "it needs indices"
+    if walk == "planes" and problem.indices:
+        yield "it is for averages"
+    if walk in ("images", "sliding", "rows", "columns") and problem.indices and not _has_short_codes(problem):
+        yield f"a maximum needs autograd's indices, no dilation, and at most {_MAX_CODED_TAPS} taps"
+    if walk == "images":
+        yield from image_objections(forward, *problem.operands)
+    if walk in ("planes", "images", "rows") and forward.has_pixels:
         yield "it needs channels-first memory"
     if walk == "planes" and not forward.is_global:
         yield "the window is not the whole image"
@@ -74,7 +99,12 @@ def _suits_pixels(problem: BackwardProblem) -> bool:
 def default_walk(problem: BackwardProblem) -> str:
     if _suits_pixels(problem):
         return "pixels"
-    return next(walk for walk in _WALKS if not any(_walk_objections(walk, problem)))
+    walks = [walk for walk in _WALKS if not any(_walk_objections(walk, problem))]
+    width = problem.forward.axes[-1]
+    # A maximum's line costs a step for each window that holds a column, and a scatter only one in all.
+    if walks[0] == "rows" and problem.indices and width.window > width.stride:
+        return "scatter"
+    return walks[0]
 
 
 def _scatter_scalars(forward: PoolProblem, block: Block) -> list[int]:
@@ -110,6 +140,8 @@ class GradientLines(WalkingInstance[BackwardProblem]):
         forward, dy, dx = problem.forward, problem.input, problem.output
         walk = self.walk or default_walk(problem)
         block = (block_of_rows if walk == "pixels" else choose_block)(forward, self.channels, self.line)
+        if walk == "images":
+            block = Block(1, *(axis.size for axis in forward.axes3))
         # Without indices, dy stands in for them.
         inputs = [Strides(*forward.ncdhw(view.strides)) for view in (dy, problem.indices or dy)]
         scalars = [
@@ -137,7 +169,10 @@ class GradientLines(WalkingInstance[BackwardProblem]):
             kernel, constants = f"{_KERNELS}.pixels_kernel:pool_backward_pixels", (*constants, *indexing)
             scalars += (*_holder_steps(forward), *forward.index_steps)
         else:
-            kernel, constants = f"{_KERNELS}.average_kernel:pool_backward_average", (*constants, walk)
+            kernel, constants = (
+                f"{_KERNELS}.lines_kernel:pool_backward_lines",
+                (*constants, indexing[0], walk),
+            )
             scalars += _holder_steps(forward)
         image = (forward.channels, *(axis.size for axis in forward.axes3))
         items = forward.batch * math.prod(map(ceil_div, image, block))

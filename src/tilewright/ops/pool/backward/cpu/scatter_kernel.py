@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from tilewright.backends.cpu.host import CACHE_LINE_BYTES
 from tilewright.backends.cpu.kernel import KernelBuilder, Variable
 from tilewright.backends.cpu.memory import CpuPointer, Span
 from tilewright.backends.cpu.vectors import Value
@@ -57,7 +56,6 @@ class _ScatterEmitter(GradientEmitter):
         self.offsets = k.scratch("int32", _BATCH + row_elements)
         self.gradients = k.scratch(work, _BATCH + row_elements)
         self.pending = Variable(k.constant(0))
-        self.unfetched = Variable(k.constant(0), k.constant(0))  # a range of offsets in dx
 
     def _spare(self, lanes: int) -> Value:
         """An offset past the block for each lane."""
@@ -130,13 +128,6 @@ class _ScatterEmitter(GradientEmitter):
             with k.when(pending + length >= _BATCH):
                 self._add_pending()
 
-    def _fetch_ahead(self) -> None:
-        """Prefetch one more cache line of a contiguous block of dx, while the memory is idle."""
-        at, end = self.unfetched.get()
-        line = Span(at, CACHE_LINE_BYTES // self.dx.itemsize)
-        self.k.prefetch(self.dx, line)
-        self.unfetched.set((at + line.lanes).minimum(end), end)
-
     def _add_pending(self) -> None:
         """Neighbouring windows often name one element, and each such addition would wait for the last.
 
@@ -150,14 +141,12 @@ class _ScatterEmitter(GradientEmitter):
             offsets = [self.offsets[place].to("int64") for place in places]
             for offset, place in zip(offsets, places, strict=True):
                 self.sums[offset] += self.gradients[place]
-            self._fetch_ahead()
+            self.fetch_ahead()
         self.pending.set(k.constant(0))
 
     def fill(self, task: GradientTask) -> None:
         k, unrolled = self.k, self.k.unrolled_lanes(self.lanes)
-        corner = task.element_offset(self.dx_strides)
-        is_contiguous = self.dx_strides.h == self.pitches.height
-        self.unfetched.set(corner, corner + is_contiguous.where(task.height.size * self.pitches.height, 0))
+        self.start_fetching(task)
         for at in k.loop(0, self.size, unrolled):
             self.sums.store(Span(at, unrolled), k.constant(0, self.work))
         for od in k.loop(0, task.depth.windows):

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from tilewright.backends.cpu.elements import decode, encode, storage
+from tilewright.backends.cpu.host import CACHE_LINE_BYTES
 from tilewright.backends.cpu.kernel import KernelBuilder, Variable
 from tilewright.backends.cpu.memory import CpuPointer, Span
 from tilewright.backends.cpu.vectors import Value
@@ -67,6 +68,7 @@ class GradientEmitter(ABC):
         self.max_windows = k.read(Spatial)
         self.dy = k.buffer("dy", storage(self.dtype))
         self.dx = k.buffer("dx", storage(self.dtype))
+        self._unfetched = Variable(k.constant(0), k.constant(0))  # a range of offsets in dx
 
     @abstractmethod
     def prepare(self, axis: int, extent: Extent) -> None:
@@ -93,6 +95,18 @@ class GradientEmitter(ABC):
         is_split = (self.block.channels < self.totals.channels) & (strides.c == 1)
         ahead = is_split.where(self.block.channels, MIN_PREFETCH_BYTES // piece.itemsize)
         self.k.prefetch(piece + ahead, span)
+
+    def start_fetching(self, task: GradientTask) -> None:
+        """Aim `fetch_ahead` at the task's block of dx, if its rows lie end to end."""
+        corner, row = task.element_offset(self.dx_strides), self.block.width * self.block.channels
+        self._unfetched.set(corner, corner + (self.dx_strides.h == row).where(task.height.size * row, 0))
+
+    def fetch_ahead(self, lines: int = 1) -> None:
+        """Prefetch more cache lines of dx, while the memory is idle."""
+        at, end = self._unfetched.get()
+        span = Span(at, lines * CACHE_LINE_BYTES // self.dx.itemsize)
+        self.k.prefetch(self.dx, span)
+        self._unfetched.set((at + span.lanes).minimum(end), end)
 
     def load(self, piece: CpuPointer, span: Span, strides: Strides) -> Value:
         """Load from a piece of dy or of the indices."""
