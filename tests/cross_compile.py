@@ -9,6 +9,7 @@ import json
 import re
 import sys
 
+from pool_calls import backward_of_winners
 from support import problem_of
 
 import tilewright as tw
@@ -56,10 +57,13 @@ CASES = [
         ("avg", 64, 2),
         {"ceil_mode": True},
     ),
+    (BACK, f"{BACK}_separable_v4_t32x4_w4", backward_of_winners, IMAGES, "fp32", ("max", 32, 3, 1, 1), TAPS),
+    (BACK, f"{BACK}_columns_v8_t16_w4", tw.pool_backward, IMAGES, "bf16", ("avg", 50), LAST),
     (BACK, f"{BACK}_global_v8_w4", tw.pool_backward, (8, 32, 1, 1), "fp16", ("max", 7), TAPS),
     (BACK, f"{BACK}_by_forward", tw.pool_backward, IMAGES, "fp32", ("avg", 33, 2, 1), {}),
     (BACK, f"{BACK}_direct_v1_r4_w4", tw.pool_backward, IMAGES, "fp64", ("avg", 50), {}),
     ("unpool", "unpool_owners_b512_w4", tw.max_unpool, IMAGES, "fp16", ("int64", 64), {}),
+    ("unpool", "unpool_cells_v8_w4", tw.max_unpool, IMAGES, "fp16", ("int64", 64), {}),
     ("transpose", "transpose_universal_64x64_1x1_pad", tw.transpose, (256, 256), "fp16", (), {}),
     ("transpose", "transpose_lds_64x64_1x1_pad", tw.transpose, (256, 256), "fp16", (), {}),
     ("transpose", "transpose_direct_l4_w4", tw.transpose, IMAGES, "fp64", ((0, 2, 1, 3),), {}),

@@ -3,6 +3,7 @@
 import torch
 from filter_calls import disk
 from norm_calls import norm_backward
+from pool_calls import backward_of_winners
 
 import tilewright as tw
 from tilewright.api.filter import window_filter
@@ -36,10 +37,21 @@ CALLS = [
         LAST | TAPS,
     ),
     (BACK, f"{BACK}_rows_v8_t1x2x4_w4", tw.pool_backward, (3, 5, 5, 12), ("max", (9, 24), 3, 2, 1), TAPS),
+    (BACK, f"{BACK}_separable_v2_t4x4_w4", backward_of_winners, (3, 5, 9, 6), ("max", (9, 6), 5, 1, 2), TAPS),
+    (BACK, f"{BACK}_columns_v2_t4_w4", tw.pool_backward, (3, 5, 2, 3), ("max", (9, 14), 4), TAPS),
+    (BACK, f"{BACK}_columns_v8_t4_w4", tw.pool_backward, (3, 5, 5, 8), ("avg", 13), LAST),
     (BACK, f"{BACK}_global_v8_w4", tw.pool_backward, (3, 8, 1, 1), ("max", 7), TAPS),
     (BACK, f"{BACK}_by_forward", tw.pool_backward, (3, 5, 7, 7), ("avg", 9, 3, 1), {}),
     (BACK, f"{BACK}_direct_v1_r4_w4", tw.pool_backward, (3, 5, 7, 7), ("avg", 19), {}),
     ("unpool", "unpool_owners_b512_w4", tw.max_unpool, (3, 5, 7, 7), (), {"indices": True, "output_size": 3}),
+    (
+        "unpool",
+        "unpool_cells_v8_w4",
+        tw.max_unpool,
+        (3, 5, 3, 4),
+        (),
+        {"indices": True, "output_size": (7, 8)},
+    ),
     ("transpose", "transpose_lds_64x64_2x2_pad", tw.transpose, (3, 72, 37), ((0, 2, 1),), {}),
     ("transpose", "transpose_universal_64x64_1x1_pad", tw.transpose, (3, 72, 40), ((0, 2, 1),), {}),
     ("transpose", "transpose_direct_l4_w4", tw.transpose, (3, 7, 40), ((1, 0, 2),), {}),

@@ -17,6 +17,7 @@ from tilewright.ops.pool.backward import POOL_BACKWARD
 from tilewright.runtime.cache import forget_plans
 
 GPU_VARIANTS = [variant.variant for variant in POOL_BACKWARD.variants if variant.backend == "gpu"]
+GPU_VARIANTS.remove("separable")  # `tw.pool_backward` takes any indices, and it needs a pooling's own
 
 
 def draw_knobs(pick, variant):
@@ -26,6 +27,7 @@ def draw_knobs(pick, variant):
         "pixels": vector | tile | {"group": pick([1, 4, 16])},
         "rows": vector | tile,
         "forward": {},
+        "columns": vector | {"rows": pick([1, 2, 4, 16])},
         "direct": vector | {"repeat": pick([1, 2, 4])},
         "lines": {"channels": pick([2, 512]), "line": pick([4, 8192])},
     }.get(variant, vector)
@@ -34,8 +36,12 @@ def draw_knobs(pick, variant):
 def draw_geometry(pick, variant, sizes):
     if variant == "global" or (variant is None and pick(range(6)) == 0):
         return {"window": sizes}
-    if variant in ("direct", "lines", None) and pick(range(4)) == 0:
+    if variant in ("direct", "lines", "columns", None) and pick(range(2 if variant == "columns" else 4)) == 0:
         return {"output_size": [pick([0, 1, 2, 3, 5, 9]) for _ in sizes]}
+    if variant == "columns":
+        window = [pick([1, 2, 3, 4]) for _ in sizes]
+        geometry = {"window": window, "stride": [taps + pick([0, 0, 1]) for taps in window]}
+        return geometry | {"padding": pick([0, 0, 1, "same"]), "ceil_mode": pick([False, True])}
     windows = [[1, 2, 3, 5, 9], [1, 2, 3, 4], [1, 2, 3]][len(sizes) - 1]
     return {
         "window": [pick(windows) for _ in sizes],
@@ -108,6 +114,19 @@ def check_winners(machine, seed, sizes, dtype, **options):
     dy = sample(indices.shape, dtype, seed, special=0.02)
     input_size = [sizes[letter] for letter in options["layout"] if letter in "DHW"]
     machine.check(backward_of_winners, dy, op, input_size, indices=indices, **options, config=config)
+
+
+@pytest.mark.slow_except(seed=[0, 1, 2, 3])
+@pytest.mark.parametrize("seed", range(16))
+def test_separable_maxima_on_a_gpu(gpu, seed):
+    pick, layout = random.Random(seed).choice, ["NCHW", "NHWC"][seed % 2]
+    sizes = {"N": 2, "C": pick([3, 4]), "H": pick([6, 9, 13]), "W": pick([7, 8, 12])}
+    window, dtype = (pick([2, 3, 5, 6]), pick([1, 4, 5, 6])), pick(["fp16", "bf16", "fp64"])
+    padding = [(pick(range(taps)), pick(range(taps))) for taps in window]
+    vector = math.gcd(pick([1, 2, 4]), sizes[layout[-1]], 2 if dtype == "fp64" else 4)
+    config = {"variant": "separable", "vector": vector, "rows": pick([2, 4, 16]), "columns": 4}
+    options = {"window": window, "stride": 1, "padding": padding, "layout": layout, "config": config}
+    check_winners(gpu, seed, sizes, dtype, **options, index_mode=["window", "plane"][seed // 2 % 2])
 
 
 @pytest.mark.slow_except(dtype=["fp32"], walk=["images", "rows"])

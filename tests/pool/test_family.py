@@ -100,6 +100,24 @@ def test_unpool_kernels(machine, seed):
         machine.check(tw.max_unpool, values, indices=in_order(indices, pick), **options)
 
 
+@pytest.mark.slow_except(seed=range(4))
+@pytest.mark.parametrize("seed", range(24))
+def test_unpool_by_cells(gpu, seed):
+    """Every third case has a stray index, which also names another value's place."""
+    pick, layout = random.Random(seed).choice, ["channels_first", "channels_last"][seed % 2]
+    window = [pick([1, 2, 2, 2, 3, 4]) for _ in range(pick([1, 2, 2, 3]))]
+    sizes = [taps * pick([2, 4]) + pick([0, 0, taps - 1]) for taps in window]
+    channels, dtype = pick([1, 3, 8]), pick(["fp16", "int8", "fp64"])
+    x = sample((2, *sizes, channels) if seed % 2 else (2, channels, *sizes), dtype, seed)
+    options = {"layout": layout, "return_indices": True, "index_dtype": pick(["int32", "int64"])}
+    values, indices = reference(tw.max_pool, x, window, **options)
+    indices.flat[1] = -1
+    if seed % 3 == 0:
+        indices.flat[-1] = np.moveaxis(indices, -1 if seed % 2 else 1, 1)[-1, -1].flat[0]
+    options = {"indices": disguise(indices, pick(("dense",) * 9 + DISGUISES)), "output_size": sizes}
+    gpu.check(tw.max_unpool, values, **options, layout=layout, config="unpool_cells_v8_w4")
+
+
 def test_unpool_by_hand(machine):
     values, indices = np.array([[[1, 2, 3, 4]]], np.float32), np.array([[[3, -1, 3, 0]]])
     got = machine.run(tw.max_unpool, values, indices=indices, output_size=(2, 2))

@@ -7,7 +7,7 @@ from tilewright.ops.pool.unpool.problem import UnpoolOptions, UnpoolProblem, des
 from tilewright.ops.pool.unpool.reference import reference
 
 _VARIANTS = LazyVariants(
-    gpu="tilewright.ops.pool.unpool.gpu.owners", cpu="tilewright.ops.pool.unpool.cpu.scatter"
+    gpu="tilewright.ops.pool.unpool.gpu.heuristic", cpu="tilewright.ops.pool.unpool.cpu.scatter"
 )
 
 UNPOOL = Op(

@@ -5,37 +5,10 @@ import triton.language as tl
 
 from tilewright.backends.gpu.elements import encode, load, type_named
 from tilewright.backends.gpu.lanes import as_constexpr, divide
-from tilewright.ops.pool.gpu.arguments import AxisParams, LaneDividers, PoolParams
-from tilewright.ops.pool.gpu.windows import adaptive_axis, counted_taps, locate, offset, within
+from tilewright.ops.pool.backward.gpu.candidates import candidate
+from tilewright.ops.pool.gpu.arguments import LaneDividers, PoolParams
+from tilewright.ops.pool.gpu.windows import locate, offset
 from tilewright.ops.pool.strides import Strides
-
-
-@triton.jit
-def _candidate(
-    at: tl.tensor, number: tl.tensor, axis: AxisParams, REDUCER: tl.constexpr, DILATED: tl.constexpr
-) -> tl.tuple:
-    """Candidate `number` of the windows that may hold the coordinate `at`.
-
-    It returns (the window's output, the tap that `at` is, its counted taps, whether it holds `at`).
-    """
-    if REDUCER.adaptive:
-        output = at * axis.out // axis.size + number
-        own_axis = adaptive_axis(output, axis)
-        tap = at + own_axis.left
-        count = own_axis.size + own_axis.left
-        holds = within(tap, count)
-    else:
-        if DILATED:
-            start = at + axis.left - number * axis.dilation
-            tap = number
-            output = tl.maximum(start, 0) // axis.stride
-            holds = output * axis.stride == start
-        else:
-            output = tl.minimum((at + axis.left) // axis.stride, axis.out - 1) - number
-            tap = at + axis.left - output * axis.stride
-            holds = tap < axis.window
-        count = counted_taps(output, axis)[1]
-    return output, tap, count, holds & within(output, axis.out)
 
 
 @triton.jit
@@ -70,11 +43,11 @@ def pool_backward_direct(
     for _ in tl.static_range(REPEAT):
         totals = totals + (tl.zeros((THREADS, VECTOR), WORK),)
     for i in range(candidates[0]):
-        od, tap_d, count_d, holds_d = _candidate(d, i, params.d, REDUCER, DILATED)
+        od, tap_d, count_d, holds_d = candidate(d, i, params.d, REDUCER, DILATED)
         for j in range(candidates[1]):
-            oh, tap_h, count_h, holds_h = _candidate(h, j, params.h, REDUCER, DILATED)
+            oh, tap_h, count_h, holds_h = candidate(h, j, params.h, REDUCER, DILATED)
             for k in range(candidates[2]):
-                ow, tap_w, count_w, holds_w = _candidate(w, k, params.w, REDUCER, DILATED)
+                ow, tap_w, count_w, holds_w = candidate(w, k, params.w, REDUCER, DILATED)
                 holds = ok & holds_d & holds_h & holds_w
                 gradients = dy + offset(n, c, od, oh, ow, dy_strides) * VECTOR + in_vector
                 index_pointers = indices + offset(n, c, od, oh, ow, index_strides) * VECTOR + in_vector

@@ -11,12 +11,22 @@ from tilewright.ops.pool.axes import Axis
 from tilewright.ops.pool.backward.gpu import whole
 from tilewright.ops.pool.backward.gpu.arguments import GradientArrays
 from tilewright.ops.pool.backward.gpu.by_forward import ByForward
+from tilewright.ops.pool.backward.gpu.columns import GradientColumns
 from tilewright.ops.pool.backward.gpu.direct import GradientDirect
 from tilewright.ops.pool.backward.gpu.patch import GradientPixels, GradientRows, windows_along
+from tilewright.ops.pool.backward.gpu.separable import GradientSeparable
 from tilewright.ops.pool.backward.problem import BackwardProblem
 from tilewright.ops.pool.gpu.patch import doubled, is_power_of_two, spatial_order
 
-VARIANTS = (GradientPixels, GradientRows, whole.GradientWholeImage, ByForward, GradientDirect)
+VARIANTS = (
+    GradientPixels,
+    GradientRows,
+    GradientSeparable,
+    GradientColumns,
+    whole.GradientWholeImage,
+    ByForward,
+    GradientDirect,
+)
 
 _MAX_WINDOWS = 64  # unrolled in one lane
 _MAX_LOAD_RATIO = 0.8  # a patch doubles only if that cuts its windows per element to this fraction

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from abc import abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
@@ -144,15 +145,25 @@ class GradientPatchInstance(Instance[BackwardProblem]):
         ):
             if count > limit:
                 yield f"a lane would unroll {count} {what}, and the limit is {limit}"
+        yield from self.vector_objections(problem)
 
-    def program(
-        self, arrays: GradientArrays, device: Device, load_vector: int, chunks: int, group: int
-    ) -> Program:
+    @abstractmethod
+    def vector_objections(self, problem: BackwardProblem) -> Iterable[str]: ...
+
+    @abstractmethod
+    def _loads(self, arrays: GradientArrays) -> tuple[int, int, int]:
+        """The elements in a load, and how many programs and how many lanes share a patch's channels."""
+
+    def launch(self, problem: BackwardProblem, device: Device, strips: int | None = None) -> GpuLaunch:
+        """With `strips`, that many lanes share the height, however many patches it has."""
+        arrays = self.arrays(problem)
+        load_vector, chunks, group = self._loads(arrays)
         tile = self.tile(arrays)
         threads = self.warps * device.warp_size
         geometry = arrays.geometry
         d, h, w = (plan_cover(a.window, a.stride, a.dilation, a.left, step) for a, step in tile)
         patches = [ceil_div(axis.size, axis.stride * step) for axis, step in tile]
+        patches[1] = strips or patches[1]
         row_loads = RowLoads.covering(list(w.offsets), load_vector) if self.along_width else None
         planes = geometry.channels if self.along_width else 1
         lanes = geometry.batch * math.prod(patches) * planes * group
@@ -165,7 +176,10 @@ class GradientPatchInstance(Instance[BackwardProblem]):
         }
         kernel = "tilewright.ops.pool.backward.gpu.patch_kernel:pool_backward_patch"
         programs = ceil_div(lanes, threads) * chunks
-        return Program((GpuLaunch(kernel, programs, self.warps, arguments, arrays.has_64bit_offsets(lanes)),))
+        return GpuLaunch(kernel, programs, self.warps, arguments, arrays.has_64bit_offsets(lanes))
+
+    def lower(self, problem: BackwardProblem, device: Device) -> Program:
+        return Program((self.launch(problem, device),))
 
 
 @dataclass(frozen=True)
@@ -183,14 +197,13 @@ class GradientPixels(GradientPatchInstance):
         tiles = ((1, 1, 1), (1, 2, 2), (2, 2, 2), (1, 4, 4))
         return (cls(vector, *tile) for vector in (1, 2, 4, 8) for tile in tiles)
 
-    def objections(self, problem: BackwardProblem, device: Device) -> Iterable[str]:
-        yield from super().objections(problem, device)
-        yield from self.arrays(problem).channel_vector_objections(self.vector)
+    def vector_objections(self, problem: BackwardProblem) -> Iterable[str]:
+        return self.arrays(problem).channel_vector_objections(self.vector)
 
-    def lower(self, problem: BackwardProblem, device: Device) -> Program:
-        vectors = problem.forward.channels // self.vector
+    def _loads(self, arrays: GradientArrays) -> tuple[int, int, int]:
+        vectors = arrays.geometry.channels // self.vector
         group = even_group(vectors, self.group)
-        return self.program(self.arrays(problem), device, self.vector, ceil_div(vectors, group), group)
+        return self.vector, ceil_div(vectors, group), group
 
 
 @dataclass(frozen=True)
@@ -206,8 +219,7 @@ class GradientRows(GradientPatchInstance):
         widths = ((1, 1), (2, 1), (2, 2), (4, 2), (4, 4), (8, 4), (8, 8))
         return (cls(vector, 1, height, width) for vector, width in widths for height in (1, 4))
 
-    def objections(self, problem: BackwardProblem, device: Device) -> Iterable[str]:
-        yield from super().objections(problem, device)
+    def vector_objections(self, problem: BackwardProblem) -> Iterable[str]:
         arrays = self.arrays(problem)
         width = arrays.geometry.axes[2]
         reads_rows = all(is_dense_row(strides, width.out) for _, strides in arrays.inputs)
@@ -218,9 +230,8 @@ class GradientRows(GradientPatchInstance):
         if (self.tile_w * width.stride) % self.vector:
             yield f"tile_w x stride = {self.tile_w * width.stride} is no multiple of vector = {self.vector}"
 
-    def lower(self, problem: BackwardProblem, device: Device) -> Program:
-        arrays = self.arrays(problem)
+    def _loads(self, arrays: GradientArrays) -> tuple[int, int, int]:
         width = arrays.geometry.axes[2]
         wanted = row_store_vector(self.vector, width)
         loaded = min(view.vector_limit(wanted, width.out, *strides[:4]) for view, strides in arrays.inputs)
-        return self.program(arrays, device, loaded, 1, 1)
+        return loaded, 1, 1

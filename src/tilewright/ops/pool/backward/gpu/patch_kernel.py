@@ -9,10 +9,11 @@ from typing import Any
 import triton
 import triton.language as tl
 
-from tilewright.backends.gpu.elements import encode, load, mean, type_named
-from tilewright.backends.gpu.lanes import as_constexpr, divide, stack, unstack
+from tilewright.backends.gpu.elements import type_named
+from tilewright.backends.gpu.lanes import as_constexpr
+from tilewright.ops.pool.backward.gpu.patch_access import corner_of, lane_coordinates, load_row, store_row
 from tilewright.ops.pool.gpu.arguments import AxisParams, LaneDividers, PoolParams
-from tilewright.ops.pool.gpu.windows import counted_taps, locate, offset, within
+from tilewright.ops.pool.gpu.windows import counted_taps, offset, within
 from tilewright.ops.pool.strides import Strides
 
 
@@ -30,50 +31,6 @@ def _taps_of(patch: Any, a: int, b: int, i: int) -> Any:
 def _weight(output: tl.tensor, axis: AxisParams, REDUCER: tl.constexpr) -> tl.tensor:
     """One over a window's count along one axis."""
     return 1.0 / tl.maximum(counted_taps(output, axis)[1], 1).to(type_named(REDUCER.codec.work))
-
-
-@triton.jit
-def _load(pointers: tl.tensor, mask: tl.tensor, REDUCER: tl.constexpr, INDEX_TYPE: tl.constexpr) -> tl.tensor:
-    """Load gradients, or indices if there is an INDEX_TYPE to convert them to."""
-    if INDEX_TYPE is None:
-        loaded = load(pointers, mask, 0, as_constexpr(REDUCER.codec))
-    else:
-        whole = tl.load(pointers, mask, 0)
-        loaded = whole.to(INDEX_TYPE)
-        if whole.dtype.primitive_bitwidth > loaded.dtype.primitive_bitwidth:
-            loaded = tl.where(loaded == whole, loaded, -1)  # its low bits alone might name a tap
-    return loaded
-
-
-@triton.jit
-def _load_row(
-    row: tl.tensor,
-    step: tl.tensor,
-    ok: tl.tensor,
-    ow: tl.tensor,
-    out: tl.tensor,
-    REDUCER: tl.constexpr,
-    PATCH: tl.constexpr,
-    INDEX_TYPE: tl.constexpr,
-) -> tl.tuple:
-    """The gradient of each window in a row, or its index if there is an INDEX_TYPE."""
-    windows = ()
-    if PATCH.along_width:
-        LOADS: tl.constexpr = PATCH.row_loads
-        vectors = ()
-        for i in tl.static_range(len(LOADS.offsets)):
-            pointers = row + LOADS.offsets[i] + tl.arange(0, LOADS.widths[i])[None, :]
-            loaded = _load(pointers, ok & within(ow + LOADS.offsets[i], out), REDUCER, INDEX_TYPE)
-            vectors = vectors + (unstack(loaded, LOADS.widths[i]),)
-        for i in tl.static_range(len(LOADS.loads)):
-            windows = windows + (vectors[LOADS.loads[i]][LOADS.elements[i]],)
-    else:
-        for i in tl.static_range(len(PATCH.w.offsets)):
-            pointers = row + step * (PATCH.w.offsets[i] * PATCH.vector)
-            windows = windows + (
-                _load(pointers, ok & within(ow + PATCH.w.offsets[i], out), REDUCER, INDEX_TYPE),
-            )
-    return windows
 
 
 @triton.jit
@@ -171,24 +128,6 @@ def _add_window(
 
 
 @triton.jit
-def _corner(
-    pointer: tl.tensor,
-    coords: tl.tuple,
-    column: tl.tensor,
-    strides: Strides,
-    VECTOR: tl.constexpr,
-    PATCH: tl.constexpr,
-) -> tl.tensor:
-    """The pointers to a patch's first vector in one array."""
-    n, c, d, h = coords
-    if PATCH.along_width:
-        corner = pointer + (offset(n, c, d, h, 0, strides) * VECTOR + column)
-    else:
-        corner = pointer + offset(n, c, d, h, column, strides) * VECTOR + tl.arange(0, VECTOR)[None, :]
-    return corner
-
-
-@triton.jit
 def pool_backward_patch(
     dy: tl.tensor,
     indices: tl.tensor,
@@ -210,24 +149,11 @@ def pool_backward_patch(
     PAIRED_COMPARE: tl.constexpr = (
         indices.dtype.element_ty.is_int8() and REDUCER.codec.work == "fp32" and REDUCER.codec.sm > 0
     )
-    program = tl.program_id(0).to(params.batch.dtype)
-    thread = tl.arange(0, PATCH.threads)[:, None]
-    if PATCH.along_width:
-        planes, patch_d, patch_h, patch_w = locate(program * PATCH.threads + thread, dividers, REDUCER)
-        n, c = divide(planes, dividers.planes)
-        ok = n < params.batch
-        channel = c
-    else:
-        block, chunk = divide(program, dividers.chunks)
-        patch, member = divide(block * PATCH.threads + thread, dividers.group)
-        n, patch_d, patch_h, patch_w = locate(patch, dividers, REDUCER)
-        c = chunk * dividers.group.value + member
-        ok = (n < params.batch) & (c * VECTOR < params.channels)
-        channel = c * VECTOR + tl.arange(0, VECTOR)[None, :]
+    ok, n, c, channel, patch_d, patch_h, patch_w = lane_coordinates(params, dividers, REDUCER, PATCH)
     od, oh, ow = patch_d * D.step, patch_h * H.step, patch_w * W.step
     d0, h0, w0 = patch_d * D.elements, patch_h * H.elements, patch_w * W.elements
-    dy_corner = _corner(dy, (n, c, od, oh), ow, dy_strides, LOADED, PATCH)
-    index_corner = _corner(indices, (n, c, od, oh), ow, index_strides, LOADED, PATCH)
+    dy_corner = corner_of(dy, (n, c, od, oh), ow, dy_strides, LOADED, PATCH)
+    index_corner = corner_of(indices, (n, c, od, oh), ow, index_strides, LOADED, PATCH)
     steps = params.index_steps
 
     sums = ()
@@ -237,7 +163,7 @@ def pool_backward_patch(
         for b in tl.static_range(len(H.offsets)):
             row_ok = ok & within(od + D.offsets[a], params.d.out) & within(oh + H.offsets[b], params.h.out)
             row = dy_corner + (dy_strides.d * D.offsets[a] + dy_strides.h * H.offsets[b]) * LOADED
-            gradients = _load_row(row, dy_strides.w, row_ok, ow, params.w.out, REDUCER, PATCH, None)
+            gradients = load_row(row, dy_strides.w, row_ok, ow, params.w.out, REDUCER, PATCH, None)
             if REDUCER.adds:
                 columns = _column_sums(gradients, ow, params, REDUCER, W)
                 if params.divisor == 0:
@@ -250,9 +176,7 @@ def pool_backward_patch(
                 row = (
                     index_corner + (index_strides.d * D.offsets[a] + index_strides.h * H.offsets[b]) * LOADED
                 )
-                winners = _load_row(
-                    row, index_strides.w, row_ok, ow, params.w.out, REDUCER, PATCH, INDEX_TYPE
-                )
+                winners = load_row(row, index_strides.w, row_ok, ow, params.w.out, REDUCER, PATCH, INDEX_TYPE)
             if REDUCER.index_kind == "tap":
                 for i in tl.static_range(len(gradients)):
                     sums = _add_window(
@@ -272,21 +196,10 @@ def pool_backward_patch(
                         updated = updated + row_sums
                 sums = updated
 
-    corner = _corner(dx, (n, c, d0, h0), w0, dx_strides, VECTOR, PATCH)
+    corner = corner_of(dx, (n, c, d0, h0), w0, dx_strides, VECTOR, PATCH)
     for z in tl.static_range(as_constexpr(D.elements)):
         for r in tl.static_range(as_constexpr(H.elements)):
             row_ok = ok & (d0 + z < params.d.size) & (h0 + r < params.h.size)
             row = corner + (dx_strides.d * z + dx_strides.h * r) * VECTOR
             row_sums = sums[(z * H.elements + r) * W.elements :]
-            for q in tl.static_range(0, as_constexpr(W.elements), VECTOR if PATCH.along_width else 1):
-                if PATCH.along_width:
-                    total = stack(row_sums[q : q + VECTOR])
-                    target = row + q + tl.arange(0, VECTOR)[None, :]
-                else:
-                    total = row_sums[q]
-                    target = row + dx_strides.w * (q * VECTOR)
-                if params.divisor != 0:
-                    total = mean(total, tl.full((), params.divisor, tl.int64), as_constexpr(REDUCER.codec))
-                tl.store(
-                    target, encode(total, as_constexpr(REDUCER.codec)), row_ok & (w0 + q < params.w.size)
-                )
+            store_row(row, dx_strides.w, row_ok, w0, row_sums, params, REDUCER, PATCH)

@@ -1,4 +1,4 @@
-"""The GPU variant. Values bid for their places with an integer maximum, so the last wins on every run."""
+"""The variant for any indices. Values bid for places with an integer maximum, so the last always wins."""
 
 from __future__ import annotations
 
@@ -15,6 +15,12 @@ from tilewright.core.operands import Operands
 from tilewright.core.program import Divider, GpuLaunch, Pointer, Program, Static
 from tilewright.core.views import View
 from tilewright.ops.pool.unpool.problem import UnpoolProblem
+
+_WAITING_PROGRAMS_PER_CORE = 8  # a launch that mostly has no work should have few programs
+
+
+def has_64bit_offsets(problem: UnpoolProblem) -> bool:
+    return needs_64bit_offsets(*(2 * max(view.size, view.reach) for view in problem.views))
 
 
 class GroupDigits(NamedTuple):
@@ -38,9 +44,13 @@ class Owners(Instance[UnpoolProblem]):
     warps: int = knob(4, powers_of_two(16))
 
     def lower(self, problem: UnpoolProblem, device: Device) -> Program:
+        return self.lower_if(Static(None), problem, device)
+
+    def lower_if(self, flag: Pointer | Static, problem: UnpoolProblem, device: Device) -> Program:
+        """The program, which does nothing if `flag` points to a 0."""
         values, result = problem.input, problem.output
         operands = problem.operands
-        wide = needs_64bit_offsets(*(max(view.size, view.reach) for view in problem.views))
+        wide = has_64bit_offsets(problem)
         workspaces = Operands(owners=View(result.shape, result.strides, INT64 if wide else INT32))
         channels = problem.groups(result)[0]
         # Lanes follow the result's memory order, in which channels may be the fastest axis.
@@ -51,6 +61,7 @@ class Owners(Instance[UnpoolProblem]):
         ]
         vector = result.vector_limit(result.size)
         arguments = {
+            "flag": flag,
             "values": Pointer.to(operands, "values"),
             "result": Pointer.to(operands, "y", vector),
             "indices": Pointer.to(operands, "indices"),
@@ -69,16 +80,12 @@ class Owners(Instance[UnpoolProblem]):
                 "BLOCK": Static(self.block),
             }
             kernel = "tilewright.ops.pool.unpool.gpu.owners_kernel:unpool"
-            return GpuLaunch(kernel, ceil_div(count, self.block), self.warps, arguments | own, wide)
+            programs = ceil_div(count, self.block)
+            if isinstance(flag, Pointer):
+                programs = min(programs, _WAITING_PROGRAMS_PER_CORE * device.cores)
+            return GpuLaunch(kernel, programs, self.warps, arguments | own, wide)
 
         bids = [launch("bid", values.size, 1)] if values.size else []
         return Program(
             (launch("clear", result.size, vector), *bids, launch("fetch", result.size, vector)), workspaces
         )
-
-
-VARIANTS = (Owners,)
-
-
-def choose(problem: UnpoolProblem, device: Device) -> Instance:
-    return Owners()
