@@ -9,7 +9,6 @@ The part `models` needs timm.
 
 import argparse
 import json
-import os
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -29,7 +28,6 @@ import tilewright as tw
 from tilewright.backends.devices import find_device, toolchain
 from tilewright.core.device import Device
 from tilewright.engine.measure import Method, measure, measure_copy
-from tilewright.torch.aten.site import GPU_NORMS_VARIABLE
 from tilewright.torch.model_bench import run_cases
 from tilewright.torch.model_cases import SURVEY, Case
 
@@ -202,7 +200,6 @@ def main() -> int:
         parser.error(f"there is no part {min(unknown)}; the parts are {', '.join(PARTS)}")
     if flags.shrink < 1:
         parser.error("--shrink must be 1 or more")
-    os.environ[GPU_NORMS_VARIABLE] = "1"
     bench = Bench(find_device(flags.device), flags.shrink, flags.model or list(SURVEY))
     header = {"device": bench.device.name, "toolchain": toolchain(bench.device), "shrink": flags.shrink}
     found: dict[Target, dict[str, float]] = defaultdict(dict)

@@ -10,7 +10,7 @@ from tilewright.backends.tensors import TORCH
 from tilewright.runtime.chain import Buffer, Chain
 from tilewright.runtime.native.plans import Declined
 from tilewright.torch.aten import FAMILIES
-from tilewright.torch.aten.site import GPU_NORMS_VARIABLE, Site
+from tilewright.torch.aten.site import Site
 
 PLANNERS = FAMILIES["norm"] | FAMILIES["reduce"]
 NO_RESERVE = torch.empty(0, dtype=torch.uint8)
@@ -53,21 +53,15 @@ def calls(side=64, order=torch.contiguous_format):
 
 
 @pytest.mark.parametrize("name", calls())
-def test_a_gpu_takes_them_only_on_request(name, monkeypatch):
+def test_results_have_pytorchs_shapes_and_types(name):
     arguments, results = calls()[name]
-    monkeypatch.delenv(GPU_NORMS_VARIABLE, raising=False)
-    with pytest.raises(Declined, match="not yet been run on a GPU"):
-        plan(name, arguments, results)
-    assert len(plan(name, arguments, results, force=True)[1]) == len(results)
-    monkeypatch.setenv(GPU_NORMS_VARIABLE, "1")
     site, buffers = plan(name, arguments, results)
     assert [site.chain.allocated[each.slot - site.chain.inputs] for each in buffers] == site.wanted
 
 
 @pytest.mark.parametrize("name", ["cudnn_batch_norm", "cudnn_batch_norm_backward"])
 @pytest.mark.parametrize("case", [{"side": 14}, {"order": torch.channels_last}], ids=["on chip", "last"])
-def test_cudnn_keeps_what_it_trains_as_fast(name, case, monkeypatch):
-    monkeypatch.setenv(GPU_NORMS_VARIABLE, "1")
+def test_cudnn_keeps_what_it_trains_as_fast(name, case):
     with pytest.raises(Declined, match="as fast"):
         plan(name, *calls(**case)[name])
 

@@ -213,9 +213,7 @@ def test_sync_batch_norm_alone_is_a_batch_norm(device, tally):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("is_requested", [False, True])
-def test_a_gpu_takes_them_only_on_request(is_requested, tally, monkeypatch):
-    monkeypatch.setenv("TILEWRIGHT_GPU_NORMS", str(int(is_requested)))
+def test_a_gpu_takes_large_calls(tally):
     x = images("cuda", (32, 6, 64, 64))
 
     def program():
@@ -224,8 +222,7 @@ def test_a_gpu_takes_them_only_on_request(is_requested, tally, monkeypatch):
     wanted = program()
     with twt.enable(["norm", "reduce"]):
         assert_close(program(), wanted, rtol=1e-3, atol=1e-2)
-    assert any("not yet been run" in each for each in tally.reasons()) != is_requested
-    assert ({"native_group_norm", "var.correction", "aminmax"} <= tally.taken.keys()) == is_requested
+    assert {"native_group_norm", "var.correction", "aminmax"} <= tally.taken.keys()
 
 
 @pytest.mark.gpu

@@ -70,8 +70,7 @@ def enable(ops: str | Iterable[str] | None = None, *, force: bool = False) -> En
 
     Args:
         ops: Any of "pool", "copy", "reduce" and "norm". None means all of them.
-        force: Also take small tensors, other calls that PyTorch runs faster, and norms, variances and
-            `aminmax` on a GPU, where their kernels have not yet been run. It is for tests.
+        force: Also take small tensors, and other calls that PyTorch runs faster. It is for tests.
 
     Returns:
         A context manager. If you use it in a `with` block, the earlier setting comes back at its end.

@@ -88,7 +88,6 @@ def _deliver(site: Site, *results: Given) -> Results:
 
 def _forward(site: Site, x: Buffer, parameters: Mapping[str, Given], options: NormOptions) -> Results:
     """Inference saves no statistics, except in PyTorch's own CUDA kernel."""
-    site.leave_statistics_on_gpu()
     if options.eps == 0:
         raise Declined("its eps is 0, where PyTorch's kernels differ on a constant channel")
     options = replace(options, statistics=_is_wanted(site.wanted[1]))
@@ -100,7 +99,6 @@ def _backward(
     site: Site, dy: Buffer, x: Buffer, weight: Given, saved: Mapping[str, Given], options: NormBackwardOptions
 ) -> Results:
     """PyTorch's results show which gradients the call asks for."""
-    site.leave_statistics_on_gpu()
     has_dx, has_dweight, has_dbias = map(_is_wanted, site.wanted)
     if not has_dx:
         raise Declined("it asks only for the parameters' gradients")
@@ -152,7 +150,6 @@ def _batch_norm_backward(
 def _cudnn_batch_norm(site: Site, x: Buffer, *arguments: Any) -> Results:
     """Its last result is a reserve space, in which cuDNN may leave notes for its own backward pass."""
     *_, training, _momentum, _eps = arguments
-    site.leave_statistics_on_gpu()
     reserve = site.wanted[3]
     if _is_wanted(reserve):
         raise Declined("cuDNN's backward pass needs a reserve space that only cuDNN can fill")
@@ -163,7 +160,6 @@ def _cudnn_batch_norm(site: Site, x: Buffer, *arguments: Any) -> Results:
 def _cudnn_batch_norm_backward(site: Site, x: Buffer, dy: Buffer, *arguments: Any) -> Results:
     """PyTorch calls it only after training."""
     weight, running_mean, running_var, mean, rstd, eps, _reserve = arguments
-    site.leave_statistics_on_gpu()
     site.leave_if_slower(_cudnn_trains_as_fast(x.view))
     return _batch_norm_backward(site, dy, x, weight, running_mean, running_var, mean, rstd, True, eps)
 

@@ -81,7 +81,6 @@ def _vector_norm(
 def _variance(
     op: Ops, site: Site, x: Buffer, dim: Any, correction: float | None, keepdim: bool
 ) -> Sequence[Buffer]:
-    site.leave_statistics_on_gpu()
     correction = 1 if correction is None else correction
     count = math.prod(x.view.shape[axis] for axis in _reduced_axes(x, dim))
     if not -math.inf < correction < count:
@@ -90,7 +89,6 @@ def _variance(
 
 
 def _aminmax(site: Site, x: Buffer, dim: int | None, keepdim: bool) -> Sequence[Buffer]:
-    site.leave_statistics_on_gpu()
     return _reduce(("min", "max"), site, x, dim, keepdim)
 
 

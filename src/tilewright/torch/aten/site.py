@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,10 +12,6 @@ from tilewright.ops.transpose import TRANSPOSE
 from tilewright.ops.transpose.problem import TransposeOptions
 from tilewright.runtime.chain import Buffer, Chain
 from tilewright.runtime.native.plans import Declined
-
-# The kernels of the norms and the statistics have not yet run on a GPU. So `enable` takes those calls there
-# only with `force`, or if this variable is 1. Drop it once the tests and benchmarks/norm_targets.py pass.
-GPU_NORMS_VARIABLE = "TILEWRIGHT_GPU_NORMS"
 
 _CORE_CACHE_BYTES = 2 << 20
 
@@ -50,10 +45,6 @@ class Site:
     def leave_if_slower(self, is_slower: bool) -> None:
         if is_slower and not self.force:
             raise Declined("PyTorch's kernel is as fast or faster")
-
-    def leave_statistics_on_gpu(self) -> None:
-        if not (self.is_on_cpu or self.force or os.environ.get(GPU_NORMS_VARIABLE) == "1"):
-            raise Declined(f"its kernels have not yet been run on a GPU ({GPU_NORMS_VARIABLE}=1 takes it)")
 
     def copy(self, source: Buffer, target: Buffer) -> None:
         """Add a transpose between two buffers of one shape."""
