@@ -2,6 +2,7 @@
 
 `tilewright tune` needs seconds for a workload's reference and workers. Here all workloads share the
 compilers, and candidates are compared with the plain call's result on the GPU, which takes far less.
+A workload with a gradient has two lines, for its forward and its backward pass.
 """
 
 import argparse
@@ -22,21 +23,20 @@ from tilewright.core.integers import ceil_div
 from tilewright.core.program import Program
 from tilewright.core.views import View
 from tilewright.engine.kernels import COMPILE_SECONDS, Compilers, KernelFolder
-from tilewright.engine.measure import Method
+from tilewright.engine.measure import Method, measure_copy
 from tilewright.engine.tune import MAX_COMPILE_SECONDS, neighbours, seeds
 from tilewright.engine.workloads import Workload, read_workloads
 from tilewright.ops import OPS
 
 _CALLS = 5
-_SAMPLE_INDICES = 100
 _MIN_GAIN = 0.01
 
 
 class Search:
-    """One workload's candidates. The first is the plain call's."""
+    """One workload's candidates. The first is the plain call's. A gradient gets its indices from `forward`."""
 
-    def __init__(self, workload: Workload, device: Device) -> None:
-        self.workload, self.device = workload, device
+    def __init__(self, workload: Workload, device: Device, forward: "Search | None" = None) -> None:
+        self.workload, self.device, self.forward = workload, device, forward
         self.default = workload.op.heuristic(workload.problem, device)
         self.programs, self.times = dict[Instance, Program](), dict[Instance, float]()
         self.wrong: list[str] = []
@@ -58,62 +58,66 @@ class Search:
         best = min(self.times, key=self.times.__getitem__)
         return best if self.times[best] < (1 - _MIN_GAIN) * self.times[self.default] else self.default
 
-    def race(self, batch: Sequence[Instance], calls: int) -> dict[Instance, float]:
-        """Microseconds, on cold data, for the default and for those of the batch that agree with it."""
+    def _data(self) -> list[Any]:
+        """For each operand, enough copies that a call finds its own cold."""
+        problem = self.workload.problem
+        count = max(2, Method().copies(problem.bytes_moved, self.device))
+        blocks = {name: _blocks(view, count) for name, view in problem.operands.items()}
+        _fill(blocks[problem.inputs.names[0]], problem.input)
+        if self.forward and "indices" in problem.inputs.names:
+            pooling = self.forward.workload.problem
+            x, y = _fill(_blocks(pooling.input, 1), pooling.input), _blocks(pooling.output, 1)
+            launch = self.forward.launcher(self.forward.default)
+            for indices in blocks["indices"]:
+                launch([each.data_ptr() for each in (x, y, indices)])
+        return list(blocks.values())
+
+    def kernel_times(self, batch: Sequence[Instance], calls: int) -> dict[Instance, list[float]]:
+        """Microseconds of each launch, for the default and for those of the batch that agree with it."""
         import torch
 
         from tilewright.backends.gpu.timing import complete_trace
-        from tilewright.backends.tensors import torch_dtype
 
-        problem = self.workload.problem
-        count = max(2, Method().copies(problem.bytes_moved, self.device))
-        blocks = [_blocks(view, count) for view in problem.operands]
-        # With the top bit of each exponent clear, random bytes are finite in every type.
-        blocks[0].random_(0, 256).bitwise_and_(1 if problem.input.dtype.name == "bool" else 0xBF)
-        written = blocks[1 : 1 + len(problem.outputs)]
-        if "indices" in problem.inputs.names:
-            blocks[-len(problem.outputs) - 1].view(torch_dtype(problem.inputs["indices"].dtype)).random_(
-                0, _SAMPLE_INDICES
-            )
-        addresses = [[each.data_ptr() + turn * each.stride(0) for each in blocks] for turn in range(count)]
+        problem, blocks = self.workload.problem, self._data()
+        addresses = [[each.data_ptr() for each in turn] for turn in zip(*blocks, strict=True)]
         turns, launchers, wanted = itertools.cycle(addresses), dict[Instance, Callable[..., None]](), None
         for instance in dict.fromkeys([self.default, *batch]):
-            launchers[instance], outputs = (
-                self._launcher(instance),
-                [each[0].fill_(77) for each in written],
-            )
+            launchers[instance] = self.launcher(instance)
+            outputs = [each[0].fill_(77) for each in blocks[len(problem.inputs) :]]
             launchers[instance](addresses[0])
             wanted = wanted or [torch.clone(each) for each in outputs]
             if not all(map(_agree, outputs, wanted, problem.outputs)):
                 self.wrong.append(instance.name)
                 del launchers[instance]
-        for _ in range(count):
+        for _ in addresses:
             launchers[self.default](next(turns))
         order = [instance for instance in launchers for _ in range(calls + 1)]
-        counts = [len(self.programs[instance].launches) for instance in order]
-        times = complete_trace(
-            lambda: [launchers[instance](next(turns)) for instance in order],
-            lambda found: found == sum(counts),
-        )
-        totals = [sum(times[a:b]) for a, b in itertools.pairwise(itertools.accumulate(counts, initial=0))]
-        samples = (totals[at + 1 : at + 1 + calls] for at in range(0, len(totals), calls + 1))
-        return {
-            each: round(1e6 * statistics.median(own), 2) for each, own in zip(launchers, samples, strict=True)
-        }
+        total = sum(len(self.programs[instance].launches) for instance in order)
+        times = iter(complete_trace(lambda: [launchers[each](next(turns)) for each in order], total.__eq__))
+        found = {}
+        for instance in launchers:
+            rows = [[next(times) for _ in self.programs[instance].launches] for _ in range(calls + 1)]
+            found[instance] = [1e6 * statistics.median(each) for each in zip(*rows[1:], strict=True)]
+        return found
 
-    def _launcher(self, instance: Instance) -> Callable[[Sequence[int]], None]:
-        launch = prepare(
-            self.programs[instance], self.workload.problem.operands.names, self.device, lambda: 0
-        )
-        workspaces = [_blocks(view, 1) for view in self.programs[instance].workspaces]
+    def race(self, batch: Sequence[Instance], calls: int) -> dict[Instance, float]:
+        return {each: round(sum(times), 2) for each, times in self.kernel_times(batch, calls).items()}
+
+    def launcher(self, instance: Instance) -> Callable[[Sequence[int]], None]:
+        program = self.programs[instance]
+        launch = prepare(program, self.workload.problem.operands.names, self.device, lambda: 0)
+        workspaces = [_blocks(view, 1) for view in program.workspaces]
         return lambda addresses: launch([*addresses, *(each.data_ptr() for each in workspaces)])
 
     def record(self) -> dict[str, Any]:
         """The winner is timed again, since the least of many times is too low."""
         final = self.race([self.best], 4 * _CALLS) if self.best != self.default else self.times
+        copy = measure_copy(self.workload.problem.bytes_moved, self.device, Method(1, _CALLS))
         return {
             "format_version": 1,
-            "workload": self.workload.entry,
+            "op": self.workload.op.name,
+            "workload": (self.forward or self).workload.entry,
+            "copy": round(1e6 * copy.seconds, 2),
             "default": [self.default.name, final[self.default]],
             "best": [self.best.name, final[self.best]],
             "times": {instance.name: time for instance, time in self.times.items()},
@@ -127,6 +131,11 @@ def _blocks(view: View, count: int) -> Any:
     return torch.empty(count, ceil_div(view.nbytes, 512) * 512, dtype=torch.uint8, device="cuda")
 
 
+def _fill(block: Any, view: View) -> Any:
+    """Random bytes. With the top bit of each exponent clear, they are finite in every type."""
+    return block.random_(0, 256).bitwise_and_(1 if view.dtype.name == "bool" else 0xBF)
+
+
 def _agree(found: Any, wanted: Any, view: View) -> bool:
     """Sums in another order may round differently."""
     from tilewright.backends.tensors import torch_dtype
@@ -136,6 +145,13 @@ def _agree(found: Any, wanted: Any, view: View) -> bool:
     ours, theirs = (each[: view.nbytes].view(torch_dtype(view.dtype)).double() for each in (found, wanted))
     noise = 0.01 * float(theirs.nan_to_num(0, 0, 0).abs().mean())
     return ours.allclose(theirs, max(0.01, 2.0**-view.dtype.mantissa_bits), noise, equal_nan=True)
+
+
+def searches_of(workload: Workload, device: Device) -> list[Search]:
+    if not workload.steps:
+        return [Search(workload, device)]
+    forward = Search(workload.steps[0], device)
+    return [forward, Search(workload.steps[1], device, forward)]
 
 
 def compiled(compilers: Compilers, batches: dict[Search, list[Instance]], seconds: float) -> Iterable[Any]:
@@ -162,7 +178,9 @@ def compiled(compilers: Compilers, batches: dict[Search, list[Instance]], second
 
 def main(flags: argparse.Namespace, kernels: Path) -> None:
     device = target(flags.target) if flags.target else find_device("cuda")
-    searches = [Search(workload, device) for workload in read_workloads(flags.suite, OPS)]
+    searches = [
+        each for workload in read_workloads(flags.suite, OPS) for each in searches_of(workload, device)
+    ]
     batches = {search: search.near(search.default, flags.neighbours) for search in searches}
     for search in searches if flags.seeds else ():
         batches[search] += seeds(search.workload.op, search.admit)
