@@ -33,7 +33,7 @@ _MIN_GAIN = 0.01
 
 
 class Search:
-    """One workload's candidates. The first is the plain call's. A gradient gets its indices from `forward`."""
+    """One workload's candidates. The first is the plain call's. A gradient's indices are `forward`'s."""
 
     def __init__(self, workload: Workload, device: Device, forward: "Search | None" = None) -> None:
         self.workload, self.device, self.forward = workload, device, forward

@@ -201,3 +201,22 @@ def test_64_bit_offsets(gpu, variant, rule, monkeypatch):
 @pytest.mark.parametrize("op", ["sum", "max"])
 def test_result_types(gpu, source, result, op):
     gpu.check(tw.reduce, sample((9, 12), source, special=0.02), op, 1, dtype=result)
+
+
+@pytest.mark.slow_except(rule=[RULES[0], ("max", True, True)], dtype=["fp16"])
+@pytest.mark.parametrize("rule", RULES + STATISTICS_RULES, ids=str)
+@pytest.mark.parametrize("dtype", ["fp16", "fp32", "int8"])
+@pytest.mark.sampled(6)
+def test_rows_that_start_and_end_within_vectors(gpu, rule, dtype):
+    op, indexed, propagate_nan = rule
+    options = {"return_indices": indexed, "propagate_nan": propagate_nan}
+    if op in ("norm2", "logsumexp") and dtype == "int8":
+        options["dtype"] = "fp32"
+    pick = random.Random(f"{rule}{dtype}").choice
+    for shape, config in ((16, 131), "blockwise_v16_o4_t16_u2_w2"), ((3, 1283), "split_v16_o4_t16_u1_p1_w2"):
+        x = draw_input(pick, shape, dtype, op)
+        if indexed:  # winners in the head and in the tail, and a row of ties
+            x[1, 0], x[2, -1], x[0] = 127, 127, -np.inf if DTYPES[dtype].is_float else -128
+        found = gpu.explain(tw.reduce, x, op, 1, config=f"reduce_{config}", **options)
+        assert found.instance.vector_for(found.problem) * x.itemsize == 16
+        gpu.check(tw.reduce, x, op, 1, config=f"reduce_{config}", **options)

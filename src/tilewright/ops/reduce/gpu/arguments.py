@@ -17,6 +17,7 @@ from tilewright.ops.reduce.definitions import Reducer, Result, plan_reducers
 from tilewright.ops.reduce.problem import ReduceProblem
 
 MAX_BLOCK_TERMS = 1 << 15  # this many 16-bit integers cannot overflow 32 bits
+_MIN_PEELED_TERMS = 64
 
 
 class Epilogue(NamedTuple):
@@ -192,3 +193,9 @@ def vector_limit(problem: ReduceProblem) -> int:
     if problem.count == 0 or not runs or runs[0].source != 1:
         return 1
     return problem.input.vector_limit(runs[0].extent, *(run.source for run in runs[1:]))
+
+
+def peeled_vector_limit(problem: ReduceProblem) -> int:
+    """The largest vector for the middle of each row, if the terms at its ends load singly."""
+    is_one_run = [run.source for run in problem.reduced] == [1] and not problem.by_columns
+    return problem.input.vector_limit() if is_one_run and problem.count >= _MIN_PEELED_TERMS else 1

@@ -10,6 +10,7 @@ import triton.language as tl
 
 from tilewright.backends.gpu.elements import decode, type_named
 from tilewright.backends.gpu.lanes import as_constexpr, unstack
+from tilewright.backends.gpu.ranking import best_value_along
 
 
 @triton.constexpr_function
@@ -94,6 +95,13 @@ def _best_of_vector(values: tl.tensor, at: tl.tensor, REDUCER: tl.constexpr) -> 
 
 
 @triton.jit
+def _rank_vector(values: tl.tensor, at: tl.tensor, REDUCER: tl.constexpr) -> tl.tuple:
+    """The winning value of each lane's vector, with the vector's number for a position."""
+    best = best_value_along(REDUCER.code.as_part(values, at, REDUCER)[0], 1, as_constexpr(REDUCER.ranking))
+    return best, at.to(type_named(REDUCER.index_type))
+
+
+@triton.jit
 def _merge_along(part: tl.tuple, AXIS: tl.constexpr, REDUCER: tl.constexpr) -> tl.tuple:
     if part[0].shape[AXIS] == 1:
         merged = part
@@ -120,7 +128,9 @@ def _add_blocks(
         part = REDUCER.code.merge(part, _merge_along(step, 1, REDUCER), REDUCER)
     else:
         for i in tl.static_range(len(blocks)):
-            if TILE.reduces_vectors:
+            if TILE.ranks_vectors:
+                term = _rank_vector(blocks[i], positions[i], REDUCER)
+            elif TILE.reduces_vectors:
                 term = _best_of_vector(blocks[i], positions[i], REDUCER)
             else:
                 term = REDUCER.code.as_part(blocks[i], positions[i], REDUCER)

@@ -22,6 +22,7 @@ from tilewright.ops.reduce.gpu.arguments import (
     Epilogue,
     GpuReduction,
     has_64bit_offsets,
+    peeled_vector_limit,
     vector_limit,
 )
 from tilewright.ops.reduce.problem import ReduceProblem
@@ -72,6 +73,17 @@ class ReduceTile:
     loops: bool  # there may be more than one step
     relayouts: bool  # partial results pass through shared memory before lanes are merged
     reduces_vectors: bool  # a lane keeps one partial result, and not one for each element of its vector
+    peels: bool = False  # rows start and end within vectors, so their first and last terms load singly
+    ranks_vectors: bool = False  # the loop finds the winner's vector, which a lane then reads again
+
+    @property
+    def one_vector(self) -> ReduceTile:
+        """The tile of a step in which each lane loads one vector."""
+        return replace(self, unroll=1, loops=False, ranks_vectors=False)
+
+    @property
+    def one_term(self) -> ReduceTile:
+        return replace(self.one_vector, vector=1, reduces_vectors=False)
 
 
 def _padded_runs(problem: ReduceProblem) -> list[tuple[Run, ...]]:
@@ -122,9 +134,15 @@ class Strategy(Instance[ReduceProblem]):
         """The number of programs that share one group's steps."""
         return 1
 
+    def vector_for(self, problem: ReduceProblem) -> int:
+        """The elements in a load. Peeling takes a lane for each element of a vector."""
+        vector = min(self.vector, vector_limit(problem))
+        peeled = min(self.vector, peeled_vector_limit(problem))
+        return peeled if vector < peeled <= self.term_lanes else vector
+
     def objections(self, problem: ReduceProblem, device: Device) -> Iterable[str]:
         threads = self.warps * device.warp_size
-        vector = min(self.vector, vector_limit(problem))
+        vector = self.vector_for(problem)
         if threads > 1024:
             yield "the block has more than 1024 threads"
         held = self.outputs * self.term_lanes * vector * self.unroll // threads
@@ -165,18 +183,21 @@ class Strategy(Instance[ReduceProblem]):
             loops=problem.count > min(step, _MAX_LOOPLESS_TERMS),
             relayouts=by_columns and relayout_pays(self.outputs * vector, lanes, self.warps, itemsize),
             reduces_vectors=not by_columns and any(each.fields > 1 for each in reduction.reducers),
+            peels=vector > vector_limit(problem),
+            ranks_vectors=problem.indexed and not by_columns and vector > 2 and problem.count > step,
         )
 
     def lower(self, problem: ReduceProblem, device: Device) -> Program:
         by_columns = problem.by_columns
         size = problem.output.size
-        vector = min(self.vector, vector_limit(problem))
+        vector = self.vector_for(problem)
         reduction = GpuReduction.of(problem, device)
         tile = self.tile(problem, vector, reduction)
         extents = self.extents(problem, vector, device)
         splits = extents.splits
         store_vector = vector if tile.stores_vectors else 1
         kept, reduced = _padded_runs(problem)
+        unit = 1 if tile.peels else vector  # of the input's offsets
         workspaces = partial_results((splits, size), reduction.part_types)
 
         def parts(vector: int) -> tuple[Pointer, ...]:
@@ -191,9 +212,9 @@ class Strategy(Instance[ReduceProblem]):
             "parts": parts(vector if by_columns else 1),
             "epilogue": Epilogue.of(problem, store_vector),
             "maps": IndexMaps(
-                digits(kept, "source", vector, along=by_columns),
+                digits(kept, "source", unit, along=by_columns),
                 digits(kept, "target", store_vector, along=by_columns),
-                digits(reduced, "source", vector, along=not by_columns),
+                digits(problem.reduced if tile.peels else reduced, "source", unit, along=not by_columns),
             ),
             "extents": extents,
             "REDUCTION": Static(reduction),

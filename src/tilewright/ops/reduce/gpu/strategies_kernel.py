@@ -4,7 +4,15 @@ import triton
 import triton.language as tl
 
 from tilewright.backends.gpu.elements import load_stored
-from tilewright.backends.gpu.lanes import as_constexpr, divide, lane_grid, offset_of, relayout, reshape_each
+from tilewright.backends.gpu.lanes import (
+    as_constexpr,
+    divide,
+    lane_grid,
+    log2,
+    offset_of,
+    relayout,
+    reshape_each,
+)
 from tilewright.ops.reduce.gpu.arguments import Epilogue
 from tilewright.ops.reduce.gpu.epilogue import finish
 from tilewright.ops.reduce.gpu.parts import (
@@ -44,6 +52,56 @@ def _step(
 
 
 @triton.jit
+def _only_step(
+    rows: tl.tensor,
+    mask: tl.tensor,
+    first: tl.tensor,
+    end: tl.tensor,
+    terms: tl.tuple,
+    REDUCTION: tl.constexpr,
+    TILE: tl.constexpr,
+) -> tl.tuple:
+    """The partial result of one step."""
+    empty = empty_part(first if TILE.reduces_vectors else rows + first, REDUCTION)
+    return as_total(_step(empty, rows, mask, first, end, terms, REDUCTION, TILE), REDUCTION)
+
+
+@triton.jit
+def _reduce_vectors(
+    rows: tl.tensor,
+    mask: tl.tensor,
+    count: tl.tensor,
+    lane: tl.tensor,
+    split: tl.tensor,
+    terms: tl.tuple,
+    extents: Extents,
+    REDUCTION: tl.constexpr,
+    TILE: tl.constexpr,
+) -> tl.tuple:
+    """The main loop, over one split of the `count` vectors that start at `rows`."""
+    STEP: tl.constexpr = TILE.terms * TILE.unroll
+    begin = split * extents.terms_per_split
+    stop = tl.minimum(begin + extents.terms_per_split, extents.terms)
+    end = tl.minimum(stop, count) if TILE.peels else stop
+    like = lane if TILE.reduces_vectors else rows + lane  # the shape of the lanes' partial results
+    total = empty_part(like, REDUCTION)
+    if not TILE.loops:
+        total = _only_step(rows, mask, begin + lane, end, terms, REDUCTION, TILE)
+    elif not REDUCTION.rounds:  # blocks would only cost registers
+        for first in range(begin, stop, STEP):
+            total = _step(total, rows, mask, first + lane, end, terms, REDUCTION, TILE)
+    else:
+        for start in range(begin, stop, extents.terms_per_block):
+            block = empty_part(like, REDUCTION, IS_BLOCK=True)
+            for first in range(start, tl.minimum(start + extents.terms_per_block, stop), STEP):
+                block = _step(block, rows, mask, first + lane, end, terms, REDUCTION, TILE)
+            total = merge(total, as_total(block, REDUCTION), REDUCTION)
+    if TILE.ranks_vectors:
+        total = _only_step(rows, mask, total[1], end, terms, REDUCTION, as_constexpr(TILE.one_vector))
+    return total
+
+
+@triton.jit
 def reduce_own_terms(
     x: tl.tensor,
     output: tl.tensor,
@@ -54,31 +112,29 @@ def reduce_own_terms(
     REDUCTION: tl.constexpr,
     TILE: tl.constexpr,
 ) -> tl.tuple:
-    """The main loop: each lane's partial result of its own terms of `output`, in one split."""
+    """Each lane's partial result of its own terms of `output`, in one split."""
     VECTOR: tl.constexpr = TILE.vector
     mask = output < extents.outputs
-    rows = x + offset_of(output, maps.source) * VECTOR + tl.arange(0, VECTOR)[None, :]
-
-    # `like` gives the shape of the lanes' partial results.
-    begin = split * extents.terms_per_split
-    end = tl.minimum(begin + extents.terms_per_split, extents.terms)
-    STEP: tl.constexpr = TILE.terms * TILE.unroll
-    if TILE.reduces_vectors:
-        like = lane
+    start = offset_of(output, maps.source)
+    across = tl.arange(0, VECTOR)[None, :]
+    if TILE.peels:
+        ONE_TERM: tl.constexpr = as_constexpr(TILE.one_term)
+        length = maps.terms[0].divider.value.to(start.dtype)
+        head = -start & (VECTOR - 1)
+        count = (length - head) // VECTOR
+        is_first, is_last = mask & (split == 0), mask & (split == extents.splits - 1)
+        before = _only_step(x + start, is_first, lane, head, maps.terms, REDUCTION, ONE_TERM)
+        tail = head + count * VECTOR + lane
+        after = _only_step(x + start, is_last, tail, length, maps.terms, REDUCTION, ONE_TERM)
+        rows = x + ((start + head) >> log2(VECTOR)) * VECTOR + across
+        total = _reduce_vectors(rows, mask, count, lane, split, maps.terms, extents, REDUCTION, TILE)
+        total = merge_along(total, 1, REDUCTION)
+        if REDUCTION.indexed:
+            total = total[0], total[1] + head
+        total = merge(merge(before, total, REDUCTION), after, REDUCTION)
     else:
-        like = rows + lane
-    total = empty_part(like, REDUCTION)
-    if not TILE.loops:
-        total = as_total(_step(total, rows, mask, begin + lane, end, maps.terms, REDUCTION, TILE), REDUCTION)
-    elif not REDUCTION.rounds:  # blocks would only cost registers
-        for first in range(begin, end, STEP):
-            total = _step(total, rows, mask, first + lane, end, maps.terms, REDUCTION, TILE)
-    else:
-        for start in range(begin, end, extents.terms_per_block):
-            block = empty_part(like, REDUCTION, IS_BLOCK=True)
-            for first in range(start, tl.minimum(start + extents.terms_per_block, end), STEP):
-                block = _step(block, rows, mask, first + lane, end, maps.terms, REDUCTION, TILE)
-            total = merge(total, as_total(block, REDUCTION), REDUCTION)
+        rows = x + start * VECTOR + across
+        total = _reduce_vectors(rows, mask, extents.terms, lane, split, maps.terms, extents, REDUCTION, TILE)
     return total
 
 
