@@ -4,7 +4,6 @@
     python benchmarks/norm_targets.py --device cpu --shrink 32    # a dry run
 
 A floor is the time of a copy that makes as many passes over x. The exit status is 1 if a target is missed.
-The part `models` needs timm.
 """
 
 import argparse
@@ -12,7 +11,7 @@ import json
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -28,8 +27,6 @@ import tilewright as tw
 from tilewright.backends.devices import find_device, toolchain
 from tilewright.core.device import Device
 from tilewright.engine.measure import Method, measure, measure_copy
-from tilewright.torch.model_bench import run_cases
-from tilewright.torch.model_cases import SURVEY, Case
 
 ORDERS = {"cf": torch.contiguous_format, "cl": torch.channels_last}
 BATCH, GROUPS = 128, 32
@@ -52,7 +49,6 @@ Function = Callable[[Tensor], Any]
 class Bench:
     device: Device
     shrink: int
-    models: list[str]
 
     @property
     def method(self) -> Method:
@@ -136,49 +132,16 @@ def group_norms(bench: Bench) -> Figures:
         yield Target(f"group norm, {order}, share of the floor", 0.85), f"{channels}x{side}", share
 
 
-def models(bench: Bench) -> Figures:
-    cases = [
-        Case(name, mode, order, SURVEY[name].batch, order == "cl", autocast=True)
-        for name, mode, order in product(bench.models, ("inference", "training"), ORDERS)
-        if order == "cf" or SURVEY[name].has_channels_last
-    ]
-    large = {"cf-256": 1.45, "cl-256": 1.2}
-    cases += [
-        replace(case, setting=f"{case.setting}-256", batch=256)
-        for case in cases
-        if (case.model, case.mode) == ("resnet50", "training")
-    ]
-    cases = [replace(case, batch=max(2, case.batch // bench.shrink)) for case in cases]
-    if bench.device.kind == "cpu":  # few CPUs have fast bf16 convolutions
-        cases = [replace(case, autocast=False, dtype="float32") for case in cases]
-    for record in run_cases(cases, bench.device, max(1, 5 // bench.shrink), print):
-        name, mode, setting = record["name"], record["mode"], record["setting"]
-        if "failure" in record:
-            print(f"{name} failed: {record['failure']}")
-            yield Target("models that run", lowest=1), name, 0
-        elif setting in large:
-            yield Target(f"{name}, gain by the wall clock", large[setting]), name, record["speedup"]
-        else:
-            yield Target("models, gain by the wall clock", lowest=0.98), name, record["speedup"]
-            before, after = (
-                record[side].get("kernels_ms", record[side]["time_ms"]) for side in ("before", "after")
-            )
-            bound = 1.33 if mode == "training" else 1.20
-            yield Target(f"models in {mode}, gain in kernel time", bound), name, before / after
-
-
 PARTS = {
     "statistics": statistics,
     "batch": batch_norms,
     "enable": enabled_batch_norms,
     "group": group_norms,
-    "models": models,
 }
 
 
 def verdict(target: Target, figures: dict[str, float]) -> bool:
-    lowest = min(figures.values())
-    mean = geometric_mean(figures.values()) if lowest else 0
+    mean, lowest = geometric_mean(figures.values()), min(figures.values())
     is_met = mean >= target.mean and lowest >= target.lowest
     wanted = f"a mean of {target.mean:.2f}" if target.mean else f"a lowest of {target.lowest:.2f}"
     word = "met   " if is_met else "MISSED"
@@ -193,14 +156,13 @@ def main() -> int:
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"some of {', '.join(PARTS)} (default: all)")
     parser.add_argument("--device", default="auto")
     parser.add_argument("--shrink", type=int, default=1, help="a dry run, with every batch divided by this")
-    parser.add_argument("--model", action="append", choices=SURVEY, metavar="NAME", help="only these models")
     parser.add_argument("--json", type=Path, help="write every figure here, as it comes")
     flags = parser.parse_args()
     if unknown := set(flags.parts) - set(PARTS):
         parser.error(f"there is no part {min(unknown)}; the parts are {', '.join(PARTS)}")
     if flags.shrink < 1:
         parser.error("--shrink must be 1 or more")
-    bench = Bench(find_device(flags.device), flags.shrink, flags.model or list(SURVEY))
+    bench = Bench(find_device(flags.device), flags.shrink)
     header = {"device": bench.device.name, "toolchain": toolchain(bench.device), "shrink": flags.shrink}
     found: dict[Target, dict[str, float]] = defaultdict(dict)
     for part in flags.parts or PARTS:

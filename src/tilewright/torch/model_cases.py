@@ -77,6 +77,8 @@ def _cases(mode: str, device: Device) -> Iterator[Case]:
     if device.kind == "gpu":
         for name in ("s3d", "sppf") if mode == "inference" else ("s3d",):
             yield Case(name, mode, "compiled", MODELS[name].batch, runner="compiled")
+    for channels_last, order in orders.items() if (device.kind, mode) == ("gpu", "training") else ():
+        yield Case("resnet50", mode, f"large-{order}", 256, channels_last, autocast=True)
     for name, model in SURVEY.items() if device.kind == "gpu" else ():
         for channels_last in (False, True) if model.has_channels_last else (False,):
             for size, batch in (("batched", model.batch), ("smallest", model.smallest_batch)):
