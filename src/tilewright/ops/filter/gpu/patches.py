@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from tilewright.core.integers import ceil_div, next_power_of_two
@@ -16,7 +16,7 @@ _MAX_CHANNELS = 4
 _RIM_PATCH = 4  # rows and columns at most. The rim is small, and its code should be too.
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, kw_only=True)
 class Patch:
     """A lane's results, which are `rows` x `columns`, and how it gets them.
 
@@ -32,11 +32,11 @@ class Patch:
     channels: int
     width: int
     left: int
-    height: int
-    loops: bool
-    across: int
+    height: int = 1
+    loops: bool = False
+    across: int = 1
     lanes: int
-    is_rim: bool
+    is_rim: bool = False
     unit: int
     stride_unit: int
 
@@ -64,6 +64,10 @@ class PatchGrid(NamedTuple):
     across: Any
     down: Any
 
+    @classmethod
+    def of(cls, across: int, down: int) -> PatchGrid:
+        return cls(Divider.of(max(1, across)), Divider.of(max(1, down)))
+
 
 class PatchGeometry(NamedTuple):
     """The axes, and the interior: the columns from `first` up to `end`, whose taps all lie in the row."""
@@ -80,55 +84,73 @@ def split_line(axes: list[FilterAxis]) -> tuple[int, list[FilterAxis]]:
     return (axes[0].extent, axes[1:]) if starts_with_channels(axes, _MAX_CHANNELS) else (1, axes)
 
 
-def patches_launch(launch: StageLaunch, rows: int, columns: int, warps: int) -> GpuLaunch:
-    channels, (line, *others) = split_line(launch.axes)
-    down = next((axis for axis in others if axis.halo), others[0] if others else UNIT_AXIS)
-    batch = [axis for axis in others if axis is not down]
+def _widest_vector(launch: StageLaunch, columns: int, others: list[FilterAxis]) -> int:
+    """The most elements that are aligned in every row of both arrays."""
     x, y = launch.buffers[launch.stage.source], launch.buffers[launch.stage.target]
-    vector = math.gcd(
+    return math.gcd(
         columns,
         VECTOR_BYTES // max(x.dtype.itemsize, y.dtype.itemsize),
         x.vector_limit(*(axis.source for axis in others)),
         y.vector_limit(*(axis.target for axis in others)),
     )
-    width, lanes = line.extent * channels, warps * launch.device.warp_size
+
+
+def _interior(line: FilterAxis, channels: int, columns: int, vector: int) -> range:
+    """The patches of a row whose loads all lie in it. There are none unless both rows are dense."""
     first = ceil_div(line.window.left * channels, columns)
-    end = (width - ceil_div(line.window.right * channels, vector) * vector) // columns
-    if end <= first or not line.source == line.target == channels:
-        first = end = 0
+    reach = ceil_div(line.window.right * channels, vector) * vector
+    end = (line.extent * channels - reach) // columns
+    return range(first, end) if first < end and line.source == line.target == channels else range(0)
+
+
+def _fitted(patch: Patch, count: int, down: FilterAxis, warp_size: int) -> tuple[Patch, tuple[int, int]]:
+    """The patch that suits `count` columns, and the programs across and down. Warps stack, to share rows."""
+    rows = min(patch.rows, next_power_of_two(down.extent))
+    needed = ceil_div(count, patch.columns)
+    across = min(next_power_of_two(needed), warp_size if down.halo else patch.lanes)
+    across = max(across, patch.lanes // next_power_of_two(ceil_div(down.extent, rows)))
+    size = down.window.size
+    patch = replace(patch, rows=rows, height=min(rows, size), loops=size > rows, across=across)
+    return patch, (ceil_div(needed, across), ceil_div(down.extent, rows * patch.lanes // across))
+
+
+def patches_launch(launch: StageLaunch, rows: int, columns: int, warps: int) -> GpuLaunch:
+    channels, (line, *others) = split_line(launch.axes)
+    down = next((axis for axis in others if axis.halo), others[0] if others else UNIT_AXIS)
+    batch = [axis for axis in others if axis is not down]
+    vector = _widest_vector(launch, columns, others)
+    interior = _interior(line, channels, columns, vector)
+    if not interior:
         vector = 1
-
-    def part(count: int, rows: int, wide: int, is_rim: bool) -> tuple[Patch | None, PatchGrid, int]:
-        """The patch, the grid and the programs for `count` columns. Warps stack, so as to share rows."""
-        rows, needed = min(rows, next_power_of_two(down.extent)), ceil_div(count, wide)
-        across = min(next_power_of_two(needed), launch.device.warp_size if down.halo else lanes)
-        across = max(across, lanes // next_power_of_two(ceil_div(down.extent, rows)))
-        taps = (
-            channels,
-            line.window.size,
-            line.window.left,
-            min(rows, down.window.size),
-            down.window.size > rows,
-        )
-        patch = Patch(rows, wide, 1 if is_rim else vector, *taps, across, lanes, is_rim, columns, vector)
-        grid = ceil_div(needed, across), ceil_div(down.extent, rows * lanes // across)
-        programs = math.prod([*grid, *(axis.extent for axis in batch)])
-        return patch if count else None, PatchGrid(*(Divider.of(max(1, each)) for each in grid)), programs
-
-    rim_columns = width - (end - first) * columns
-    rim, rim_grid, rim_programs = part(rim_columns, min(rows, _RIM_PATCH), min(columns, _RIM_PATCH), True)
-    inner, inner_grid, inner_programs = part(end * columns, rows, columns, False)
+    warp_size = launch.device.warp_size
+    inner = Patch(
+        rows=rows,
+        columns=columns,
+        vector=vector,
+        channels=channels,
+        width=line.window.size,
+        left=line.window.left,
+        lanes=warps * warp_size,
+        unit=columns,
+        stride_unit=vector,
+    )
+    rim = replace(inner, rows=min(rows, _RIM_PATCH), columns=min(columns, _RIM_PATCH), vector=1, is_rim=True)
+    rim_columns = line.extent * channels - len(interior) * columns
+    rim, rim_grid = _fitted(rim, rim_columns, down, warp_size)
+    inner, inner_grid = _fitted(inner, interior.stop * columns, down, warp_size)
+    images = math.prod(axis.extent for axis in batch)
+    rim_programs, inner_programs = images * math.prod(rim_grid), images * math.prod(inner_grid)
     return launch.of(
         "patches_kernel:filter_patches",
         rim_programs + inner_programs,
         warps,
         vector,
         geometry=PatchGeometry(
-            GpuAxis.of(line), GpuAxis.of(down, vector), Batch.of(batch, vector), first, end
+            GpuAxis.of(line), GpuAxis.of(down, vector), Batch.of(batch, vector), interior.start, interior.stop
         ),
         rim_programs=rim_programs,
-        rim_grid=rim_grid,
-        inner_grid=inner_grid,
-        RIM=rim,
-        INNER=inner,
+        rim_grid=PatchGrid.of(*rim_grid),
+        inner_grid=PatchGrid.of(*inner_grid),
+        RIM=rim if rim_columns else None,
+        INNER=inner if interior else None,
     )
