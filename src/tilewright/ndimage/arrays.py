@@ -73,7 +73,7 @@ def _filter_complex(passes: Passes, x: Any, output: Any) -> Any:
     elif _is_tensor(x):
         out = x.new_empty(x.shape, dtype=dtype)
     else:
-        out = np.empty_like(x, dtype, order="C", subok=False)  # NumPy hands this on to CuPy
+        out = np.empty(x.shape, dtype, like=x)  # NumPy hands this on to CuPy
     if not _is_complex(out):
         raise ArgumentError(f"output has dtype {out.dtype}; a complex input needs a complex one")
     if _is_tensor(x) and out is not output:  # writing into `out` would lose the gradient
