@@ -1,6 +1,5 @@
 """Batch, instance and group norm and the statistics under `enable`, against PyTorch's own kernels."""
 
-import copy
 import itertools
 from contextlib import nullcontext
 
@@ -54,7 +53,7 @@ def step(norm, x, forward=False, backward=False):
 def test_either_pass_may_be_taken(name, order, device, tally):
     """The first taken call runs PyTorch's kernel too, and must still update the running statistics once."""
     x, theirs = images(device).contiguous(memory_format=order), module(name, device)
-    norm = copy.deepcopy(theirs)
+    norm = module(name, device)
     for training, *passes in itertools.product((True, False), repeat=3):
         found, wanted = step(norm.train(training), x, *passes), step(theirs.train(training), x)
         assert_close(found, wanted, rtol=1e-4, atol=1e-4, check_stride=True)
@@ -182,8 +181,11 @@ def test_wrong_calls_raise_pytorchs_errors_and_change_nothing(device, native):
     with ours():
         with pytest.raises(RuntimeError, match="divisible"):
             functional.group_norm(x, 4)
-        with pytest.raises(RuntimeError, match=r"(?i)type"):
-            functional.batch_norm(x.double(), mean, variance, training=True)
+        with pytest.raises(RuntimeError, match="should contain 6 elements"):
+            functional.batch_norm(x, mean, variance[:5], training=True)
+        if device == "cpu":  # PyTorch's CUDA kernel takes such statistics
+            with pytest.raises(RuntimeError, match=r"(?i)type"):
+                functional.batch_norm(x.double(), mean, variance, training=True)
     assert (mean.tolist(), variance.tolist()) == ([0] * 6, [1] * 6)
 
 
@@ -206,7 +208,7 @@ def test_variances_far_from_zero(device, tally):
 
 def test_sync_batch_norm_alone_is_a_batch_norm(device, tally):
     theirs = module("batch", device)
-    norm = nn.SyncBatchNorm.convert_sync_batchnorm(copy.deepcopy(theirs))
+    norm = nn.SyncBatchNorm.convert_sync_batchnorm(module("batch", device))
     found, wanted = step(norm, images(device), True, True), step(theirs, images(device))
     assert_close(found, wanted, rtol=1e-4, atol=1e-4)
     assert sum(tally.taken.values()) == 2
