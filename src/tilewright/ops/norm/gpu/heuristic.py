@@ -21,6 +21,8 @@ _THREAD_ELEMENTS = 32  # what a thread of `registers` holds, unless the tile nee
 _MIN_VECTOR_BYTES = 8  # narrower loads do not keep the memory busy
 _MIN_FOLDED_ROWS = 32  # with fewer samples, the partials of `columns` rival the input in size
 _ROW_BYTES = 128  # of a tile of `columns`: one cache line
+_MIN_BUSY_SHARE = 0.9
+_USABLE_CACHE_SHARE = 0.6
 
 
 def _in_registers(problem: NormProblem, device: Device) -> Instance | None:
@@ -40,7 +42,9 @@ def _in_registers(problem: NormProblem, device: Device) -> Instance | None:
     roomy = [each for each in fitting if held <= each.warps * device.warp_size * _THREAD_ELEMENTS]
     if roomy:
         return roomy[0]
-    return fitting[-1] if fitting else None
+    # A crowded thread leaves room for few programs, which only full loads of whole planes make up for.
+    streams = has_planes(problem) and block.vector(problem) == full_vector(problem)
+    return fitting[-1] if fitting and (streams or problem.x.nbytes <= _SMALL_BYTES) else None
 
 
 def _columns(problem: NormProblem, columns: int) -> Instance:
@@ -49,9 +53,10 @@ def _columns(problem: NormProblem, columns: int) -> Instance:
 
 
 def _stays_cached(problem: NormProblem, device: Device) -> bool:
-    """Whether there is a channel for each multiprocessor, and that many fit the cache with room left."""
-    channel_bytes = problem.cohort_size * problem.x.dtype.itemsize * (2 if problem.is_backward else 1)
-    return problem.channels >= device.cores and device.cores * channel_bytes <= device.cache_bytes * 0.6
+    """Whether there is about a channel for each multiprocessor, and that many fit the cache."""
+    channel_bytes = problem.cohort_size * problem.x.dtype.itemsize
+    fills_device = problem.channels >= _MIN_BUSY_SHARE * device.cores
+    return fills_device and device.cores * channel_bytes <= _USABLE_CACHE_SHARE * device.cache_bytes
 
 
 def choose(problem: NormProblem, device: Device) -> Instance:
@@ -63,7 +68,7 @@ def choose(problem: NormProblem, device: Device) -> Instance:
     is_wide = vector * problem.x.dtype.itemsize >= _MIN_VECTOR_BYTES
     if problem.groups is None:
         if problem.training and is_wide and _stays_cached(problem, device):
-            return ChannelsInstance(unroll=4 if vector == full_vector(problem) else 8)
+            return ChannelsInstance(unroll=4)
         columns = problem.channels * problem.pixels
         if widest_vector(problem, columns) > vector and not is_wide and problem.batch >= _MIN_FOLDED_ROWS:
             return _columns(problem, columns)

@@ -46,6 +46,12 @@ def merge(a: tl.tuple, b: tl.tuple) -> tl.tuple:
 
 
 @triton.jit
+def rounded_product(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    """A product to sum across threads. If it fused with the first addition, their sums would differ."""
+    return tl.fma(a, b, 0.0)
+
+
+@triton.jit
 def sum_rows(first: tl.tensor, second: tl.tensor) -> tl.tuple:
     """The sums of two blocks down their columns."""
     return tl.sum(first, 0, keep_dims=True), tl.sum(second, 0, keep_dims=True)
@@ -54,7 +60,7 @@ def sum_rows(first: tl.tensor, second: tl.tensor) -> tl.tuple:
 @triton.jit
 def merge_rows(moments: tl.tuple) -> tl.tuple:
     """Merge a block of moments down its columns."""
-    count, total = sum_rows(moments[0], moments[0] * moments[1])
+    count, total = sum_rows(moments[0], rounded_product(moments[0], moments[1]))
     pivot = total / tl.maximum(count, 1.0)
     linear, square = move_pivot(moments, pivot)
     linear, square = sum_rows(linear, square)

@@ -21,7 +21,14 @@ from tilewright.ops.norm.gpu.formulas import (
     store_result,
     to_work,
 )
-from tilewright.ops.norm.gpu.moments import finish_statistics, merge_rows, recentre, sum_rows, zeros
+from tilewright.ops.norm.gpu.moments import (
+    finish_statistics,
+    merge_rows,
+    recentre,
+    rounded_product,
+    sum_rows,
+    zeros,
+)
 from tilewright.ops.norm.gpu.partials import PartialsShape
 from tilewright.ops.norm.gpu.planes import PlaneSizes
 
@@ -97,7 +104,7 @@ def _sum_column(
                 product += tl.where(masks[i], tl.sum(centred * centred, 1, keep_dims=True), 0.0)
             count, pivot, plain, product = recentre((count, pivot, plain, product))
     if NORM.is_backward:
-        totals = sum_rows(plain, product * coefficients[1])
+        totals = sum_rows(plain, rounded_product(product, coefficients[1]))
     else:
         totals = merge_rows((count, pivot, plain, product))
     return totals

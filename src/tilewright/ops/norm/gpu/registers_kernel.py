@@ -16,7 +16,7 @@ from tilewright.ops.norm.gpu.formulas import (
     store_result,
     to_work,
 )
-from tilewright.ops.norm.gpu.moments import finish_statistics
+from tilewright.ops.norm.gpu.moments import finish_statistics, rounded_product
 from tilewright.ops.norm.gpu.partials import PartialsShape
 from tilewright.ops.norm.gpu.registers import HeldSizes
 
@@ -89,7 +89,7 @@ def normalize_in_registers(
             if NORM.has_dweight or NORM.has_dbias:
                 column = batch * numbers.channels + channel
                 store_partials(at, partials, 0, column, channel_exists, (dbias, dweight))
-            averages = (tl.sum(dbias * share), tl.sum(dweight * share))
+            averages = (tl.sum(rounded_product(dbias, share)), tl.sum(rounded_product(dweight, share)))
     else:
         x = to_work(data[0], NORM)
         pivot = _sum_except(x, COHORT_AXIS) / numbers.cohort_size
