@@ -5,7 +5,7 @@ import triton.language as tl
 
 from tilewright.backends.gpu.lanes import divide, offset_of
 from tilewright.ops.reduce.gpu.arguments import Epilogue
-from tilewright.ops.reduce.gpu.epilogue import finish
+from tilewright.ops.reduce.gpu.epilogue import finish_split
 from tilewright.ops.reduce.gpu.parts import merge_along
 from tilewright.ops.reduce.gpu.strategies import Extents, IndexMaps
 from tilewright.ops.reduce.gpu.strategies_kernel import reduce_own_terms
@@ -59,9 +59,5 @@ def reduce_ck_tile(
     threads = tl.arange(0, THREADS_M)[None, None, :, None]
     row = group * TILE.outputs + _row_of(warp_rows, threads, THREADS)
     mask = row < extents.outputs
-    if extents.splits == 1:
-        finish(merged, offset_of(row, maps.target), mask, epilogue, REDUCTION)
-    else:
-        for field in tl.static_range(len(parts)):
-            value = merged[field].to(parts[field].dtype.element_ty)
-            tl.store(parts[field] + split * extents.outputs + row, value, mask)
+    at = offset_of(row, maps.target)
+    finish_split(merged, at, mask, epilogue, parts, split * extents.outputs + row, extents.splits, REDUCTION)

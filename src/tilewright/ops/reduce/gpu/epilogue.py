@@ -65,3 +65,31 @@ def finish(
         tl.store(epilogue.results[i] + at, encode(value, _codec_at(REDUCTION, i)), mask)
     if REDUCTION.indexed:
         tl.store(epilogue.indices + at, part[1].to(epilogue.indices.dtype.element_ty), mask)
+
+
+@triton.jit
+def _store_fields(part: tl.tuple, parts: tl.tuple, at: tl.tensor, mask: tl.tensor) -> None:
+    for field in tl.static_range(len(parts)):
+        tl.store(parts[field] + at, part[field].to(parts[field].dtype.element_ty), mask)
+
+
+@triton.jit
+def finish_split(
+    part: tl.tuple,
+    at: tl.tensor,
+    mask: tl.tensor,
+    epilogue: Epilogue,
+    parts: tl.tuple,
+    part_at: tl.tensor,
+    splits: tl.tensor,
+    REDUCTION: tl.constexpr,
+) -> None:
+    """Finish the only split. One of several leaves its partial results in `parts`, at `part_at`."""
+    if _result_count(REDUCTION) > 1:  # Triton 3.6 can fail to compile two branches that store the same field
+        _store_fields(part, parts, part_at, mask & (splits > 1))
+        if splits == 1:
+            finish(part, at, mask, epilogue, REDUCTION)
+    elif splits == 1:
+        finish(part, at, mask, epilogue, REDUCTION)
+    else:
+        _store_fields(part, parts, part_at, mask)

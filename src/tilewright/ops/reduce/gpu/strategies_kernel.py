@@ -14,7 +14,7 @@ from tilewright.backends.gpu.lanes import (
     reshape_each,
 )
 from tilewright.ops.reduce.gpu.arguments import Epilogue
-from tilewright.ops.reduce.gpu.epilogue import finish
+from tilewright.ops.reduce.gpu.epilogue import finish, finish_split
 from tilewright.ops.reduce.gpu.parts import (
     add_loaded,
     as_total,
@@ -182,13 +182,7 @@ def reduce_tile(
         size = extents.outputs
         at = offset_of(output, maps.target)
     mask = output < extents.outputs
-    if extents.splits == 1:
-        finish(total, at, mask, epilogue, REDUCTION)
-    else:
-        for field in tl.static_range(len(parts)):
-            tl.store(
-                parts[field] + split * size + number, total[field].to(parts[field].dtype.element_ty), mask
-            )
+    finish_split(total, at, mask, epilogue, parts, split * size + number, extents.splits, REDUCTION)
 
 
 @triton.jit
