@@ -90,7 +90,7 @@ CASES = [
 ]
 # The filters' instances, and their workload entries. The first one's second launch takes scans.
 FILTERS = {
-    "filter_separable_t2x4_f1_w4": {"op": "mean", "dtype": "fp32", "shape": [512, 512], "size": [301, 3]},
+    "filter_separable_t2x4_l4_f1_w4": {"op": "mean", "dtype": "fp32", "shape": [512, 512], "size": [301, 3]},
     "filter_footprint_r2_w4": {"op": "max", "dtype": "bf16", "shape": [64, 64], "radius": 2},
 }
 # The norms' instances, by their names after the op's, and what their workload entries add to NORM.

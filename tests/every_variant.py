@@ -63,9 +63,9 @@ CALLS = [
     ("reduce", "reduce_split_v4_o8_t16_u4_p8_w4", tw.reduce, (700, 24), (("mean", "var", "any"), 0), {}),
     ("reduce", "reduce_spans_r64_n64_w4", tw.reduce, (72, 49), ("max", 1), INDEXED),
     ("reduce", "reduce_tile_128x128_4x1_32x128_8x8", tw.reduce, (130, 9, 72), ("avg", (1, 2)), {}),
-    ("filter", "filter_separable_t4x8_f32_w4", window_filter, (3, 19, 40), ("max", (1, 7, 5)), {}),
-    ("filter", "filter_separable_t4x4_f32_w4", window_filter, (19, 21, 3), ("mean", (3, 3, 1)), {}),
-    ("filter", "filter_separable_t2x4_f32_w4", window_filter, (75, 301), ("mean", (51, 201)), {}),
+    ("filter", "filter_separable_t4x8_l8_f32_w4", window_filter, (3, 19, 40), ("max", (1, 7, 5)), {}),
+    ("filter", "filter_separable_t4x4_l4_f32_w4", window_filter, (19, 21, 3), ("mean", (3, 3, 1)), {}),
+    ("filter", "filter_separable_t2x4_l4_f32_w4", window_filter, (75, 301), ("mean", (51, 201)), {}),
     ("filter", "filter_footprint_r2_w4", window_filter, (19, 21), ("min", None, disk(3).tolist()), {}),
 ]
 # (the instance's name after the op's, shape, groups, options). Each also runs its gradient.

@@ -77,7 +77,7 @@ def test_strided_arrays_need_no_copy(machine, how):
 
 @pytest.mark.slow
 def test_a_tall_patch_with_a_window_along_its_rows_only(gpu):
-    gpu.check(window_filter, sample((17, 9)), "max", (1, 3), config="filter_separable_t16x4_f32_w4")
+    gpu.check(window_filter, sample((17, 9)), "max", (1, 3), config="filter_separable_t16x4_l4_f32_w4")
 
 
 @pytest.mark.slow_except(taps=[6, 9])

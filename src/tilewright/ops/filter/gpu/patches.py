@@ -6,9 +6,11 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from tilewright.backends.gpu.prefetch import plan_prefetch
+from tilewright.core.axes import Run
 from tilewright.core.integers import ceil_div, next_power_of_two
 from tilewright.core.program import Divider, GpuLaunch
-from tilewright.core.views import VECTOR_BYTES
+from tilewright.core.views import VECTOR_BYTES, View
 from tilewright.ops.filter.axes import UNIT_AXIS, FilterAxis, starts_with_channels
 from tilewright.ops.filter.gpu.arguments import Batch, GpuAxis, StageLaunch
 
@@ -114,6 +116,12 @@ def _fitted(patch: Patch, count: int, down: FilterAxis, warp_size: int) -> tuple
     return patch, (ceil_div(needed, across), ceil_div(down.extent, rows * patch.lanes // across))
 
 
+def _read_order(x: View, slow_axes: list[FilterAxis], launch: StageLaunch) -> list[Run]:
+    """The input's axes in the order that programs read them, in bytes. A row's axes come first."""
+    axes = [*(axis for axis in launch.axes if axis not in slow_axes), *slow_axes]
+    return [Run(x.dtype.itemsize, 1), *(Run(axis.extent, axis.source * x.dtype.itemsize) for axis in axes)]
+
+
 def patches_launch(launch: StageLaunch, rows: int, columns: int, warps: int) -> GpuLaunch:
     channels, (line, *others) = split_line(launch.axes)
     down = next((axis for axis in others if axis.halo), others[0] if others else UNIT_AXIS)
@@ -139,10 +147,12 @@ def patches_launch(launch: StageLaunch, rows: int, columns: int, warps: int) -> 
     rim, rim_grid = _fitted(rim, rim_columns, down, warp_size)
     inner, inner_grid = _fitted(inner, interior.stop * columns, down, warp_size)
     images = math.prod(axis.extent for axis in batch)
-    rim_programs, inner_programs = images * math.prod(rim_grid), images * math.prod(inner_grid)
+    rim_programs = images * math.prod(rim_grid)
+    programs = rim_programs + images * math.prod(inner_grid)
+    x = launch.buffers[launch.stage.source]
     return launch.of(
         "patches_kernel:filter_patches",
-        rim_programs + inner_programs,
+        programs,
         warps,
         vector,
         geometry=PatchGeometry(
@@ -151,6 +161,7 @@ def patches_launch(launch: StageLaunch, rows: int, columns: int, warps: int) -> 
         rim_programs=rim_programs,
         rim_grid=PatchGrid.of(*rim_grid),
         inner_grid=PatchGrid.of(*inner_grid),
+        prefetch=plan_prefetch(x, _read_order(x, [down, *batch], launch), programs, launch.device),
         RIM=rim if rim_columns else None,
         INNER=inner if interior else None,
     )

@@ -11,7 +11,7 @@ import triton
 import triton.language as tl
 
 from tilewright.backends.gpu.elements import type_named
-from tilewright.backends.gpu.lanes import divide, log2, offset_of, stack, unstack
+from tilewright.backends.gpu.lanes import divide, log2, offset_of, prefetch_l2, stack, unstack
 from tilewright.ops.filter.gpu.arguments import FilterNumbers
 from tilewright.ops.filter.gpu.patches import PatchGeometry, PatchGrid
 from tilewright.ops.filter.gpu.reducer import extended, load_taps, merge, slide, store_windows
@@ -191,11 +191,13 @@ def filter_patches(
     rim_programs: tl.tensor,
     rim_grid: PatchGrid,
     inner_grid: PatchGrid,
+    prefetch: tl.tuple,
     RIM: tl.constexpr,
     INNER: tl.constexpr,
     REDUCER: tl.constexpr,
 ) -> None:
     """The rim's programs are the slowest, so they start first."""
+    prefetch_l2(x, prefetch)
     program = tl.program_id(0).to(rim_programs.dtype)
     if program < rim_programs:
         if RIM is not None:

@@ -19,7 +19,7 @@ from tilewright.ops.filter.problem import FilterProblem, within_reach
 from tilewright.ops.filter.stages import plan_stages
 
 _MAX_PATCH = 128  # results of a lane, each in a register
-_MAX_UNROLLED_HALO = 128  # columns. Compiling takes time in proportion.
+MAX_UNROLLED_HALO = 128  # columns. Compiling takes time in proportion.
 _MAX_ROWS_READ = 16  # for each row of results
 
 
@@ -27,22 +27,24 @@ _MAX_ROWS_READ = 16  # for each row of results
 class Separable(Instance[FilterProblem]):
     """A lane computes a patch of `rows` x `columns`. Windows that are too long for that take scans.
 
-    The fastest axis shares its launch with the next one if its halo has at most `fused` elements.
+    The fastest axis shares its launch with the next one if its halo has at most `fused` elements. If it
+    is filtered alone, rows share no taps, and a lane takes `line` columns instead.
     """
 
     variant = "separable"
-    pattern = "filter_separable_t{rows}x{columns}_f{fused}_w{warps}"
+    pattern = "filter_separable_t{rows}x{columns}_l{line}_f{fused}_w{warps}"
     writes_strided = True
 
     rows: int = knob(8, powers_of_two(32))
     columns: int = knob(4, powers_of_two(32))
+    line: int = knob(8, powers_of_two(32))
     fused: int = knob(32, powers_of_two(64))
     warps: int = knob(4, GATHERING_WARPS)
 
     @classmethod
     def stock(cls) -> Iterable[Self]:
         patches = ((4, 4), (8, 4), (16, 4), (4, 8), (8, 8), (2, 16), (4, 16))
-        return (cls(*patch, fused) for patch in patches for fused in (1, 32))
+        return (cls(*patch, fused=fused) for patch in patches for fused in (1, 32))
 
     def objections(self, problem: FilterProblem, device: Device) -> Iterable[str]:
         if problem.mask is not None:
@@ -64,15 +66,13 @@ class Separable(Instance[FilterProblem]):
 
     def _launch(self, launch: StageLaunch) -> GpuLaunch:
         channels, (line, *others) = split_line(launch.axes)
-        if line.halo * channels > _MAX_UNROLLED_HALO or not all(map(self._fits_rows, others)):
+        if line.halo * channels > MAX_UNROLLED_HALO or not all(map(self._fits_rows, others)):
             return scans_launch(launch, self.warps)
-        # Rows that share no taps only add loads, of which a long window has enough.
-        rows = (
-            self.rows
-            if any(axis.halo for axis in others)
-            else max(1, self.rows // next_power_of_two(line.window.size))
-        )
-        return patches_launch(launch, rows, self.columns, self.warps)
+        if not line.halo or any(axis.halo for axis in others):
+            return patches_launch(launch, self.rows, self.columns, self.warps)
+        # More rows only add loads, of which a long window has enough.
+        rows = min(self.rows // next_power_of_two(line.window.size), _MAX_PATCH // self.line)
+        return patches_launch(launch, max(1, rows), self.line, self.warps)
 
     def lower(self, problem: FilterProblem, device: Device) -> Program:
         problem = within_reach(problem)
