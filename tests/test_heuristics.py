@@ -64,7 +64,7 @@ def test_very_short_rows_with_indices_skip_shared_memory(indexed, length, varian
 
 @pytest.mark.parametrize(
     ("height", "width", "block"),
-    [(250, 1024, "128x32"), (256, 1024, "64x64"), (250, 1025, "64x64"), (100, 1024, "64x64")],
+    [(250, 1024, "128x32"), (256, 1024, "64x128"), (250, 1025, "64x64"), (100, 1024, "64x64")],
 )
 def test_bytes_take_tall_tiles_where_only_their_stores_are_ragged(height, width, block):
     problem = problem_of(tw.transpose, (40, height, width), "int8", (0, 2, 1))

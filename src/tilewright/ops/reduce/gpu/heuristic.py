@@ -18,7 +18,7 @@ from tilewright.core.instance import Instance
 from tilewright.core.integers import next_power_of_two
 from tilewright.core.views import VECTOR_BYTES
 from tilewright.ops.reduce.definitions import DEFINITIONS, VARIANCE_OPS
-from tilewright.ops.reduce.gpu.arguments import vector_limit
+from tilewright.ops.reduce.gpu.arguments import peeled_vector_limit, vector_limit
 from tilewright.ops.reduce.gpu.ck_tile import CkReduceTile
 from tilewright.ops.reduce.gpu.spans import Spans, has_dense_rows
 from tilewright.ops.reduce.gpu.strategies import Blockwise, Split, Strategy, Threadwise
@@ -26,12 +26,16 @@ from tilewright.ops.reduce.problem import ReduceProblem
 
 VARIANTS = (Threadwise, Blockwise, Split, Spans, CkReduceTile)
 
-_MAX_RUN_FOR_PARTIAL_VECTORS = 800  # longer runs load single elements, which needs fewer binaries
+_MIN_HALF_WARP_VECTORS = 16
+_MIN_SHARED_ROW_VECTORS = 8
+_MAX_NARROW_ROW_LOADS = 128
+_MAX_HALF_WARP_VECTORS = 128
+_SPAN_BYTES = 8 << 10
 _MAX_SPAN_LENGTH = 64
 _MAX_SPAN_BYTES = 32 << 10
-_MAX_WARP_ROW_BYTES = 12 << 10
+_MAX_WARP_ROW_BYTES = 64 << 10
 _MAX_FEW_ROW_VECTORS = 600
-_FEW_ROWS_PER_CORE = 16
+_FEW_ROWS_PER_CORE = 8
 _LANES_TO_FILL_A_CORE = 1024
 _SHORT_COLUMN = 128
 _QUICK_COLUMN = 1280
@@ -50,69 +54,83 @@ def _has_large_state(problem: ReduceProblem) -> bool:
     return len(problem.ops) > 2 or any(op in VARIANCE_OPS for op in problem.ops)
 
 
+def _has_exponentials(problem: ReduceProblem) -> bool:
+    return any(DEFINITIONS[op].mode == "exp" for op in problem.ops)
+
+
 def _long_rows(problem: ReduceProblem, vector: int, device: Device) -> Instance:
-    # With about two rows for each multiprocessor, a second launch costs more than splitting gains.
-    enough_rows = 4 * problem.output.size >= 7 * device.cores and vector > 1
-    unroll = 4 if vector * problem.input.dtype.itemsize >= 8 else 16
+    load_bytes = vector * problem.input.dtype.itemsize
+    unroll = 4 if load_bytes >= 8 else 16
     if _has_large_state(problem):
         if problem.count * problem.input.dtype.itemsize >= _LONG_ROW_BYTES:
             unroll = max(unroll, 8)
         return Split(vector, outputs=1, unroll=unroll, warps=8, terms=256, per_core=2)
-    return Split(vector, outputs=1, unroll=unroll, warps=8, terms=256, per_core=2 if enough_rows else 4)
+    if load_bytes < VECTOR_BYTES:
+        return Split(vector, outputs=1, unroll=unroll, warps=8, terms=256, per_core=4)
+    if _has_exponentials(problem):  # arithmetic is the limit, so many warps beat many loads
+        return Split(vector, outputs=1, unroll=4, terms=128, per_core=8)
+    unroll = 8 if problem.count >= 8 * 256 * vector else 4  # the row fills a step
+    return Split(vector, outputs=1, unroll=unroll, warps=8, terms=256, per_core=2)
 
 
 def _row_vector(problem: ReduceProblem) -> int:
-    """The elements in a load along a row: 16 bytes' worth, fewer in short runs and of bytes, or else one."""
+    """The elements in a load along a row: 16 bytes' worth if the row may be peeled, else 4 bytes' or one."""
     itemsize = problem.input.dtype.itemsize
-    limit = vector_limit(problem)
+    limit, peeled = vector_limit(problem), peeled_vector_limit(problem)
+    if peeled * itemsize == VECTOR_BYTES and problem.count > max(_MAX_SPAN_LENGTH, 8 * peeled):
+        return peeled
     if limit * itemsize == VECTOR_BYTES:
         return limit
-    short_run = bool(problem.reduced) and problem.reduced[0].extent <= _MAX_RUN_FOR_PARTIAL_VECTORS
-    if limit * itemsize >= 4 and (short_run or itemsize == 1):
-        return limit
-    return 1
+    word = max(1, 4 // itemsize)  # one partial width serves all alignments, which needs fewer binaries
+    return word if limit >= word else 1
 
 
-def _lanes_per_row(vectors: int, load_bytes: int) -> int:
-    if load_bytes < 8:
-        if vectors <= 24:
-            return 4
-        return 8 if vectors <= 64 else 16
-    if vectors <= 17:
-        return 4
-    max_for_8_lanes = 80 if load_bytes == VECTOR_BYTES else 200
-    return 8 if vectors <= max_for_8_lanes else 32
+def _row_tile(problem: ReduceProblem, vector: int) -> tuple[int, int]:
+    """The lanes that share a row, and each one's loads in a step."""
+    vectors = problem.count // vector
+    if vector * problem.input.dtype.itemsize < VECTOR_BYTES:
+        return (4 if vectors <= _MAX_NARROW_ROW_LOADS else 16), 8
+    if vectors <= _MIN_SHARED_ROW_VECTORS:
+        return 4, 2
+    # Merging lanes costs more with indices or exponentials, so fewer of them share a row.
+    share = vectors // 4 if problem.indexed or _has_exponentials(problem) else vectors
+    if share > _MAX_HALF_WARP_VECTORS:
+        return 32, 8
+    if vector > vector_limit(problem) and share < 2 * _MIN_HALF_WARP_VECTORS:
+        return max(8, vector), 2  # peeling takes a lane for each element of a vector
+    return (16 if share >= _MIN_HALF_WARP_VECTORS else 4), 4
 
 
-def _short_odd_rows(problem: ReduceProblem, vector: int) -> Instance:
-    """For many short rows that lie end to end, and that wide loads do not divide."""
+def _short_odd_rows(problem: ReduceProblem) -> Instance:
+    """For many short rows that lie end to end, and that no vector divides."""
     itemsize = problem.input.dtype.itemsize
     if problem.indexed and itemsize <= 2 and 4 < problem.count <= 16:
         # Strided loads that hit the L1 cache are faster here than a transpose in shared memory.
-        return Threadwise(vector, outputs=256, unroll=1)
+        return Threadwise(1, outputs=256, unroll=1)
     length = max(4, next_power_of_two(problem.count))
-    rows = min(max(128, 4096 // length), _MAX_SPAN_BYTES // (length * itemsize))
+    span = _SPAN_BYTES // max(2, itemsize)
+    rows = min(max(128, span // length), _MAX_SPAN_BYTES // (length * itemsize))
     return Spans(rows, length, warps=min(4, rows // 32))
 
 
 def _rows(problem: ReduceProblem, device: Device) -> Instance:
-    itemsize = problem.input.dtype.itemsize
-    count = problem.count
+    count, rows = problem.count, problem.output.size
+    row_bytes = count * problem.input.dtype.itemsize
     vector = _row_vector(problem)
     vectors = count // vector
-    load_bytes = vector * itemsize
-    few_rows = problem.output.size <= _FEW_ROWS_PER_CORE * device.cores
-    if count * itemsize > _MAX_WARP_ROW_BYTES or (few_rows and vectors > _MAX_FEW_ROW_VECTORS):
-        return _long_rows(problem, vector if load_bytes == VECTOR_BYTES or itemsize == 1 else 1, device)
-    if load_bytes < 8 and count <= _MAX_SPAN_LENGTH and has_dense_rows(problem) and not few_rows:
-        return _short_odd_rows(problem, vector)
-    if vectors <= 4:
+    has_full_loads = vector * problem.input.dtype.itemsize == VECTOR_BYTES
+    few_rows = rows <= (_FEW_ROWS_PER_CORE if has_full_loads else 2 * _FEW_ROWS_PER_CORE) * device.cores
+    max_row_bytes = (
+        _MAX_WARP_ROW_BYTES if has_full_loads and not problem.indexed else _MAX_WARP_ROW_BYTES // 5
+    )
+    if row_bytes > max_row_bytes or (few_rows and vectors > _MAX_FEW_ROW_VECTORS):
+        return _long_rows(problem, vector, device)
+    fits_thread = vectors < _MIN_SHARED_ROW_VECTORS and (has_full_loads or (vector > 1 and vectors > 1))
+    if fits_thread or count <= 1:
         return Threadwise(vector, outputs=256 if vectors <= 1 else 128, unroll=next_power_of_two(vectors))
-    if vectors <= 8:
-        unroll = 2
-    else:
-        unroll = 4 if load_bytes >= 8 else 8
-    lanes = _lanes_per_row(vectors, load_bytes)
+    if not has_full_loads and count <= _MAX_SPAN_LENGTH and has_dense_rows(problem) and not few_rows:
+        return _short_odd_rows(problem)
+    lanes, unroll = _row_tile(problem, vector)
     return Blockwise(vector, outputs=128 // lanes, unroll=unroll, terms=lanes)
 
 
@@ -139,19 +157,17 @@ def _long_columns(problem: ReduceProblem, half_vector: int, across: int, device:
         outputs = min(32, max(8, across))
         unroll = 8 if vector * itemsize == VECTOR_BYTES else 16
         return Split(vector, outputs, unroll, warps=8, terms=256 // outputs, per_core=2)
-    if vector == 1:
-        outputs = 32
-    else:
-        outputs = 16 if across > 16 else 8
-    unroll = 4 if vector * itemsize >= 8 else 16
-    return Split(vector, outputs, unroll, warps=8, terms=256 // outputs, per_core=4)
+    outputs = 32 if half_vector == 1 and across > 64 else min(16, max(8, across))
+    unroll = 8 if half_vector * itemsize >= 8 else 16
+    return Split(half_vector, outputs, unroll, warps=8, terms=256 // outputs, per_core=4)
 
 
 def _column_unroll(problem: ReduceProblem) -> int:
     if problem.count <= 2:
         return 2
-    has_exponentials = any(DEFINITIONS[op].mode == "exp" for op in problem.ops)
-    return 4 if problem.count <= 4 or has_exponentials else 8
+    if problem.count <= 4 or _has_exponentials(problem):
+        return 4
+    return 8 if problem.count <= 8 or problem.indexed else 16
 
 
 def _columns(problem: ReduceProblem, device: Device) -> Instance:
@@ -161,9 +177,10 @@ def _columns(problem: ReduceProblem, device: Device) -> Instance:
     wanted = max(2, 8 // problem.input.dtype.itemsize)
     if _has_large_state(problem):
         wanted = min(wanted, _MAX_LARGE_STATE_VECTOR)
-    vector = min(wanted, limit) if limit >= min(wanted, 4) else 1
+    vector = min(wanted, limit) if limit * problem.input.dtype.itemsize >= 4 else 1
+    is_partial = 1 < vector < wanted
     lanes_per_core = problem.output.size // vector // device.cores
-    enough_lanes = 2 * _LANES_TO_FILL_A_CORE if vector == 1 and count > 32 else _LANES_TO_FILL_A_CORE
+    enough_lanes = 2 * _LANES_TO_FILL_A_CORE if vector == 1 and count > 32 else _LANES_TO_FILL_A_CORE // 2
     if count <= 8 or lanes_per_core >= enough_lanes:
         return Threadwise(vector, outputs=128, unroll=_column_unroll(problem))
     across = next_power_of_two(problem.kept[0].extent // vector)
@@ -172,9 +189,10 @@ def _columns(problem: ReduceProblem, device: Device) -> Instance:
             return Split(vector, outputs=4, unroll=8, warps=8, terms=64, per_core=4)
         return Split(vector, outputs=4, unroll=4, terms=32)
     if count <= _SHORT_COLUMN or lanes_per_core >= _LANES_TO_FILL_A_CORE // 2:
-        terms = 8 if count > 32 and lanes_per_core < _LANES_TO_FILL_A_CORE // 8 else 4
+        has_few_lanes = lanes_per_core < _LANES_TO_FILL_A_CORE // 8
+        terms = 8 if count > 32 and has_few_lanes and not is_partial else 4
         return Blockwise(vector, outputs=32, unroll=8, warps=terms, terms=terms)
-    return _long_columns(problem, vector, across, device)
+    return _long_columns(problem, 1 if is_partial else vector, across, device)
 
 
 def _fit_registers(instance: Strategy, problem: ReduceProblem) -> Strategy:

@@ -32,6 +32,7 @@ _MAX_THREAD_ELEMENTS = 256
 _MIN_BLOCK_STEPS = 16
 _MAX_LOOPLESS_TERMS = 32  # longer rows use the binary with a loop, even if one step would cover them
 _MAX_UNSPLIT_STEPS = 4  # a second launch takes about as long as this many steps
+_MIN_LONG_ROW = 4800  # peeling costs it nothing, so aligned and odd ones share a binary
 
 
 class IndexMaps(NamedTuple):
@@ -173,6 +174,7 @@ class Strategy(Instance[ReduceProblem]):
             aligned = aligned and all(run.target % vector == 0 for run in problem.kept[1:])
         itemsize = max(dtype.itemsize for dtype in reduction.part_types)
         step = lanes * self.unroll * (1 if by_columns else vector)
+        may_peel = 1 < vector <= min(lanes, peeled_vector_limit(problem))
         return ReduceTile(
             outputs=self.outputs,
             terms=lanes,
@@ -183,7 +185,7 @@ class Strategy(Instance[ReduceProblem]):
             loops=problem.count > min(step, _MAX_LOOPLESS_TERMS),
             relayouts=by_columns and relayout_pays(self.outputs * vector, lanes, self.warps, itemsize),
             reduces_vectors=not by_columns and any(each.fields > 1 for each in reduction.reducers),
-            peels=vector > vector_limit(problem),
+            peels=vector > vector_limit(problem) or (may_peel and problem.count >= _MIN_LONG_ROW),
             ranks_vectors=problem.indexed and not by_columns and vector > 2 and problem.count > step,
         )
 

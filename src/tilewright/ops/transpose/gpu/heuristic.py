@@ -76,6 +76,10 @@ def _tile(transpose: WordTranspose) -> Instance:
     is_large = min(height, width) >= _LONG_SIDE and transpose.count * transpose.word >= _LARGE_BYTES
     if transpose.word == 2 and is_large and transpose.load_vector == transpose.store_vector == 8:
         return Tile("lds", 128, 128, 4, 2)  # rows of 256 bytes: 0.97 against 0.93
+    if transpose.word == 1 and width >= _LONG_SIDE and transpose.load_vector == transpose.store_vector == 16:
+        return Tile("lds", _TILE_SIDE, 128, 4, 2)  # whole cache lines
+    if transpose.word == 2 and _TILE_SIDE < height <= 128 and transpose.store_vector < transpose.load_vector:
+        return Tile("lds", 128, _TILE_SIDE, 4, 2)  # one tile spans the odd rows of the result
     return Tile("lds", _TILE_SIDE, _TILE_SIDE, 4, 2)
 
 
@@ -94,5 +98,5 @@ def choose(problem: TransposeProblem, device: Device) -> Instance:
     # Only splitting gains: a lane's stores of whole pixels would each fill half a sector.
     if (planes := find_planes(transpose)) and planes.splits and planes.long.extent >= _TILE_SIDE:
         return Thin(lanes=2)
-    packed = Packed(4096 if transpose.word == 1 else 2048)
+    packed = Packed(max(1024, 4096 // transpose.word))
     return packed if _packs_better(transpose, packed, device) else _tile(transpose)
