@@ -1,35 +1,40 @@
-"""Write pooling's shipped table for a GPU, from the lines that survey.py printed without one.
+"""Write the shipped table of pooling and its gradient for a GPU, from the lines that survey.py printed.
 
 usage: fit_table.py TARGET SURVEY
 """
 
-import json
 import sys
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from statistics import geometric_mean
+
+from surveyed import Surveyed, read_survey
 
 from tilewright.backends.targets import target
 from tilewright.core.device import Device
 from tilewright.core.files import write_json
-from tilewright.engine.workloads import make_workload
-from tilewright.ops.pool import POOL
+from tilewright.ops.pool.backward.gpu import heuristic as backward
+from tilewright.ops.pool.gpu import heuristic as forward
 from tilewright.ops.pool.gpu import table
-from tilewright.ops.pool.gpu.heuristic import by_rules
 
+RULES = {"pool": forward.by_rules, "pool_backward": backward.by_rules}
 _MIN_PROBLEMS = 3
-_MIN_MEAN_GAIN, _MIN_GAIN = 1.03, 0.96
+_MIN_MEAN_GAIN, _MIN_GAIN = 1.02, 0.96
 
 
-def winners(records: list[dict], device: Device) -> Iterator[tuple[str, str]]:
-    """An instance must gain over several problems of a kind, and lose little on any."""
+def fit(survey: Iterable[Surveyed], device: Device) -> dict[str, str]:
+    """For each kind, the knobs that beat the rules' over several problems, and lose little on any."""
     gains: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-    for record in (each for each in records if each["workload"]["family"] == "pool"):
-        problem = make_workload(POOL, record["workload"]).problem
-        ruled, times = by_rules(problem, device), record["times"]
-        for name in filter(ruled.parse, times) if ruled.name in times else ():
-            gains[table.kind_of(problem, ruled)][name].append(times[ruled.name] / times[name])
+    for line in survey:
+        op, problem = line.step.op.name, line.step.problem
+        if op not in RULES or not (kind := table.kind_of(problem)):
+            continue
+        ruled = RULES[op](problem, device)
+        if time := line.time_of(ruled, device):
+            for name in filter(ruled.parse, line.times):
+                gains[kind][name].append(time / line.times[name])
+    winners = {}
     for kind, found in sorted(gains.items()):
         safe = {
             name: geometric_mean(each)
@@ -37,15 +42,15 @@ def winners(records: list[dict], device: Device) -> Iterator[tuple[str, str]]:
             if len(each) >= _MIN_PROBLEMS and min(each) >= _MIN_GAIN
         }
         if safe and max(safe.values()) >= _MIN_MEAN_GAIN:
-            yield kind, max(safe, key=safe.__getitem__)
+            winners[kind] = max(safe, key=safe.__getitem__)
+    return winners
 
 
 if __name__ == "__main__":
     if len(sys.argv) != 3:
         sys.exit(__doc__)
-    arch, lines = sys.argv[1], Path(sys.argv[2]).read_text().splitlines()
-    instances = dict(winners(list(map(json.loads, lines)), target(arch)))
-    table.FOLDER.mkdir(exist_ok=True)
+    arch = sys.argv[1]
+    instances = fit(read_survey(Path(sys.argv[2])), target(arch))
     header = {"format": table.FORMAT, "format_version": table.FORMAT_VERSION}
     write_json(table.FOLDER / f"{arch}.json", {**header, "instances": instances})
     print(f"{len(instances)} kinds")

@@ -3,6 +3,8 @@
 `tilewright tune` needs seconds for a workload's reference and workers. Here all workloads share the
 compilers, and candidates are compared with the plain call's result on the GPU, which takes far less.
 A workload with a gradient has two lines, for its forward and its backward pass.
+
+Given an earlier survey, a .jsonl file, it times that one's workloads and candidates too.
 """
 
 import argparse
@@ -13,6 +15,9 @@ import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
+
+from fit_table import RULES
+from surveyed import read_survey
 
 from tilewright.backends.devices import find_device
 from tilewright.backends.launch import prepare
@@ -27,6 +32,7 @@ from tilewright.engine.measure import Method, measure_copy
 from tilewright.engine.tune import MAX_COMPILE_SECONDS, neighbours, seeds
 from tilewright.engine.workloads import Workload, read_workloads
 from tilewright.ops import OPS
+from tilewright.runtime.registry import resolve
 
 _CALLS = 5
 _MIN_GAIN = 0.01
@@ -176,12 +182,27 @@ def compiled(compilers: Compilers, batches: dict[Search, list[Instance]], second
         )
 
 
+def read_suite(path: Path, device: Device) -> dict[Search, list[Instance]]:
+    """Each search, with the candidates that an earlier survey timed and those of the table's rules."""
+    lines = read_survey(path) if path.suffix == ".jsonl" else []
+    earlier = {(line.workload.name, line.step.op.name): line.times for line in lines}
+    workloads = {line.workload.name: line.workload for line in lines}.values() or read_workloads(path, OPS)
+    batches = {}
+    for workload in workloads:
+        for search in searches_of(workload, device):
+            op, problem = search.workload.op, search.workload.problem
+            known = [resolve(op, name) for name in earlier.get((workload.name, op.name), ())]
+            ruled = [RULES[op.name](problem, device)] if op.name in RULES else []
+            batches[search] = list(filter(search.admit, [*ruled, *known]))
+    return batches
+
+
 def main(flags: argparse.Namespace, kernels: Path) -> None:
     device = target(flags.target) if flags.target else find_device("cuda")
-    searches = [
-        each for workload in read_workloads(flags.suite, OPS) for each in searches_of(workload, device)
-    ]
-    batches = {search: search.near(search.default, flags.neighbours) for search in searches}
+    batches = read_suite(flags.suite, device)
+    searches = list(batches)
+    for search in searches:
+        batches[search] += search.near(search.default, flags.neighbours)
     for search in searches if flags.seeds else ():
         batches[search] += seeds(search.workload.op, search.admit)
     with Compilers(KernelFolder(kernels, device)) as compilers, compilers.folder.in_use():

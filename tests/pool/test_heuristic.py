@@ -13,7 +13,6 @@ from tilewright.core.dtypes import DTYPES
 from tilewright.core.operands import Operands
 from tilewright.core.views import View
 from tilewright.ops.pool import POOL
-from tilewright.ops.pool.gpu import table
 from tilewright.ops.pool.gpu.arguments import Geometry
 from tilewright.ops.pool.gpu.doubling import plan_steps
 from tilewright.ops.pool.gpu.heuristic import by_rules, choose
@@ -130,7 +129,7 @@ def test_only_an_input_that_is_read_in_order_is_prefetched():
 def test_the_shipped_table_is_used_and_fits():
     pick, used = random.Random(0).choice, 0
     for _ in range(300):
-        shape = [pick([8, 40]), pick([3, 64, 75]), *[pick([56, 57, 58, 60])] * 2]
+        shape = [pick([40, 480]), pick([3, 64, 75]), *[pick([56, 57, 58, 60])] * 2]
         geometry, layout = pick([(2, 2, 0), (3, 2, 1), (3, 1, 1), (5, 1, 2)]), pick(["NCHW", "NHWC"])
         shape = shape if layout == "NCHW" else [shape[0], *shape[2:], shape[1]]
         problem = problem_of(pick([tw.max_pool, tw.avg_pool]), shape, "bf16", *geometry, layout=layout)
@@ -138,5 +137,3 @@ def test_the_shipped_table_is_used_and_fits():
         assert choose(problem, H100).supports(problem, H100)
         assert choose(problem, target("gfx942")) == by_rules(problem, target("gfx942"))
     assert used
-    for kind, name in table.entries("sm_90").items():
-        assert type(tw.instance("pool", name)) is type(tw.instance("pool", kind.split()[-1]))

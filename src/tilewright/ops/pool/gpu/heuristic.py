@@ -40,6 +40,7 @@ _TINY_OUTPUTS_PER_CORE = 256  # below this, so would strips of several rows
 _MARCHING_OUTPUTS_PER_CORE = 32 << 10  # a marching lane takes several patches, so there are fewer lanes
 _MIN_LANES_PER_CORE = 512
 _MIN_DOUBLING_WINDOW = 7  # from this width on, overlapping windows are cheaper by doubling
+_MAX_PAIRED_PATCH_WINDOW = 9
 _MAX_DOUBLING_SPAN = 2048
 _CACHE_LINE_BYTES = 128
 
@@ -316,8 +317,24 @@ def _shares_few_taps(problem: PoolProblem) -> bool:
     return problem.adaptive or problem.taps <= 2 * math.prod(axis.stride for axis in problem.axes)
 
 
+def _wide_indexed_patch(problem: PoolProblem, device: Device) -> Instance | None:
+    """A 4 x 4 patch for wide windows with indices. Doubling merges those in any order, at twice the cost."""
+    is_dense = len(problem.axes) == 2 and all(axis.stride == axis.dilation == 1 for axis in problem.axes)
+    if not (problem.indexed and is_dense) or _is_small(problem, device):
+        return None
+    instance: Instance
+    if not problem.has_pixels:
+        instance, max_window = Rows(4, 1, 4, 4), _MIN_DOUBLING_WINDOW
+    elif GpuWindowReducer.of(problem, device, fixed_window=True).in_pairs(device).paired:
+        instance, max_window = Pixels(2, 1, 4, 4, group=32), _MAX_PAIRED_PATCH_WINDOW
+    else:
+        return None
+    fits = max(axis.window for axis in problem.axes) <= max_window and instance.supports(problem, device)
+    return instance if fits else None
+
+
 def by_rules(problem: PoolProblem, device: Device) -> Instance:
-    """The heuristic's choice, before the shipped table may replace it."""
+    """The heuristic's choice, before the shipped table may change its knobs."""
     width, pixels = problem.axes[-1], problem.has_pixels
     max_vector = Geometry.of(problem).max_channel_vector()
     if problem.is_global and not problem.adaptive:
@@ -335,6 +352,8 @@ def by_rules(problem: PoolProblem, device: Device) -> Instance:
         return Pixels(min(4, max_vector), group=32 if problem.channels_last else 1)
 
     suits_doubling = width.window >= _MIN_DOUBLING_WINDOW and width.window > 2 * width.stride
+    if suits_doubling and (patch := _wide_indexed_patch(problem, device)):
+        return patch
     is_short_signal_window = len(problem.axes) == 1 and width.window <= 32
     if pixels and problem.taps <= _MAX_LOADS and (is_short_signal_window or not suits_doubling):
         return _pixels(problem, device)
@@ -351,5 +370,4 @@ def by_rules(problem: PoolProblem, device: Device) -> Instance:
 
 def choose(problem: PoolProblem, device: Device) -> Instance:
     """The GPU instance for a plain call."""
-    by_rule = by_rules(problem, device)
-    return table.better_than(by_rule, problem, device) or by_rule
+    return table.with_measured_knobs(by_rules(problem, device), problem, device)

@@ -1,6 +1,7 @@
-"""The shipped tables: for kinds of problem, an instance that has measured faster than the rules' choice.
+"""The shipped tables: for kinds of problem, the knobs that have measured faster than the rules' own.
 
-A kind names no batch or image size. `benchmarks/fit_table.py` writes the tables.
+A kind depends on the problem alone, and names no batch or image size. `benchmarks/fit_table.py` writes the
+tables from the committed surveys.
 """
 
 from __future__ import annotations
@@ -11,26 +12,43 @@ from pathlib import Path
 from tilewright.core.device import Device
 from tilewright.core.files import check_format, read_json
 from tilewright.core.instance import Instance
+from tilewright.ops.pool.backward.problem import BackwardProblem
+from tilewright.ops.pool.gpu.arguments import Geometry
 from tilewright.ops.pool.problem import PoolProblem
 
 FORMAT = "tilewright-table"
 FORMAT_VERSION = 1
 FOLDER = Path(__file__).parents[1] / "tables"
 
+_MAX_VECTOR = 8
+_THIN_PIXEL_BYTES = 32  # a sector
+_MIN_BYTES = 8 << 20  # of x. The surveys have no smaller problems, which need smaller patches.
+_MIN_ROWS = 6  # of y. Fewer would leave part of a tall patch idle.
 
-def kind_of(problem: PoolProblem, by_rule: Instance) -> str:
-    """The problem's key in a table. The rules' choice stands for its alignment and its class of size."""
+
+def _memory_order(problem: PoolProblem) -> str:
+    """The memory order, with the longest vector that the rows or the pixels allow."""
+    x, y, width = problem.input, problem.output, problem.axes[-1]
+    if not problem.has_pixels:
+        return (
+            f"first v{min(_MAX_VECTOR, x.vector_limit(width.size), y.vector_limit(width.out) * width.stride)}"
+        )
+    thin = " thin" if problem.channels * x.dtype.itemsize < _THIN_PIXEL_BYTES else ""
+    return f"last v{min(_MAX_VECTOR, Geometry.of(problem).max_channel_vector())}{thin}"
+
+
+def kind_of(problem: PoolProblem | BackwardProblem) -> str | None:
+    """The problem's key in a table, or None if its best knobs depend on its sizes."""
+    if isinstance(problem, BackwardProblem):
+        forward = kind_of(problem.forward)
+        return forward and f"gradient of {forward}"
+    is_flat = any(axis.out < _MIN_ROWS for axis in problem.axes)
+    if problem.adaptive or is_flat or problem.input.nbytes < _MIN_BYTES or problem.counts_nans:
+        return None
     dtype = problem.input.dtype
-    op = {"min": "max"}.get(problem.op, problem.op)
-    if problem.indexed:
-        op += "+indices"
-    axes = (
-        "adaptive"
-        if problem.adaptive
-        else ",".join(f"k{a.window}s{a.stride}d{a.dilation}" for a in problem.axes)
-    )
-    order = "last" if problem.channels_last else "first"
-    return f"{op} {'float' if dtype.is_float else 'int'}{8 * dtype.itemsize} {order} {axes} {by_rule}"
+    op = ("max" if problem.op == "min" else problem.op) + ("+indices" if problem.indexed else "")
+    axes = ",".join(f"k{axis.window}s{axis.stride}d{axis.dilation}" for axis in problem.axes)
+    return f"{op} {'float' if dtype.is_float else 'int'}{8 * dtype.itemsize} {_memory_order(problem)} {axes}"
 
 
 @cache
@@ -40,8 +58,8 @@ def entries(arch: str) -> dict[str, str]:
     return check_format(path, read_json(path), FORMAT, FORMAT_VERSION)["instances"] if path.exists() else {}
 
 
-def better_than(by_rule: Instance, problem: PoolProblem, device: Device) -> Instance | None:
-    """The table's instance for the problem, if it has one that runs."""
-    name = entries(device.arch).get(kind_of(problem, by_rule))
-    instance = by_rule.parse(name) if name else None
-    return instance if instance and instance.supports(problem, device) else None
+def with_measured_knobs(ruled: Instance, problem: PoolProblem | BackwardProblem, device: Device) -> Instance:
+    """The rules' variant with the table's knobs, if it has any that run."""
+    name = entries(device.arch).get(kind_of(problem) or "")
+    instance = ruled.parse(name) if name else None
+    return instance if instance and instance.supports(problem, device) else ruled

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator, Sequence
 
 from tilewright.core.device import Device
 from tilewright.core.instance import Instance
 from tilewright.core.integers import next_power_of_two
 from tilewright.ops.pool.axes import Axis
-from tilewright.ops.pool.backward.gpu import whole
+from tilewright.ops.pool.backward.gpu import columns, whole
 from tilewright.ops.pool.backward.gpu.arguments import GradientArrays
 from tilewright.ops.pool.backward.gpu.by_forward import ByForward
 from tilewright.ops.pool.backward.gpu.columns import GradientColumns
@@ -16,6 +17,7 @@ from tilewright.ops.pool.backward.gpu.direct import GradientDirect
 from tilewright.ops.pool.backward.gpu.patch import GradientPixels, GradientRows, windows_along
 from tilewright.ops.pool.backward.gpu.separable import GradientSeparable
 from tilewright.ops.pool.backward.problem import BackwardProblem
+from tilewright.ops.pool.gpu import table
 from tilewright.ops.pool.gpu.patch import doubled, is_power_of_two, spatial_order
 
 VARIANTS = (
@@ -31,6 +33,12 @@ VARIANTS = (
 _MAX_WINDOWS = 64  # unrolled in one lane
 _MAX_LOAD_RATIO = 0.8  # a patch doubles only if that cuts its windows per element to this fraction
 _SMALL_ELEMENTS_PER_CORE = 2048  # below this, patches would leave multiprocessors idle
+_LANES_TO_FILL_A_CORE = 1024
+_MIN_SEPARABLE_WINDOW = 7  # from here on, height + width steps beat a patch's height x width
+_MIN_WIDE_ROW = 64
+_MIN_STRIP_WINDOW = 4  # rows that share a window; with fewer, a patch loads as little
+_MAX_SMALL_PLANE = 256  # pixels. A global window's gradient then has too few rows for strips.
+_MIN_LANE_BYTES = 8  # a lane that stores less spends its time on addresses
 
 
 def _patch_windows(axes: tuple[Axis, ...], tile: list[int]) -> int:
@@ -56,6 +64,8 @@ def _pixels(problem: BackwardProblem, is_small: bool, overlaps_much: bool) -> In
     tile = [1, 1, 1]
     if overlaps_much and not is_small:
         tile = _grow_patch(arrays.geometry.axes, tile, spatial_order(arrays.geometry.rank), 8)
+    elif not is_small and vector * problem.output.dtype.itemsize == 2 and arrays.geometry.rank < 3:
+        tile = doubled(tile, spatial_order(arrays.geometry.rank)[0])  # a lane would store only two bytes
     return GradientPixels(vector, tile[0], tile[1], tile[2], group=32)
 
 
@@ -67,6 +77,12 @@ def _rows(problem: BackwardProblem, is_small: bool, overlaps_much: bool) -> Inst
     if not is_power_of_two(width.stride):  # a lane would hold several vectors of each row
         vector = min(vector, 2)
     tile = [1, 1, max(vector // math.gcd(vector, width.stride), 2 // width.stride)]
+    has_thin_lanes = not is_small and vector * problem.output.dtype.itemsize < _MIN_LANE_BYTES
+    rank = len(problem.forward.axes)
+    if has_thin_lanes and width.stride <= 2 and vector > 1 and rank < 3:
+        tile = doubled(tile, 2)
+    elif has_thin_lanes and rank == 1:
+        tile = doubled(tile, 1)
     if overlaps_much and not is_small:
         tile = _grow_patch(geometry.axes, tile, [1, 0] if geometry.rank == 3 else [1], 16)
     return GradientRows(vector, *tile)
@@ -82,17 +98,73 @@ def _direct(problem: BackwardProblem, is_small: bool) -> Instance:
     return GradientDirect(vector, repeat)
 
 
-def choose(problem: BackwardProblem, device: Device) -> Instance:
-    """The GPU instance for a plain call."""
+def _strip_rows(elements: int, heights: Sequence[int], device: Device) -> int:
+    """The tallest strip that leaves enough lanes, if each takes one of `elements` in every row."""
+    return next(
+        (rows for rows in heights if elements // rows >= _LANES_TO_FILL_A_CORE * device.cores), heights[-1]
+    )
+
+
+def _separable(problem: BackwardProblem, device: Device) -> Instance:
+    forward, vector = problem.forward, min(4, columns.max_vector(problem))
+    is_narrow = forward.axes[-1].size < _MIN_WIDE_ROW
+    if forward.channels_last:
+        vector = min(vector, 2)
+        width = 4 if is_narrow or vector > 1 else 8
+    else:
+        width = 4 if is_narrow or vector == 4 else 8
+    lane_elements = width * vector if forward.channels_last else width
+    rows = _strip_rows(2 * problem.output.size // lane_elements, (64, 32, 16), device)
+    return GradientSeparable(vector, rows, width)
+
+
+def _columns(problem: BackwardProblem, device: Device) -> Instance:
+    vector = min(8, columns.max_vector(problem))
+    heights = (64, 16) if problem.forward.adaptive or problem.forward.is_global else (16,)
+    return GradientColumns(vector, _strip_rows(problem.output.size // (4 * vector), heights, device))
+
+
+def _suits_columns(problem: BackwardProblem) -> bool:
+    """Whether windows are so tall that a strip loads few of them, and no other variant has full stores."""
+    forward = problem.forward
+    _, height, width = forward.axes3
+    vector = columns.max_vector(problem)
+    if forward.is_global:
+        has_long_rows = forward.channels_last or width.size >= _MIN_WIDE_ROW
+        return has_long_rows and height.size >= _MIN_STRIP_WINDOW and forward.taps > _MAX_SMALL_PLANE
+    if forward.adaptive:
+        return height.size > 1
+    if forward.channels_last:
+        has_full_stores = vector >= 8 and height.window == _MIN_STRIP_WINDOW
+    else:
+        has_full_stores = vector >= width.stride
+    return height.window >= _MIN_STRIP_WINDOW and not has_full_stores
+
+
+def _candidates(problem: BackwardProblem, device: Device) -> Iterator[Instance]:
+    """The instances that suit the problem if they can run it, best first."""
     forward = problem.forward
     is_small = problem.output.size < _SMALL_ELEMENTS_PER_CORE * device.cores
-    direct = _direct(problem, is_small)
-    if forward.adaptive:
-        return direct
-    candidates = [whole.GradientWholeImage(min(8, whole.max_vector(problem))), ByForward()]
-    if _patch_windows(forward.axes3, [1, 1, 1]) <= _MAX_WINDOWS:
-        # Where few windows share an element, the smallest patch is best (3x3, stride 2: 0.97 against 0.95).
-        overlaps_much = forward.taps >= 4 * math.prod(axis.stride for axis in forward.axes)
-        choose_patch = _pixels if forward.channels_last else _rows
-        candidates.append(choose_patch(problem, is_small, overlaps_much))
-    return next((each for each in candidates if each.supports(problem, device)), direct)
+    if not is_small and _suits_columns(problem):
+        yield _columns(problem, device)
+    if not forward.adaptive:
+        yield whole.GradientWholeImage(min(8, whole.max_vector(problem)))
+        yield ByForward()
+        if forward.axes[-1].window >= _MIN_SEPARABLE_WINDOW:
+            yield _separable(problem, device)
+        if _patch_windows(forward.axes3, [1, 1, 1]) <= _MAX_WINDOWS:
+            # Where few windows share an element, the smallest patch is best (3x3, stride 2: 0.97 to 0.95).
+            overlaps_much = forward.taps >= 4 * math.prod(axis.stride for axis in forward.axes)
+            yield (_pixels if forward.channels_last else _rows)(problem, is_small, overlaps_much)
+        yield GradientSeparable(columns=2)  # for windows that are too tall for the wider lane
+    yield _direct(problem, is_small)
+
+
+def by_rules(problem: BackwardProblem, device: Device) -> Instance:
+    """The heuristic's choice, before the shipped table may change its knobs."""
+    return next(each for each in _candidates(problem, device) if each.supports(problem, device))
+
+
+def choose(problem: BackwardProblem, device: Device) -> Instance:
+    """The GPU instance for a plain call."""
+    return table.with_measured_knobs(by_rules(problem, device), problem, device)
