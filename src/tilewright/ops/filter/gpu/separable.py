@@ -19,7 +19,7 @@ from tilewright.ops.filter.problem import FilterProblem, within_reach
 from tilewright.ops.filter.stages import plan_stages
 
 _MAX_PATCH = 128  # results of a lane, each in a register
-MAX_UNROLLED_HALO = 128  # columns. Compiling takes time in proportion.
+MAX_UNROLLED_HALO = 112  # columns. A lane then reads at most 128, which compile in under 5 s.
 _MAX_ROWS_READ = 16  # for each row of results
 
 
