@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from tilewright.backends.gpu.codec import Codec, GpuRanking, default_work_type
 from tilewright.backends.gpu.limits import needs_64bit_offsets
+from tilewright.backends.gpu.prefetch import plan_prefetch
 from tilewright.core.arguments import INT32_MAX
 from tilewright.core.axes import Digit, Run, digits, merge_runs
 from tilewright.core.device import Device
@@ -128,6 +129,12 @@ class StageLaunch:
             quotient,
             bias,
         )
+
+    def prefetch(self, axes: Iterable[FilterAxis], programs: int) -> Any:
+        """The prefetch for programs that read the source along these axes, fastest first."""
+        x = self.buffers[self.stage.source]
+        order = [Run(axis.extent, axis.source * x.dtype.itemsize) for axis in axes]
+        return plan_prefetch(x, [Run(x.dtype.itemsize, 1), *order], programs, self.device)
 
     def of(self, kernel: str, programs: int, warps: int, vector: int, **arguments: Any) -> GpuLaunch:
         """A launch whose kernel takes x, y and numbers, then these arguments, and then REDUCER."""

@@ -13,25 +13,31 @@ VARIANTS = (Separable, Footprint)
 
 _SHORT_WINDOW = 5
 _LONG_WINDOW = 15  # from here on, a patch of 16 rows pays for its registers
-_MAX_FUSED_HALO_BYTES = 32  # past this, a second pass costs less than filtering each row many times
+_VERY_LONG_WINDOW = 64  # and from here on, one of 32
+_MAX_FUSED_HALO = 8  # past this, a second pass costs less than filtering each row many times
+_MAX_FUSED_HALO_OF_BYTE_SUMS = 32  # their workspace is wider than the input
 
 
-def _footprint(problem: FilterProblem) -> Instance:
-    """A run that is shorter than a lane's rows is read tap by tap."""
-    return Footprint(rows=8 if max(problem.sizes) >= _LONG_WINDOW else 4)
+def _patch(itemsize: int, longest: int) -> tuple[int, int]:
+    """A patch is one vector wide. It is taller for a long window, whose halo then counts for less."""
+    vector = VECTOR_BYTES // itemsize
+    if longest <= _SHORT_WINDOW:
+        return 4, vector
+    if longest < _LONG_WINDOW or itemsize < 4:
+        return 8, min(vector, 8)
+    return (16, vector) if longest < _VERY_LONG_WINDOW else (32, vector // 2)
 
 
 def choose(problem: FilterProblem, device: Device) -> Instance:
-    """A patch is one vector wide. It is taller for a long window, whose halo then counts for less."""
-    if problem.mask is not None:
-        return _footprint(problem)
-    itemsize = problem.input.dtype.itemsize
     longest = max(problem.sizes, default=1)
-    columns = VECTOR_BYTES // itemsize
-    knobs = {"line": 16 if itemsize == 1 or longest > MAX_UNROLLED_HALO // 2 else 8}
-    knobs |= {"fused": _MAX_FUSED_HALO_BYTES // itemsize, "warps": 2 if longest > MAX_UNROLLED_HALO else 4}
-    if longest <= _SHORT_WINDOW:
-        return Separable(rows=4 if itemsize < 4 else 8, columns=columns, **knobs)
+    if problem.mask is not None:  # a run that is shorter than a lane's rows is read tap by tap
+        return Footprint(rows=8 if longest >= _LONG_WINDOW else 4)
+    itemsize = problem.input.dtype.itemsize
+    sums_bytes = itemsize == 1 and problem.op == "mean"
+    is_narrow = sums_bytes or longest >= _VERY_LONG_WINDOW
     return Separable(
-        rows=16 if longest >= _LONG_WINDOW and itemsize > 2 else 8, columns=min(columns, 8), **knobs
+        *_patch(itemsize, longest),
+        line=min(2 * VECTOR_BYTES // itemsize, 16 if is_narrow else 32),
+        fused=_MAX_FUSED_HALO_OF_BYTE_SUMS if sums_bytes else _MAX_FUSED_HALO,
+        warps=2 if longest > MAX_UNROLLED_HALO else 4,  # a scan across fewer warps has fewer steps
     )

@@ -6,11 +6,9 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from tilewright.backends.gpu.prefetch import plan_prefetch
-from tilewright.core.axes import Run
 from tilewright.core.integers import ceil_div, next_power_of_two
 from tilewright.core.program import Divider, GpuLaunch
-from tilewright.core.views import VECTOR_BYTES, View
+from tilewright.core.views import VECTOR_BYTES
 from tilewright.ops.filter.axes import UNIT_AXIS, FilterAxis, starts_with_channels
 from tilewright.ops.filter.gpu.arguments import Batch, GpuAxis, StageLaunch
 
@@ -61,14 +59,12 @@ class Patch:
 
 
 class PatchGrid(NamedTuple):
-    """The programs of the interior or of the rim, as dividers."""
+    """The programs of an image's `rim`. As dividers: those of a whole `image`, and those side by side."""
 
-    across: Any
-    down: Any
-
-    @classmethod
-    def of(cls, across: int, down: int) -> PatchGrid:
-        return cls(Divider.of(max(1, across)), Divider.of(max(1, down)))
+    rim: Any
+    image: Any
+    rim_across: Any
+    inner_across: Any
 
 
 class PatchGeometry(NamedTuple):
@@ -116,12 +112,6 @@ def _fitted(patch: Patch, count: int, down: FilterAxis, warp_size: int) -> tuple
     return patch, (ceil_div(needed, across), ceil_div(down.extent, rows * patch.lanes // across))
 
 
-def _read_order(x: View, slow_axes: list[FilterAxis], launch: StageLaunch) -> list[Run]:
-    """The input's axes in the order that programs read them, in bytes. A row's axes come first."""
-    axes = [*(axis for axis in launch.axes if axis not in slow_axes), *slow_axes]
-    return [Run(x.dtype.itemsize, 1), *(Run(axis.extent, axis.source * x.dtype.itemsize) for axis in axes)]
-
-
 def patches_launch(launch: StageLaunch, rows: int, columns: int, warps: int) -> GpuLaunch:
     channels, (line, *others) = split_line(launch.axes)
     down = next((axis for axis in others if axis.halo), others[0] if others else UNIT_AXIS)
@@ -146,10 +136,10 @@ def patches_launch(launch: StageLaunch, rows: int, columns: int, warps: int) -> 
     rim_columns = line.extent * channels - len(interior) * columns
     rim, rim_grid = _fitted(rim, rim_columns, down, warp_size)
     inner, inner_grid = _fitted(inner, interior.stop * columns, down, warp_size)
-    images = math.prod(axis.extent for axis in batch)
-    rim_programs = images * math.prod(rim_grid)
-    programs = rim_programs + images * math.prod(inner_grid)
-    x = launch.buffers[launch.stage.source]
+    image_programs = math.prod(rim_grid) + math.prod(inner_grid)
+    programs = image_programs * math.prod(axis.extent for axis in batch)
+    dividers = (Divider.of(max(1, each)) for each in (image_programs, rim_grid[0], inner_grid[0]))
+    row_axes = [axis for axis in launch.axes if axis not in others]
     return launch.of(
         "patches_kernel:filter_patches",
         programs,
@@ -158,10 +148,8 @@ def patches_launch(launch: StageLaunch, rows: int, columns: int, warps: int) -> 
         geometry=PatchGeometry(
             GpuAxis.of(line), GpuAxis.of(down, vector), Batch.of(batch, vector), interior.start, interior.stop
         ),
-        rim_programs=rim_programs,
-        rim_grid=PatchGrid.of(*rim_grid),
-        inner_grid=PatchGrid.of(*inner_grid),
-        prefetch=plan_prefetch(x, _read_order(x, [down, *batch], launch), programs, launch.device),
+        grid=PatchGrid(math.prod(rim_grid), *dividers),
+        prefetch=launch.prefetch([*row_axes, down, *batch], programs),
         RIM=rim if rim_columns else None,
         INNER=inner if interior else None,
     )

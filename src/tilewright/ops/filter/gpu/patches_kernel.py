@@ -12,6 +12,7 @@ import triton.language as tl
 
 from tilewright.backends.gpu.elements import type_named
 from tilewright.backends.gpu.lanes import divide, log2, offset_of, prefetch_l2, stack, unstack
+from tilewright.core.program import Divider
 from tilewright.ops.filter.gpu.arguments import FilterNumbers
 from tilewright.ops.filter.gpu.patches import PatchGeometry, PatchGrid
 from tilewright.ops.filter.gpu.reducer import extended, load_taps, merge, slide, store_windows
@@ -149,7 +150,8 @@ def _filter_patch(
     y: tl.tensor,
     numbers: FilterNumbers,
     geometry: PatchGeometry,
-    grid: PatchGrid,
+    across: Divider,
+    image: tl.tensor,
     program: tl.tensor,
     PATCH: tl.constexpr,
     REDUCER: tl.constexpr,
@@ -158,9 +160,7 @@ def _filter_patch(
     LANES: tl.constexpr = PATCH.lanes
     VECTOR: tl.constexpr = PATCH.vector
     VECTORS: tl.constexpr = PATCH.columns // VECTOR
-    program, tile_across = divide(program, grid.across)
-    image, tile_down = divide(program, grid.down)
-    tile = (tile_down, tile_across)
+    tile = divide(program, across)
     x += offset_of(image, geometry.batch.source) * PATCH.stride_unit
     y += offset_of(image, geometry.batch.target) * PATCH.stride_unit
     if PATCH.is_rim:
@@ -188,19 +188,17 @@ def filter_patches(
     y: tl.tensor,
     numbers: FilterNumbers,
     geometry: PatchGeometry,
-    rim_programs: tl.tensor,
-    rim_grid: PatchGrid,
-    inner_grid: PatchGrid,
+    grid: PatchGrid,
     prefetch: tl.tuple,
     RIM: tl.constexpr,
     INNER: tl.constexpr,
     REDUCER: tl.constexpr,
 ) -> None:
-    """The rim's programs are the slowest, so they start first."""
+    """An image's rim is the slowest, so it starts first. Its interior follows while the rows are cached."""
     prefetch_l2(x, prefetch)
-    program = tl.program_id(0).to(rim_programs.dtype)
-    if program < rim_programs:
+    image, program = divide(tl.program_id(0).to(grid.rim.dtype), grid.image)
+    if program < grid.rim:
         if RIM is not None:
-            _filter_patch(x, y, numbers, geometry, rim_grid, program, RIM, REDUCER)
+            _filter_patch(x, y, numbers, geometry, grid.rim_across, image, program, RIM, REDUCER)
     elif INNER is not None:
-        _filter_patch(x, y, numbers, geometry, inner_grid, program - rim_programs, INNER, REDUCER)
+        _filter_patch(x, y, numbers, geometry, grid.inner_across, image, program - grid.rim, INNER, REDUCER)

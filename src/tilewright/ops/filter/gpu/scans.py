@@ -39,6 +39,7 @@ def scans_launch(launch: StageLaunch, warps: int) -> GpuLaunch:
         axis=GpuAxis.of(axis),
         batch=Batch.of(each for each in axes if each is not axis),
         segments=Segments(count, Divider.of(beside), Divider.of(along)),
+        prefetch=launch.prefetch(axes, ceil_div(count, lanes)),
         LENGTH=length,
         LANES=lanes,
         DIM=1 if beside == 1 else 0,

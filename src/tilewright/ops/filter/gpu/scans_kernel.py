@@ -8,7 +8,7 @@ Segments lie along the tile's axis DIM, so that its last axis follows memory.
 import triton
 import triton.language as tl
 
-from tilewright.backends.gpu.lanes import as_constexpr, divide, offset_of
+from tilewright.backends.gpu.lanes import as_constexpr, divide, offset_of, prefetch_l2
 from tilewright.backends.gpu.ranking import best_value_along
 from tilewright.ops.filter.gpu.arguments import Batch, FilterNumbers, GpuAxis
 from tilewright.ops.filter.gpu.reducer import extended, load_taps, maximum, merge, minimum, store_windows
@@ -50,11 +50,13 @@ def filter_scans(
     axis: GpuAxis,
     batch: Batch,
     segments: Segments,
+    prefetch: tl.tuple,
     LENGTH: tl.constexpr,
     LANES: tl.constexpr,
     DIM: tl.constexpr,
     REDUCER: tl.constexpr,
 ) -> None:
+    prefetch_l2(x, prefetch)
     step = tl.expand_dims(tl.arange(0, LENGTH), 1 - DIM)
     segment = tl.program_id(0).to(axis.extent.dtype) * LANES + tl.expand_dims(tl.arange(0, LANES), DIM)
     rest, beside = divide(tl.minimum(segment, segments.count - 1), segments.beside)
