@@ -28,7 +28,7 @@ def fit(survey: Iterable[Surveyed], device: Device) -> dict[str, str]:
     gains: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     for line in survey:
         op, problem = line.step.op.name, line.step.problem
-        if op not in RULES or not (kind := table.kind_of(problem)):
+        if op not in RULES or not (kind := table.kind_of(problem, device)):
             continue
         ruled = RULES[op](problem, device)
         if time := line.time_of(ruled, device):

@@ -136,7 +136,7 @@ class StageLaunch:
         order = [Run(axis.extent, axis.source * x.dtype.itemsize) for axis in axes]
         return plan_prefetch(x, [Run(x.dtype.itemsize, 1), *order], programs, self.device)
 
-    def of(self, kernel: str, programs: int, warps: int, vector: int, **arguments: Any) -> GpuLaunch:
+    def of(self, kernel: str, programs: int, warps: int, vector: int, /, **arguments: Any) -> GpuLaunch:
         """A launch whose kernel takes x, y and numbers, then these arguments, and then REDUCER."""
         names = self.stage.source, self.stage.target
         shared = {

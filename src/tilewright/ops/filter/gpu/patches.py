@@ -148,7 +148,7 @@ def patches_launch(launch: StageLaunch, rows: int, columns: int, warps: int) -> 
         geometry=PatchGeometry(
             GpuAxis.of(line), GpuAxis.of(down, vector), Batch.of(batch, vector), interior.start, interior.stop
         ),
-        grid=PatchGrid(math.prod(rim_grid), *dividers),
+        programs=PatchGrid(math.prod(rim_grid), *dividers),
         prefetch=launch.prefetch([*row_axes, down, *batch], programs),
         RIM=rim if rim_columns else None,
         INNER=inner if interior else None,

@@ -188,7 +188,7 @@ def filter_patches(
     y: tl.tensor,
     numbers: FilterNumbers,
     geometry: PatchGeometry,
-    grid: PatchGrid,
+    programs: PatchGrid,
     prefetch: tl.tuple,
     RIM: tl.constexpr,
     INNER: tl.constexpr,
@@ -196,9 +196,11 @@ def filter_patches(
 ) -> None:
     """An image's rim is the slowest, so it starts first. Its interior follows while the rows are cached."""
     prefetch_l2(x, prefetch)
-    image, program = divide(tl.program_id(0).to(grid.rim.dtype), grid.image)
-    if program < grid.rim:
+    image, program = divide(tl.program_id(0).to(programs.rim.dtype), programs.image)
+    if program < programs.rim:
         if RIM is not None:
-            _filter_patch(x, y, numbers, geometry, grid.rim_across, image, program, RIM, REDUCER)
+            _filter_patch(x, y, numbers, geometry, programs.rim_across, image, program, RIM, REDUCER)
     elif INNER is not None:
-        _filter_patch(x, y, numbers, geometry, grid.inner_across, image, program - grid.rim, INNER, REDUCER)
+        _filter_patch(
+            x, y, numbers, geometry, programs.inner_across, image, program - programs.rim, INNER, REDUCER
+        )

@@ -24,7 +24,15 @@ from tilewright.ops.pool.gpu.ck_tile import CkTile
 from tilewright.ops.pool.gpu.doubling import Doubling
 from tilewright.ops.pool.gpu.marching import MarchingPixels, MarchingRows
 from tilewright.ops.pool.gpu.merge_plan import plan_merges
-from tilewright.ops.pool.gpu.patch import Pixels, Rows, doubled, inputs_along, is_power_of_two, spatial_order
+from tilewright.ops.pool.gpu.patch import (
+    Pixels,
+    Rows,
+    doubled,
+    inputs_along,
+    is_power_of_two,
+    is_small,
+    spatial_order,
+)
 from tilewright.ops.pool.gpu.reducer import GpuWindowReducer
 from tilewright.ops.pool.gpu.whole import WholeImage
 from tilewright.ops.pool.problem import PoolProblem
@@ -35,22 +43,18 @@ _MAX_LOADS = 64  # unrolled in one lane; Triton's compile time grows with the sq
 _MAX_SMALL_TAPS = 48  # past this, several lanes may share a window
 _MIN_BYTES_IN_FLIGHT = 64  # new input per lane that hides the memory's latency
 _MAX_LOAD_RATIO = 0.8  # a patch doubles only if that cuts its inputs per output to this fraction
-_SMALL_OUTPUTS_PER_CORE = 2048  # below this, patches would leave multiprocessors idle
-_TINY_OUTPUTS_PER_CORE = 256  # below this, so would strips of several rows
+_TINY_OUTPUTS_PER_CORE = 256  # below this, strips of several rows would leave multiprocessors idle
 _MARCHING_OUTPUTS_PER_CORE = 32 << 10  # a marching lane takes several patches, so there are fewer lanes
 _MIN_LANES_PER_CORE = 512
 _MIN_DOUBLING_WINDOW = 7  # from this width on, overlapping windows are cheaper by doubling
 _MAX_PAIRED_PATCH_WINDOW = 9
+_MAX_SHORT_DOUBLING = 9  # a wider window would waste too many of 32 columns
 _MAX_DOUBLING_SPAN = 2048
 _CACHE_LINE_BYTES = 128
 
 
 def _overlaps(axis: Axis) -> bool:
     return axis.window > axis.stride
-
-
-def _is_small(problem: PoolProblem, device: Device) -> bool:
-    return problem.output.size < _SMALL_OUTPUTS_PER_CORE * device.cores
 
 
 def _patch_inputs(axes: tuple[Axis, ...], tile: list[int]) -> int:
@@ -102,7 +106,7 @@ def _pixels(problem: PoolProblem, device: Device) -> Instance:
     is_merge_bound = geometry.rank == 2 and reuse > 9
     if problem.indexed:
         vector = min(vector, 4 if reuse < 9 or (paired and not is_merge_bound) else 2)
-    if _is_small(problem, device):
+    if is_small(problem, device):
         return Pixels(min(vector, 2 if problem.indexed or itemsize > 2 else 4), warps=8)
 
     if problem.indexed and not paired:
@@ -149,11 +153,11 @@ def _loads_per_row(width: Axis, rows: Rows) -> int:
     return min(loads, inputs_along(width, rows.tile_w))
 
 
-def _row_vectors(problem: PoolProblem, width: Axis, is_small: bool) -> tuple[int, ...]:
+def _row_vectors(problem: PoolProblem, width: Axis, has_few_outputs: bool) -> tuple[int, ...]:
     """The vector widths to try, best first."""
     if not is_power_of_two(width.stride):  # a lane would store more columns than it loads at once
-        return (1,) if is_small else (2, 1)
-    if is_small:
+        return (1,) if has_few_outputs else (2, 1)
+    if has_few_outputs:
         return (4, 1)
     if _overlaps(width) and width.stride == 1 and (problem.indexed or problem.taps > 9):
         return (4, 2, 1)
@@ -163,13 +167,13 @@ def _row_vectors(problem: PoolProblem, width: Axis, is_small: bool) -> tuple[int
 def _rows(problem: PoolProblem, device: Device) -> Instance | None:
     geometry = Geometry.of(problem, signals_as_rows=True)
     depth, height, width = geometry.axes
-    is_small = _is_small(problem, device) or height.out < 3
-    vectors = _row_vectors(problem, width, is_small)
+    has_few_outputs = is_small(problem, device) or height.out < 3
+    vectors = _row_vectors(problem, width, has_few_outputs)
     candidates = (Rows(vector, 1, 1, vector // math.gcd(vector, width.stride)) for vector in vectors)
     rows = next((each for each in candidates if each.supports(problem, device)), None)
     if rows is None or _loads_per_row(width, rows) * depth.window * height.window > _MAX_LOADS:
         return None
-    if is_small:
+    if has_few_outputs:
         return rows
     if rows.vector == 1 and width.stride == 1 and width.window >= 3 and not problem.indexed:
         return None  # single loads that overlap: 0.49 at 5x5, where doubling has 0.74
@@ -197,7 +201,11 @@ def _packs_two_values(problem: PoolProblem) -> bool:
 def _doubling_pixels(problem: PoolProblem, device: Device) -> Instance:
     itemsize = problem.input.dtype.itemsize
     packs = _packs_two_values(problem)
-    vector = min(4, Geometry.of(problem).max_channel_vector())
+    max_vector = Geometry.of(problem).max_channel_vector()
+    has_long_pixels = problem.channels * itemsize >= _CACHE_LINE_BYTES and max_vector >= 8
+    if problem.adds and itemsize == 2 and has_long_pixels and problem.axes[-1].span <= _MAX_SHORT_DOUBLING:
+        return _with_best_height(Doubling(8, 1, 32, 4, 8), (8,), problem, device)  # two sectors a pixel
+    vector = min(4, max_vector)
     columns = max(64, next_power_of_two(4 * problem.axes[-1].span))
     load_bytes = vector * itemsize
     # Wide sums load each row many times, so they read two sectors of a pixel at once.
@@ -240,7 +248,7 @@ def _with_best_height(
     max_rows = max(1, 80 * 32 * strip.warps // (strip.columns * strip.group * strip.vector))
     if height.out < 3 or problem.output.size < _TINY_OUTPUTS_PER_CORE * device.cores:
         max_rows = 1
-    elif _is_small(problem, device):
+    elif is_small(problem, device):
         max_rows = min(max_rows, 4)
     tiles = [max(1, min(max_rows, rows // height.stride)) for rows in heights]
     # The cost is the rows loaded plus the rows carried through the doubling steps, over the whole height.
@@ -320,7 +328,7 @@ def _shares_few_taps(problem: PoolProblem) -> bool:
 def _wide_indexed_patch(problem: PoolProblem, device: Device) -> Instance | None:
     """A 4 x 4 patch for wide windows with indices. Doubling merges those in any order, at twice the cost."""
     is_dense = len(problem.axes) == 2 and all(axis.stride == axis.dilation == 1 for axis in problem.axes)
-    if not (problem.indexed and is_dense) or _is_small(problem, device):
+    if not (problem.indexed and is_dense) or is_small(problem, device):
         return None
     instance: Instance
     if not problem.has_pixels:
@@ -343,7 +351,7 @@ def by_rules(problem: PoolProblem, device: Device) -> Instance:
                 return instance
     if _shares_few_taps(problem) and problem.taps > _MAX_SMALL_TAPS:
         has_vector_pixels = len(problem.axes) > 1 and max_vector >= 4
-        if problem.taps > _MAX_LOADS or (_is_small(problem, device) and not pixels) or has_vector_pixels:
+        if problem.taps > _MAX_LOADS or (is_small(problem, device) and not pixels) or has_vector_pixels:
             return _boxes(problem, device)
     if problem.adaptive:
         # Channels-first, `boxes` is up to twice as fast from this width on, and slower below it.

@@ -14,6 +14,7 @@ from tilewright.backends.gpu.prefetch import NO_PREFETCH, plan_prefetch
 from tilewright.core.device import Device
 from tilewright.core.instance import Instance, knob
 from tilewright.core.integers import ceil_div, powers_of_two
+from tilewright.core.problem import Problem
 from tilewright.core.program import GpuLaunch, Program, Static
 from tilewright.ops.pool.axes import Axis
 from tilewright.ops.pool.gpu.arguments import Geometry, LaneDividers
@@ -23,6 +24,7 @@ from tilewright.ops.pool.problem import PoolProblem
 from tilewright.ops.pool.strides import Strides
 
 MAX_INPUTS = 256  # per lane; the loads are unrolled, and compile time grows with their number
+_SMALL_OUTPUTS_PER_CORE = 2048
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,11 @@ class PatchShape:
     @property
     def along_width(self) -> bool:
         return self.row_loads is not None
+
+
+def is_small(problem: Problem, device: Device) -> bool:
+    """Whether the result has so few elements that patches would leave multiprocessors idle."""
+    return problem.output.size < _SMALL_OUTPUTS_PER_CORE * device.cores
 
 
 def inputs_along(axis: Axis, outputs: int) -> int:

@@ -14,6 +14,7 @@ from tilewright.core.files import check_format, read_json
 from tilewright.core.instance import Instance
 from tilewright.ops.pool.backward.problem import BackwardProblem
 from tilewright.ops.pool.gpu.arguments import Geometry
+from tilewright.ops.pool.gpu.patch import is_small
 from tilewright.ops.pool.problem import PoolProblem
 
 FORMAT = "tilewright-table"
@@ -22,7 +23,6 @@ FOLDER = Path(__file__).parents[1] / "tables"
 
 _MAX_VECTOR = 8
 _THIN_PIXEL_BYTES = 32  # a sector
-_MIN_BYTES = 8 << 20  # of x. The surveys have no smaller problems, which need smaller patches.
 _MIN_ROWS = 6  # of y. Fewer would leave part of a tall patch idle.
 
 
@@ -37,14 +37,16 @@ def _memory_order(problem: PoolProblem) -> str:
     return f"last v{min(_MAX_VECTOR, Geometry.of(problem).max_channel_vector())}{thin}"
 
 
-def kind_of(problem: PoolProblem | BackwardProblem) -> str | None:
+def kind_of(problem: PoolProblem | BackwardProblem, device: Device) -> str | None:
     """The problem's key in a table, or None if its best knobs depend on its sizes."""
-    if isinstance(problem, BackwardProblem):
-        forward = kind_of(problem.forward)
-        return forward and f"gradient of {forward}"
-    is_flat = any(axis.out < _MIN_ROWS for axis in problem.axes)
-    if problem.adaptive or is_flat or problem.input.nbytes < _MIN_BYTES or problem.counts_nans:
+    pooling = problem.forward if isinstance(problem, BackwardProblem) else problem
+    is_flat = any(axis.out < _MIN_ROWS for axis in pooling.axes)
+    if is_small(problem, device) or is_flat or pooling.adaptive or pooling.counts_nans:
         return None
+    return _describe(pooling) if pooling is problem else f"gradient of {_describe(pooling)}"
+
+
+def _describe(problem: PoolProblem) -> str:
     dtype = problem.input.dtype
     op = ("max" if problem.op == "min" else problem.op) + ("+indices" if problem.indexed else "")
     axes = ",".join(f"k{axis.window}s{axis.stride}d{axis.dilation}" for axis in problem.axes)
@@ -60,6 +62,6 @@ def entries(arch: str) -> dict[str, str]:
 
 def with_measured_knobs(ruled: Instance, problem: PoolProblem | BackwardProblem, device: Device) -> Instance:
     """The rules' variant with the table's knobs, if it has any that run."""
-    name = entries(device.arch).get(kind_of(problem) or "")
+    name = entries(device.arch).get(kind_of(problem, device) or "")
     instance = ruled.parse(name) if name else None
     return instance if instance and instance.supports(problem, device) else ruled

@@ -65,12 +65,11 @@ def _long_rows(problem: ReduceProblem, vector: int, device: Device) -> Instance:
         if problem.count * problem.input.dtype.itemsize >= _LONG_ROW_BYTES:
             unroll = max(unroll, 8)
         return Split(vector, outputs=1, unroll=unroll, warps=8, terms=256, per_core=2)
-    if load_bytes < VECTOR_BYTES:
-        return Split(vector, outputs=1, unroll=unroll, warps=8, terms=256, per_core=4)
-    if _has_exponentials(problem):  # arithmetic is the limit, so many warps beat many loads
-        return Split(vector, outputs=1, unroll=4, terms=128, per_core=8)
-    unroll = 8 if problem.count >= 8 * 256 * vector else 4  # the row fills a step
-    return Split(vector, outputs=1, unroll=unroll, warps=8, terms=256, per_core=2)
+    if load_bytes == VECTOR_BYTES and vector > 4 and _has_exponentials(problem):
+        return Split(vector, outputs=1, unroll=4, terms=128, per_core=8)  # arithmetic is the limit
+    # With about two rows for each multiprocessor, a second launch costs more than splitting gains.
+    enough_rows = 4 * problem.output.size >= 7 * device.cores and load_bytes == VECTOR_BYTES
+    return Split(vector, outputs=1, unroll=unroll, warps=8, terms=256, per_core=2 if enough_rows else 4)
 
 
 def _row_vector(problem: ReduceProblem) -> int:
@@ -157,17 +156,20 @@ def _long_columns(problem: ReduceProblem, half_vector: int, across: int, device:
         outputs = min(32, max(8, across))
         unroll = 8 if vector * itemsize == VECTOR_BYTES else 16
         return Split(vector, outputs, unroll, warps=8, terms=256 // outputs, per_core=2)
-    outputs = 32 if half_vector == 1 and across > 64 else min(16, max(8, across))
-    unroll = 8 if half_vector * itemsize >= 8 else 16
-    return Split(half_vector, outputs, unroll, warps=8, terms=256 // outputs, per_core=4)
+    if vector == 1:
+        outputs = 32 if across > 64 else min(16, max(8, across))
+    else:
+        outputs = 16 if across > 16 else 8
+    unroll = 4 if vector * itemsize >= 8 else 16
+    return Split(vector, outputs, unroll, warps=8, terms=256 // outputs, per_core=4)
 
 
-def _column_unroll(problem: ReduceProblem) -> int:
+def _column_unroll(problem: ReduceProblem, vector: int) -> int:
     if problem.count <= 2:
         return 2
     if problem.count <= 4 or _has_exponentials(problem):
         return 4
-    return 8 if problem.count <= 8 or problem.indexed else 16
+    return 8 if problem.count <= 8 or problem.indexed or vector > 2 else 16
 
 
 def _columns(problem: ReduceProblem, device: Device) -> Instance:
@@ -182,7 +184,7 @@ def _columns(problem: ReduceProblem, device: Device) -> Instance:
     lanes_per_core = problem.output.size // vector // device.cores
     enough_lanes = 2 * _LANES_TO_FILL_A_CORE if vector == 1 and count > 32 else _LANES_TO_FILL_A_CORE // 2
     if count <= 8 or lanes_per_core >= enough_lanes:
-        return Threadwise(vector, outputs=128, unroll=_column_unroll(problem))
+        return Threadwise(vector, outputs=128, unroll=_column_unroll(problem, vector))
     across = next_power_of_two(problem.kept[0].extent // vector)
     if across <= 4 and count > 32:  # so few columns that a warp reads several neighbouring rows
         if count > _LONG_THIN_COLUMN:

@@ -17,7 +17,7 @@ from tilewright.ops.pool.backward.gpu.direct import GradientDirect
 from tilewright.ops.pool.backward.gpu.patch import GradientPixels, GradientRows, windows_along
 from tilewright.ops.pool.backward.gpu.separable import GradientSeparable
 from tilewright.ops.pool.backward.problem import BackwardProblem
-from tilewright.ops.pool.gpu import table
+from tilewright.ops.pool.gpu import patch, table
 from tilewright.ops.pool.gpu.patch import doubled, is_power_of_two, spatial_order
 
 VARIANTS = (
@@ -32,7 +32,6 @@ VARIANTS = (
 
 _MAX_WINDOWS = 64  # unrolled in one lane
 _MAX_LOAD_RATIO = 0.8  # a patch doubles only if that cuts its windows per element to this fraction
-_SMALL_ELEMENTS_PER_CORE = 2048  # below this, patches would leave multiprocessors idle
 _LANES_TO_FILL_A_CORE = 1024
 _MIN_SEPARABLE_WINDOW = 7  # from here on, height + width steps beat a patch's height x width
 _MIN_WIDE_ROW = 64
@@ -77,9 +76,10 @@ def _rows(problem: BackwardProblem, is_small: bool, overlaps_much: bool) -> Inst
     if not is_power_of_two(width.stride):  # a lane would hold several vectors of each row
         vector = min(vector, 2)
     tile = [1, 1, max(vector // math.gcd(vector, width.stride), 2 // width.stride)]
-    has_thin_lanes = not is_small and vector * problem.output.dtype.itemsize < _MIN_LANE_BYTES
+    lane_bytes = max(vector, width.stride) * problem.output.dtype.itemsize
+    has_thin_lanes = not is_small and lane_bytes < _MIN_LANE_BYTES
     rank = len(problem.forward.axes)
-    if has_thin_lanes and width.stride <= 2 and vector > 1 and rank < 3:
+    if has_thin_lanes and vector > 1 and rank < 3:
         tile = doubled(tile, 2)
     elif has_thin_lanes and rank == 1:
         tile = doubled(tile, 1)
@@ -144,7 +144,7 @@ def _suits_columns(problem: BackwardProblem) -> bool:
 def _candidates(problem: BackwardProblem, device: Device) -> Iterator[Instance]:
     """The instances that suit the problem if they can run it, best first."""
     forward = problem.forward
-    is_small = problem.output.size < _SMALL_ELEMENTS_PER_CORE * device.cores
+    is_small = patch.is_small(problem, device)
     if not is_small and _suits_columns(problem):
         yield _columns(problem, device)
     if not forward.adaptive:
@@ -155,7 +155,7 @@ def _candidates(problem: BackwardProblem, device: Device) -> Iterator[Instance]:
         if _patch_windows(forward.axes3, [1, 1, 1]) <= _MAX_WINDOWS:
             # Where few windows share an element, the smallest patch is best (3x3, stride 2: 0.97 to 0.95).
             overlaps_much = forward.taps >= 4 * math.prod(axis.stride for axis in forward.axes)
-            yield (_pixels if forward.channels_last else _rows)(problem, is_small, overlaps_much)
+            yield (_pixels if forward.has_pixels else _rows)(problem, is_small, overlaps_much)
         yield GradientSeparable(columns=2)  # for windows that are too tall for the wider lane
     yield _direct(problem, is_small)
 
