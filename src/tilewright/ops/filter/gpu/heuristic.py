@@ -23,8 +23,10 @@ def _patch(itemsize: int, longest: int) -> tuple[int, int]:
     vector = VECTOR_BYTES // itemsize
     if longest <= _SHORT_WINDOW:
         return 4, vector
-    if longest < _LONG_WINDOW or itemsize < 4:
+    if itemsize < 4:
         return 8, min(vector, 8)
+    if longest < _LONG_WINDOW:
+        return (4 if longest <= _MAX_FUSED_HALO + 1 else 8), 2 * vector  # fewer lanes load each halo
     return (16, vector) if longest < _VERY_LONG_WINDOW else (32, vector // 2)
 
 
