@@ -85,15 +85,33 @@ def cpu_summary(name: str) -> str:
     return table(["", "workloads", "share of copy", "lowest", "vs fastest peer", "lowest"], rows)
 
 
-def filter_summary(name: str) -> str:
-    """The suite's means, and the cost of a long window over that of a short one."""
-    results = record(name)["results"]
-    times = {each["name"]: each["time_us"] for each in results}
-    growth = max(times[case] / times[case.replace("/201/", "/15/")] for case in times if "/201/" in case)
-    shares, speedups = ([each[key] for each in results] for key in ("share_of_copy", "speedup"))
-    ratios = (f"{each:.2f}x" for each in (geometric_mean(speedups), min(speedups), growth))
-    titles = ["workloads", "share of copy", "vs fastest peer", "lowest", "window 201 over window 15, at most"]
-    return table(titles, [[len(results), f"**{geometric_mean(shares):.2f}**", *ratios]])
+def filter_summary(*names: str) -> str:
+    def row(title: str, results: list[Any]) -> list[object]:
+        shares, speedups = ([each[key] for each in results] for key in ("share_of_copy", "speedup"))
+        means = f"**{geometric_mean(shares):.2f}**", f"{min(shares):.2f}", f"{geometric_mean(speedups):.1f}x"
+        return [title, len(results), *means, f"{min(speedups):.2f}x"]
+
+    rows = []
+    for name in names:
+        device, results = name.partition("-")[0].upper(), record(name)["results"]
+        disks = [each for each in results if "radius" in each["workload"]]
+        rows.append(row(f"{device}, boxes", [each for each in results if each not in disks]))
+        rows.append(row(f"{device}, a disk of radius 7", disks))
+    return table(["Filters", "workloads", "share of copy", "lowest", "vs fastest peer", "lowest"], rows)
+
+
+def norm_summary(name: str) -> str:
+    rows = (
+        [
+            target.capitalize(),
+            len(cases),
+            f"**{geometric_mean(cases.values()):.2f}**",
+            f"{min(cases.values()):.2f}",
+            min(cases, key=cases.get).replace("torch.", ""),
+        ]
+        for target, cases in record(name)["figures"].items()
+    )
+    return table(["", "cases", "mean", "lowest", "lowest case"], rows)
 
 
 def drawn(name: str) -> str:
@@ -141,14 +159,17 @@ def headroom(surveyed: str, tuned: str) -> str:
     return table(["", "problems", "candidates each", "plain call's time over the best's", "highest"], rows)
 
 
-def windows(name: str) -> str:
-    times = {each["name"]: each["time_us"] for each in record(name)["results"]}
-    pairs = {case[:-2]: (times[case], times[f"{case[:-1]}31"]) for case in times if case.endswith("/5")}
-    rows = (
-        [case, f"{small:.1f}", f"{large:.1f}", f"{large / small:.2f}x"]
-        for case, (small, large) in pairs.items()
-    )
-    return table(["", "window 5", "window 31", "ratio"], rows)
+def windows(name: str, short: str, long: str) -> str:
+    """Each workload with the long window, beside the one whose name has the short window in its place."""
+    times = {tuple(each["name"].split("/")): each["time_us"] for each in record(name)["results"]}
+
+    def row(case: tuple[str, ...]) -> list[str]:
+        small, large = times[tuple(short if part == long else part for part in case)], times[case]
+        label = "/".join(part for part in case if part not in (long, "filter"))
+        return [label, f"{small:,.1f}", f"{large:,.1f}", f"{large / small:.2f}x"]
+
+    titles = ["", f"window {short}", f"window {long}", "ratio"]
+    return table(titles, (row(case) for case in times if long in case))
 
 
 def workloads(name: str, family: str) -> str:
@@ -309,6 +330,7 @@ TABLES: dict[str, Callable[..., str]] = {
         commits,
         cpu_summary,
         filter_summary,
+        norm_summary,
         drawn,
         headroom,
         windows,

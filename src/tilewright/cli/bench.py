@@ -37,7 +37,7 @@ def _parser() -> Parser:
     return parser
 
 
-def _find_peers(asked: str | None, device: Device) -> tuple[list[Peer], dict[str, str]]:
+def find_peers(asked: str | None, device: Device) -> tuple[list[Peer], dict[str, str]]:
     """The peers to time, and the reason why each of the others is not."""
     if asked is None:
         wanted = list(PEERS)
@@ -126,7 +126,7 @@ def main(words: Sequence[str]) -> int:
         return bench_models.main(flags, device, _record_path(flags.json, bench_models.FORMAT))
     workloads = chosen_workloads(flags, device)
     path = _record_path(flags.json, FORMAT)
-    peers, lacking = _find_peers(flags.peers, device)
+    peers, lacking = find_peers(flags.peers, device)
     method = Method(warmup=3, repeat=flags.repeat)
     document = new_document(device, method, peers, lacking)
 
