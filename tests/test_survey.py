@@ -10,8 +10,8 @@ from tilewright.ops.pool.gpu import table
 # For each op, the limits on the geometric mean of the regrets and on the largest.
 MAX_REGRETS = {
     "pool": (1.04, 2.6),
-    "pool_backward": (1.04, 2.4),
-    "reduce": (1.06, 1.4),
+    "pool_backward": (1.03, 2.0),
+    "reduce": (1.05, 1.4),
     "transpose": (1.04, 1.4),
 }
 

@@ -130,6 +130,8 @@ def _pixels(problem: PoolProblem, device: Device) -> Instance:
         max_width = 2
         if geometry.rank == 1 and has_small_loads:
             max_width = 8 if load_bytes == 1 else 4
+        elif geometry.rank == 2 and load_bytes == 4 and problem.axes[-1].stride == 1 and not is_merge_bound:
+            max_width = 1  # 3x3 in fp32: 0.96 against 0.81
         tile[2] = min(tile[2], max_width)
         if is_merge_bound and not problem.indexed:
             tile = _grow_patch(geometry.axes, tile, [1], max_outputs, 80, load_bytes)
@@ -212,7 +214,8 @@ def _doubling_pixels(problem: PoolProblem, device: Device) -> Instance:
     reloads = problem.adds and itemsize <= 2 and columns > 64
     wanted_group = max(4 if vector == 4 and not (packs or reloads) else 8, SECTOR_BYTES // load_bytes)
     # Eight lanes with tiny loads would read only part of a sector, and the next pixel is far away.
-    is_scattered = load_bytes < 4 and problem.channels > 16 * vector and not problem.indexed
+    is_scattered = (load_bytes < 4 or vector == 1) and problem.channels > 16 * vector and not problem.indexed
+    wanted_group = max(wanted_group, 16) if is_scattered else wanted_group
     max_lanes = 1024 if reloads or is_scattered else 512
     group = max(1, min(max_lanes // columns, wanted_group, next_power_of_two(problem.channels // vector)))
     one_lane_per_thread = columns > 64 if packs else (vector == 4 and not problem.indexed)
@@ -332,7 +335,11 @@ def _wide_indexed_patch(problem: PoolProblem, device: Device) -> Instance | None
         return None
     instance: Instance
     if not problem.has_pixels:
-        instance, max_window = Rows(4, 1, 4, 4), _MIN_DOUBLING_WINDOW
+        is_narrow = problem.input.dtype.itemsize == 2
+        instance, max_window = (
+            Rows(4, 1, 4, 4),
+            _MAX_PAIRED_PATCH_WINDOW if is_narrow else _MIN_DOUBLING_WINDOW,
+        )
     elif GpuWindowReducer.of(problem, device, fixed_window=True).in_pairs(device).paired:
         instance, max_window = Pixels(2, 1, 4, 4, group=32), _MAX_PAIRED_PATCH_WINDOW
     else:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 
+from tilewright.backends.gpu.limits import SECTOR_BYTES
 from tilewright.core.device import Device
 from tilewright.core.instance import Instance
 from tilewright.core.integers import next_power_of_two
@@ -37,6 +38,7 @@ _MIN_SEPARABLE_WINDOW = 7  # from here on, height + width steps beat a patch's h
 _MIN_WIDE_ROW = 64
 _MIN_STRIP_WINDOW = 4  # rows that share a window; with fewer, a patch loads as little
 _MAX_SMALL_PLANE = 256  # pixels. A global window's gradient then has too few rows for strips.
+_LONG_GROUP = 128  # channels
 _MIN_LANE_BYTES = 8  # a lane that stores less spends its time on addresses
 
 
@@ -60,6 +62,9 @@ def _grow_patch(
 def _pixels(problem: BackwardProblem, is_small: bool, overlaps_much: bool) -> Instance:
     arrays = GradientArrays.of(problem)
     vector = min(arrays.max_channel_vector(), 4 if is_small or overlaps_much else 8)
+    has_long_odd_pixels = vector == 1 and problem.forward.channels > _LONG_GROUP // 2
+    if has_long_odd_pixels and arrays.geometry.rank > 1 and not overlaps_much:
+        return GradientPixels(1, group=_LONG_GROUP)  # fewer groups end within a sector: 0.64 against 0.49
     tile = [1, 1, 1]
     if overlaps_much and not is_small:
         tile = _grow_patch(arrays.geometry.axes, tile, spatial_order(arrays.geometry.rank), 8)
@@ -73,10 +78,11 @@ def _rows(problem: BackwardProblem, is_small: bool, overlaps_much: bool) -> Inst
     width = geometry.axes[2]
     wants_square = overlaps_much and problem.forward.taps > 9  # a square patch then loads the fewest windows
     vector = problem.output.vector_limit(width.size, 4 if is_small or wants_square else 8)
+    itemsize = problem.output.dtype.itemsize
     if not is_power_of_two(width.stride):  # a lane would hold several vectors of each row
-        vector = min(vector, 2)
+        vector = min(vector, 2 if itemsize < 4 else 1)
     tile = [1, 1, max(vector // math.gcd(vector, width.stride), 2 // width.stride)]
-    lane_bytes = max(vector, width.stride) * problem.output.dtype.itemsize
+    lane_bytes = math.lcm(vector, width.stride) * itemsize
     has_thin_lanes = not is_small and lane_bytes < _MIN_LANE_BYTES
     rank = len(problem.forward.axes)
     if has_thin_lanes and vector > 1 and rank < 3:
@@ -118,9 +124,18 @@ def _separable(problem: BackwardProblem, device: Device) -> Instance:
     return GradientSeparable(vector, rows, width)
 
 
+def _has_ragged_pixels(problem: BackwardProblem) -> bool:
+    """Whether pixels of several vectors end within sectors. `columns` then has 0.90, and a patch 0.71."""
+    pixel_bytes = problem.forward.channels * problem.output.dtype.itemsize
+    is_ragged = pixel_bytes > SECTOR_BYTES and pixel_bytes % SECTOR_BYTES != 0
+    return problem.forward.channels_last and is_ragged and columns.max_vector(problem) > 1
+
+
 def _columns(problem: BackwardProblem, device: Device) -> Instance:
     vector = min(8, columns.max_vector(problem))
-    heights = (64, 16) if problem.forward.adaptive or problem.forward.is_global else (16,)
+    if _has_ragged_pixels(problem) and problem.forward.axes3[1].window < _MIN_STRIP_WINDOW:
+        return GradientColumns(vector, _MIN_STRIP_WINDOW)
+    heights = (64, 16) if vector > 1 and (problem.forward.adaptive or problem.forward.is_global) else (16,)
     return GradientColumns(vector, _strip_rows(problem.output.size // (4 * vector), heights, device))
 
 
@@ -134,6 +149,8 @@ def _suits_columns(problem: BackwardProblem) -> bool:
         return has_long_rows and height.size >= _MIN_STRIP_WINDOW and forward.taps > _MAX_SMALL_PLANE
     if forward.adaptive:
         return height.size > 1
+    if _has_ragged_pixels(problem) and height.window > 1:
+        return True
     if forward.channels_last:
         has_full_stores = vector >= 8 and height.window == _MIN_STRIP_WINDOW
     else:
