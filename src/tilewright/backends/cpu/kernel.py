@@ -22,7 +22,8 @@ Partial = tuple[Value, ...]
 Record = TypeVar("Record", bound=tuple[Any, ...])
 
 _UNROLL = 4  # registers in one step of a main loop: enough to hide an addition's latency
-_PERMUTES = {32: "llvm.x86.avx2.permd", 64: "llvm.x86.avx512.permvar.si.512"}  # by the register's bytes
+# By the register's bytes: the feature that a shuffle in run-time order needs, and its intrinsic.
+_PERMUTES = {32: ("+avx2", "llvm.x86.avx2.permd"), 64: ("+avx512f", "llvm.x86.avx512.permvar.si.512")}
 
 
 def _register_bytes(features: str) -> int:
@@ -64,7 +65,8 @@ class KernelBuilder:
         self.vector_bytes = _register_bytes(features)
         # Prefetch into L1 on AMD's processors, where that is 4% faster, and into L2 on others.
         self._locality = 3 if "+sse4a" in features else 2
-        self._permute = _PERMUTES.get(self.vector_bytes) if "+avx2" in features else None
+        feature, permute = _PERMUTES.get(self.vector_bytes, ("", None))
+        self._permute = permute if feature in features else None
         is_arm = builder.module.triple.startswith(("aarch64", "arm64"))
         self.has_fp16_conversion = "+f16c" in features or is_arm
 
