@@ -172,3 +172,17 @@ def test_a_forced_walk_runs_whatever_it_accepts(cpu, op, walk):
         if checked == count:
             return
     pytest.fail(f"{walk} took only {checked} problems")
+
+
+@pytest.mark.slow_except(fn=[tw.max_pool])
+@pytest.mark.parametrize(
+    ("fn", "options"), [(tw.max_pool, {"index_mode": "window"}), (tw.min_pool, {"propagate_nan": False})]
+)
+def test_direct_pixels_carry_winners_between_steps(cpu, fn, options):
+    """A row has several steps, one window is shared among threads, and some hold only the worst value."""
+    random, worst = np.random.default_rng(0), -np.inf if fn is tw.max_pool else np.nan
+    for channels, window, padding in [(338, (3, 29), 0), (70, (2, 45), 1), (5, (1, 900), (0, 3))]:
+        values = np.float32([worst, np.inf, np.nan, 1])
+        x = random.choice(values, (1, *window, channels), p=[0.97, 0.01, 0.01, 0.01])
+        config = {"walk": "direct_pixels"}
+        cpu.check(fn, x, window, window, padding, return_indices=True, config=config, **LAST, **options)

@@ -39,6 +39,7 @@ from tilewright.ops.pool.problem import PoolProblem
 from tilewright.ops.pool.strides import Strides
 
 _MAX_PLANES = 128  # in one task of the `planes` walk
+_CHANNEL_GRANULE = 64  # fewer would share cache lines between threads
 _MIN_STREAMED_BYTES = 8 << 20  # a smaller result is likely to be read from the cache
 _LINE_PADDING = 64  # elements that a partial vector may write past the end of a line
 _MAX_INT32_CODE = 1 << 28
@@ -202,20 +203,23 @@ class Lines(WalkingInstance[PoolProblem]):
     def objections(self, problem: PoolProblem, device: Device) -> Iterable[str]:
         return walk_objections(self.walk, problem, self.channels) if self.walk else ()
 
-    def _task_channels(self, problem: PoolProblem) -> int:
+    def _task_channels(self, problem: PoolProblem, device: Device) -> int:
         width = problem.axes[-1]
         if self.walk == "planes":
             return min(problem.channels, self.channels, _MAX_PLANES)
         channels = min(pixel_channels(problem), self.channels)
+        if self.walk == "direct_pixels":  # a few large windows must still give every thread a task
+            parts = ceil_div(device.cores, max(1, problem.output.size // max(1, problem.channels)))
+            return min(channels, ceil_div(problem.channels, parts * _CHANNEL_GRANULE) * _CHANNEL_GRANULE)
         if self.walk == "pixels":  # one window must not make the line far too long
             return max(1, min(channels, 4 * self.line // min(width.span, width.size)))
         return channels
 
-    def _task_shape(self, problem: PoolProblem, walk: str) -> TaskShape:
+    def _task_shape(self, problem: PoolProblem, walk: str, device: Device) -> TaskShape:
         _, height, width = problem.axes3
         if walk == "images":
             return TaskShape(1, height.out, width.out, pitch=width.out)
-        channels = self._task_channels(problem)
+        channels = self._task_channels(problem, device)
         step = _column_step(problem)
         has_line = walk not in ("direct_pixels", "direct_rows", "blocks")
         if walk == "doubling":  # neighbouring tasks repeat a window's work, so each takes several spans
@@ -249,7 +253,7 @@ class Lines(WalkingInstance[PoolProblem]):
         if (walk := self.walk) is None:
             return self.resolved(problem, device).lower(problem, device)
         depth, height, width = problem.axes3
-        task = self._task_shape(problem, walk)
+        task = self._task_shape(problem, walk, device)
         y_strides, indices_strides = output_strides(problem)
         index_steps = Strides(0, 0, 0, 0, 1) if problem.index_mode == "window" else problem.index_steps
         scalars = (

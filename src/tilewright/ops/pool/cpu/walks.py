@@ -9,13 +9,14 @@ Most walks first reduce the rows of a window into a line of scratch memory, and 
 - `flat_rows`: the same, with short rows laid end to end.
 - `images`: a small image that keeps its size is one flat run, with no padding between its rows.
 - `gathered_rows`: the same, for any windows, with a gather for each tap.
-- `direct_pixels` and `direct_rows`: wide windows are read straight from the input, with no line.
+- `direct_pixels` and `direct_rows`: windows that share few taps are read from the input, with no line.
 - `blocks`: narrow windows that tile a row are reduced in registers, with no line.
 - `doubling`: a long window is joined from ever longer segments of the line.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 
 from tilewright.core.dtypes import FP64
@@ -43,6 +44,8 @@ _MAX_BLOCK_CHANNELS = 4
 _MAX_FLAT_COLUMNS = 256
 _MAX_PACKED_PIXEL_BYTES = 32
 _MIN_DIRECT_WINDOW = 16
+_MIN_DIRECT_CHANNELS = 64
+_MAX_DIRECT_SHARERS = 4  # windows that share a tap
 _MIN_PLANES = 32
 _MAX_PLANE_ACCESSES = 80  # up to here, gathering and scattering cost less than starting each short row
 _MIN_GATHERED_OUTPUTS = 4
@@ -172,6 +175,19 @@ def walk_objections(walk: str, problem: PoolProblem, max_channels: int) -> Itera
         yield "the taps of a window's row are not neighbours in memory"
 
 
+def _suits_direct_pixels(problem: PoolProblem, has_wide_windows: bool, has_wide_pixels: bool) -> bool:
+    width = problem.axes[-1]
+    if problem.taps == width.window:  # for disjoint windows of one row, a line would only copy the input
+        if has_wide_windows or (width.window >= 4 and width.stride >= width.span):
+            return True
+    elif has_wide_windows:  # a line's first pass fills its vectors with narrow pixels too
+        return has_wide_pixels
+    # With indices a line is twice as large, and merging along it takes more steps.
+    sharers = 1 if problem.adaptive else problem.taps / math.prod(axis.stride for axis in problem.axes)
+    has_long_pixels = problem.channels >= _MIN_DIRECT_CHANNELS and not problem.strided_outputs
+    return problem.indexed and has_long_pixels and sharers <= _MAX_DIRECT_SHARERS
+
+
 def _fastest_first(problem: PoolProblem) -> Iterator[str]:
     """The walks that suit the problem, best first. The last one runs any problem."""
     depth, height, width = problem.axes3
@@ -188,9 +204,7 @@ def _fastest_first(problem: PoolProblem) -> Iterator[str]:
     if problem.has_pixels:
         if not has_wide_pixels:
             yield "packed_pixels"
-        # For disjoint windows of one row, a line would only be a copy of the input.
-        is_one_row = problem.taps == width.window and width.window >= 4
-        if has_wide_windows or (is_one_row and width.stride >= width.span):
+        if _suits_direct_pixels(problem, has_wide_windows, has_wide_pixels):
             yield "direct_pixels"
     else:
         accesses = depth.out * height.out * (depth.window * height.window * width.size + width.out)

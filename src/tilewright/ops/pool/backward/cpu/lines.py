@@ -56,6 +56,7 @@ _KERNELS = "tilewright.ops.pool.backward.cpu"
 # `pixels` needs enough channels for its vectors, and its cost grows with the windows that hold an element.
 _MIN_PIXEL_CHANNELS = 16
 _MAX_HOLDERS_OF_MAXIMA = 27
+_MAX_HOLDERS_OF_WIDE_MAXIMA = 4  # fp32 at 5x5: `sliding` takes half the time
 _MAX_HOLDERS_OF_AVERAGES = 9
 
 
@@ -93,6 +94,12 @@ def _suits_pixels(problem: BackwardProblem) -> bool:
     forward = problem.forward
     holders = forward.taps * problem.input.size / max(1, problem.output.size)  # of an element, on average
     limit = _MAX_HOLDERS_OF_AVERAGES if problem.indices is None else _MAX_HOLDERS_OF_MAXIMA
+    if (
+        problem.indices
+        and problem.input.dtype.itemsize >= 4
+        and not any(_walk_objections("sliding", problem))
+    ):
+        limit = _MAX_HOLDERS_OF_WIDE_MAXIMA
     return forward.has_pixels and forward.channels >= _MIN_PIXEL_CHANNELS and holders <= limit
 
 
