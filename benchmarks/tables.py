@@ -251,6 +251,16 @@ def models(name: str, *settings: str) -> str:
     return table(titles, (row(each) for each in record(name)["results"] if each["name"].endswith(settings)))
 
 
+def model_speedups(name: str) -> str:
+    """Each model's gain from `enable` by the wall clock, with its standard error, in each setting."""
+    cells: dict[str, dict[str, str]] = {}
+    for each in record(name)["results"]:
+        column = f"{each['mode']}, {'cl' if each['channels_last'] else 'cf'}"
+        cells.setdefault(each["model"], {})[column] = f"{each['speedup']:.2f}x ± {each['speedup_error']:.2f}"
+    columns = sorted({column for row in cells.values() for column in row})
+    return table(["model", *columns], ([model, *map(row.get, columns)] for model, row in cells.items()))
+
+
 def graphs(name: str) -> str:
     def row(result: Any) -> list[str]:
         pairs = (
@@ -335,6 +345,7 @@ TABLES: dict[str, Callable[..., str]] = {
         headroom,
         windows,
         models,
+        model_speedups,
         graphs,
         overheads,
         cpu_overheads,
