@@ -4,6 +4,7 @@ import doctest
 import inspect
 import re
 import runpy
+from collections import Counter
 
 import pytest
 from support import H100, ROOT, problem_of, run_python
@@ -104,7 +105,8 @@ def test_page(page):
 
 def anchors(page):
     headings = re.findall(r"^#+ (.+)", page.read_text(), re.MULTILINE)
-    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+    counts = Counter(re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings)
+    return {f"{name}-{repeat}" if repeat else name for name in counts for repeat in range(counts[name])}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
