@@ -125,7 +125,7 @@ def test_flat_rows_never_name_padding(cpu, fn, options, stride):
 def test_images_that_keep_their_size(cpu, fn, dtype, options):
     random = np.random.default_rng(0)
     for seed in range(40):
-        sizes = random.integers(2, 20, 2)
+        sizes = random.integers(2, 20, 2) if seed % 2 else random.integers((1, 2, 2), 9)
         window = random.integers(1, np.minimum(sizes, 6) + 1)
         padding = [
             (left, taps - 1 - left) for taps, left in zip(window, random.integers(window), strict=True)

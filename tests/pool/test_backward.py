@@ -133,7 +133,9 @@ def test_separable_maxima_on_a_gpu(gpu, seed):
 @pytest.mark.parametrize("dtype", ["fp32", "fp64"])
 @pytest.mark.parametrize("walk", ["images", "sliding", "rows", "columns"])
 def test_separable_maxima_on_the_cpu(cpu, walk, dtype):
-    layouts = {"images": ["NCHW"], "rows": ["NCW", "NCHW", "NCDHW"]}.get(walk, ["NCHW", "NHWC", "NDHWC"])
+    layouts = {"images": ["NCHW", "NCDHW"], "rows": ["NCW", "NCHW", "NCDHW"]}.get(
+        walk, ["NCHW", "NHWC", "NDHWC"]
+    )
     for seed in range(40):
         pick = random.Random(seed).choice
         sizes, layout = (

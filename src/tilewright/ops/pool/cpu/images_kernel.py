@@ -1,12 +1,12 @@
-"""The kernel of the `images` walk, for small channels-first images that keep their size.
+"""The kernel of the `images` walk, for small channels-first images and volumes that keep their size.
 
-An image is one flat run, in the input and in the result, so no loop ends with a row. A tap to the left or
-right is masked where it lies in another row.
+An image is one flat run, in the input and in the result, so no loop ends with a row. A tap is masked where it
+lies in another row or another slab than it should.
 """
 
 from __future__ import annotations
 
-from tilewright.backends.cpu.kernel import KernelBuilder, Variable
+from tilewright.backends.cpu.kernel import KernelBuilder, Partial, Variable
 from tilewright.backends.cpu.memory import Span
 from tilewright.backends.cpu.vectors import Value
 from tilewright.ops.pool.cpu.reducer import CpuWindowReducer
@@ -19,15 +19,18 @@ class ImageEmitter(PoolEmitter):
 
     def __init__(self, k: KernelBuilder, reducer: CpuWindowReducer, constants: WalkConstants) -> None:
         super().__init__(k, reducer, constants)
-        height, width = self.height, self.width
-        self.size = height.size * width.size
-        self.padded_size = self.size + (height.window - 1) * width.size
+        depth, height, width = self.depth, self.height, self.width
+        self.size = depth.size * height.size * width.size
+        self.padded_size = self.size + self._rows_apart(depth.window - 1, height.window - 1)
         value_kinds = reducer.kinds[: len(reducer.kinds) - len(reducer.code_kinds)]
         self.taps = [k.scratch(kind, self.size + width.window) for kind in value_kinds]
         self.lines = [k.scratch(kind, self.padded_size) for kind in reducer.kinds]
-        # For each output: the column of its tap 0, its counted taps, and its first real tap's code.
-        self.starts, self.counts = k.scratch("int32", self.size), k.scratch("int32", self.size)
+        # For each output: the row and column of its tap 0, its counted taps, and its first real tap's code.
+        self.tops, self.starts, self.counts = (k.scratch("int32", self.size) for _ in range(3))
         self.first_codes = [k.scratch(kind, self.size) for kind in reducer.code_kinds]
+
+    def _rows_apart(self, slabs: Value, rows: Value) -> Value:
+        return (slabs * self.height.size + rows) * self.width.size
 
     def prepare_columns(self, ow: Value, columns: Value) -> None:
         super().prepare_columns(ow, columns)
@@ -35,16 +38,16 @@ class ImageEmitter(PoolEmitter):
         for at in k.loop(0, self.padded_size + k.unrolled_lanes(self.lanes), self.lanes):
             for line, empty in zip(self.lines, self.reducer.empty(self.lanes), strict=True):
                 line.store(Span(at, self.lanes), empty)
-        depth = window_at(k, zero, self.depth)
-        for row in k.loop(0, self.height.size):
-            height = window_at(k, row, self.height)
+        for row in k.loop(0, self.depth.size * self.height.size):
+            d, h = divmod(row, self.height.size)
+            depth, height = window_at(k, d, self.depth), window_at(k, h, self.height)
+            codes = self.row_codes(depth, height, depth.first, height.first)
             for column in k.loop(0, columns):
                 start, first, _, counted = (table[column] for table in self.windows)
                 at = row * columns + column
-                self.starts[at], self.counts[at] = start, height.counted * counted.to("int64")
-                for table, code in zip(
-                    self.first_codes, self.row_codes(depth, height, zero, height.first), strict=True
-                ):
+                self.tops[at], self.starts[at] = height.start, start
+                self.counts[at] = depth.counted * height.counted * counted.to("int64")
+                for table, code in zip(self.first_codes, codes, strict=True):
                     table[at] = self.with_column((zero, code), start, first)[1]
 
     def _along_width(self, span: Span) -> None:
@@ -60,23 +63,30 @@ class ImageEmitter(PoolEmitter):
             kind = fields[-1].kind
             fields[-1] += span.lane_ids(kind) + (span.at - width.left).to(kind)
         for line, field in zip(self.lines, fields, strict=True):
-            (line + self.height.left * width.size).store(span, field)
+            (line + self._rows_apart(self.depth.left, self.height.left)).store(span, field)
+
+    def _down_lines(self, span: Span) -> Partial:
+        k, reducer, height = self.k, self.reducer, self.height
+        empty, tops = reducer.empty(span.lanes)[: len(self.taps)], self.tops.load(span.whole)
+        row_step = self.width.window if self.constants.indexes_taps else k.constant(0)
+        total = Variable(*empty, *(each.load(span.whole) for each in self.first_codes))
+        for kd in k.loop(0, self.depth.window):
+            for kh in k.loop(0, height.window):
+                is_real = (tops + kh.to("int32")).view("uint32") < height.size.to("uint32")
+                part = [(line + self._rows_apart(kd, kh)).load(span.whole) for line in self.lines]
+                part[: len(empty)] = map(is_real.where, part, empty)
+                if reducer.code_kinds:
+                    part[-1] += ((kd * height.window + kh) * row_step).to(part[-1].kind)
+                reducer.accumulate(total, tuple(part), ordered=True)
+        return total.get()
 
     def pool(self, task: PoolTask) -> None:
-        k, reducer, width = self.k, self.reducer, self.width
+        k, x = self.k, task.x + self.depth.left * self.x_strides.d
         for span in k.spans(self.size, self.lanes, overlap=True):
-            k.prefetch(task.x + self.size.maximum(self.prefetch_distance), span)
-            for array, field in zip(self.taps, reducer.as_partial(task.x.load(span)), strict=True):
-                (array + width.left).store(span.whole, field)
+            k.prefetch(x + self.size.maximum(self.prefetch_distance), span)
+            for array, field in zip(self.taps, self.reducer.as_partial(x.load(span)), strict=True):
+                (array + self.width.left).store(span.whole, field)
         for span in k.spans(self.size, self.lanes, overlap=True):
             self._along_width(span)
-        row_step = width.window if self.constants.indexes_taps else k.constant(0)
         for span in k.spans(self.size, self.lanes, overlap=True):
-            codes = (each.load(span.whole) for each in self.first_codes)
-            total = Variable(*reducer.empty(span.lanes)[: len(self.taps)], *codes)
-            for kh in k.loop(0, self.height.window):
-                part = [(line + kh * width.size).load(span.whole) for line in self.lines]
-                if reducer.code_kinds:
-                    part[-1] += (kh * row_step).to(part[-1].kind)
-                reducer.accumulate(total, tuple(part), ordered=True)
-            self.store(task.target, span, total.get(), self.counts.load(span.whole), task.plane)
+            self.store(task.target, span, self._down_lines(span), self.counts.load(span.whole), task.plane)

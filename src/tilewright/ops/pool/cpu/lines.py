@@ -275,7 +275,7 @@ class Lines(WalkingInstance[PoolProblem]):
             * ceil_div(height.out, task.rows)
             * ceil_div(width.out, task.columns)
         )
-        items = problem.batch * depth.out * per_slab
+        items = problem.batch * (1 if walk == "images" else depth.out) * per_slab
         work = problem.output.size * (depth.window * height.window * _column_step(problem) + width.window)
         kernel = "tilewright.ops.pool.cpu.kernels:pool_lines"
         return Program((CpuLaunch(kernel, constants, problem.operands.names, scalars, items, work),))

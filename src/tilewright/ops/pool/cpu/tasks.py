@@ -186,10 +186,13 @@ class PoolEmitter(ABC):
         k, shape = self.k, self.shape
         row_blocks = (self.height.out + shape.rows - 1) // shape.rows
         channel_blocks = (self.totals.channels + shape.channels - 1) // shape.channels
+        slabs = (
+            k.constant(1) if self.constants.walk == "images" else self.depth.out
+        )  # it takes them all at once
         prepared = Variable(k.constant(-1))
         for item in k.loop(k.first, k.last):
             rest, row_block = divmod(item, row_blocks)
-            rest, od = divmod(rest, self.depth.out)
+            rest, od = divmod(rest, slabs)
             rest, channel_block = divmod(rest, channel_blocks)
             # The columns change slowest, since each change refills the tables.
             column_block, n = divmod(rest, self.totals.batch)

@@ -7,7 +7,7 @@ Most walks first reduce the rows of a window into a line of scratch memory, and 
 - `packed_pixels`: a vector holds several whole pixels of a few channels.
 - `rows`: a vector holds neighbouring outputs, and loads a padded line at a stride that is compiled in.
 - `flat_rows`: the same, with short rows laid end to end.
-- `images`: a small image that keeps its size is one flat run, with no padding between its rows.
+- `images`: a small image or volume that keeps its size is one flat run, with no padding between its rows.
 - `gathered_rows`: the same, for any windows, with a gather for each tap.
 - `direct_pixels` and `direct_rows`: windows that share few taps are read from the input, with no line.
 - `blocks`: narrow windows that tile a row are reduced in registers, with no line.
@@ -34,6 +34,7 @@ _MAX_PADDED_STRIDE = 4
 _MAX_WINDOW_TO_WIDTH = 4
 _MAX_FLAT_WINDOW_HEIGHT = 64
 _MAX_IMAGE_SIZE = 1 << 12
+_MAX_VOLUME_SIZE = 1 << 14
 
 # The `blocks` walk holds the inputs of a vector of outputs in registers. LLVM shuffles them a lane at a
 # time, 5 times as slowly, unless their number is a power of two.
@@ -105,12 +106,13 @@ def image_objections(problem: PoolProblem, *views: View) -> Iterator[str]:
     """The reasons why each image of these arrays cannot be one flat run."""
     depth, height, width = problem.axes3
     keeps_size = all(a.out == a.size >= a.window and a.stride == a.dilation == 1 for a in problem.axes)
-    if problem.adaptive or not keeps_size or depth.size > 1:
-        yield "it needs 2-D windows that fit the image and keep its size, with a stride and a dilation of 1"
-    if height.size * width.size > _MAX_IMAGE_SIZE:
-        yield f"an image may have {_MAX_IMAGE_SIZE} pixels at most"
-    if any(problem.strides_of(view)[3:] != (width.size, 1) for view in views):
-        yield "an image's rows do not lie end to end"
+    if problem.adaptive or not keeps_size:
+        yield "it needs windows that fit the image and keep its size, with a stride and a dilation of 1"
+    if height.size * width.size > _MAX_IMAGE_SIZE or depth.size * height.size * width.size > _MAX_VOLUME_SIZE:
+        yield f"an image may have {_MAX_IMAGE_SIZE} pixels at most, and a volume {_MAX_VOLUME_SIZE}"
+    for strides in map(problem.strides_of, views):
+        if strides[3:] != (width.size, 1) or (depth.size > 1 and strides.d != height.size * width.size):
+            yield "an image's rows do not lie end to end"
 
 
 def _packed_objections(problem: PoolProblem, max_channels: int) -> Iterator[str]:

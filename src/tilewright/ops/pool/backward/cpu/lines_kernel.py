@@ -219,28 +219,49 @@ class _SlidingEmitter(_LineEmitter):
 class _ImageEmitter(_SlidingEmitter):
     """An image is one flat run of shares, and one of lines. Only its two ends are padded.
 
-    Across a row's end, a window's tap is padding. No winner is, so only an average needs a mask there.
+    Across the end of a row or a slab, a window's tap is padding.
+    No winner is, so only an average needs a mask there.
     """
 
     def __init__(self, k: KernelBuilder, dtype: str, work: str, gathers: bool, index_type: str) -> None:
         super().__init__(k, dtype, work, gathers, index_type)
-        _, height, width = self.axes
-        self.size = height.size * width.size
-        self.lines = [k.scratch(kind, self.size + (height.window - 1) * width.size) for kind in self.kinds]
-        self.column_table, self.count_table = k.scratch("int32", self.size), k.scratch(work, self.size)
+        depth, height, width = self.axes
+        self.size = depth.size * height.size * width.size
+        padded_size = self.size + self._rows_apart(depth.window - 1, height.window - 1)
+        self.lines = [k.scratch(kind, padded_size) for kind in self.kinds]
+        self.row_table, self.column_table = k.scratch("int32", self.size), k.scratch("int32", self.size)
+        self.count_table = k.scratch(work, self.size)
+
+    def _rows_apart(self, slabs: Value, rows: Value) -> Value:
+        return (slabs * self.axes.height.size + rows) * self.axes.width.size
 
     def prepare(self, axis: int, extent: Extent) -> None:
         super().prepare(axis, extent)
         if axis == WIDTH:
             depth_table, height_table, width_table = self.tables
             for at in self.k.loop(0, self.size):
-                row, column = divmod(at, self.axes.width.size)
-                self.column_table[at] = column
-                self.count_table[at] = depth_table[0] * height_table[row] * width_table[column]
+                rest, column = divmod(at, self.axes.width.size)
+                slab, row = divmod(rest, self.axes.height.size)
+                self.row_table[at], self.column_table[at] = row, column
+                self.count_table[at] = depth_table[slab] * height_table[row] * width_table[column]
+
+    def _down_lines(self, span: Span, above: Value) -> Value:
+        k, (depth, height, _) = self.k, self.axes
+        total, rows = Variable(k.constant(0, self.work, span.lanes)), self.row_table.load(span.whole)
+        last_code = depth.window * height.window - 1
+        for slab in k.loop(0, depth.window):
+            for tap in k.loop(0, height.window):
+                value, *codes = _load(self.lines, self._rows_apart(slab, tap), span)
+                if codes:
+                    holds = codes[0] == (last_code - slab * height.window - tap).to("int32")
+                else:
+                    holds = (rows + (tap - above).to("int32")).view("uint32") < height.size.to("uint32")
+                total.set(total.get()[0] + holds.where(value, 0))
+        return total.get()[0]
 
     def fill(self, task: GradientTask) -> None:
-        k, (_, height, width) = self.k, self.axes
-        before, above = (axis.window - 1 - axis.left for axis in (width, height))
+        k, width = self.k, self.axes.width
+        in_front, above, before = (axis.window - 1 - axis.left for axis in self.axes)
         for span in k.spans(self.size, self.lanes, overlap=True):
             gradients = self.load_gradients(self.dy + task.window_offset(self.dy_strides), span)
             if self.indices:
@@ -259,15 +280,9 @@ class _ImageEmitter(_SlidingEmitter):
                 holds = None if self.indices else exists
                 self.add(total, _load(self.shares, tap, span), width.window - 1 - tap, holds)
             line = tuple(map(span.mask.where, total.get(), self.nothing(span.lanes)))
-            _store(self.lines, above * width.size, span, line)
+            _store(self.lines, self._rows_apart(in_front, above), span, line)
         for span in k.spans(self.size, self.lanes, overlap=True):
-            total = Variable(k.constant(0, self.work, span.lanes))
-            for tap in k.loop(0, height.window):
-                value, *codes = _load(self.lines, tap * width.size, span)
-                for code in codes:
-                    value = (code == (height.window - 1 - tap).to("int32")).where(value, 0)
-                total.set(total.get()[0] + value)
-            self.store(self.dx + task.element_offset(self.dx_strides), span, *total.get())
+            self.store(self.dx + task.element_offset(self.dx_strides), span, self._down_lines(span, above))
 
 
 class _PlaneEmitter(GradientEmitter):
