@@ -32,8 +32,15 @@ PEERS = {
     "opencv": "OpenCV",
     "bottleneck": "Bottleneck",
 }
-FAMILIES = {"pool": "Pooling", "transpose": "Transposes", "reduce": "Reductions"}
-FAMILIES["pool+gradient"] = "Pooling, forward and backward"
+GROUPS = {
+    "pool": "Pooling",
+    "transpose": "Transposes",
+    "reduce": "Reductions",
+    "pool+gradient": "Pooling, forward and backward",
+    "statistics": "Two statistics in one read",
+    "norm": "Norms",
+    "norm+gradient": "Batch norm, forward and backward",
+}
 
 
 def record(name: str) -> Any:
@@ -45,59 +52,75 @@ def table(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     return "".join(f"| {' | '.join(map(str, line))} |\n" for line in lines)
 
 
-def results_of(name: str, family: str) -> list[Any]:
-    entries = ((result, result["workload"]) for result in record(name)["results"])
-    return [
-        result for result, entry in entries if entry["family"] + "+gradient" * ("gradient" in entry) == family
-    ]
+def group_of(workload: Any) -> str:
+    """A workload's family. Several reductions in one read stand apart, since peers are far slower at them."""
+    if "+" in workload.get("op", ""):
+        return "statistics"
+    return workload["family"] + "+gradient" * ("gradient" in workload)
+
+
+def results_of(name: str, group: str) -> list[Any]:
+    return [result for result in record(name)["results"] if group_of(result["workload"]) == group]
+
+
+def groups_of(name: str) -> dict[str, list[Any]]:
+    """A record's results under each group's title."""
+    return {title: results for group, title in GROUPS.items() if (results := results_of(name, group))}
+
+
+def share_cells(results: list[Any]) -> list[str]:
+    shares = [each["share_of_copy"] for each in results]
+    return [f"**{geometric_mean(shares):.2f}**", f"{min(shares):.2f}"]
+
+
+def speedup_cells(results: list[Any]) -> list[str]:
+    speedups = [each["speedup"] for each in results if each["speedup"]]
+    return [f"{geometric_mean(speedups):.2f}x", f"{min(speedups):.2f}x"]
+
+
+def means(groups: dict[str, list[Any]], corner: str = "") -> str:
+    rows = ([title, len(each), *share_cells(each), *speedup_cells(each)] for title, each in groups.items())
+    return table([corner, "workloads", "share of copy", "lowest", "vs fastest peer", "lowest"], rows)
 
 
 def summary(name: str) -> str:
-    document, rows = record(name), []
-    for family, means in document["summary"].items():
-        results = results_of(name, family)
+    def row(title: str, results: list[Any]) -> list[object]:
         pairs = ((result["peers"]["pytorch"].get("time_us"), result["time_us"]) for result in results)
         eager = geometric_mean(theirs / ours for theirs, ours in pairs if theirs)
-        shares = f"**{means['share_of_copy']:.2f}**", f"{means['lowest_share']:.2f}"
-        speedups = f"{eager:.1f}x", f"{means['speedup']:.2f}x", f"{means['lowest_speedup']:.2f}x"
-        rows.append([FAMILIES[family], len(results), *shares, *speedups])
+        return [title, len(results), *share_cells(results), f"{eager:.1f}x", *speedup_cells(results)]
+
     titles = ["", "workloads", "share of copy", "lowest", "vs PyTorch", "vs fastest peer", "lowest"]
-    return table(titles, rows)
+    return table(titles, (row(*item) for item in groups_of(name).items()))
 
 
-def cpu_summary(name: str) -> str:
-    """A workload whose own type is fp32 counts in both rows."""
-    rows = []
-    for family in record(name)["summary"]:
-        results = results_of(name, family)
-        groups = {
-            "fp32": [each for each in results if each["workload"]["dtype"] == "fp32"],
-            "own types": [each for each in results if not each["name"].endswith("/fp32")],
-        }
-        for label, group in filter(lambda item: item[1], groups.items()):
-            shares, speedups = ([each[key] for each in group] for key in ("share_of_copy", "speedup"))
-            means = (
-                f"**{geometric_mean(shares):.2f}**",
-                f"{min(shares):.2f}",
-                f"{geometric_mean(speedups):.2f}x",
-            )
-            rows.append([f"{FAMILIES[family]}, {label}", len(group), *means, f"{min(speedups):.2f}x"])
-    return table(["", "workloads", "share of copy", "lowest", "vs fastest peer", "lowest"], rows)
+def in_fp32(name: str) -> str:
+    groups = groups_of(name).items()
+    return means(
+        {
+            title: [each for each in results if each["workload"]["dtype"] == "fp32"]
+            for title, results in groups
+        },
+        "fp32",
+    )
+
+
+def in_own_types(name: str) -> str:
+    """The workloads without their fp32 twins."""
+    groups = {
+        title: [each for each in results if not each["name"].endswith("/fp32")]
+        for title, results in groups_of(name).items()
+    }
+    return means({title: results for title, results in groups.items() if results}, "own types")
 
 
 def filter_summary(*names: str) -> str:
-    def row(title: str, results: list[Any]) -> list[object]:
-        shares, speedups = ([each[key] for each in results] for key in ("share_of_copy", "speedup"))
-        means = f"**{geometric_mean(shares):.2f}**", f"{min(shares):.2f}", f"{geometric_mean(speedups):.1f}x"
-        return [title, len(results), *means, f"{min(speedups):.2f}x"]
-
-    rows = []
+    groups = {}
     for name in names:
         device, results = name.partition("-")[0].upper(), record(name)["results"]
         disks = [each for each in results if "radius" in each["workload"]]
-        rows.append(row(f"{device}, boxes", [each for each in results if each not in disks]))
-        rows.append(row(f"{device}, a disk of radius 7", disks))
-    return table(["Filters", "workloads", "share of copy", "lowest", "vs fastest peer", "lowest"], rows)
+        groups[f"{device}, boxes"] = [each for each in results if each not in disks]
+        groups[f"{device}, a disk of radius 7"] = disks
+    return means(groups, "Filters")
 
 
 def norm_summary(name: str) -> str:
@@ -115,14 +138,12 @@ def norm_summary(name: str) -> str:
 
 
 def drawn(name: str) -> str:
-    def row(family: str, means: Any) -> list[object]:
-        behind = sum(1 / result["speedup"] > 1.1 for result in results_of(name, family) if result["speedup"])
-        shares = (f"{means[key]:.2f}" for key in ("share_of_copy", "lowest_share"))
-        speedups = (f"{means[key]:.2f}x" for key in ("speedup", "lowest_speedup"))
-        return [FAMILIES[family], means["workloads"], *shares, *speedups, behind]
+    def row(title: str, results: list[Any]) -> list[object]:
+        behind = sum(1 / result["speedup"] > 1.1 for result in results if result["speedup"])
+        return [title, len(results), *share_cells(results), *speedup_cells(results), behind]
 
     titles = ["", "problems", "share of copy", "lowest", "vs fastest peer", "lowest", "more than 10% behind"]
-    return table(titles, (row(*item) for item in record(name)["summary"].items()))
+    return table(titles, (row(*item) for item in groups_of(name).items()))
 
 
 def headroom(surveyed: str, tuned: str) -> str:
@@ -146,7 +167,7 @@ def headroom(surveyed: str, tuned: str) -> str:
     tunings = {each["name"]: (each["tried"], each["default_us"] / each["time_us"]) for each in lines(tuned)}
     rows = [
         row(
-            f"Survey, {FAMILIES[family].lower()}",
+            f"Survey, {GROUPS[family].lower()}",
             (surveys[name] for name in surveys if name.startswith(family)),
         )
         for family in ("pool", "transpose", "reduce")
@@ -172,8 +193,8 @@ def windows(name: str, short: str, long: str) -> str:
     return table(titles, (row(case) for case in times if long in case))
 
 
-def workloads(name: str, family: str) -> str:
-    results = results_of(name, family)
+def workloads(name: str, group: str) -> str:
+    results = results_of(name, group)
     peers = [peer for peer in PEERS if any("time_us" in result["peers"].get(peer, {}) for result in results)]
 
     def row(result: Any) -> list[str]:
@@ -338,7 +359,8 @@ TABLES: dict[str, Callable[..., str]] = {
         contenders,
         model_gains,
         commits,
-        cpu_summary,
+        in_fp32,
+        in_own_types,
         filter_summary,
         norm_summary,
         drawn,
