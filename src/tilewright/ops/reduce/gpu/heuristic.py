@@ -30,7 +30,6 @@ _MIN_HALF_WARP_VECTORS = 16
 _MIN_SHARED_ROW_VECTORS = 8
 _MAX_NARROW_ROW_LOADS = 128
 _MAX_HALF_WARP_VECTORS = 128
-_MIN_LONG_STEP_VECTORS = 512  # a shorter row would leave much of its last step idle
 _SPAN_BYTES = 8 << 10
 _MAX_SPAN_LENGTH = 64
 _MAX_SPAN_BYTES = 32 << 10
@@ -95,7 +94,7 @@ def _row_tile(problem: ReduceProblem, vector: int) -> tuple[int, int]:
     # Merging lanes costs more with indices or exponentials, so fewer of them share a row.
     share = vectors // 4 if problem.indexed or _has_exponentials(problem) else vectors
     if share > _MAX_HALF_WARP_VECTORS:
-        return 32, (4 if vector > 4 and vectors < _MIN_LONG_STEP_VECTORS else 8)
+        return 32, (4 if vector > 4 else 8)
     if vector > vector_limit(problem) and share < 2 * _MIN_HALF_WARP_VECTORS:
         return max(8, vector), 2  # peeling takes a lane for each element of a vector
     if share < _MIN_HALF_WARP_VECTORS:
