@@ -145,17 +145,17 @@ def exp_negative(x: Value) -> Value:
     terms = 13 if x.kind == "fp64" else 7
     limit = (dtype.bias - 1) * math.log(2)  # past it, the result is subnormal and is flushed to 0
     magic = 1.5 * 2.0**dtype.mantissa_bits  # adding it rounds to an integer, which lands in the low bits
-    shifted = x.minimum(limit) * (-1 / math.log(2)) + magic
+    clamped = x.minimum(limit)
+    shifted = clamped.apply("fmuladd", -1 / math.log(2), magic)
     whole = shifted - magic
     # ln 2 comes in two parts. The first has so few digits that its product is exact.
-    rest = whole * -0.693145751953125 - x.minimum(limit) - whole * 1.4286068203094173e-06
-    series = rest * (1 / math.factorial(terms))
-    for order in range(terms - 1, 0, -1):
-        series = (series + 1 / math.factorial(order)) * rest
-    in_range = x < limit
-    series += 1
+    rest = whole.apply("fmuladd", -0.693145751953125, 0 - clamped)
+    rest = whole.apply("fmuladd", -1.4286068203094173e-06, rest)
+    _, series = x.coerce(1 / math.factorial(terms))
+    for order in reversed(range(terms)):
+        series = series.apply("fmuladd", rest, 1 / math.factorial(order))
     exponent = shifted.view(f"int{8 * dtype.itemsize}") + dtype.bias
-    return in_range.where(series * (exponent << dtype.mantissa_bits).view(x.kind), 0)
+    return (x < limit).where(series * (exponent << dtype.mantissa_bits).view(x.kind), 0)
 
 
 def logarithm(x: Value) -> Value:
