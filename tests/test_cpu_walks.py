@@ -28,6 +28,7 @@ DEFAULTS = {
     ("pool_backward", "pixels"): (tw.pool_backward, (2, 4, 4, 16), ("avg", 8, 2), LAST),
     ("pool_backward", "columns"): (tw.pool_backward, (2, 4, 4, 3), ("avg", 8, 2), LAST),
     ("pool_backward", "rows"): (tw.pool_backward, (2, 3, 4, 4), ("avg", 8, 2), {}),
+    ("pool_backward", "disjoint"): (tw.pool_backward, (2, 3, 8, 8), ("avg", 16, 2), {}),
     ("pool_backward", "sliding"): (tw.pool_backward, (2, 3, 4, 4), ("avg", 6, 3, 1), {}),
     ("pool_backward", "images"): (tw.pool_backward, (2, 3, 4, 4), ("avg", 4, 3, 1, 1), {}),
     ("pool_backward", "planes"): (tw.pool_backward, (2, 3, 1, 1), ("avg", 7, 7), {}),
@@ -37,6 +38,7 @@ DEFAULTS = {
     ("transpose", "interleave"): (tw.transpose, (3, 50), (), {}),
     ("transpose", "deinterleave"): (tw.transpose, (50, 3), (), {}),
 }
+RARELY_DRAWN = ("blocks", "disjoint", "doubling")  # see pool/test_cpu_windows.py
 DRAWS = {
     "pool": differential.pooling,
     "pool_backward": differential.gradient,
@@ -83,6 +85,7 @@ def test_global_windows_are_handed_to_the_reductions(cpu):
         ("pool", "packed_pixels", "rows", "channels that are neighbours"),
         ("pool", "rows", "gathered_rows", "stride along the width is 5"),
         ("pool_backward", "sliding", "rows", "stride of 1"),
+        ("pool_backward", "disjoint", "sliding", "do not tile a row"),
         ("pool_backward", "scatter", "rows", "needs indices"),
         ("transpose", "rows", "squares", "different fastest axes"),
         ("transpose", "interleave", "squares", "pixels with 2 to 8 channels"),
@@ -151,7 +154,7 @@ def test_the_tuner_reaches_other_walks():
 @pytest.mark.sampled(5)
 def test_a_forced_walk_runs_whatever_it_accepts(cpu, op, walk):
     """With small tasks and strided results too, and on problems that the heuristic gives to other walks."""
-    count = 2 if walk in ("blocks", "doubling") else 30  # few draws suit those; see pool/test_cpu_windows.py
+    count = 2 if walk in RARELY_DRAWN else 30
     checked = 0
     for seed in range(18_000):
         draw = differential.Draw(f"{walk}{seed}", ["fp32"], 20_000)

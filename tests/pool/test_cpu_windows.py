@@ -25,6 +25,54 @@ def test_blocks_up_to_any_end_of_a_row(cpu, fn, dtype, window, channels, options
         cpu.check(fn, x, (2, window), layout="HWC", ceil_mode=width % 2 == 1, config=config, **options)
 
 
+def tiled_rows(window):
+    """Geometries whose windows tile the rows, and do anything in depth and height."""
+    pick = random.Random(window).choice
+    for width in (*range(window, 140, 5), 517):
+        depth, height = pick([1, 2]), pick([1, 2, 3])
+        padding = [(0, 0), (pick([0, height - 1]), 0), (0, 0)]
+        yield (3, 6, width), ((depth, height, window), (pick([1, 2]), pick([1, 2, 4]), window), padding)
+
+
+@pytest.mark.slow_except(window=[2])
+@pytest.mark.parametrize(
+    ("fn", "dtype", "window", "options"),
+    [
+        (tw.max_pool, "fp32", 2, {"index_mode": "window"}),
+        (tw.min_pool, "bf16", 4, {"index_mode": "flat", "propagate_nan": False}),
+        (tw.max_pool, "uint8", 8, {"index_mode": "plane"}),
+        (tw.min_pool, "fp64", 8, {"index_mode": "window"}),
+    ],
+)
+def test_blocks_with_indices(cpu, fn, dtype, window, options):
+    for seed, (sizes, geometry) in enumerate(tiled_rows(window)):
+        x = sample((1, 2, *sizes), dtype, seed, special=0.95 if seed % 3 else 0.05)
+        config = {"walk": "blocks", "line": 1 if seed % 4 == 0 else 4096}
+        cpu.check(fn, x, *geometry, ceil_mode=seed % 2 == 1, return_indices=True, config=config, **options)
+
+
+@pytest.mark.slow_except(window=[2])
+@pytest.mark.parametrize(
+    ("op", "dtype", "window", "options"),
+    [
+        ("max", "fp32", 2, {}),
+        ("avg", "fp32", 2, {"count_include_pad": False}),
+        ("max", "bf16", 8, {}),
+        ("avg", "fp64", 4, {"divisor": 5}),
+    ],
+)
+def test_disjoint_gradients_up_to_any_end_of_a_row(cpu, op, dtype, window, options):
+    for seed, (sizes, geometry) in enumerate(tiled_rows(window)):
+        shape = tw.max_pool(sample((1, 2, *sizes)), *geometry).shape
+        dy = sample(shape, dtype, seed)
+        # Some name padding, and some no tap at all.
+        taps = np.random.default_rng(seed).integers(-1, 6 * window, shape, np.int8 if seed % 2 else np.int64)
+        indexing = {"indices": taps, "index_mode": "window"} if op == "max" else {}
+        config = {"walk": "disjoint", "line": (1, 32, 4096)[seed % 3]}
+        dy = dy[..., ::-1] if seed % 5 == 0 else dy
+        cpu.check(tw.pool_backward, dy, op, sizes, *geometry, config=config, **indexing, **options)
+
+
 @pytest.mark.slow_except(fn=[tw.max_pool])
 @pytest.mark.parametrize(
     ("fn", "options"),

@@ -1,4 +1,4 @@
-"""The kernel of the `blocks` walk, for narrow windows that tile long rows, as in shrinking an image.
+"""The kernel of the `blocks` walk, for narrow windows that tile rows, as in shrinking an image.
 
 A vector of outputs comes from a few whole vectors of each input row. They are reduced down the window and
 then shuffled together, all in registers, so the arithmetic overlaps the wait for memory.
@@ -52,23 +52,46 @@ class BlockEmitter(PoolEmitter):
             windows = reducer.merge(windows, tuple(each.shuffle(places) for each in columns), ordered=True)
         return windows
 
+    def _find_winners(self, task: PoolTask, height: Window, span: Span) -> Partial:
+        """As `_reduce`, with indices. Taps meet in their order, so no codes are compared."""
+        k, reducer, strides, depth = self.k, self.reducer, self.x_strides, task.depth
+        window = self.constants.stride
+        lanes = span.lanes // window
+        # The first real row's code goes with the empty value, so that it wins if no tap is better.
+        (first_code,) = self.row_codes(depth, height, depth.first, height.first)
+        no_value = reducer.empty(lanes)[0]
+        total = Variable(no_value, first_code.broadcast(lanes))
+        for kd in k.loop(depth.first, depth.end):
+            slab = task.x + kd * self.depth.dilation * strides.d
+            for kh in k.loop(height.first, height.end):
+                row = slab + (height.start + kh * self.height.dilation) * strides.h
+                k.prefetch(row + self.prefetch_distance, span)
+                values, code = reducer.as_partial(row.load(span), *self.row_codes(depth, height, kd, kh))
+                values = span.mask.where(values, reducer.empty(span.lanes)[0])
+                for tap, places in enumerate(self._taps(lanes)):
+                    part = values.shuffle(places), (code + tap).broadcast(lanes)
+                    reducer.accumulate(total, part, ordered=True)
+        starts = k.constant(range(0, span.lanes, window), lanes=lanes) + (task.w + span.at)
+        return self.with_column(total.get(), starts, k.constant(0))
+
     def _pool_row(self, task: PoolTask, row: Value) -> None:
         k, window, channels = self.k, self.constants.stride, self.constants.channels
         lanes = max(self.lanes * max(1, 4 // window), next_power_of_two(channels))
         step = lanes // channels * channels
+        reduce = self._find_winners if self.reducer.code_kinds else self._reduce
         height, target = window_at(k, task.oh + row, self.height), at_row(task.target, row)
         rows = (task.depth.counted * height.counted).to("int32")
         inputs, outputs = task.input_columns * channels, task.columns * channels
 
         whole = (inputs // window - (lanes - step)).maximum(0) // step * step
         for at in k.loop(0, whole, step):
-            windows = self._reduce(task, height, Span(at, lanes).times(window))
+            windows = reduce(task, height, Span(at, lanes).times(window))
             self.store(target, Span(at, lanes), windows, rows * window, task.plane)
 
         starts = k.constant([lane // channels * window for lane in range(lanes)], "int32", lanes)
         for at in k.loop(whole, outputs, step):
             left = inputs - at * window
-            windows = self._reduce(task, height, Span(at * window, lanes * window, left))
+            windows = reduce(task, height, Span(at * window, lanes * window, left))
             counts = ((left // channels).to("int32") - starts).minimum(window) * rows
             span = Span(at, lanes, (outputs - at).minimum(step))
             self.store(target, span, windows, counts, task.plane)

@@ -8,10 +8,16 @@ from __future__ import annotations
 
 from tilewright.backends.cpu.kernel import KernelBuilder, Partial, Variable
 from tilewright.backends.cpu.memory import Span
-from tilewright.backends.cpu.vectors import Value
+from tilewright.backends.cpu.vectors import Value, bits_of
 from tilewright.ops.pool.cpu.reducer import CpuWindowReducer
 from tilewright.ops.pool.cpu.tasks import PoolEmitter, PoolTask, WalkConstants
 from tilewright.ops.pool.cpu.windows import window_at
+
+
+def _is_within(starts: Value, tap: Value, size: Value) -> Value:
+    """Whether this tap of each window is in the image. A negative coordinate is a large unsigned one."""
+    unsigned = f"u{starts.kind}"
+    return (starts + tap.to(starts.kind)).view(unsigned) < size.to(unsigned)
 
 
 class ImageEmitter(PoolEmitter):
@@ -26,7 +32,11 @@ class ImageEmitter(PoolEmitter):
         self.taps = [k.scratch(kind, self.size + width.window) for kind in value_kinds]
         self.lines = [k.scratch(kind, self.padded_size) for kind in reducer.kinds]
         # For each output: the row and column of its tap 0, its counted taps, and its first real tap's code.
-        self.tops, self.starts, self.counts = (k.scratch("int32", self.size) for _ in range(3))
+        # Masks are cheapest when they come from numbers as wide as the taps.
+        coordinate = "int16" if bits_of(reducer.kinds[0]) <= 16 else "int32"
+        self.tops, self.starts, self.counts = (
+            k.scratch(kind, self.size) for kind in (coordinate, coordinate, "int32")
+        )
         self.first_codes = [k.scratch(kind, self.size) for kind in reducer.code_kinds]
 
     def _rows_apart(self, slabs: Value, rows: Value) -> Value:
@@ -55,7 +65,7 @@ class ImageEmitter(PoolEmitter):
         empty, starts = reducer.empty(span.lanes), self.starts.load(span)
         total = Variable(*empty)
         for kw in k.loop(0, width.window):
-            is_real = (starts + kw.to("int32")).view("uint32") < width.size.to("uint32")
+            is_real = _is_within(starts, kw, width.size)
             values = map(is_real.where, ((each + kw).load(span) for each in self.taps), empty)
             reducer.accumulate(total, (*values, *(kw.to(kind) for kind in reducer.code_kinds)), ordered=True)
         fields = list(total.get())
@@ -72,7 +82,7 @@ class ImageEmitter(PoolEmitter):
         total = Variable(*empty, *(each.load(span.whole) for each in self.first_codes))
         for kd in k.loop(0, self.depth.window):
             for kh in k.loop(0, height.window):
-                is_real = (tops + kh.to("int32")).view("uint32") < height.size.to("uint32")
+                is_real = _is_within(tops, kh, height.size)
                 part = [(line + self._rows_apart(kd, kh)).load(span.whole) for line in self.lines]
                 part[: len(empty)] = map(is_real.where, part, empty)
                 if reducer.code_kinds:

@@ -43,6 +43,7 @@ _MAX_BLOCK_CHANNELS = 4
 
 # Where one walk becomes faster than another.
 _MAX_FLAT_COLUMNS = 256
+_MAX_INDEXED_FLAT_COLUMNS = 64
 _MAX_PACKED_PIXEL_BYTES = 32
 _MIN_DIRECT_WINDOW = 16
 _MIN_DIRECT_CHANNELS = 64
@@ -51,6 +52,7 @@ _MIN_PLANES = 32
 _MAX_PLANE_ACCESSES = 80  # up to here, gathering and scattering cost less than starting each short row
 _MIN_GATHERED_OUTPUTS = 4
 _MIN_BLOCK_ROW = 512
+MIN_TILED_OUTPUTS = 8  # a shorter row of fp32 sums or of indices fills no vector
 _MIN_DOUBLING_WINDOW = 32
 _MIN_DOUBLING_OVERLAP = 8  # windows that share a column
 
@@ -131,14 +133,22 @@ def pixel_channels(problem: PoolProblem) -> int:
     return problem.channels if problem.channels_last else 1
 
 
-def _block_objections(problem: PoolProblem) -> Iterator[str]:
-    width, channels = problem.axes[-1], pixel_channels(problem)
+def tiling_objections(problem: PoolProblem) -> Iterator[str]:
+    """The reasons why a shuffle that is compiled in cannot match the windows with their columns."""
+    width = problem.axes[-1]
     if problem.adaptive or not width.window == width.span == width.stride or width.left or width.right:
         yield "the windows do not tile a row, with no gap and no padding"
-    if width.window not in _BLOCK_WINDOWS or channels > _MAX_BLOCK_CHANNELS:
-        yield f"it takes windows 2, 4 or 8 wide, and up to {_MAX_BLOCK_CHANNELS} channels"
-    if problem.indexed:
-        yield "it gives no indices"
+    if width.window not in _BLOCK_WINDOWS:
+        yield "it takes windows 2, 4 or 8 wide"
+
+
+def _block_objections(problem: PoolProblem) -> Iterator[str]:
+    channels = pixel_channels(problem)
+    yield from tiling_objections(problem)
+    if channels > _MAX_BLOCK_CHANNELS:
+        yield f"it takes up to {_MAX_BLOCK_CHANNELS} channels"
+    if problem.indexed and channels > 1:
+        yield "it gives indices only in channels-first memory"
     if input_strides(problem).w != channels or output_strides(problem)[0].w not in (0, channels):
         yield "the elements of a row are not neighbours in memory"
 
@@ -214,8 +224,12 @@ def _fastest_first(problem: PoolProblem) -> Iterator[str]:
             yield "planes"
         if has_wide_windows:
             yield "direct_rows"
+        has_wide_lanes = problem.indexed or (problem.adds and problem.input.dtype.is_float)
+        if has_wide_lanes and width.out >= MIN_TILED_OUTPUTS:
+            yield "blocks"
         yield "images"
-        if height.stride < height.window and width.covered <= _MAX_FLAT_COLUMNS:
+        max_flat_columns = _MAX_INDEXED_FLAT_COLUMNS if problem.indexed else _MAX_FLAT_COLUMNS
+        if height.stride < height.window and width.covered <= max_flat_columns:
             yield "flat_rows"
         yield "rows"
         if width.out >= _MIN_GATHERED_OUTPUTS:

@@ -3,6 +3,7 @@
 - `pixels`: a vector holds channels of one pixel, and reads each window that holds it. It runs any problem.
 - `scatter`: each window of a maximum adds its gradient to the element that its index names.
 - `planes`: a global average fills its plane with one number.
+- `disjoint`: narrow windows that tile a row are repeated across their columns, in registers.
 
 The gradient of an average is separable, and so is that of a maximum with a pooling's own indices. The other
 walks spread each row of windows into a line, and add up lines.
@@ -36,19 +37,12 @@ from tilewright.ops.pool.backward.cpu.blocks import (
 )
 from tilewright.ops.pool.backward.problem import BackwardProblem
 from tilewright.ops.pool.cpu.scalars import MAX_FP32_SUM_TAPS, Totals, axis_scalars
-from tilewright.ops.pool.cpu.walks import image_objections
+from tilewright.ops.pool.cpu.walks import MIN_TILED_OUTPUTS, image_objections, tiling_objections
 from tilewright.ops.pool.problem import PoolProblem
 from tilewright.ops.pool.strides import Strides
 
-_WALKS = (
-    "planes",
-    "images",
-    "sliding",
-    "rows",
-    "scatter",
-    "columns",
-    "pixels",
-)  # fastest first, unless `pixels` suits
+# Fastest first, unless `pixels` suits.
+_WALKS = ("planes", "disjoint", "images", "sliding", "rows", "scatter", "columns", "pixels")
 _MAX_SLIDING_SPAN = 1 << 12
 _MAX_CODED_TAPS = 1 << 12
 _KERNELS = "tilewright.ops.pool.backward.cpu"
@@ -77,7 +71,13 @@ def _walk_objections(walk: str, problem: BackwardProblem) -> Iterator[str]:
         yield f"a maximum needs autograd's indices, no dilation, and at most {_MAX_CODED_TAPS} taps"
     if walk == "images":
         yield from image_objections(forward, *problem.operands)
-    if walk in ("planes", "images", "rows") and forward.has_pixels:
+    if walk == "disjoint":
+        yield from tiling_objections(forward)
+        if width.covered > width.size:
+            yield "the last window passes the end of the row"
+        if problem.indices and (forward.index_mode != "window" or any(a.dilation > 1 for a in forward.axes)):
+            yield "a maximum needs indices that number a window's taps, and no dilation"
+    if walk in ("planes", "disjoint", "images", "rows") and forward.has_pixels:
         yield "it needs channels-first memory"
     if walk == "planes" and not forward.is_global:
         yield "the window is not the whole image"
@@ -106,10 +106,13 @@ def _suits_pixels(problem: BackwardProblem) -> bool:
 def default_walk(problem: BackwardProblem) -> str:
     if _suits_pixels(problem):
         return "pixels"
-    walks = [walk for walk in _WALKS if not any(_walk_objections(walk, problem))]
     width = problem.forward.axes[-1]
-    # A maximum's line costs a step for each window that holds a column, and a scatter only one in all.
-    if walks[0] == "rows" and problem.indices and width.window > width.stride:
+    has_short_rows = width.out < MIN_TILED_OUTPUTS
+    walks = [walk for walk in _WALKS if not any(_walk_objections(walk, problem))]
+    if has_short_rows and "disjoint" in walks:
+        walks.remove("disjoint")
+    # A maximum's lines cost a step for each row and each window that holds a column. A scatter has neither.
+    if walks[0] == "rows" and problem.indices and (has_short_rows or width.window > width.stride):
         return "scatter"
     return walks[0]
 
@@ -143,12 +146,17 @@ class GradientLines(WalkingInstance[BackwardProblem]):
     def objections(self, problem: BackwardProblem, device: Device) -> Iterable[str]:
         return _walk_objections(self.walk, problem) if self.walk else ()
 
+    def _block(self, forward: PoolProblem, walk: str) -> Block:
+        if walk == "images":
+            return Block(1, *(axis.size for axis in forward.axes3))
+        if walk == "disjoint":  # both numbers are powers of two, so no window is cut
+            return block_of_rows(forward, 1, max(self.line, forward.axes[-1].window))
+        return (block_of_rows if walk == "pixels" else choose_block)(forward, self.channels, self.line)
+
     def lower(self, problem: BackwardProblem, device: Device) -> Program:
         forward, dy, dx = problem.forward, problem.input, problem.output
         walk = self.walk or default_walk(problem)
-        block = (block_of_rows if walk == "pixels" else choose_block)(forward, self.channels, self.line)
-        if walk == "images":
-            block = Block(1, *(axis.size for axis in forward.axes3))
+        block = self._block(forward, walk)
         # Without indices, dy stands in for them.
         inputs = [Strides(*forward.ncdhw(view.strides)) for view in (dy, problem.indices or dy)]
         scalars = [
@@ -165,7 +173,7 @@ class GradientLines(WalkingInstance[BackwardProblem]):
             gathers = any(strides.c != 1 for strides in inputs)
         else:
             gathers = walk != "pixels" and forward.axes[-1].out > 1 and any(each.w != 1 for each in inputs)
-        constants: tuple[str | bool, ...] = (dx.dtype.name, work, gathers)
+        constants: tuple[str | int, ...] = (dx.dtype.name, work, gathers)
         indexing = (
             (problem.indices.dtype.name, forward.index_mode == "window") if problem.indices else ("", False)
         )
@@ -175,6 +183,10 @@ class GradientLines(WalkingInstance[BackwardProblem]):
         elif walk == "pixels":
             kernel, constants = f"{_KERNELS}.pixels_kernel:pool_backward_pixels", (*constants, *indexing)
             scalars += (*_holder_steps(forward), *forward.index_steps)
+        elif walk == "disjoint":
+            kernel = f"{_KERNELS}.disjoint_kernel:pool_backward_disjoint"
+            constants += (indexing[0], forward.axes[-1].window)
+            scalars += _holder_steps(forward)
         else:
             kernel, constants = (
                 f"{_KERNELS}.lines_kernel:pool_backward_lines",
@@ -194,4 +206,6 @@ VARIANTS = (GradientLines,)
 
 def choose(problem: BackwardProblem, device: Device) -> Instance:
     """The CPU instance for a plain call."""
-    return GradientLines(walk=default_walk(problem))
+    walk = default_walk(problem)
+    # `pixels` keeps no lines, and is up to 1.7 times as fast when its blocks hold whole rows.
+    return GradientLines(line=1 << 16, walk=walk) if walk == "pixels" else GradientLines(walk=walk)
