@@ -80,7 +80,8 @@ def suite(
             nbytes = make_workload(OPS[family], entry).problem.input.nbytes
         except TilewrightError:  # such as the norm of integers
             continue
-        entries += [entry] * (least_bytes <= nbytes <= most_bytes)
+        if least_bytes <= nbytes <= most_bytes:
+            entries.append(entry)
         if len(entries) == count:
             return entries
     raise SystemExit("too few problems fit; widen --mib, and check --dtypes")

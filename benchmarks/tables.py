@@ -56,16 +56,17 @@ def group_of(workload: Any) -> str:
     """A workload's family. Several reductions in one read stand apart, since peers are far slower at them."""
     if "+" in workload.get("op", ""):
         return "statistics"
-    return workload["family"] + "+gradient" * ("gradient" in workload)
+    return f"{workload['family']}+gradient" if "gradient" in workload else workload["family"]
 
 
 def results_of(name: str, group: str) -> list[Any]:
     return [result for result in record(name)["results"] if group_of(result["workload"]) == group]
 
 
-def groups_of(name: str) -> dict[str, list[Any]]:
-    """A record's results under each group's title."""
-    return {title: results for group, title in GROUPS.items() if (results := results_of(name, group))}
+def groups_of(name: str, keep: Callable[[Any], bool] = lambda result: True) -> dict[str, list[Any]]:
+    """A record's results under each group's title. Empty groups are left out."""
+    groups = {title: list(filter(keep, results_of(name, group))) for group, title in GROUPS.items()}
+    return {title: results for title, results in groups.items() if results}
 
 
 def share_cells(results: list[Any]) -> list[str]:
@@ -94,23 +95,12 @@ def summary(name: str) -> str:
 
 
 def in_fp32(name: str) -> str:
-    groups = groups_of(name).items()
-    return means(
-        {
-            title: [each for each in results if each["workload"]["dtype"] == "fp32"]
-            for title, results in groups
-        },
-        "fp32",
-    )
+    return means(groups_of(name, lambda result: result["workload"]["dtype"] == "fp32"), "fp32")
 
 
 def in_own_types(name: str) -> str:
     """The workloads without their fp32 twins."""
-    groups = {
-        title: [each for each in results if not each["name"].endswith("/fp32")]
-        for title, results in groups_of(name).items()
-    }
-    return means({title: results for title, results in groups.items() if results}, "own types")
+    return means(groups_of(name, lambda result: not result["name"].endswith("/fp32")), "own types")
 
 
 def filter_summary(*names: str) -> str:

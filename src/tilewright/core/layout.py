@@ -32,9 +32,9 @@ class Layout:
 
     def join(self, batch: Item, channel: Item, spatial: Sequence[Item]) -> list[Item]:
         """The inverse of `split`."""
-        channels = [channel] * self.has_channels
+        channels = [channel] if self.has_channels else []
         image = [*spatial, *channels] if self.channels_at_end else [*channels, *spatial]
-        return [batch] * self.has_batch + image
+        return [batch, *image] if self.has_batch else image
 
     def spatial(self, values: Sequence[Item]) -> list[Item]:
         """The spatial axes' values, of those for all axes."""

@@ -86,7 +86,9 @@ class _NormKernel:
     def _fill_tables(self, *, averaged: bool) -> None:
         """Write each column's coefficients to scratch memory. Those that the pass never uses are left out."""
         norm, tables = self.norm, self.tables
-        filled = ["mean", "scale"] + ["offset", "slope"] * (averaged and norm.has("averages"))
+        filled = ["mean", "scale"]
+        if averaged and norm.has("averages"):
+            filled += ["offset", "slope"]
         for span in self._each(self.cohorts):
             mean, rstd = norm.statistics(self.first_cohort, span, self.eps)
             values = [mean, rstd]

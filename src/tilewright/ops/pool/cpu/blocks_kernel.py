@@ -30,20 +30,17 @@ class BlockEmitter(PoolEmitter):
 
     def _reduce(self, task: PoolTask, height: Window, span: Span) -> Partial:
         """The partial results of the windows whose columns are the span's input elements."""
-        k, reducer, strides = self.k, self.reducer, self.x_strides
+        k, reducer = self.k, self.reducer
         lanes = span.lanes // self.constants.stride
         # Integers add in any order, and splitting pairs as they widen takes only a mask and a shift.
         widens = reducer.adds and reducer.work in ("uint16", "int16")
         splits_pairs = widens and (self.constants.stride, self.constants.channels) == (2, 1)
         total = Variable(*reducer.empty(lanes if splits_pairs else span.lanes))
-        for kd in k.loop(task.depth.first, task.depth.end):
-            slab = task.x + kd * self.depth.dilation * strides.d
-            for kh in k.loop(height.first, height.end):
-                row = slab + (height.start + kh * self.height.dilation) * strides.h
-                k.prefetch(row + self.prefetch_distance, span)
-                raw = row.load(span)
-                for taps in map(raw.shuffle, self._taps(lanes)) if splits_pairs else [raw]:
-                    reducer.accumulate(total, reducer.as_partial(taps), ordered=True)
+        for row, _ in self.window_rows(task, height, task.w):
+            k.prefetch(row + self.prefetch_distance, span)
+            raw = row.load(span)
+            for taps in map(raw.shuffle, self._taps(lanes)) if splits_pairs else [raw]:
+                reducer.accumulate(total, reducer.as_partial(taps), ordered=True)
         if splits_pairs:
             return total.get()
         columns = tuple(map(span.mask.where, total.get(), reducer.empty(span.lanes)))
@@ -54,23 +51,21 @@ class BlockEmitter(PoolEmitter):
 
     def _find_winners(self, task: PoolTask, height: Window, span: Span) -> Partial:
         """As `_reduce`, with indices. Taps meet in their order, so no codes are compared."""
-        k, reducer, strides, depth = self.k, self.reducer, self.x_strides, task.depth
+        k, reducer, depth = self.k, self.reducer, task.depth
         window = self.constants.stride
         lanes = span.lanes // window
         # The first real row's code goes with the empty value, so that it wins if no tap is better.
         (first_code,) = self.row_codes(depth, height, depth.first, height.first)
         no_value = reducer.empty(lanes)[0]
         total = Variable(no_value, first_code.broadcast(lanes))
-        for kd in k.loop(depth.first, depth.end):
-            slab = task.x + kd * self.depth.dilation * strides.d
-            for kh in k.loop(height.first, height.end):
-                row = slab + (height.start + kh * self.height.dilation) * strides.h
-                k.prefetch(row + self.prefetch_distance, span)
-                values, code = reducer.as_partial(row.load(span), *self.row_codes(depth, height, kd, kh))
-                values = span.mask.where(values, reducer.empty(span.lanes)[0])
-                for tap, places in enumerate(self._taps(lanes)):
-                    part = values.shuffle(places), (code + tap).broadcast(lanes)
-                    reducer.accumulate(total, part, ordered=True)
+        for row, codes in self.window_rows(task, height, task.w):
+            k.prefetch(row + self.prefetch_distance, span)
+            values, code = reducer.as_partial(row.load(span), *codes)
+            values = span.mask.where(values, reducer.empty(span.lanes)[0])
+            for tap, places in enumerate(self._taps(lanes)):
+                reducer.accumulate(
+                    total, (values.shuffle(places), (code + tap).broadcast(lanes)), ordered=True
+                )
         starts = k.constant(range(0, span.lanes, window), lanes=lanes) + (task.w + span.at)
         return self.with_column(total.get(), starts, k.constant(0))
 

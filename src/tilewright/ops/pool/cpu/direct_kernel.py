@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 from tilewright.backends.cpu.kernel import KernelBuilder, Partial, Variable
 from tilewright.backends.cpu.memory import CpuPointer, Span
 from tilewright.backends.cpu.vectors import Value
@@ -24,18 +22,6 @@ class DirectEmitter(PoolEmitter):
         super().__init__(k, reducer, constants)
         self.window_totals = [k.scratch(kind, self.shape.channels) for kind in reducer.kinds]
         self.step_taps = (k.constant(_STEP_ELEMENTS) // self.shape.channels).maximum(_MIN_STEP_TAPS)
-
-    def _rows(self, task: PoolTask, height: Window, start: Value) -> Iterator[tuple[CpuPointer, list[Value]]]:
-        """A loop over the rows of the window at column `start`. It gives each row's tap 0, and its codes."""
-        strides, depth = self.x_strides, task.depth
-        for kd in self.k.loop(depth.first, depth.end):
-            for kh in self.k.loop(height.first, height.end):
-                h = height.start + kh * self.height.dilation
-                slab = task.x + kd * self.depth.dilation * strides.d
-                yield (
-                    slab + h * strides.h + (start - task.w) * strides.w,
-                    self.row_codes(depth, height, kd, kh),
-                )
 
     def _load_totals(self, span: Span) -> Partial:
         return tuple(each.load(span.whole) for each in self.window_totals)
@@ -75,7 +61,7 @@ class DirectEmitter(PoolEmitter):
         for span in k.spans(task.channels, self.lanes):
             values = reducer.empty(span.lanes)[: len(reducer.kinds) - len(codes)]
             self._store_totals(span, self.with_column((*values, *codes), width.start, width.first))
-        for row, codes in self._rows(task, height, width.start):
+        for row, codes in self.window_rows(task, height, width.start):
             for first in k.loop(width.first, width.end, self.step_taps):
                 self._add_taps(task, row, codes, width, first, width.end.minimum(first + self.step_taps))
         for span in k.spans(task.channels, self.lanes):
@@ -86,7 +72,7 @@ class DirectEmitter(PoolEmitter):
         """One window. A vector holds neighbouring taps, and its elements are merged at the end."""
         k, reducer, lanes = self.k, self.reducer, self.lanes
         total = Variable(*reducer.empty(lanes))
-        for row, codes in self._rows(task, height, width.start):
+        for row, codes in self.window_rows(task, height, width.start):
             for span in k.spans(width.end - width.first, lanes, unroll=False):
                 k.prefetch(row + MIN_PREFETCH_BYTES // row.itemsize, span)
                 part = reducer.as_partial((row + width.first).load(span), *codes)

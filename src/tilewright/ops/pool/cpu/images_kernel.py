@@ -11,13 +11,7 @@ from tilewright.backends.cpu.memory import Span
 from tilewright.backends.cpu.vectors import Value, bits_of
 from tilewright.ops.pool.cpu.reducer import CpuWindowReducer
 from tilewright.ops.pool.cpu.tasks import PoolEmitter, PoolTask, WalkConstants
-from tilewright.ops.pool.cpu.windows import window_at
-
-
-def _is_within(starts: Value, tap: Value, size: Value) -> Value:
-    """Whether this tap of each window is in the image. A negative coordinate is a large unsigned one."""
-    unsigned = f"u{starts.kind}"
-    return (starts + tap.to(starts.kind)).view(unsigned) < size.to(unsigned)
+from tilewright.ops.pool.cpu.windows import is_in_image, window_at
 
 
 class ImageEmitter(PoolEmitter):
@@ -31,12 +25,11 @@ class ImageEmitter(PoolEmitter):
         value_kinds = reducer.kinds[: len(reducer.kinds) - len(reducer.code_kinds)]
         self.taps = [k.scratch(kind, self.size + width.window) for kind in value_kinds]
         self.lines = [k.scratch(kind, self.padded_size) for kind in reducer.kinds]
-        # For each output: the row and column of its tap 0, its counted taps, and its first real tap's code.
-        # Masks are cheapest when they come from numbers as wide as the taps.
+        # A mask is cheapest when it comes from numbers as wide as the taps that it selects.
         coordinate = "int16" if bits_of(reducer.kinds[0]) <= 16 else "int32"
-        self.tops, self.starts, self.counts = (
-            k.scratch(kind, self.size) for kind in (coordinate, coordinate, "int32")
-        )
+        # For each output: the row and column of its tap 0, its counted taps, and its first real tap's code.
+        self.tops, self.starts = k.scratch(coordinate, self.size), k.scratch(coordinate, self.size)
+        self.counts = k.scratch("int32", self.size)
         self.first_codes = [k.scratch(kind, self.size) for kind in reducer.code_kinds]
 
     def _rows_apart(self, slabs: Value, rows: Value) -> Value:
@@ -65,7 +58,7 @@ class ImageEmitter(PoolEmitter):
         empty, starts = reducer.empty(span.lanes), self.starts.load(span)
         total = Variable(*empty)
         for kw in k.loop(0, width.window):
-            is_real = _is_within(starts, kw, width.size)
+            is_real = is_in_image(starts, kw, width.size)
             values = map(is_real.where, ((each + kw).load(span) for each in self.taps), empty)
             reducer.accumulate(total, (*values, *(kw.to(kind) for kind in reducer.code_kinds)), ordered=True)
         fields = list(total.get())
@@ -82,7 +75,7 @@ class ImageEmitter(PoolEmitter):
         total = Variable(*empty, *(each.load(span.whole) for each in self.first_codes))
         for kd in k.loop(0, self.depth.window):
             for kh in k.loop(0, height.window):
-                is_real = _is_within(tops, kh, height.size)
+                is_real = is_in_image(tops, kh, height.size)
                 part = [(line + self._rows_apart(kd, kh)).load(span.whole) for line in self.lines]
                 part[: len(empty)] = map(is_real.where, part, empty)
                 if reducer.code_kinds:

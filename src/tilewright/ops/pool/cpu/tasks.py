@@ -7,6 +7,7 @@ equal taps, the one with the lower code comes first.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from tilewright.backends.cpu.elements import storage
@@ -120,6 +121,20 @@ class PoolEmitter(ABC):
             h = height.start + kh * self.height.dilation
             code = (d * self.height.size + h) * self.width.size
         return [code.to(kind) for kind in self.reducer.code_kinds]
+
+    def window_rows(
+        self, task: PoolTask, height: Window, start: Value
+    ) -> Iterator[tuple[CpuPointer, list[Value]]]:
+        """A loop over the rows of the window at column `start`. It gives each row's tap 0, and its codes."""
+        strides, depth = self.x_strides, task.depth
+        for kd in self.k.loop(depth.first, depth.end):
+            slab = task.x + kd * self.depth.dilation * strides.d
+            for kh in self.k.loop(height.first, height.end):
+                h = height.start + kh * self.height.dilation
+                yield (
+                    slab + h * strides.h + (start - task.w) * strides.w,
+                    self.row_codes(depth, height, kd, kh),
+                )
 
     def with_column(self, part: Partial, start: Value, kw: Value) -> Partial:
         """The partial result with its code moved to tap `kw` of the window that starts at column `start`."""

@@ -52,7 +52,7 @@ _MIN_PLANES = 32
 _MAX_PLANE_ACCESSES = 80  # up to here, gathering and scattering cost less than starting each short row
 _MIN_GATHERED_OUTPUTS = 4
 _MIN_BLOCK_ROW = 512
-MIN_TILED_OUTPUTS = 8  # a shorter row of fp32 sums or of indices fills no vector
+MIN_TILED_OUTPUTS = 8  # in a row; fewer do not fill a vector of 32-bit lanes
 _MIN_DOUBLING_WINDOW = 32
 _MIN_DOUBLING_OVERLAP = 8  # windows that share a column
 
@@ -134,7 +134,7 @@ def pixel_channels(problem: PoolProblem) -> int:
 
 
 def tiling_objections(problem: PoolProblem) -> Iterator[str]:
-    """The reasons why a shuffle that is compiled in cannot match the windows with their columns."""
+    """The reasons why windows do not tile a row as `blocks` and the gradient's `disjoint` need."""
     width = problem.axes[-1]
     if problem.adaptive or not width.window == width.span == width.stride or width.left or width.right:
         yield "the windows do not tile a row, with no gap and no padding"

@@ -32,6 +32,12 @@ def window_at(k: KernelBuilder, output: Value, axis: AxisScalars) -> Window:
     return Window(start, first, end, high - low)
 
 
+def is_in_image(coordinates: Value, shift: Value, size: Value) -> Value:
+    """Whether 0 <= coordinate + shift < size, in one unsigned comparison."""
+    unsigned = f"u{coordinates.kind}"
+    return (coordinates + shift.to(coordinates.kind)).view(unsigned) < size.to(unsigned)
+
+
 def windows_over(k: KernelBuilder, at: Value, axis: AxisScalars) -> tuple[Value, ...]:
     """The range of windows that span an input coordinate. With dilation, some have no tap there."""
     earliest = (at + axis.left - (axis.window - 1) * axis.dilation).maximum(0)

@@ -45,6 +45,7 @@ class _DisjointEmitter(GatheringEmitter):
         )
         gradients = self.load_gradients(self.dy + in_dy, span)
         if self.indices is None:
+            # With a fixed divisor, the depth's entry is that divisor.
             count = (self.totals.divisor != 0).where(depth_entry, depth_entry * height_entry * self.window)
             return self._repeated(gradients / count.to(self.work))
         first_tap = ((d - depth_entry) * self.axes.height.window + h - height_entry) * self.window
@@ -64,7 +65,7 @@ class _DisjointEmitter(GatheringEmitter):
                     for oh in k.loop(*self.windows_holding(HEIGHT, h)):
                         total.set(total.get()[0] + self._shares(task, d, h, od, oh, span))
                 self.store(dx, columns, *total.get())
-            for column in k.loop(covered, length):
+            for column in k.loop(covered, length):  # past the last window
                 self.store(dx, Span(column, 1), k.constant(0, self.work, 1))
 
 

@@ -111,7 +111,7 @@ def default_walk(problem: BackwardProblem) -> str:
     walks = [walk for walk in _WALKS if not any(_walk_objections(walk, problem))]
     if has_short_rows and "disjoint" in walks:
         walks.remove("disjoint")
-    # A maximum's lines cost a step for each row and each window that holds a column. A scatter has neither.
+    # For a maximum, `rows` slows down on short rows and on overlapping windows, and `scatter` does not.
     if walks[0] == "rows" and problem.indices and (has_short_rows or width.window > width.stride):
         return "scatter"
     return walks[0]
@@ -149,7 +149,7 @@ class GradientLines(WalkingInstance[BackwardProblem]):
     def _block(self, forward: PoolProblem, walk: str) -> Block:
         if walk == "images":
             return Block(1, *(axis.size for axis in forward.axes3))
-        if walk == "disjoint":  # both numbers are powers of two, so no window is cut
+        if walk == "disjoint":  # `line` and the window are powers of two, so a block holds whole windows
             return block_of_rows(forward, 1, max(self.line, forward.axes[-1].window))
         return (block_of_rows if walk == "pixels" else choose_block)(forward, self.channels, self.line)
 

@@ -19,7 +19,7 @@ from tilewright.backends.cpu.memory import CpuPointer, Span
 from tilewright.backends.cpu.vectors import Value
 from tilewright.ops.pool.backward.cpu.holders import GatheringEmitter
 from tilewright.ops.pool.backward.cpu.tasks import WIDTH, Extent, GradientEmitter, GradientTask
-from tilewright.ops.pool.cpu.windows import window_at
+from tilewright.ops.pool.cpu.windows import is_in_image, window_at
 
 _ROW_BITS = 12  # the low bits of a code
 _NO_WINNER = -(1 << 30)
@@ -255,7 +255,7 @@ class _ImageEmitter(_SlidingEmitter):
                 if codes:
                     holds = codes[0] == (last_code - slab * height.window - tap).to("int32")
                 else:
-                    holds = (rows + (tap - above).to("int32")).view("uint32") < height.size.to("uint32")
+                    holds = is_in_image(rows, tap - above, height.size)
                 total.set(total.get()[0] + holds.where(value, 0))
         return total.get()[0]
 
@@ -276,8 +276,7 @@ class _ImageEmitter(_SlidingEmitter):
         for span in k.spans(self.size, self.lanes, overlap=True):
             total, columns = Variable(*self.nothing(span.lanes)), self.column_table.load(span.whole)
             for tap in k.loop(0, width.window):
-                exists = (columns + (tap - before).to("int32")).view("uint32") < width.size.to("uint32")
-                holds = None if self.indices else exists
+                holds = None if self.indices else is_in_image(columns, tap - before, width.size)
                 self.add(total, _load(self.shares, tap, span), width.window - 1 - tap, holds)
             line = tuple(map(span.mask.where, total.get(), self.nothing(span.lanes)))
             _store(self.lines, self._rows_apart(in_front, above), span, line)
