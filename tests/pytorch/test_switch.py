@@ -111,20 +111,35 @@ def test_the_report_says_why(call, reason, device, tally):
     assert reason in str(twt.report())
 
 
-def test_max_pooling_keeps_only_one_byte_taps(device, tally):
-    x = images(device).requires_grad_()
-    (wanted,) = torch.autograd.grad(functional.max_pool2d(x * 2, 3, 2, 1).square().sum(), x)
+@pytest.mark.parametrize("name", ["max_pool2d", "avg_pool2d"])
+def test_pooling_does_not_keep_its_input(name, device, tally):
+    x, pool = images(device).requires_grad_(), getattr(functional, name)
+    (wanted,) = torch.autograd.grad(pool(x * 2, 3, 2, 1).square().sum(), x)
     with twt.enable(force=True):
         doubled = x * 2
-        y, storage = functional.max_pool2d(doubled, 3, 2, 1), weakref.ref(doubled.untyped_storage())
+        y, storage = pool(doubled, 3, 2, 1), weakref.ref(doubled.untyped_storage())
         del doubled
         gc.collect()
         assert storage() is None
     loss = y.square().sum()
     assert_close(torch.autograd.grad(loss, x)[0], wanted)  # after `disable`
-    assert tally.taken["max_pool2d backward"] == 1
-    with pytest.raises(RuntimeError, match="second time"):
-        y.sum().backward()
+    assert tally.taken == {name: 1, f"{name} backward": 1}
+    if name == "max_pool2d":
+        with pytest.raises(RuntimeError, match="second time"):
+            y.sum().backward()
+
+
+def test_an_average_is_counted_once_with_or_without_our_node(device, tally):
+    def small():
+        return twt.report().left.get("aten::avg_pool2d", {}).get("its tensors are small", 0)
+
+    x, before = images(device).requires_grad_(), small()
+    with twt.enable("pool"):
+        functional.avg_pool2d(x, 2)
+    assert small() == before + 1
+    with twt.enable("pool", force=True), torch.autograd.graph.save_on_cpu():
+        functional.avg_pool2d(x, 2).sum().backward()
+    assert tally.taken == {"avg_pool2d": 1, "avg_pool2d_backward": 1}
 
 
 def test_a_result_may_be_changed_in_place(device, native):

@@ -13,6 +13,7 @@ from torch.nn import functional
 from torch.testing import assert_close
 
 import tilewright.torch as twt
+from tilewright.runtime.native.build import load_if_built
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 
@@ -156,6 +157,16 @@ def compiled(model, x):
     return gradient(torch.compile(model, fullgraph=True, backend="aot_eager"), x)
 
 
+def compiled_autograd(model, x):
+    torch.compiler.reset()
+    compiler = torch.compile(fullgraph=load_if_built() is not None, backend="aot_eager")
+    for size in (12, 12, 10):
+        loss = model(x[..., :size] * size).square().sum()
+        with torch._dynamo.compiled_autograd._enable(compiler):
+            loss.backward()
+    return model.conv.weight.grad
+
+
 def meta(model, x):
     return model.to("meta")(x.to("meta")).stride()
 
@@ -169,7 +180,7 @@ def counted(model, x):
 
 
 TOOLS = [gradient, jvp, dual, func_hessian, autograd_hessian, jacobian, per_sample, penalty, checkpoint]
-TOOLS += [offloaded, inference, traced, fx, pickled, compiled, meta, counted]
+TOOLS += [offloaded, inference, traced, fx, pickled, compiled, compiled_autograd, meta, counted]
 
 
 @pytest.mark.parametrize("tool", TOOLS, ids=lambda tool: tool.__name__)
@@ -228,15 +239,8 @@ def test_a_tool_on_norms(tool, training, device, tally):
 def test_taken_calls_show_in_the_profiler(tally, device):
     with twt.enable(force=True):
         names = ran_ours(gradient, Net().to(device), images(device))
-    wanted = {
-        "max_pool2d",
-        "max_pool2d backward",
-        "avg_pool2d",
-        "avg_pool2d_backward",
-        "copy_",
-        "sum.dim_IntList",
-    }
-    assert {f"tilewright::{name}" for name in wanted} <= names
+    pools = [f"{kind}_pool2d{part}" for kind in ("max", "avg") for part in ("", " backward")]
+    assert {f"tilewright::{name}" for name in (*pools, "copy_", "sum.dim_IntList")} <= names
 
 
 def test_torchscript(tally):

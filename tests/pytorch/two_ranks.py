@@ -45,7 +45,7 @@ def main(rank, way, meeting):
     if way == "enable":
         twt.enable()
     assert_close(work(rank, twt.accelerate if way == "accelerate" else lambda model: model), wanted)
-    assert {"aten::max_pool2d", "aten::avg_pool2d_backward"} <= twt.report().taken.keys()
+    assert {"aten::max_pool2d", "aten::avg_pool2d backward"} <= twt.report().taken.keys()
     assert ("aten::native_batch_norm" in twt.report().taken) == (way == "enable")
     os.write(1, b"agree\n")
     dist.destroy_process_group()

@@ -25,7 +25,7 @@ from tilewright.torch.switch import disable, enable
 
 # Rounds go on until the speed-up's standard error is this small. The host's noise needs many more of them.
 _PRECISION, _MIN_ROUNDS, _MAX_ROUNDS = 0.005, 5, 30
-_TRACED_STEPS = 3
+_TRACED_ROUNDS = 3
 _PREPARE_SECONDS, _ROUND_SECONDS = 3600, 600
 _COMPILING_THREADS = "4"  # of each worker; torch.compile's default would start one per core in each
 
@@ -92,8 +92,7 @@ def _kernel_seconds(case: Case, enabled: bool, device: Device) -> float:
     from tilewright.backends.gpu.timing import trace
 
     switch(enabled)
-    step = _step_of(case, device)
-    return sum(trace(lambda: [step() for _ in range(_TRACED_STEPS)])) / _TRACED_STEPS
+    return sum(trace(_step_of(case, device)))
 
 
 def _release() -> None:
@@ -151,9 +150,12 @@ def _measure(
         records[case] |= _wall_clock(case, pair, device, steps)
 
     def kernels(case: Case) -> None:
-        for enabled, label in ((False, "before"), (True, "after")):
-            seconds = _ask(pair[enabled], _kernel_seconds, case, enabled, device)
-            records[case][label]["kernels_ms"] = round(seconds * 1e3, 3)
+        rounds = [
+            [_ask(pair[enabled], _kernel_seconds, case, enabled, device) for enabled in (False, True)]
+            for _ in range(_TRACED_ROUNDS)
+        ]
+        for label, times in zip(("before", "after"), zip(*rounds, strict=True), strict=True):
+            records[case][label]["kernels_ms"] = round(statistics.median(times) * 1e3, 3)
 
     # Tracing slows a process's later launches, so it comes last.
     for stage in (wall_clock, kernels) if device.kind == "gpu" else (wall_clock,):

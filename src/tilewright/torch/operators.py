@@ -23,7 +23,7 @@ from tilewright.runtime.native.plans import (
     view_from,
 )
 from tilewright.torch.aten import FAMILIES
-from tilewright.torch.aten.pool import MaxPoolGradient
+from tilewright.torch.aten.pool import PoolNode
 from tilewright.torch.aten.site import Planner, Site
 from tilewright.torch.inductor import setting as inductor
 
@@ -142,7 +142,7 @@ class _NodeCallbacks:
 
     operators: Operators
     name: str
-    gradient: MaxPoolGradient
+    gradient: PoolNode
 
     def plan(self, tensors: Sequence[TensorFacts]) -> NativePlan:
         return self.operators.plan(self.name, self.gradient.plan, tensors, [self.gradient.wanted], False)
@@ -153,8 +153,8 @@ class _NodeCallbacks:
         saved: Sequence[Tensor],
         connect: Callable[[Tensor, int], None],
     ) -> list[Tensor | None]:
-        (dy,), (taps,) = gradients, saved
-        return [None if dy is None else self.gradient.in_pytorch(dy, taps, connect)]
+        (dy,) = gradients
+        return [None if dy is None else self.gradient.in_pytorch(connect, dy, *saved)]
 
 
 _connected: list[Operators] = []

@@ -66,6 +66,8 @@ class Eager(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
         rule = ctx.rule
+        if torch.compiler.is_compiling():  # compiled autograd, whose bytecode tracer cannot follow us
+            return None, *torch.compiler.disable(rule.of_inputs)(gradients, ctx.saved_tensors)
         if len(gradients) > 1:
             gradients = tuple(rule.by_name(gradients).values())
         if not gradients or gradients[0] is None:

@@ -138,8 +138,8 @@ def _suggests_channels_last(shape: Sizes, strides: Sizes) -> bool:
 
 
 @dataclass(frozen=True)
-class MaxPoolGradient:
-    """The gradient of a max pooling that saved its taps' numbers. `arguments` are the call's, after x."""
+class PoolNode:
+    """The gradient of a pooling that saved at most its taps' numbers. `arguments` are the call's, after x."""
 
     windows: Windows
     problem: PoolProblem
@@ -159,20 +159,24 @@ class MaxPoolGradient:
                 order = (0, *range(2, rank + 2), 1)
         return View.dense(self.x.shape, self.x.dtype, tuple(order))
 
-    def plan(self, site: Site, dy: Buffer, taps: Buffer) -> Sequence[Buffer]:
+    def plan(self, site: Site, dy: Buffer, taps: Buffer | None = None) -> Sequence[Buffer]:
         gradients = PoolGradient(POOL, self.problem, self.windows.options).plan_backward(
-            site.chain, {"y": self.windows.images(dy)}, {"indices": taps}
+            site.chain, {"y": self.windows.images(dy)}, {} if taps is None else {"indices": taps}
         )
         assert gradients is not None
         return site.deliver(gradients["x"])
 
-    def in_pytorch(self, dy: Tensor, taps: Tensor, connect: Callable[[Tensor, int], None]) -> Tensor:
+    def in_pytorch(
+        self, connect: Callable[[Tensor, int], None], dy: Tensor, taps: Tensor | None = None
+    ) -> Tensor:
         """The same by PyTorch's operator, which second derivatives and batched gradients can go through."""
         # The operator reads only the input's shape. Its place in the graph keeps dx differentiable in x.
         x = torch.empty_strided(
-            self.x.shape, self.wanted.strides, dtype=torch_dtype(self.x.dtype), device=taps.device
+            self.x.shape, self.wanted.strides, dtype=torch_dtype(self.x.dtype), device=dy.device
         )
         connect(x, 0)
+        if taps is None:
+            return torch.ops.aten.avg_pool2d_backward(dy, x, *self.arguments)
         indices = plane_positions(taps, self.problem).reshape(dy.shape)
         if self.windows.rank == 3:
             return torch.ops.aten.max_pool3d_with_indices_backward(dy, x, *self.arguments, indices)
@@ -190,9 +194,16 @@ def _max_pool(rank: int, site: Site, x: Buffer, *arguments: Any) -> Sequence[Buf
         return windows.forward(site, x)
     windows = replace(windows, options=for_training(windows.problem(site, x), windows.options))
     outputs = site.chain.add(POOL, {"x": windows.images(x)}, windows.options)
-    site.gradient = MaxPoolGradient(windows, windows.problem(site, x), x.view, arguments)
+    site.gradient = PoolNode(windows, windows.problem(site, x), x.view, arguments)
     site.saved = [outputs["indices"]]
     return site.deliver(outputs["y"])
+
+
+def _avg_pool(rank: int, site: Site, x: Buffer, *arguments: Any) -> Sequence[Buffer]:
+    windows = _avg_windows(rank, x, *arguments)
+    if site.records:
+        site.gradient = PoolNode(windows, windows.problem(site, x), x.view, arguments)
+    return windows.forward(site, x)
 
 
 def _forward(windows_of: Callable[..., Windows], site: Site, x: Buffer, *arguments: Any) -> Sequence[Buffer]:
@@ -228,7 +239,7 @@ def _planners(rank: int) -> dict[str, Planner]:
     return {
         f"aten::max_pool{rank}d_with_indices": partial(_forward, partial(_max_windows, rank)),
         f"aten::max_pool{rank}d_with_indices_backward": partial(_max_backward, rank),
-        f"aten::avg_pool{rank}d": partial(_forward, partial(_avg_windows, rank)),
+        f"aten::avg_pool{rank}d": partial(_avg_pool, rank),
         f"aten::avg_pool{rank}d_backward": partial(_avg_backward, rank),
         f"aten::adaptive_max_pool{rank}d": partial(_forward, partial(_adaptive_windows, "max", rank)),
         f"aten::adaptive_max_pool{rank}d_backward": partial(_adaptive_backward, "max", rank),

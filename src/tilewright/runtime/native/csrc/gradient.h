@@ -1,14 +1,18 @@
 // The autograd node of a plan. Python plans its backward chain once, and takes over in unusual cases.
 #pragma once
 
+#include <ATen/SavedTensorHooks.h>
 #include <torch/csrc/autograd/functions/utils.h>
 #include <torch/csrc/autograd/saved_variable.h>
+#include <torch/csrc/dynamo/compiled_autograd.h>
 
 #include "cache.h"
 
 namespace tilewright {
 
 namespace autograd = torch::autograd;
+namespace compiled = torch::dynamo::autograd;
+using autograd::variable_list;
 
 // PyTorch 2.13 holds nodes by another pointer type than 2.11.
 using NodePointer = decltype(autograd::Edge::function);
@@ -23,6 +27,33 @@ NodePointer make_node() {
 
 inline bool has_tangent(const Tensor& tensor) { return tensor._fw_grad(0).defined(); }
 
+inline bool records_gradient(const Tensor& input) {
+  return autograd::compute_requires_grad(input) &&
+         !c10::impl::tls_is_dispatch_key_excluded(c10::DispatchKey::AutogradFunctionality);
+}
+
+// Whether a call must go through PyTorch's autograd kernel.
+inline bool needs_their_node(const Tensor& input, bool records) {
+  // A checkpoint's second run must save what its first did, even if the switch is off by then.
+  bool is_hooked = records && at::SavedTensorDefaultHooks::get_hooks().has_value();
+  return is_hooked || !is_unwatched() || has_tangent(input);
+}
+
+// The gradient as PyTorch's operators, which any tool can follow. `edges` lead to the call's inputs.
+inline variable_list in_python(const Plan& plan, const variable_list& gradients, const variable_list& saved,
+                               const autograd::edge_list& edges) {
+  py::gil_scoped_acquire gil;
+  // Python can give a stand-in for an input that input's place in the graph.
+  py::cpp_function connect([&](Tensor stand_in, size_t input) {
+    if (at::GradMode::is_enabled() && input < edges.size() && edges[input].is_valid())
+      autograd::impl::set_gradient_edge(stand_in, edges[input]);
+  });
+  variable_list results;
+  for (py::handle each : plan.gradient->attr("backward")(gradients, saved, connect))
+    results.push_back(each.is_none() ? Tensor() : each.cast<Tensor>());
+  return results;
+}
+
 struct Backward : autograd::Node {
   std::shared_ptr<const Plan> plan;
   std::vector<autograd::SavedVariable> saved;
@@ -34,28 +65,56 @@ struct Backward : autograd::Node {
     for (auto& each : saved) each.reset_data();
   }
 
-  autograd::variable_list apply(autograd::variable_list&& gradients) override {
+  variable_list apply(variable_list&& gradients) override {
+    const variable_list kept = unpacked();
     Tensors tensors(gradients.begin(), gradients.end());
-    {
-      std::lock_guard lock(mutex_);
-      for (auto& each : saved) tensors.push_back(each.unpack(getptr()));
-    }
+    tensors.append(kept.begin(), kept.end());
     auto is_usual = [](const Tensor& each) { return is_plain(each) && !has_tangent(each); };
     if (!at::GradMode::is_enabled() && is_unwatched() &&
         std::all_of(tensors.begin(), tensors.end(), is_usual)) {
       if (auto backward = plan_for(tensors); backward->is_taken) {
         run(*backward, tensors);
         backward->count();
-        autograd::variable_list results;
+        variable_list results;
         for (size_t at = 0; at < backward->results.size(); at++)
           results.push_back(backward->result(at, tensors));
         return results;
       }
     }
-    return in_python(tensors, gradients.size());
+    return in_python(*plan, gradients, kept, next_edges());
+  }
+
+  // Compiled autograd keys its graphs on these.
+  void compiled_args(compiled::CompiledNodeArgs& key) const override {
+    key.collect(plan->id);
+    key.collect(saved, /*is_output=*/true);
+  }
+
+  // Compiled autograd calls this to put the gradient into its graph, where it is traced in turn.
+  variable_list apply_with_saved(const variable_list& gradients, compiled::SwapSavedVariables& swap) override {
+    auto function = [plan = plan](const variable_list& gradients, const std::vector<c10::IValue>& arguments) {
+      return in_python(*plan, gradients, arguments[0].toTensorVector(), {});
+    };
+    using Metadata = compiled::IValuePacker<std::vector<std::optional<autograd::InputMetadata>>>;
+    const auto& compiler = compiled::getPyCompilerInterface();
+    swap.before(saved);
+    std::string bound = compiler->bind_function(swap.get_py_compiler(), name(), function,
+                                                {c10::ListType::ofTensors()}, /*is_custom_function=*/true);
+    variable_list results =
+        compiler->call_function(swap.get_py_compiler(), "apply_functional", bound, gradients, {unpacked()},
+                                Metadata::pack(compiled::get_input_metadata(next_edges())));
+    swap.after(saved);
+    return results;
   }
 
  private:
+  variable_list unpacked() {
+    std::lock_guard lock(mutex_);
+    variable_list tensors;
+    for (auto& each : saved) tensors.push_back(each.unpack(getptr()));
+    return tensors;
+  }
+
   std::shared_ptr<const Plan> plan_for(const Tensors& tensors) {
     Key key;
     key.add(-plan->id);  // the operators' keys start with an address
@@ -68,21 +127,6 @@ struct Backward : autograd::Node {
       Cache::get().store(key, found);
     }
     return found;
-  }
-
-  autograd::variable_list in_python(const Tensors& tensors, size_t gradients) {
-    py::gil_scoped_acquire gil;
-    // Python can give a stand-in for an input that input's place in the graph.
-    py::cpp_function connect([this](Tensor stand_in, size_t input) {
-      if (at::GradMode::is_enabled() && next_edge(input).is_valid())
-        autograd::impl::set_gradient_edge(stand_in, next_edge(input));
-    });
-    std::vector<Tensor> given(tensors.begin(), tensors.begin() + gradients),
-        kept(tensors.begin() + gradients, tensors.end());
-    autograd::variable_list results;
-    for (py::handle each : plan->gradient->attr("backward")(given, kept, connect))
-      results.push_back(each.is_none() ? Tensor() : each.cast<Tensor>());
-    return results;
   }
 };
 

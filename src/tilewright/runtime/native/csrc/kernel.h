@@ -1,7 +1,6 @@
 // The one kernel that stands in front of each of PyTorch's operators, made from the operator's signature.
 #pragma once
 
-#include <ATen/SavedTensorHooks.h>
 #include <ATen/core/LegacyTypeDispatch.h>
 
 #include "gradient.h"
@@ -18,12 +17,15 @@ struct Operator {
   Counter small{0}, unusual{0}, plain_copies{0}, rare{0}, changing_floats{0};
 };
 
-// While PyTorch runs a first call, the operators that it calls in turn are not planned.
-inline thread_local bool is_planning = false;
+// While one exists, this thread's calls go straight to PyTorch.
+class Bypass {
+ public:
+  ~Bypass() { is_active_ = was_active_; }
+  static bool is_active() { return is_active_; }
 
-struct Planning {
-  Planning() { is_planning = true; }
-  ~Planning() { is_planning = false; }
+ private:
+  static inline thread_local bool is_active_ = false;
+  bool was_active_ = std::exchange(is_active_, true);
 };
 
 // Copies of a first call's tensors. With them we undo PyTorch's updates, before our kernels make theirs.
@@ -68,7 +70,23 @@ struct Kernel<Op, Result(Arguments...)> {
     return call<true>([&] { return theirs(arguments...); }, arguments...);
   }
 
+  // In front of PyTorch's autograd kernel. A call that gets no node of ours goes on to `below_autograd`.
+  static Result above_autograd(c10::DispatchKeySet keys, Arguments... arguments) {
+    // Ours is registered for the CPU and CUDA, so PyTorch's is still there for "other" devices.
+    constexpr c10::DispatchKeySet below(c10::DispatchKeySet::FULL_AFTER, c10::DispatchKey::AutogradOther);
+    auto theirs = [&] {
+      return Op::redispatch((keys & below).add(c10::DispatchKey::AutogradOther), arguments...);
+    };
+    const Tensor& first = std::get<0>(std::tie(arguments...));
+    if (!is_on() || !records_gradient(first) || needs_their_node(first, true)) return theirs();
+    return call<true>([&] { return Bypass(), theirs(); }, arguments...);  // so it is counted once
+  }
+
  private:
+  static bool is_on() {
+    return (state.is_enabled || (state.is_scoped && Scope::is_active())) && !Bypass::is_active();
+  }
+
   static constexpr bool kWrites =
       std::is_reference_v<Result>;  // it writes its first argument, and returns it
 
@@ -117,17 +135,14 @@ struct Kernel<Op, Result(Arguments...)> {
 
   template <bool kAboveAutograd, class Theirs>
   static Result call(Theirs theirs, Arguments... arguments) {
-    if (!(state.is_enabled || (state.is_scoped && Scope::is_active())) || is_planning) return theirs();
+    if (!is_on()) return theirs();
     if (Counter* reason = reason_to_leave(arguments...)) return count(*reason), theirs();
 
     bool records = false;
     if constexpr (kAboveAutograd) {
       const Tensor& first = std::get<0>(std::tie(arguments...));
-      records = autograd::compute_requires_grad(first) &&
-                !c10::impl::tls_is_dispatch_key_excluded(c10::DispatchKey::AutogradFunctionality);
-      // A checkpoint's second run must save what its first did, even if the switch is off by then.
-      bool is_hooked = records && at::SavedTensorDefaultHooks::get_hooks().has_value();
-      if (is_hooked || !is_unwatched() || has_tangent(first)) return count(state.unusual), theirs();
+      records = records_gradient(first);
+      if (needs_their_node(first, records)) return count(state.unusual), theirs();
     }
 
     const Key key = key_of(records, true, arguments...);
@@ -144,7 +159,7 @@ struct Kernel<Op, Result(Arguments...)> {
         }
       }
       // PyTorch goes first. It raises its own errors, and its results show the types and strides to give.
-      Planning planning;
+      Bypass inner_calls;
       Snapshot before;
       for_each_tensor([&](const Tensor& each, bool may_change) { before.add(each, may_change); },
                       arguments...);

@@ -75,8 +75,8 @@ void add_below_autograd(Operators& operators) {
   (add<Ops>(*library, operators, TORCH_FN(Kernel<Ops>::below_autograd)), ...);
 }
 
-// Max pooling needs a node of its own, to save one-byte taps in place of the input and 64-bit indices.
-inline void add_composites(Operators& operators) {
+// PyTorch's nodes keep a pooling's input alive, and a max pooling's 64-bit indices. Ours save one-byte taps.
+inline void add_above_autograd(Operators& operators) {
   using namespace at::_ops;
   struct : c10::WarningHandler {
     void process(const c10::Warning&) override {}
@@ -87,6 +87,10 @@ inline void add_composites(Operators& operators) {
   add<max_pool1d>(*library, operators, TORCH_FN(Kernel<max_pool1d>::composite<at::native::max_pool1d>));
   add<max_pool2d>(*library, operators, TORCH_FN(Kernel<max_pool2d>::composite<at::native::max_pool2d>));
   add<max_pool3d>(*library, operators, TORCH_FN(Kernel<max_pool3d>::composite<at::native::max_pool3d>));
+  for (auto key : {c10::DispatchKey::AutogradCPU, c10::DispatchKey::AutogradCUDA}) {
+    library = new torch::Library(torch::Library::IMPL, "aten", key, __FILE__, __LINE__);
+    add<avg_pool2d>(*library, operators, TORCH_FN(Kernel<avg_pool2d>::above_autograd));
+  }
 }
 
 // The kernels stay for good, since the dispatcher cannot change safely while other threads call it.
@@ -94,7 +98,7 @@ inline const Operators& operators() {
   using namespace at::_ops;
   static const Operators registered = [] {
     Operators found;
-    add_composites(found);
+    add_above_autograd(found);
     add_below_autograd<_adaptive_avg_pool2d, _adaptive_avg_pool2d_backward, _adaptive_avg_pool3d,
                        _adaptive_avg_pool3d_backward, adaptive_max_pool2d, adaptive_max_pool2d_backward,
                        adaptive_max_pool3d, adaptive_max_pool3d_backward, avg_pool2d, avg_pool2d_backward,
