@@ -199,6 +199,25 @@ def test_reductions_of_any_memory_order(dim, device, tally):
     assert tally.taken["amax"] == 24
 
 
+@pytest.mark.parametrize(
+    ("shape", "dtype", "dim", "is_taken"),
+    [
+        ((256, 4096), torch.float32, 1, False),
+        ((16, 256, 16, 16), torch.float32, (0, 2, 3), False),
+        ((8, 2**17), torch.int32, 0, False),
+        ((1024, 4096), torch.uint8, 0, False),
+        ((256, 4096), torch.float32, 0, True),
+        ((2**15, 32), torch.float32, 1, True),
+        ((512, 4096), torch.bfloat16, 1, True),
+    ],
+)
+def test_cpu_reductions_that_pytorch_streams_are_left(shape, dtype, dim, is_taken, tally):
+    x = torch.zeros(shape, dtype=dtype)
+    with twt.enable("reduce"):
+        x.amax(dim)
+    assert bool(tally.taken) == is_taken
+
+
 def test_threads_and_switching_at_once(device, tally):
     x, stop = images(device).requires_grad_(), threading.Event()
 
@@ -267,7 +286,7 @@ def test_direct_calls_use_the_native_path(device, native):
 
 SCRIPT = """if True:
     import sys, torch, neighbour
-    torch.rand(8, 16, 128, 128).mean(1)
+    torch.rand(2, 64, 128, 128).mean(1)
     print(__name__, sys.argv[1:], sorted(sys.modules["tilewright.torch"].report().taken))
     data = [torch.ones(600, 600)]
     loader = torch.utils.data.DataLoader(data, None, num_workers=1, collate_fn=lambda x: x.sum(0))

@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from functools import partial
 from typing import Any
 
-from tilewright.core.dtypes import INT64
+from tilewright.core.dtypes import INT64, DType
 from tilewright.core.views import View
 from tilewright.ops.reduce import REDUCE
 from tilewright.ops.reduce.problem import ReduceOptions
@@ -20,6 +20,8 @@ Ops = str | tuple[str, ...]
 _NORMS = {1: "norm1", 2: "norm2", math.inf: "absmax"}
 _MIN_SHRINKAGE = 16
 _VECTORISED = ("sum", "avg", "max", "min")  # in PyTorch's CPU kernels, unless they find indices
+_LONG_RUN_BYTES = 512
+_FEW_TERMS = 32
 
 
 def _reading_order(x: View, reduced: Collection[int]) -> list[int]:
@@ -39,6 +41,21 @@ def _reading_order(x: View, reduced: Collection[int]) -> list[int]:
     return axes
 
 
+def _pytorch_streams(x: View, reduced: Collection[int], result: DType) -> bool:
+    """Whether PyTorch's CPU kernel reads long runs at the memory's speed. Ours has 0.4 to 1.1 of that."""
+    if x.dtype is not result or x.dtype.kind == "bool" or (x.dtype.is_float and x.dtype.itemsize < 4):
+        return False
+    axes = [axis for axis in reversed(x.order) if x.shape[axis] > 1]
+    along_rows, run = bool(axes) and axes[0] in reduced, 1
+    for axis in axes:
+        if x.strides[axis] != run or (axis in reduced) != along_rows:
+            break
+        run *= x.shape[axis]
+    has_few_terms = math.prod(x.shape[axis] for axis in reduced) < _FEW_TERMS
+    is_long = run * x.dtype.itemsize >= _LONG_RUN_BYTES
+    return is_long and (along_rows or has_few_terms or x.dtype.itemsize == 1)
+
+
 def _reduced_axes(x: Buffer, dim: Any) -> list[int]:
     if not (rank := len(x.view.shape)):
         raise Declined("its input is a scalar")
@@ -51,6 +68,7 @@ def _reduce(op: Ops, site: Site, x: Buffer, dim: Any, keepdim: bool, **options: 
     reduced = _reduced_axes(x, dim)
     if op in _VECTORISED and not options.get("return_indices"):
         site.leave_if_in_cache(x)
+        site.leave_if_slower(site.is_on_cpu and _pytorch_streams(x.view, reduced, site.wanted[0].dtype))
     axes = _reading_order(x.view, reduced)
     outputs = site.chain.add(
         REDUCE, {"x": x.permuted(axes)}, ReduceOptions(op=op, axis=reduced, keepdims=True, **options)
