@@ -57,13 +57,13 @@ def _logit_errors(case: Case, device: Device) -> list[float]:
     return [float((each - exact).norm() / exact.norm()) for each in found]
 
 
-def _prepare(case: Case, enabled: bool, device: Device) -> list[float] | None:
-    """Warm a side up. Gives the logits' errors once both sides are there."""
-    switch(enabled)
-    for _ in range(2):
+def _prepare(case: Case, device: Device) -> list[float]:
+    """Warm both sides up, and give the logits' errors. Inductor tunes a kernel that both have only once."""
+    for enabled in (False, False, True, True):
+        switch(enabled)
         _step_of(case, device)()
-    errors = _logit_errors(replace(case, mode="inference"), device) if enabled else None
-    _release()
+    errors = _logit_errors(replace(case, mode="inference"), device)
+    torch.cuda.empty_cache()
     return errors
 
 
@@ -95,10 +95,6 @@ def _kernel_seconds(case: Case, enabled: bool, device: Device) -> float:
     return sum(trace(_step_of(case, device)))
 
 
-def _release() -> None:
-    torch.cuda.empty_cache()
-
-
 def _ask(worker: Worker, function: Callable[..., Any], *arguments: Any) -> Any:
     result = worker.call(_PREPARE_SECONDS if function is _prepare else _ROUND_SECONDS, function, *arguments)
     if isinstance(result, Failure):
@@ -106,25 +102,20 @@ def _ask(worker: Worker, function: Callable[..., Any], *arguments: Any) -> Any:
     return result
 
 
-def _prepare_sides(case: Case, pair: Sequence[Worker], device: Device) -> Any:
-    """They take turns, so Inductor tunes the kernels that both have only once, and both get the same."""
-    return [_ask(pair[enabled], _prepare, case, enabled, device) for enabled in (False, True)][1]
-
-
 def _standard_error(ratios: Sequence[float]) -> float:
     """Of the median, from the interquartile range, as for a normal distribution."""
     return 0.93 * Timing.of(ratios).noise / len(ratios) ** 0.5
 
 
-def _wall_clock(case: Case, pair: Sequence[Worker], device: Device, steps: int) -> dict[str, Any]:
+def _wall_clock(case: Case, worker: Worker, device: Device, steps: int) -> dict[str, Any]:
     """The sides take turns, and take turns to go first. The speed-up is the median of the rounds' own."""
     for enabled in (False, True):  # fills the allocator's cache again
-        _ask(pair[enabled], _time, case, enabled, device, 1)
+        _ask(worker, _time, case, enabled, device, 1)
     samples: list[list[Any]] = [[], []]
     ratios: list[float] = []
     while len(ratios) < _MIN_ROUNDS or (len(ratios) < _MAX_ROUNDS and _standard_error(ratios) > _PRECISION):
         for enabled in (True, False) if len(ratios) % 2 else (False, True):
-            samples[enabled].append(_ask(pair[enabled], _time, case, enabled, device, steps))
+            samples[enabled].append(_ask(worker, _time, case, enabled, device, steps))
         ratios.append(samples[False][-1][0] / samples[True][-1][0])
     figures: dict[str, Any] = {"rounds": len(ratios), "speedup": round(statistics.median(ratios), 4)}
     figures["speedup_error"] = round(_standard_error(ratios), 4)
@@ -136,22 +127,22 @@ def _wall_clock(case: Case, pair: Sequence[Worker], device: Device, steps: int) 
 
 
 def _measure(
-    cases: Sequence[Case], pair: Sequence[Worker], errors: dict[Case, Any], device: Device, steps: int
+    cases: Sequence[Case], worker: Worker, errors: dict[Case, Any], device: Device, steps: int
 ) -> list[dict[str, Any]]:
-    """The records of cases that share their workers. A failed case has a "failure"."""
+    """The records of cases that share a worker. A failed case has a "failure"."""
     records = {case: {"name": case.name, **asdict(case)} for case in cases}
 
     def wall_clock(case: Case) -> None:
         if case not in errors:  # the GPU may have had no room for all the workers at once
-            errors[case] = _prepare_sides(case, pair, device)
+            errors[case] = _ask(worker, _prepare, case, device)
         records[case]["logit_errors"] = errors[case]
         if not errors[case][1] <= 2 * errors[case][0]:
             raise DeviceError(f"the logits' errors before and after are {errors[case]}")
-        records[case] |= _wall_clock(case, pair, device, steps)
+        records[case] |= _wall_clock(case, worker, device, steps)
 
     def kernels(case: Case) -> None:
         rounds = [
-            [_ask(pair[enabled], _kernel_seconds, case, enabled, device) for enabled in (False, True)]
+            [_ask(worker, _kernel_seconds, case, enabled, device) for enabled in (False, True)]
             for _ in range(_TRACED_ROUNDS)
         ]
         for label, times in zip(("before", "after"), zip(*rounds, strict=True), strict=True):
@@ -172,12 +163,11 @@ def run_cases(
 ) -> Iterator[dict[str, Any]]:
     """Workers build and compile in parallel, and then run one at a time."""
     load()
-    # The sides of an eager case share a model and a process. Those of a compiled one share no graph.
+    # A case's two sides share a process, since processes differ in speed by up to 2%.
     groups: dict[tuple[str, ...], list[Case]] = {}
     for case in cases:
-        groups.setdefault((case.model, case.mode) if case.runner == "compiled" else (case.model,), []).append(
-            case
-        )
+        key = (case.model, case.mode) if case.runner == "compiled" else (case.model,)
+        groups.setdefault(key, []).append(case)
     waiting = list(groups.values())
     while waiting:
         batch, waiting = waiting[: host().cores + 2], waiting[host().cores + 2 :]
@@ -189,23 +179,19 @@ def _run_groups(
 ) -> Iterator[dict[str, Any]]:
     errors: dict[Case, Any] = {}
 
-    def prepare(cases: Sequence[Case], pair: Sequence[Worker]) -> None:
+    def prepare(cases: Sequence[Case], worker: Worker) -> None:
         for case in cases:
             try:
-                errors[case] = _prepare_sides(case, pair, device)
+                errors[case] = _ask(worker, _prepare, case, device)
                 announce(f"{case.name} is ready")
             except DeviceError:  # it is tried again alone; the worker has lost the earlier cases too
                 for each in cases:
                     errors.pop(each, None)
 
     with ThreadPoolExecutor(len(groups)) as threads, ExitStack() as stack:
-
-        def start() -> Worker:
-            return stack.enter_context(Worker({"TORCHINDUCTOR_COMPILE_THREADS": _COMPILING_THREADS}))
-
-        pairs = [(start(), start()) if cases[0].runner == "compiled" else (start(),) * 2 for cases in groups]
-        list(threads.map(prepare, groups, pairs))
-        for cases, pair in zip(groups, pairs, strict=True):
-            yield from _measure(cases, pair, errors, device, steps)
-            for worker in pair:
-                worker.close()
+        variables = {"TORCHINDUCTOR_COMPILE_THREADS": _COMPILING_THREADS}
+        workers = [stack.enter_context(Worker(variables)) for _ in groups]
+        list(threads.map(prepare, groups, workers))
+        for cases, worker in zip(groups, workers, strict=True):
+            yield from _measure(cases, worker, errors, device, steps)
+            worker.close()

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from tilewright.core.device import Device
+from tilewright.torch.switch import is_enabled
 
 
 class Model(NamedTuple):
@@ -126,11 +127,25 @@ def autocast(case: Case, x: Tensor) -> torch.autocast:
     return torch.autocast(x.device.type, getattr(torch, case.dtype), enabled=case.autocast)
 
 
+def _compiled(model: nn.Module) -> Callable[[Tensor], Tensor]:
+    """Dynamo keeps a graph with its function's code. So each setting of the switch gets its own function."""
+
+    @torch.compile(fullgraph=True)
+    def without_us(x: Tensor) -> Tensor:
+        return model(x)
+
+    @torch.compile(fullgraph=True)
+    def with_us(x: Tensor) -> Tensor:
+        return model(x)
+
+    return lambda x: with_us(x) if is_enabled() else without_us(x)
+
+
 def make_step(case: Case, device: Device) -> Callable[[], object]:
     """A training step is the forward pass, cross-entropy, the backward pass and SGD."""
     model, x = build(case, device)
     model.train(case.mode == "training")
-    run = torch.compile(model) if case.runner == "compiled" else model
+    run = _compiled(model) if case.runner == "compiled" else model
 
     def forward() -> Tensor:
         if not case.autocast:

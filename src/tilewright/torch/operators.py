@@ -26,6 +26,7 @@ from tilewright.torch.aten import FAMILIES
 from tilewright.torch.aten.pool import PoolNode
 from tilewright.torch.aten.site import Planner, Site
 from tilewright.torch.inductor import setting as inductor
+from tilewright.torch.inductor.operators import add_native_kernels
 
 # On smaller tensors the kernels' time is mostly their launch, and compiling would never be repaid.
 MIN_CPU_BYTES, MIN_GPU_BYTES = 256 << 10, 1 << 20
@@ -166,6 +167,7 @@ def connect(native: ModuleType) -> Operators:
     with _connecting:
         if not _connected:
             _connected.append(Operators(native))
+            add_native_kernels(native)
             atexit.register(_switch_off)
         return _connected[0]
 

@@ -8,18 +8,21 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from tilewright.backends.tensors import TORCH, dtype_of, torch_dtype
+from tilewright.core.errors import UnsupportedError
 from tilewright.core.views import View
 from tilewright.ops.pool.backward.problem import tap_type
 from tilewright.ops.pool.problem import PoolOptions
 from tilewright.runtime.cache import Runner, find, find_or_make, key_of
 from tilewright.runtime.chain import Buffer, Chain
 from tilewright.runtime.native.direct import chain_runner
+from tilewright.runtime.native.plans import NativePlan, native_plan
 from tilewright.torch.aten.pool import Windows
 from tilewright.torch.aten.site import Site
 
@@ -101,13 +104,14 @@ def _plan_gradient(site: Site, dy: Buffer, taps: Buffer | None, _: Any, *geometr
 
 
 _library = torch.library.Library("tilewright", "FRAGMENT")
+_native_planners: dict[str, Callable[..., NativePlan]] = {}
 
 
 def _define(schema: str, inputs: int, results: Callable[..., Any], planner: Callable[..., Any]) -> Any:
     """An operator whose first `inputs` arguments are tensors. `results` gives them without running it."""
     name = schema.partition("(")[0]
 
-    def make_runner(tensors: Sequence[Any], others: Sequence[Any]) -> Runner:
+    def make_chain(tensors: Sequence[Any], others: Sequence[Any]) -> tuple[Chain, Sequence[Buffer]]:
         given = [x for x in tensors if x is not None]
         metas = [
             x if x is None else torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device="meta")
@@ -120,7 +124,16 @@ def _define(schema: str, inputs: int, results: Callable[..., Any], planner: Call
         ]
         site = Site(Chain(TORCH.device(given[0]), len(given)), wanted, force=True)
         buffers = [x if x is None else Buffer(slot, TORCH.view(x)) for slot, x in enumerate(tensors)]
-        return chain_runner(name, site.chain, planner(site, *buffers, *others), given[0])
+        return site.chain, planner(site, *buffers, *others)
+
+    def make_runner(tensors: Sequence[Any], others: Sequence[Any]) -> Runner:
+        return chain_runner(name, *make_chain(tensors, others), tensors[0])
+
+    def plan(native: ModuleType, *arguments: Any) -> NativePlan:
+        try:
+            return native_plan(native, name, *make_chain(arguments[:inputs], arguments[inputs:]))
+        except UnsupportedError:
+            return native.Plan()
 
     def run(*arguments: Any) -> Any:
         tensors, others = arguments[:inputs], arguments[inputs:]
@@ -132,7 +145,14 @@ def _define(schema: str, inputs: int, results: Callable[..., Any], planner: Call
     _library.define(schema, tags=(torch.Tag.flexible_layout,))
     _library.impl(name, run, "CompositeExplicitAutograd")
     torch.library.register_fake(f"tilewright::{name}", results, lib=_library)
+    _native_planners[name] = plan
     return getattr(torch.ops.tilewright, name).default
+
+
+def add_native_kernels(native: ModuleType) -> None:
+    """With these, a warm call runs no Python."""
+    for name, plan in _native_planners.items():
+        native.add_own_kernel(name, partial(plan, native))
 
 
 _pool = _define(f"pool_values(Tensor x, {_GEOMETRY}) -> Tensor", 1, _pool_result, _plan_pool)

@@ -3,6 +3,7 @@
 #include <torch/csrc/autograd/python_variable.h>
 
 #include "operators.h"
+#include "own_operator.h"
 
 namespace tilewright {
 namespace {
@@ -67,6 +68,7 @@ PYBIND11_MODULE(tilewright_native, module) {
       .def_readonly("changing_floats", &Operator::changing_floats);
 
   module.def("operators", operators, py::return_value_policy::reference);
+  module.def("add_own_kernel", add_own_kernel);
   module.def("set_scope", Scope::set);
   module.def("forget_plans", [] { Cache::get().clear(); });
   module.def("plan_count", [] { return Cache::get().size(); });
