@@ -40,8 +40,11 @@ def switch(enabled: bool) -> None:
 def _logit_errors(case: Case, device: Device) -> list[float]:
     """The logits' distance from a wider type's, before and after. Batch statistics keep the layers alive."""
     model, x = build(case, device)
-    for dropout in (each for each in model.modules() if isinstance(each, nn.Dropout)):
-        dropout.eval()
+    for module in model.modules():
+        if isinstance(module, nn.Dropout):
+            module.eval()
+        elif isinstance(module, nn.Linear) and not module.weight.any():  # MLP-Mixer's head starts as zeros
+            module.reset_parameters()
 
     @torch.no_grad()
     def logits(enabled: bool) -> Tensor:
