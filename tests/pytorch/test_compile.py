@@ -1,6 +1,7 @@
 """The graph pass under torch.compile."""
 
 import os
+import sys
 import zipfile
 
 import pytest
@@ -97,6 +98,28 @@ def test_the_operators_schemas_and_shapes(geometry, device):
         assert torch.autograd.gradcheck(
             differentiable_pool, (x[:1].double().requires_grad_(), *arguments), fast_mode=True
         )
+
+
+def test_a_warm_operator_runs_no_python(device, native):
+    x, arguments = images(device), (True, [3, 3], [2, 2], [1, 1], False, True, 0, [])
+
+    def pool(x):
+        y, taps = torch.ops.tilewright.pool_with_taps(x, *arguments)
+        return y, torch.ops.tilewright.pool_gradient(y, taps, [11, 13], *arguments)
+
+    twt.enable()
+    pool(x)
+    files = set()
+    sys.setprofile(lambda frame, *_: files.add(frame.f_code.co_filename))
+    try:
+        y, dx = pool(x)
+    finally:
+        sys.setprofile(None)
+    assert not any(name.startswith(os.path.dirname(twt.__path__[0])) for name in files)
+    leaf = x.cpu().requires_grad_()
+    wanted = functional.max_pool2d(leaf, 3, 2, 1)
+    assert_close((y, dx), (wanted, *torch.autograd.grad(wanted, leaf, wanted)), check_device=False)
+    assert_close(pool(torch._neg_view(-x)), (y, dx))
 
 
 def test_ceil_mode_sizes_are_pytorchs():

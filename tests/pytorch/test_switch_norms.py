@@ -176,6 +176,24 @@ def test_the_cpu_leaves_cached_gradients_and_narrow_groups(name, batch, order, t
     assert tally.taken.keys() == taken
 
 
+@pytest.mark.parametrize(
+    ("groups", "shape", "dtype", "order", "is_taken"),
+    [
+        (None, (8, 64, 32, 32), torch.float32, torch.channels_last, True),
+        (None, (8, 64, 32, 32), torch.bfloat16, torch.channels_last, False),
+        (None, (64, 8, 32, 32), torch.float32, torch.channels_last, False),
+        (32, (8, 128, 14, 14), torch.bfloat16, torch.channels_last, True),
+        (1, (8, 128, 28, 28), torch.float32, torch.channels_last, False),
+        (32, (8, 128, 14, 14), torch.float32, torch.contiguous_format, False),
+    ],
+)
+def test_the_cpu_leaves_forward_passes_that_pytorch_streams(groups, shape, dtype, order, is_taken, tally):
+    norm = nn.GroupNorm(groups, shape[1]) if groups else nn.BatchNorm2d(shape[1])
+    with twt.enable("norm"):
+        norm.to(dtype).eval()(images(shape=shape).to(dtype, memory_format=order))
+    assert bool(tally.taken) == is_taken
+
+
 def test_wrong_calls_raise_pytorchs_errors_and_change_nothing(device, native):
     x, mean, variance = images(device), torch.zeros(6, device=device), torch.ones(6, device=device)
     with ours():

@@ -15,9 +15,9 @@ from tilewright.core.program import CpuLaunch, Launcher, Slots, in_order
 _WORK_PER_THREAD = 1 << 18  # waking a thread costs about as much as this many element operations
 
 
-def useful_threads(launch: CpuLaunch) -> int:
+def useful_threads(launch: CpuLaunch, work_per_thread: int = _WORK_PER_THREAD) -> int:
     """The most threads that a launch has enough work for."""
-    return min(launch.items, launch.work // _WORK_PER_THREAD)
+    return min(launch.items, launch.work // work_per_thread)
 
 
 def _bind(launch: CpuLaunch, slots: Slots) -> Launcher:

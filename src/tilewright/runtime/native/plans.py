@@ -25,6 +25,8 @@ from tilewright.runtime.chain import Buffer, Chain
 TensorFacts = tuple[list[int], list[int], torch.dtype, int, int]
 NativePlan = Any
 
+_WORK_PER_THREAD = 1 << 15  # PyTorch's threads spin between calls, so they start sooner than ours
+
 
 class Declined(UnsupportedError):
     """A call gets no native plan. Reports count calls by the message, so it names no size."""
@@ -54,9 +56,8 @@ def _on_cpu(native: ModuleType, launch: CpuLaunch, slots: Mapping[str, int]) -> 
         np.array(launch.scalars, np.int64).tobytes(),
         [(0, slots[name]) for name in launch.buffers],
     )
-    return native.Launch(
-        native_address(launch), launch.items, min(useful_threads(launch), 2**20), 0, scalars, pointers
-    )
+    threads = min(useful_threads(launch, _WORK_PER_THREAD), 2**20)
+    return native.Launch(native_address(launch), launch.items, threads, 0, scalars, pointers)
 
 
 def _on_gpu(native: ModuleType, launch: GpuLaunch, slots: Mapping[str, int], device: Device) -> Any:

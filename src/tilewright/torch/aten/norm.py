@@ -27,7 +27,9 @@ Given = Buffer | None
 Results = Sequence[Buffer | None]
 
 _CUDNN_ON_CHIP_ELEMENTS = 1 << 16
-_MIN_GROUP_NORM_ROW = 32  # channels
+_LONG_ROW = 32  # channels
+_SMALL_IMAGE = 1024  # pixels. Below this, PyTorch's channels-last CPU group norm reads one group at a time.
+_LARGE_BYTES = 16 << 20
 
 
 def _is_channels_last(x: View) -> bool:
@@ -40,6 +42,24 @@ def _cudnn_trains_as_fast(x: View) -> bool:
     It did that with 25,088 elements in a channel, and took 1.6 times the floor with 100,352.
     """
     return _is_channels_last(x) or x.size // x.shape[1] <= _CUDNN_ON_CHIP_ELEMENTS
+
+
+def _leave_if_pytorch_streams(site: Site, x: Buffer, options: NormOptions) -> None:
+    """Where PyTorch's forward pass has full vectors on a CPU, it has the edge, since it adds in fp32."""
+    if not site.is_on_cpu:
+        return
+    shape, is_16_bit = x.view.shape, x.view.dtype.itemsize == 2
+    has_short_rows = _is_channels_last(x.view) and shape[1] < _LONG_ROW
+    if not options.training:
+        site.leave_if_slower(is_16_bit or has_short_rows)
+    elif options.groups is None:
+        if is_16_bit and not has_short_rows:
+            site.leave_if_in_cache(x)
+    elif not _is_channels_last(x.view):
+        site.leave_if_slower(is_16_bit)
+        site.leave_if_in_cache(x)
+    elif math.prod(shape[2:]) >= _SMALL_IMAGE or shape[1] >= _LONG_ROW * options.groups:
+        site.leave_if_slower(is_16_bit or x.view.nbytes < _LARGE_BYTES)
 
 
 def _converted(site: Site, buffer: Buffer, dtype: DType) -> Buffer:
@@ -90,6 +110,7 @@ def _forward(site: Site, x: Buffer, parameters: Mapping[str, Given], options: No
     """Inference saves no statistics, except in PyTorch's own CUDA kernel."""
     if options.eps == 0:
         raise Declined("its eps is 0, where PyTorch's kernels differ on a constant channel")
+    _leave_if_pytorch_streams(site, x, options)
     options = replace(options, statistics=_is_wanted(site.wanted[1]))
     outputs = _add(site, NORM, {"x": _like_result(site, x), **parameters}, options)
     return _deliver(site, *map(outputs.get, NORM.outputs))
@@ -168,7 +189,7 @@ def _check_group_norm(site: Site, x: Buffer, batch: int, channels: int, pixels: 
     shape = x.view.shape
     if (*shape[:2], math.prod(shape[2:])) != (batch, channels, pixels):
         raise Declined("its sizes are not those of its input")
-    site.leave_if_slower(site.is_on_cpu and _is_channels_last(x.view) and channels < _MIN_GROUP_NORM_ROW)
+    site.leave_if_slower(site.is_on_cpu and _is_channels_last(x.view) and channels < _LONG_ROW)
 
 
 def _group_norm(site: Site, x: Buffer, weight: Given, bias: Given, *arguments: Any) -> Results:

@@ -167,7 +167,7 @@ class _NormKernel:
         for row in k.loop(self.first_row, self.last_row):
             for column in k.loop(0, self.columns):
                 coefficients, start = self._plane_coefficients(column), self._start(row, column)
-                for span in k.spans(self.folding.inner, self.lanes, unroll=False):
+                for span in k.spans(self.folding.inner, self.lanes, overlap=True):
                     self._apply(start, span, coefficients)
 
     # Vectors along columns.
@@ -227,7 +227,7 @@ class _NormKernel:
         self._fill_tables(averaged=True)
         for row in self.k.loop(self.first_row, self.last_row):
             start = self._start(row)
-            for span in self._spans():
+            for span in self.k.spans(self.columns, self.lanes, overlap=True):
                 self._apply(start, span, self._read_tables(span))
 
     # Merging the partials.
