@@ -9,15 +9,16 @@ import json
 import re
 import subprocess
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from statistics import geometric_mean, mean
 from typing import Any
 
+import model_tables
 from chart import chart
+from table_parts import RECORDS, record, table
 
 ROOT = Path(__file__).parent.parent
-RECORDS = ROOT / "benchmarks" / "records"
 COMMITS = ROOT / "benchmarks" / "record_commits.json"
 PAGES = (ROOT / "README.md", ROOT / "docs/walkthrough.md", *sorted(ROOT.glob("docs/performance*.md")))
 PEERS = {
@@ -41,15 +42,6 @@ GROUPS = {
     "norm": "Norms",
     "norm+gradient": "Batch norm, forward and backward",
 }
-
-
-def record(name: str) -> Any:
-    return json.loads((RECORDS / f"{name}.json").read_text())
-
-
-def table(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    lines = [titles, ["---", *["--:"] * (len(titles) - 1)], *rows]
-    return "".join(f"| {' | '.join(map(str, line))} |\n" for line in lines)
 
 
 def group_of(workload: Any) -> str:
@@ -209,21 +201,6 @@ def contenders(name: str, workload: str) -> str:
     return table(["", "µs", "GB/s", "share of copy"], rows)
 
 
-def model_gains(models_name: str, graphs_name: str, model: str) -> str:
-    """One model's gain from `accelerate`, in each way of running it."""
-
-    def ratio(name: str, key: str, mode: str, setting: str = "") -> str:
-        results = (each for each in record(name)["results"] if (each["model"], each["mode"]) == (model, mode))
-        (result,) = (each for each in results if not setting or each["name"].endswith(setting))
-        return f"{result['before'][key] / result['after'][key]:.2f}x"
-
-    rows = (
-        [mode, ratio(models_name, "time_ms", mode, "eager"), ratio(graphs_name, "graph_ms", mode)]
-        for mode in ("inference", "training")
-    )
-    return table([model, "eager", "as a CUDA graph"], rows)
-
-
 def record_commits() -> dict[str, dict[str, str]]:
     """The commit at which each record was measured, with the hash that tells when it is replaced."""
     known, current = json.loads(COMMITS.read_text()), {}
@@ -246,43 +223,23 @@ def commits(prefix: str) -> str:
     return table(["record", "measured at commit"], rows)
 
 
-def models(name: str, *settings: str) -> str:
-    def row(result: Any) -> list[str]:
-        before, after = result["before"], result["after"]
-        times = (f"{each['time_ms']:.1f}" for each in (before, after))
-        peaks = (f"{each['peak_bytes'] / 2**20:,.0f}" for each in (before, after))
+def unpooling(name: str) -> str:
+    def row(index: str) -> list[str]:
+        pairs = [(each, each[index]) for each in record(name)["results"]]
+        shares = [ours["copy_us"] / ours["time_us"] for _, ours in pairs]
+        of_images = geometric_mean(each["image_copy_us"] / ours["time_us"] for each, ours in pairs)
+        gains = [each["pytorch_us"] / ours["time_us"] for each, ours in pairs]
+        speedups = f"{geometric_mean(gains):.2f}x", f"{min(gains):.2f}x"
         return [
-            f"{result['model']}, {result['mode']}",
-            *times,
-            f"{before['time_ms'] / after['time_ms']:.2f}x",
-            *peaks,
+            index,
+            f"**{geometric_mean(shares):.2f}**",
+            f"{min(shares):.2f}",
+            f"{of_images:.2f}",
+            *speedups,
         ]
 
-    titles = ["model", "before, ms", "after, ms", "speed-up", "peak before, MiB", "after, MiB"]
-    return table(titles, (row(each) for each in record(name)["results"] if each["name"].endswith(settings)))
-
-
-def model_speedups(name: str) -> str:
-    """Each model's gain from `enable` by the wall clock, with its standard error, in each setting."""
-    cells: dict[str, dict[str, str]] = {}
-    for each in record(name)["results"]:
-        column = f"{each['mode']}, {'cl' if each['channels_last'] else 'cf'}"
-        cells.setdefault(each["model"], {})[column] = f"{each['speedup']:.2f}x ± {each['speedup_error']:.2f}"
-    columns = sorted({column for row in cells.values() for column in row})
-    return table(["model", *columns], ([model, *map(row.get, columns)] for model, row in cells.items()))
-
-
-def graphs(name: str) -> str:
-    def row(result: Any) -> list[str]:
-        pairs = (
-            (result["before"][key], result["after"][key]) for key in ("eager_ms", "kernels_ms", "graph_ms")
-        )
-        cells = (f"{before:.1f} / {after:.1f} = {before / after:.2f}x" for before, after in pairs)
-        return [f"{result['model']}, {result['mode']}", *cells]
-
-    return table(
-        ["before / after, ms", "eager", "kernels alone", "as a CUDA graph"], map(row, record(name)["results"])
-    )
+    titles = ["indices", "share of copy", "lowest", "of the image's copy", "vs PyTorch", "lowest"]
+    return table(titles, map(row, ("int32", "int64")))
 
 
 def overheads(name: str) -> str:
@@ -347,7 +304,6 @@ TABLES: dict[str, Callable[..., str]] = {
         summary,
         workloads,
         contenders,
-        model_gains,
         commits,
         in_fp32,
         in_own_types,
@@ -356,9 +312,8 @@ TABLES: dict[str, Callable[..., str]] = {
         drawn,
         headroom,
         windows,
-        models,
-        model_speedups,
-        graphs,
+        unpooling,
+        *model_tables.TABLES,
         overheads,
         cpu_overheads,
         cache,

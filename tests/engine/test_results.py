@@ -175,7 +175,7 @@ def test_the_published_records_fit_a_phone(report):
     page = report(f"'{RECORDS}/h100.json' '{RECORDS}/h100-models.json'")
     page.set_viewport_size({"width": 390, "height": 800})
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
-    assert page.locator("[data-case]").count() == 51 + 24
+    assert page.locator("[data-case]").count() == 51 + 142
 
 
 def test_real_results_read_the_same_in_every_form(tilewright):
