@@ -133,13 +133,15 @@ inline void launch_on_gpu(const Plan& plan, c10::Device device, void* const* add
   }
 }
 
-// PyTorch's threads claim pieces of a launch's items. Pieces shrink, so that the threads end together.
+// Each of PyTorch's threads starts on its own share of a launch's items, and then helps with the others'.
+// PyTorch splits its operators in the same way, so the next one finds our result in its core's cache.
 struct CpuJob {
   using Kernel = int64_t(int64_t first, int64_t last, const char* scalars, void* const* addresses);
   const Launch& launch;
   void* const* addresses;
   int64_t threads;
-  Counter claimed{0}, status{0};
+  std::vector<Counter> claimed = std::vector<Counter>(threads);  // of each share
+  Counter status{0};
 
   void run(int64_t first, int64_t last) {
     if (int64_t found =
@@ -147,14 +149,19 @@ struct CpuJob {
       status = found;
   }
 
-  static void claim_pieces(int64_t, int64_t, void* self) {
-    CpuJob& job = *static_cast<CpuJob*>(self);
-    const int64_t items = job.launch.items, smallest = items / (32 * job.threads) + 1;
-    while (job.claimed < items) {
-      int64_t size = std::max(smallest, (items - job.claimed) / (2 * job.threads));
-      int64_t first = job.claimed.fetch_add(size);
-      if (first < items) job.run(first, std::min(items, first + size));
+  // Pieces shrink, so that the threads end together.
+  void claim_pieces(int64_t share) {
+    const int64_t start = launch.items * share / threads, count = launch.items * (share + 1) / threads - start;
+    while (claimed[share] < count) {
+      int64_t size = std::max(count / 32 + 1, (count - claimed[share]) / 2);
+      int64_t first = claimed[share].fetch_add(size);
+      if (first < count) run(start + first, start + std::min(count, first + size));
     }
+  }
+
+  static void work(int64_t thread, int64_t, void* self) {
+    CpuJob& job = *static_cast<CpuJob*>(self);
+    for (int64_t turn = 0; turn < job.threads; turn++) job.claim_pieces((thread + turn) % job.threads);
   }
 };
 
@@ -169,7 +176,7 @@ inline bool launch_on_cpu(const Plan& plan, void* const* addresses) {
     for (auto [offset, buffer] : launch.pointers) own.push_back(addresses[buffer]);
     CpuJob job{launch, own.data(), std::min<int64_t>(launch.threads, available)};
     if (job.threads > 1)
-      torch_parallel_for(0, job.threads, 1, CpuJob::claim_pieces, &job);
+      torch_parallel_for(0, job.threads, 1, CpuJob::work, &job);
     else
       job.run(0, launch.items);
     if (job.status == kOutOfMemory) throw std::bad_alloc();
