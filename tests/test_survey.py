@@ -11,7 +11,7 @@ from tilewright.ops.pool.gpu import table
 MAX_REGRETS = {
     "pool": (1.04, 2.6),
     "pool_backward": (1.03, 2.0),
-    "reduce": (1.05, 1.4),
+    "reduce": (1.04, 1.4),
     "transpose": (1.04, 1.4),
 }
 

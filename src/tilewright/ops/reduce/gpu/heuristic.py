@@ -11,7 +11,6 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from tilewright.backends.gpu.limits import SECTOR_BYTES
 from tilewright.core.device import Device
 from tilewright.core.dtypes import FP64
 from tilewright.core.instance import Instance
@@ -26,24 +25,24 @@ from tilewright.ops.reduce.problem import ReduceProblem
 
 VARIANTS = (Threadwise, Blockwise, Split, Spans, CkReduceTile)
 
-_MIN_HALF_WARP_VECTORS = 16
-_MIN_SHARED_ROW_VECTORS = 8
+_MAX_STEP_ELEMENTS = 64  # that a thread holds at once
+# Rows. Their lengths count vectors, unless they say bytes.
+_MIN_SHARED_ROW = 8
+_MIN_QUARTER_WARP_ROW, _MAX_HALF_WARP_ROW = 16, 128
 _MAX_NARROW_ROW_LOADS = 128
-_MAX_HALF_WARP_VECTORS = 128
-_SPAN_BYTES = 8 << 10
-_MAX_SPAN_LENGTH = 64
-_MAX_SPAN_BYTES = 32 << 10
-_MAX_WARP_ROW_BYTES = 64 << 10
-_MAX_FEW_ROW_VECTORS = 600
+_MAX_WARP_ROW_BYTES, _MAX_NARROW_ROW_BYTES = 16 << 10, 13 << 10
+_MAX_FEW_ROW_LOADS = 600
 _FEW_ROWS_PER_CORE = 8
-_LANES_TO_FILL_A_CORE = 1024
-_SHORT_COLUMN = 128
+_LONG_ROW_BYTES = 256 << 10  # from here on, a step of 32 KiB wastes few lanes at a row's end
+_SPAN_BYTES, _MAX_SPAN_BYTES, _MAX_SPAN_LENGTH = 8 << 10, 32 << 10, 64
+# Columns.
+_LANES_TO_FILL_A_CORE = 768
+_MIN_LONE_LANES, _MIN_LONE_NARROW_LANES = 512, 2048  # for each multiprocessor, if no two share a column
+_MIN_CORE_ROW_BYTES = 50  # with this much of a row for each multiprocessor, whole columns keep them all busy
+_MAX_CHANNELS = 512
 _QUICK_COLUMN = 1280
 _LONG_THIN_COLUMN = 2048
-_MAX_UNSPLIT_COLUMN = 4096
-_WIDE_ROW_BYTES = 160  # with this much for each core, a program reads whole cache lines and not sectors
 _MAX_LARGE_STATE_VECTOR = 4
-_LONG_ROW_BYTES = 256 << 10  # from here on, a step of 32 KiB wastes few lanes at a row's end
 
 
 def _has_large_state(problem: ReduceProblem) -> bool:
@@ -65,11 +64,16 @@ def _long_rows(problem: ReduceProblem, vector: int, device: Device) -> Instance:
         if problem.count * problem.input.dtype.itemsize >= _LONG_ROW_BYTES:
             unroll = max(unroll, 8)
         return Split(vector, outputs=1, unroll=unroll, warps=8, terms=256, per_core=2)
-    if load_bytes == VECTOR_BYTES and vector > 4 and _has_exponentials(problem):
-        return Split(vector, outputs=1, unroll=4, terms=128, per_core=8)  # arithmetic is the limit
-    # With about two rows for each multiprocessor, a second launch costs more than splitting gains.
-    enough_rows = 4 * problem.output.size >= 7 * device.cores and load_bytes == VECTOR_BYTES
-    return Split(vector, outputs=1, unroll=unroll, warps=8, terms=256, per_core=2 if enough_rows else 4)
+    if load_bytes < VECTOR_BYTES:
+        return Split(vector, outputs=1, unroll=unroll, warps=8, terms=256, per_core=4)
+    if _has_exponentials(problem):  # arithmetic is the limit, so it takes more programs
+        terms = 128 if vector > 4 else 256
+        return Split(vector, outputs=1, unroll=4, warps=terms // 32, terms=terms, per_core=1024 // terms)
+    unroll = min(8, _MAX_STEP_ELEMENTS // vector)
+    # With about a row for each multiprocessor, a second launch costs more than splitting gains.
+    if 8 * problem.output.size < 7 * device.cores:
+        return Split(vector, outputs=1, unroll=unroll, warps=8, terms=256, per_core=2)
+    return Blockwise(vector, outputs=1, unroll=unroll, warps=8, terms=256)
 
 
 def _row_vector(problem: ReduceProblem) -> int:
@@ -89,17 +93,17 @@ def _row_tile(problem: ReduceProblem, vector: int) -> tuple[int, int]:
     vectors = problem.count // vector
     if vector * problem.input.dtype.itemsize < VECTOR_BYTES:
         return (4 if vectors <= _MAX_NARROW_ROW_LOADS else 16), 8
-    if vectors <= _MIN_SHARED_ROW_VECTORS:
+    if vectors <= _MIN_SHARED_ROW:
         return 4, 2
     # Merging lanes costs more with indices or exponentials, so fewer of them share a row.
     share = vectors // 4 if problem.indexed or _has_exponentials(problem) else vectors
-    if share > _MAX_HALF_WARP_VECTORS:
+    if share > _MAX_HALF_WARP_ROW:
         return 32, (4 if vector > 4 else 8)
-    if vector > vector_limit(problem) and share < 2 * _MIN_HALF_WARP_VECTORS:
+    if vector > vector_limit(problem) and share < 2 * _MIN_QUARTER_WARP_ROW:
         return max(8, vector), 2  # peeling takes a lane for each element of a vector
-    if share < _MIN_HALF_WARP_VECTORS:
+    if share < _MIN_QUARTER_WARP_ROW:
         return 4, 4
-    return (8 if vector == 8 and not problem.indexed else 16), 4
+    return (8 if vectors < _MAX_HALF_WARP_ROW // 2 or (vector == 8 and not problem.indexed) else 16), 4
 
 
 def _short_odd_rows(problem: ReduceProblem) -> Instance:
@@ -121,12 +125,13 @@ def _rows(problem: ReduceProblem, device: Device) -> Instance:
     vectors = count // vector
     has_full_loads = vector * problem.input.dtype.itemsize == VECTOR_BYTES
     few_rows = rows <= (_FEW_ROWS_PER_CORE if has_full_loads else 2 * _FEW_ROWS_PER_CORE) * device.cores
-    max_row_bytes = (
-        _MAX_WARP_ROW_BYTES if has_full_loads and not problem.indexed else _MAX_WARP_ROW_BYTES // 5
-    )
-    if row_bytes > max_row_bytes or (few_rows and vectors > _MAX_FEW_ROW_VECTORS):
+    max_bytes = _MAX_NARROW_ROW_BYTES
+    if has_full_loads:
+        is_light = not (_has_exponentials(problem) or _has_large_state(problem))
+        max_bytes = _MAX_WARP_ROW_BYTES if is_light else 4 * _MAX_WARP_ROW_BYTES
+    if row_bytes > max_bytes or (few_rows and vectors > _MAX_FEW_ROW_LOADS):
         return _long_rows(problem, vector, device)
-    fits_thread = vectors < _MIN_SHARED_ROW_VECTORS and (has_full_loads or (vector > 1 and vectors > 1))
+    fits_thread = vectors < _MIN_SHARED_ROW and (has_full_loads or (vector > 1 and vectors > 1))
     if fits_thread or count <= 1:
         return Threadwise(vector, outputs=256 if vectors <= 1 else 128, unroll=next_power_of_two(vectors))
     if not has_full_loads and count <= _MAX_SPAN_LENGTH and has_dense_rows(problem) and not few_rows:
@@ -135,34 +140,49 @@ def _rows(problem: ReduceProblem, device: Device) -> Instance:
     return Blockwise(vector, outputs=128 // lanes, unroll=unroll, terms=lanes)
 
 
-def _long_columns(problem: ReduceProblem, half_vector: int, across: int, device: Device) -> Instance:
-    """For few, long columns. `across` is the number of half vectors in a row, rounded up to a power of two.
+def _step_length(problem: ReduceProblem, vector: int) -> int:
+    """The loads in a step down a long column. Exponentials leave registers for half as many."""
+    loads = 8 if vector * problem.input.dtype.itemsize >= 8 else 16
+    return loads // 2 if _has_exponentials(problem) else loads
 
-    A second launch costs 1 to 4 µs, so programs take whole columns where that is quick enough.
-    """
-    itemsize = problem.input.dtype.itemsize
-    count = problem.count
-    limit = vector_limit(problem)
-    vector = min(8, limit) if limit * itemsize == VECTOR_BYTES else half_vector
+
+def _whole_columns(problem: ReduceProblem, vector: int, device: Device) -> Instance:
+    """As many lanes share a column as it takes to fill the GPU."""
+    load_bytes = vector * problem.input.dtype.itemsize
+    wanted_lanes = _LANES_TO_FILL_A_CORE * device.cores * (2 if load_bytes <= 2 else 1)
+    most = min(problem.count // 8, 64) if load_bytes >= 8 else min(problem.count // 16, 16)
+    share = wanted_lanes * vector // max(1, problem.output.size)
+    # One model's channels meet images of many sizes, so two kernels must do.
+    if problem.count <= _MAX_CHANNELS:
+        share = 4 if share < 16 else most
+    terms = max(4, next_power_of_two(min(most, share) + 1) // 2)
+    unroll = 8 if terms >= 32 else _step_length(problem, vector)
+    if problem.count <= 2 * unroll:
+        unroll = max(4, unroll // 2)
+    threads = 128 if terms == 4 else 256
+    return Blockwise(vector, threads // terms, unroll, warps=threads // 32, terms=terms)
+
+
+def _split_columns(problem: ReduceProblem, vector: int, across: int) -> Instance:
+    """For few, long columns. `across` is the number of vectors in a row, rounded up to a power of two."""
+    itemsize, limit = problem.input.dtype.itemsize, vector_limit(problem)
+    has_full_loads = limit * itemsize == VECTOR_BYTES and not _has_exponentials(problem)
     if _has_large_state(problem):
-        vector = min(vector, _MAX_LARGE_STATE_VECTOR)
-    row_bytes = problem.output.size * itemsize / device.cores  # for each multiprocessor
-    if count <= _MAX_UNSPLIT_COLUMN and half_vector * itemsize >= 8:
-        if row_bytes >= _WIDE_ROW_BYTES and vector * itemsize == VECTOR_BYTES:
-            return Blockwise(vector, outputs=8, unroll=8, warps=8, terms=32)
-        if row_bytes < _WIDE_ROW_BYTES and (row_bytes >= SECTOR_BYTES or count <= _QUICK_COLUMN):
-            return Blockwise(half_vector, outputs=4, unroll=8, warps=8, terms=64)
-    elif count <= _QUICK_COLUMN and problem.output.size // half_vector <= 24 * device.cores:
-        return Blockwise(half_vector, outputs=8, unroll=8, warps=16, terms=64)
-    if _has_large_state(problem):
-        outputs = min(32, max(8, across))
-        unroll = 8 if vector * itemsize == VECTOR_BYTES else 16
+        vector = min(limit, _MAX_LARGE_STATE_VECTOR) if has_full_loads else vector
+        outputs, unroll = min(32, max(8, across)), 8 if vector * itemsize == VECTOR_BYTES else 16
         return Split(vector, outputs, unroll, warps=8, terms=256 // outputs, per_core=2)
-    if vector == 1:
-        outputs = 32 if across > 64 else min(16, max(8, across))
-    else:
+    if has_full_loads:
         outputs = 16 if across > 16 else 8
-    unroll = 4 if vector * itemsize >= 8 else 16
+        return Split(min(8, limit), outputs, unroll=8, warps=8, terms=256 // outputs, per_core=2)
+    outputs = 32 if across > 64 else min(16, max(8, across))
+    return Split(vector, outputs, 8 if vector * itemsize >= 8 else 16, 8, terms=256 // outputs, per_core=4)
+
+
+def _thin_columns(problem: ReduceProblem, vector: int, across: int) -> Instance:
+    """For so few columns that a warp reads several neighbouring rows."""
+    if problem.count <= _LONG_THIN_COLUMN:
+        return Split(vector, outputs=4, unroll=4, terms=32)
+    outputs, unroll = max(2, across), 8 if vector * problem.input.dtype.itemsize >= 8 else 16
     return Split(vector, outputs, unroll, warps=8, terms=256 // outputs, per_core=4)
 
 
@@ -182,28 +202,26 @@ def _columns(problem: ReduceProblem, device: Device) -> Instance:
     if _has_large_state(problem):
         wanted = min(wanted, _MAX_LARGE_STATE_VECTOR)
     vector = min(wanted, limit) if limit * problem.input.dtype.itemsize >= 4 else 1
-    is_partial = 1 < vector < wanted
     lanes_per_core = problem.output.size // vector // device.cores
-    enough_lanes = 2 * _LANES_TO_FILL_A_CORE if vector == 1 and count > 32 else _LANES_TO_FILL_A_CORE // 2
+    enough_lanes = _MIN_LONE_NARROW_LANES if vector == 1 and count > 32 else _MIN_LONE_LANES
     if count <= 8 or lanes_per_core >= enough_lanes:
         return Threadwise(vector, outputs=128, unroll=_column_unroll(problem, vector))
     across = next_power_of_two(problem.kept[0].extent // vector)
-    if across <= 4 and count > 32:  # so few columns that a warp reads several neighbouring rows
-        if count > _LONG_THIN_COLUMN:
-            return Split(vector, outputs=4, unroll=8, warps=8, terms=64, per_core=4)
-        return Split(vector, outputs=4, unroll=4, terms=32)
-    if count <= _SHORT_COLUMN or lanes_per_core >= _LANES_TO_FILL_A_CORE // 2:
-        has_few_lanes = lanes_per_core < _LANES_TO_FILL_A_CORE // 8
-        terms = 8 if count > 32 and has_few_lanes and not is_partial else 4
-        return Blockwise(vector, outputs=32, unroll=8, warps=terms, terms=terms)
-    return _long_columns(problem, 1 if is_partial else vector, across, device)
+    if across <= 4 and count > 32:
+        return _thin_columns(problem, vector, across)
+    # A second launch costs 1.4 to 2.6 µs, so programs take whole columns where that is quick enough.
+    row_bytes = problem.output.size * problem.input.dtype.itemsize
+    min_bytes = _MIN_CORE_ROW_BYTES * (4 if vector * problem.input.dtype.itemsize <= 2 else 1)
+    if count <= _QUICK_COLUMN or row_bytes >= min_bytes * device.cores:
+        return _whole_columns(problem, vector, device)
+    return _split_columns(problem, vector, across)
 
 
 def _fit_registers(instance: Strategy, problem: ReduceProblem) -> Strategy:
     """The instance with a step so short that a large state does not spill."""
     widens_to_fp64 = problem.input.dtype is not FP64 and FP64 in problem.result_types
     vector = min(instance.vector, _MAX_LARGE_STATE_VECTOR) if widens_to_fp64 else instance.vector
-    max_elements = 16 if len(problem.ops) > 3 or widens_to_fp64 or problem.skips_nan else 64
+    max_elements = 16 if len(problem.ops) > 3 or widens_to_fp64 or problem.skips_nan else _MAX_STEP_ELEMENTS
     return replace(instance, vector=vector, unroll=min(instance.unroll, max_elements // vector))
 
 
