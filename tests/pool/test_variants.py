@@ -1,17 +1,19 @@
 """Every variant, forced, on seeded random problems, against the reference."""
 
+import itertools
 import math
 import random
 from dataclasses import replace
 
 import numpy as np
 import pytest
-from support import DISGUISES, SWEPT_DTYPES, disguise, sample
+from support import DISGUISES, SWEPT_DTYPES, disguise, plan_of, sample
 
 import tilewright as tw
 from tilewright.backends.gpu import limits
 from tilewright.core.dtypes import DTYPES
 from tilewright.ops.pool import POOL
+from tilewright.ops.pool.gpu import patch
 from tilewright.ops.pool.gpu.reducer import GpuWindowReducer
 from tilewright.runtime.cache import forget_plans
 
@@ -56,7 +58,7 @@ def draw_call(pick, variant, dtype, rule):
     op, indexed, propagate_nan = rule
     indexed = indexed and variant != "reduce"
     rank, last = pick([1, 2, 2, 3]), pick([True, False])
-    rank = 3 if "marching" in (variant or "") else rank
+    rank = pick([2, 3]) if "marching" in (variant or "") else rank
     sizes = [pick([1, 2, 5, 7]) for _ in range(rank - 1)] + [pick([1, 7, 8, 16, 19])]
     windows = [[1, 2, 3, 5, 9, 20], [1, 2, 3, 4, 7], [1, 2, 3]][rank - 1]
     options = {
@@ -173,13 +175,44 @@ def test_window_31(machine, rule, layout):
         ("pool_marching_pixels_v2_t1x2x2_s3_g4_w4", "NDHWC", 3, 1),
         ("pool_marching_pixels_v1_t2x1x1_s2_g4_w4", "NDHWC", (5, 1, 2), (2, 1, 1)),
         ("pool_marching_rows_v4_t1x2x4_s4_w4", "NCDHW", (4, 3, 3), 1),
+        ("pool_marching_pixels_v2_t4x1x2_s2_g4_w4", "NHWC", (7, 3), 1),
+        ("pool_marching_pixels_v1_t1x1x2_s2_g4_w4", "NHWC", (7, 2), (2, 1)),
+        ("pool_marching_rows_v4_t2x1x4_s3_w4", "NCHW", (6, 3), 1),
     ],
 )
 def test_marching_keeps_slabs_between_steps(gpu, rule, config, layout, window, stride):
     op, indexed, _ = rule
-    x = sample([{"N": 1, "C": 2, "D": 11, "H": 3, "W": 4}[letter] for letter in layout], "fp16", special=0.02)
+    sizes = {"N": 1, "C": 2, "D": 11, "H": 3 if "D" in layout else 17, "W": 4}
+    x = sample([sizes[letter] for letter in layout], "fp16", special=0.02)
     options = {"return_indices": True} if indexed else {}
     gpu.check(getattr(tw, f"{op}_pool"), x, window, stride, "same", layout=layout, config=config, **options)
+
+
+@pytest.mark.parametrize(("layout", "group"), [("NCHW", 1), ("NHWC", 2)])
+def test_a_lane_pools_an_adaptive_window_in_several_channels(gpu, layout, group, monkeypatch):
+    monkeypatch.setattr(patch, "_SMALL_OUTPUTS_PER_CORE", 1 / gpu.device.cores)
+    monkeypatch.setattr(patch, "_MAX_REPEAT", 3)
+    forget_plans()
+    x = sample([{"N": 2, "C": 7, "H": 5, "W": 8}[letter] for letter in layout], "fp16", special=0.02)
+    options = {"layout": layout, "config": f"pool_pixels_v1_t1x1x1_g{group}_w1"}
+    (launch,) = plan_of(tw.adaptive_avg_pool, gpu.put(x), (7, 3), **options).program.launches
+    assert launch.arguments["repeat"] > 1
+    gpu.check(tw.adaptive_avg_pool, x, (7, 3), **options)
+    gpu.check(tw.adaptive_max_pool, x, (7, 3), return_indices=True, **options)
+
+
+@pytest.mark.slow_except(op=["max"], dtype=["bf16"])
+@pytest.mark.parametrize("op", ["max", "min"])
+@pytest.mark.parametrize("dtype", ["fp16", "bf16", "fp8_e5m2"])
+def test_keys_rank_ties_zeros_nans_and_padding(gpu, op, dtype):
+    values = [0.0, -0.0, -np.inf, np.inf, np.nan, 1.5, -1.5, 6e-8, -6e-8]
+    rng = np.random.default_rng(0)
+    # Each channel has few values, so that every pair of them meets in some window.
+    planes = [rng.choice(pair, (5, 9), p=[0.8, 0.2]) for pair in itertools.product(values, repeat=2)]
+    x = np.stack(planes)[None].astype(DTYPES[dtype].numpy)
+    for mode in ("window", "plane"):
+        options = {"return_indices": True, "index_mode": mode, "config": "pool_doubling_v1_t4_c1024_g1_w4"}
+        gpu.check(getattr(tw, f"{op}_pool"), x, (2, 3), 1, [(2, 1), (1, 3)], **options)
 
 
 @pytest.fixture

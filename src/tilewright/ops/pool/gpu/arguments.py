@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from tilewright.backends.gpu.limits import needs_64bit_offsets
@@ -93,6 +93,22 @@ class Geometry:
         x, *outputs = (Strides(*strides) for strides in arrays)
         return cls(problem, rank, batch, channels, tuple(axes), x, tuple(outputs), Strides(*index_steps))
 
+    def with_rows_as_slabs(self) -> Geometry:
+        """An image as a volume whose slabs have one row each. Taps keep their numbers."""
+
+        def moved(strides: Strides) -> Strides:
+            return strides._replace(d=strides.h, h=0)
+
+        _, height, width = self.axes
+        return replace(
+            self,
+            rank=3,
+            axes=(height, Axis(), width),
+            x=moved(self.x),
+            outputs=tuple(map(moved, self.outputs)),
+            index_steps=moved(self.index_steps),
+        )
+
     @property
     def y(self) -> Strides:
         return self.outputs[0]
@@ -151,7 +167,8 @@ class Geometry:
         ]
         if fixed_window:  # the axes that the problem lacks then cost no instructions
             unit = AxisParams(size=1, out=1, left=0, low=0, high=1, window=1, stride=1, dilation=1)
-            for absent in range(3 - self.rank):
+            has_one_row = self.rank > len(self.problem.axes) == 2
+            for absent in (1,) if has_one_row else range(3 - self.rank):
                 axes[absent] = AxisParams(*map(Static, unit))
         depth, height, width = axes
         divisor = Static(self.divisor) if fixed_window else Scalar(self.divisor, "int64")

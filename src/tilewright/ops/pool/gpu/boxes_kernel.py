@@ -52,7 +52,7 @@ def pool_boxes(
     else:
         output, lane = lane_grid(OUTPUTS, TAPS)
     n, c, od, oh, ow = coordinates_of(first + output, dividers, REDUCER, BOX.channels_last)
-    own_params = window_params(params, od, oh, ow, REDUCER)
+    own_params = window_params(params, od, oh, ow, dividers, REDUCER)
     # Each lane's first tap in the image, and how many of the window's follow from there.
     kd, slabs = taps_between(od, 0, own_params.d.size, own_params.d)
     kh, rows = taps_between(oh, 0, own_params.h.size, own_params.h)
@@ -105,7 +105,7 @@ def pool_boxes(
     result = finish(
         part,
         (n, c * VECTOR + in_vector[None], od, oh, ow),
-        window_params(params, od, oh, ow, REDUCER),
+        window_params(params, od, oh, ow, dividers, REDUCER),
         REDUCER,
     )
     target = result_pointers((y, indices), out_strides, (n, c, od, oh, ow), in_vector[None], VECTOR)

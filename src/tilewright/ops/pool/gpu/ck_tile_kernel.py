@@ -71,7 +71,7 @@ def _pool_block(
     in_vector = tl.max_contiguous(tl.arange(0, VECTOR), VECTOR)[None, :]
     n, c, od, oh, ow = coordinates_of(first + m, dividers, REDUCER, CHANNELS_LAST=True)
     ok = n < params.batch
-    own_params = window_params(params, od, oh, ow, REDUCER)
+    own_params = window_params(params, od, oh, ow, dividers, REDUCER)
     d0, h0, w0 = first_tap(od, own_params.d), first_tap(oh, own_params.h), first_tap(ow, own_params.w)
     corner = x + offset(n, c, d0, h0, w0, x_strides) * VECTOR + in_vector
 
@@ -97,7 +97,7 @@ def _pool_block(
     result = finish(
         part,
         (n, c * VECTOR + in_vector[None], od, oh, ow),
-        window_params(params, od, oh, ow, REDUCER),
+        window_params(params, od, oh, ow, dividers, REDUCER),
         REDUCER,
     )
     target = result_pointers((y, indices), out_strides, (n, c, od, oh, ow), in_vector[None], VECTOR)

@@ -119,12 +119,18 @@ class Doubling(Instance[PoolProblem]):
     def geometry(self, problem: PoolProblem) -> Geometry:
         return Geometry.of(problem, signals_as_rows=self.vector == self.group == 1)
 
+    def reducer(self, problem: PoolProblem, device: Device) -> GpuWindowReducer:
+        """A key's place is its tap's number, counted from the program's first row and column."""
+        reducer = GpuWindowReducer.of(problem, device, fixed_window=True)
+        _, height, width = self.geometry(problem).axes
+        places = problem.taps + self.tile_h * height.stride * width.window + self.columns
+        return reducer.with_keys(places) if height.dilation == width.dilation == 1 else reducer
+
     def shared_bytes(self, problem: PoolProblem, device: Device) -> int:
         """The shared memory of a step, which exchanges a packet of each lane's rows, a field at a time."""
         if problem.axes[-1].window == 1:
             return 0
-        work = GpuWindowReducer.of(problem, device, fixed_window=True).codec.work
-        row = self.vector * DTYPES[work].itemsize
+        row = self.vector * DTYPES[self.reducer(problem, device).codec.work].itemsize
         rows = self.tile_h if self.geometry(problem).rank > 1 else 1
         packet = max(1, min(_PACKET_BYTES // row, next_power_of_two(rows + 1) // 2))
         return self.columns * self.group * packet * row
@@ -151,14 +157,16 @@ class Doubling(Instance[PoolProblem]):
         output_columns = self.columns - width.span + 1
         # The last row's lanes end with its last output.
         lanes = (geometry.batch * planes * depth.out * strips - 1) * pitch + width.covered - width.span + 1
-        # Merging indices takes so many registers that a step can afford only one read.
-        steps = plan_steps(width.window, not problem.adds, 1 if problem.indexed else 4)
+        reducer = self.reducer(problem, device)
+        # Merging a value and its tap takes so many registers that a step can afford only one read.
+        max_reads = 1 if problem.indexed and not reducer.keyed else 4
+        steps = plan_steps(width.window, not problem.adds, max_reads)
         h = plan_merges(height.window, height.stride, height.dilation, tile_h, long_segments=True)
         arguments = {
             **geometry.buffers(self.vector, self.vector),
             "params": geometry.params(fixed_window=True),
             "dividers": LaneDividers.of(chunks, self.group, pitch, strips, depth.out, planes),
-            "REDUCER": Static(GpuWindowReducer.of(problem, device, fixed_window=True)),
+            "REDUCER": Static(reducer),
             "STRIP": Static(
                 StripShape(self.columns, self.group, self.vector, output_columns, by_plane, h, steps)
             ),

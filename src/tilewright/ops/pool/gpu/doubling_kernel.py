@@ -9,6 +9,7 @@ import triton.language as tl
 
 from tilewright.backends.gpu.lanes import as_constexpr, divide, log2, prefetch_l2, stack, unstack
 from tilewright.ops.pool.gpu.arguments import LaneDividers, PoolParams
+from tilewright.ops.pool.gpu.keys import as_key, from_key
 from tilewright.ops.pool.gpu.outputs import (
     HEIGHT,
     advance_along,
@@ -34,9 +35,18 @@ _UNROLL = tl.constexpr(8)
 
 
 @triton.jit
+def _load_tap(pointers: tl.tensor, mask: tl.tensor, place: tl.tensor, REDUCER: tl.constexpr) -> tl.tuple:
+    part = load_part(pointers, mask, REDUCER)
+    if REDUCER.keyed:
+        part = (as_key(part[0], mask, place, REDUCER),)
+    return part
+
+
+@triton.jit
 def _reduce_rows(
     column: tl.tensor,
     ok: tl.tensor,
+    place: tl.tensor,
     h0: tl.tensor,
     step: tl.tensor,
     params: PoolParams,
@@ -48,19 +58,21 @@ def _reduce_rows(
         FIRST: tl.constexpr = (COUNT - 1) % _UNROLL.value + 1
     else:
         FIRST: tl.constexpr = COUNT
-    part = load_part(column, ok & inside(h0, params.h), REDUCER)
+    part = _load_tap(column, ok & inside(h0, params.h), place, REDUCER)
     below = column
     for tap in tl.static_range(1, FIRST):
         below += step
-        row = load_part(below, ok & inside(h0 + tap * params.h.dilation, params.h), REDUCER)
+        mask = ok & inside(h0 + tap * params.h.dilation, params.h)
+        row = _load_tap(below, mask, place + tap * params.w.window, REDUCER)
         part = merge(part, row, tl.full((), tap * params.w.window, tl.int32), REDUCER, True)
     if COUNT > FIRST:
         for first in range(FIRST, COUNT, _UNROLL):
             start = tl.cast(first, h0.dtype)
+            top, shift = h0 + start * params.h.dilation, first * params.w.window
             block = _reduce_rows(
-                column + step * start, ok, h0 + start * params.h.dilation, step, params, _UNROLL, REDUCER
+                column + step * start, ok, place + shift, top, step, params, _UNROLL, REDUCER
             )
-            part = merge(part, block, first * params.w.window, REDUCER, True)
+            part = merge(part, block, shift, REDUCER, True)
     return part
 
 
@@ -68,6 +80,7 @@ def _reduce_rows(
 def _reduce_slab(
     column: tl.tensor,
     ok: tl.tensor,
+    place: tl.tensor,
     h0: tl.tensor,
     step: tl.tensor,
     params: PoolParams,
@@ -77,9 +90,11 @@ def _reduce_slab(
     """The plan's windows down one column of one slab."""
     segments = ()
     for i in tl.static_range(len(PLAN.offsets)):
-        top = h0 + PLAN.offsets[i]
+        top, own_place = h0 + PLAN.offsets[i], place + PLAN.offsets[i] * params.w.window
         segments = segments + (
-            _reduce_rows(column, ok, top, step * params.h.dilation, params, PLAN.lengths[i], REDUCER),
+            _reduce_rows(
+                column, ok, own_place, top, step * params.h.dilation, params, PLAN.lengths[i], REDUCER
+            ),
         )
         column += step * PLAN.gaps[i]
     return merge_windows(segments, PLAN, params.w.window, REDUCER)
@@ -189,9 +204,11 @@ def pool_doubling(
     column = x + offset(n, c, d0, h0, w, x_strides) * VECTOR + in_vector
     column_ok = ok & inside(w, params.w)
     step = x_strides.h * VECTOR
+    place = lane // STRIP.group  # only keys use it
+    SLAB_TAPS: tl.constexpr = params.h.window * params.w.window
 
     rows = _reduce_slab(
-        column, column_ok & inside(d0, params.d), h0, step, params, as_constexpr(STRIP.h), REDUCER
+        column, column_ok & inside(d0, params.d), place, h0, step, params, as_constexpr(STRIP.h), REDUCER
     )
     if params.d.window > 1:
         for tap in range(1, params.d.window):
@@ -200,6 +217,7 @@ def pool_doubling(
             slab = _reduce_slab(
                 column + x_strides.d * depth * VECTOR,
                 slab_ok,
+                place + tap * SLAB_TAPS,
                 h0,
                 step,
                 params,
@@ -208,9 +226,7 @@ def pool_doubling(
             )
             merged = ()
             for r in tl.static_range(TILE_H):
-                merged = merged + (
-                    merge(rows[r], slab[r], tap * (params.h.window * params.w.window), REDUCER, True),
-                )
+                merged = merged + (merge(rows[r], slab[r], tap * SLAB_TAPS, REDUCER, True),)
             rows = merged
     windows = _widen_rows(rows, 0, params, STRIP, REDUCER)
 
@@ -224,6 +240,9 @@ def pool_doubling(
     )
     target = result_pointers((y, indices), out_strides, (n, c, od, oh, ow), in_vector, VECTOR)
     for r in tl.static_range(TILE_H):
-        result = finish(windows[r], (n, c * VECTOR + in_vector, od, oh + r, ow), params, REDUCER)
+        window = windows[r]
+        if REDUCER.keyed:
+            window = from_key(window[0], place + r * params.h.stride * params.w.window, REDUCER)
+        result = finish(window, (n, c * VECTOR + in_vector, od, oh + r, ow), params, REDUCER)
         store(target, result, ok & (oh + r < params.h.out))
         target = advance_along(target, out_strides, HEIGHT, VECTOR)

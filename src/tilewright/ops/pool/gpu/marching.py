@@ -1,10 +1,12 @@
 """Patch variants for windows that overlap in depth. A lane moves its patch along that axis in a loop.
 
-It keeps the slabs that one patch shares with the next, so it loads each slab once.
+It keeps the slabs that one patch shares with the next, so it loads each slab once. An image's rows count as
+slabs, so there a patch has `tile_d` rows.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Self
@@ -14,8 +16,12 @@ from tilewright.core.instance import knob
 from tilewright.core.integers import ceil_div
 from tilewright.core.program import GpuLaunch
 from tilewright.ops.pool.gpu.arguments import Geometry
-from tilewright.ops.pool.gpu.patch import PatchInstance, Pixels, Rows
+from tilewright.ops.pool.gpu.patch import PatchInstance, Pixels, Rows, inputs_along
+from tilewright.ops.pool.gpu.reducer import GpuWindowReducer
 from tilewright.ops.pool.problem import PoolProblem
+
+MAX_UNROLLED_SLABS = 3  # more shared slabs are loaded by the loop itself, which compiles far sooner
+_MAX_WINDOW = 32
 
 
 @dataclass(frozen=True)
@@ -24,16 +30,34 @@ class Marching(PatchInstance):
 
     steps: int = knob(4, range(1, 33))
 
+    def geometry(self, problem: PoolProblem) -> Geometry:
+        geometry = Geometry.of(problem)
+        return geometry.with_rows_as_slabs() if geometry.rank == 2 else geometry
+
+    def tile(self, geometry: Geometry) -> tuple[int, ...]:
+        return self.tile_d, self.tile_h if len(geometry.problem.axes) == 3 else 1, self.tile_w
+
+    def unrolled_taps(self, geometry: Geometry) -> int:
+        depth, *others = geometry.axes
+        slab = math.prod(map(inputs_along, others, self.tile(geometry)[1:]))
+        is_unrolled = depth.window - depth.stride <= MAX_UNROLLED_SLABS
+        return slab * (inputs_along(depth, self.tile_d) if is_unrolled else self.tile_d * depth.stride)
+
     def objections(self, problem: PoolProblem, device: Device) -> Iterable[str]:
-        depth = problem.axes3[0]
+        depth = self.geometry(problem).axes[0]
         if problem.adaptive or depth.window <= depth.stride or depth.dilation > 1:
-            yield "it needs fixed 3-D windows that overlap in depth, with no dilation there"
+            yield "it needs fixed 2-D or 3-D windows that overlap along an undilated first axis"
+        if depth.window > _MAX_WINDOW:
+            yield f"a lane would keep {depth.window} slabs, and the limit is {_MAX_WINDOW}"
         yield from super().objections(problem, device)
+
+    def reducer(self, problem: PoolProblem, device: Device) -> GpuWindowReducer:
+        return replace(super().reducer(problem, device), rank=3)
 
     def lane_outputs(self, geometry: Geometry) -> tuple[int, ...]:
         patches = ceil_div(geometry.axes[0].out, self.tile_d)
         steps = ceil_div(patches, ceil_div(patches, self.steps))  # the same for every lane
-        return (steps * self.tile_d, self.tile_h, self.tile_w)
+        return steps * self.tile_d, *self.tile(geometry)[1:]
 
     def launch(self, geometry: Geometry, device: Device, chunks: int, group: int) -> GpuLaunch:
         launch = super().launch(geometry, device, chunks, group)

@@ -2,7 +2,7 @@
 
 A partial result is a tuple: (value,), or with indices (value, tap), where `tap` is the winner's number
 counted from the part's own first tap. For an anchored norm it is (m, s): the largest magnitude, and the sum
-of (|x| / m)^p. For an average that skips NaNs it is (sum, count of NaNs).
+of (|x| / m)^p. For an average that skips NaNs it is (sum, count of NaNs). `doubling` may merge (key,).
 """
 
 import triton
@@ -71,6 +71,8 @@ def merge(
         part = (a[0] + b[0], a[1] + b[1])
     elif REDUCER.adds:
         part = (a[0] + b[0],)
+    elif REDUCER.keyed:
+        part = (tl.maximum(a[0], b[0]),)
     elif REDUCER.index_kind == "":
         part = (best_value(a[0], b[0], as_constexpr(REDUCER.ranking)),)
     elif REDUCER.paired and REDUCER.ranking.paired_merge != "" and a[0].numel + b[0].numel > 2:
@@ -166,9 +168,10 @@ def finish(part: tl.tuple, coords: tl.tuple, params: PoolParams, REDUCER: tl.con
         if REDUCER.index_kind == "tap":
             # This is -1 if any count is 0. Each axis has its own term, which a patch's outputs share.
             first_real |= ((count_d - 1) >> 31) | ((count_h - 1) >> 31) | ((count_w - 1) >> 31)
-        index = tl.where(
-            is_neutral(part[0], as_constexpr(REDUCER.ranking)), first_real.to(part[1].dtype), part[1]
-        )
+        index = part[1]
+        if not REDUCER.keyed:  # keys rank padding below every real tap
+            is_padding = is_neutral(part[0], as_constexpr(REDUCER.ranking))
+            index = tl.where(is_padding, first_real.to(index.dtype), index)
         if REDUCER.index_kind == "position":
             # `row` and `slab` count from the window's first, so each term corrects the one before.
             index = index.to(tl.int32)

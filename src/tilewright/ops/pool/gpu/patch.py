@@ -6,7 +6,7 @@ import itertools
 import math
 from abc import abstractmethod
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
 from tilewright.backends.gpu.limits import register_cap
@@ -25,6 +25,7 @@ from tilewright.ops.pool.strides import Strides
 
 MAX_INPUTS = 256  # per lane; the loads are unrolled, and compile time grows with their number
 _SMALL_OUTPUTS_PER_CORE = 2048
+_MAX_REPEAT = 16  # finding an adaptive window costs several times what pooling a small one does
 
 
 @dataclass(frozen=True)
@@ -135,12 +136,14 @@ class PatchInstance(Instance[PoolProblem]):
         absent = 3 - geometry.rank
         return (1,) * absent + (self.tile_d, self.tile_h, self.tile_w)[absent:]
 
+    def unrolled_taps(self, geometry: Geometry) -> int:
+        return math.prod(map(inputs_along, geometry.axes, self.tile(geometry)))
+
     def objections(self, problem: PoolProblem, device: Device) -> Iterable[str]:
         geometry = self.geometry(problem)
         if problem.adaptive and (self.along_width or max(self.tile(geometry)) > 1):
             yield "adaptive windows need a patch of one pixel"
-        inputs = math.prod(map(inputs_along, geometry.axes, self.tile(geometry)))
-        if inputs > MAX_INPUTS:
+        if (inputs := self.unrolled_taps(geometry)) > MAX_INPUTS:
             yield f"a lane would unroll {inputs} taps, and the limit is {MAX_INPUTS}"
 
     def reducer(self, problem: PoolProblem, device: Device) -> GpuWindowReducer:
@@ -177,7 +180,7 @@ class PatchInstance(Instance[PoolProblem]):
         """Large loads of whole pixels keep memory busy by themselves, unless windows overlap in depth."""
         if self.along_width:
             return True
-        if geometry.rank == 3:
+        if len(geometry.problem.axes) == 3:
             return geometry.axes[0].stride == 1
         return self.vector * geometry.problem.input.dtype.itemsize < 8
 
@@ -238,7 +241,15 @@ class Pixels(PatchInstance):
     def lower(self, problem: PoolProblem, device: Device) -> Program:
         vectors = problem.channels // self.vector
         group = even_group(vectors, self.group)
-        return Program((self.launch(self.geometry(problem), device, ceil_div(vectors, group), group),))
+        geometry, chunks = self.geometry(problem), ceil_div(vectors, group)
+        if not problem.adaptive:
+            return Program((self.launch(geometry, device, chunks, group),))
+        spare_lanes = problem.output.size // (self.vector * _SMALL_OUTPUTS_PER_CORE * device.cores)
+        chunks = ceil_div(chunks, max(1, min(_MAX_REPEAT, spare_lanes)))
+        launch = self.launch(geometry, device, chunks, group)
+        arguments = {**launch.arguments, "repeat": ceil_div(vectors, chunks * group)}
+        kernel = "tilewright.ops.pool.gpu.patch_kernel:pool_adaptive"
+        return Program((replace(launch, kernel=kernel, arguments=arguments),))
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ import triton.language as tl
 from tilewright.backends.gpu.elements import load
 from tilewright.backends.gpu.lanes import as_constexpr, divide, prefetch_l2, stack, unstack
 from tilewright.ops.pool.gpu.arguments import LaneDividers, PoolParams
+from tilewright.ops.pool.gpu.marching import MAX_UNROLLED_SLABS
 from tilewright.ops.pool.gpu.outputs import (
     DEPTH,
     HEIGHT,
@@ -21,6 +22,7 @@ from tilewright.ops.pool.gpu.outputs import (
 )
 from tilewright.ops.pool.gpu.partials import (
     as_part,
+    empty_part,
     finish,
     load_part,
     merge_windows,
@@ -34,6 +36,8 @@ from tilewright.ops.pool.gpu.windows import (
     window_params,
 )
 from tilewright.ops.pool.strides import Strides
+
+_MAX_UNROLLED_SLABS = tl.constexpr(MAX_UNROLLED_SLABS)
 
 
 @triton.jit
@@ -238,10 +242,34 @@ def pool_patch(
     prefetch_l2(x, prefetch)
     ok, n, c, d, h, w = _lane_coordinates(params, dividers, REDUCER, PATCH)
     od, oh, ow = d * len(PATCH.d.results), h * len(PATCH.h.results), w * PATCH.width
-    own_params = window_params(params, od, oh, ow, REDUCER)
     corner = (n, c, od, oh, ow)
-    slabs = _load_slabs(x, x_strides, ok, corner, own_params, REDUCER, PATCH, 0, len(PATCH.d.offsets))
-    _store_patch((y, indices), out_strides, slabs, ok, corner, w, own_params, REDUCER, PATCH)
+    slabs = _load_slabs(x, x_strides, ok, corner, params, REDUCER, PATCH, 0, len(PATCH.d.offsets))
+    _store_patch((y, indices), out_strides, slabs, ok, corner, w, params, REDUCER, PATCH)
+
+
+@triton.jit
+def pool_adaptive(
+    x: tl.tensor,
+    y: tl.tensor,
+    indices: tl.tensor,
+    x_strides: Strides,
+    out_strides: tl.tuple,
+    params: PoolParams,
+    dividers: LaneDividers,
+    REDUCER: tl.constexpr,
+    PATCH: tl.constexpr,
+    prefetch: tl.tuple,
+    repeat: tl.tensor,
+) -> None:
+    """The kernel in which a lane finds one window's bounds, and pools it in `repeat` vectors of channels."""
+    prefetch_l2(x, prefetch)
+    ok, n, c, d, h, w = _lane_coordinates(params, dividers, REDUCER, PATCH)
+    own_params = window_params(params, d, h, w, dividers, REDUCER)
+    for _ in range(repeat):
+        corner, exists = (n, c, d, h, w), ok & (c * PATCH.vector < params.channels)
+        slabs = _load_slabs(x, x_strides, exists, corner, own_params, REDUCER, PATCH, 0, len(PATCH.d.offsets))
+        _store_patch((y, indices), out_strides, slabs, exists, corner, w, own_params, REDUCER, PATCH)
+        c += dividers.chunks.value * dividers.group.value
 
 
 @triton.jit
@@ -264,9 +292,20 @@ def pool_marching(
     prefetch_l2(x, prefetch)
     ok, n, c, d, h, w = _lane_coordinates(params, dividers, REDUCER, PATCH)
     oh, ow = h * len(PATCH.h.results), w * PATCH.width
-    kept = _load_slabs(x, x_strides, ok, (n, c, d * depth, oh, ow), params, REDUCER, PATCH, 0, KEPT)
-    for step in range(0, depth, len(PATCH.d.results)):
+    TILE_D: tl.constexpr = len(PATCH.d.results)
+    if KEPT <= _MAX_UNROLLED_SLABS:
+        FIRST: tl.constexpr = 0
+        kept = _load_slabs(x, x_strides, ok, (n, c, d * depth, oh, ow), params, REDUCER, PATCH, 0, KEPT)
+    else:  # the steps before 0 only load
+        FIRST: tl.constexpr = -TILE_D * ((SLABS - 1) // (SLABS - KEPT))
+        WIDTH: tl.constexpr = (2 if REDUCER.paired else 1) if PATCH.along_width else PATCH.vector
+        empty = empty_part(tl.zeros((as_constexpr(PATCH.threads), WIDTH), tl.int32), REDUCER)
+        kept = ()
+        for _ in tl.static_range(KEPT):
+            kept = kept + ((empty,) * (len(PATCH.h.results) * len(PATCH.w.results)),)
+    for step in range(FIRST, depth, TILE_D):
         corner = (n, c, d * depth + step, oh, ow)
         slabs = kept + _load_slabs(x, x_strides, ok, corner, params, REDUCER, PATCH, KEPT, SLABS)
-        _store_patch((y, indices), out_strides, slabs, ok, corner, w, params, REDUCER, PATCH)
+        if FIRST == 0 or step >= 0:
+            _store_patch((y, indices), out_strides, slabs, ok, corner, w, params, REDUCER, PATCH)
         kept = slabs[SLABS - KEPT :]

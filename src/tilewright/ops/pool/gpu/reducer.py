@@ -10,6 +10,8 @@ from tilewright.core.device import Device
 from tilewright.core.dtypes import DTYPES, INT32, DType
 from tilewright.ops.pool.problem import PoolProblem
 
+KEY_PLACES = 1 << 12  # as fp32, an fp16 leaves 13 bits zero, and a key's sign takes one
+
 
 def _work_type(problem: PoolProblem, device: Device, fixed_window: bool) -> str:
     """The type that taps are added or compared in."""
@@ -40,11 +42,12 @@ class GpuWindowReducer:
     anchored: bool = False  # whether a norm's powers are relative to the largest magnitude; see `partials`
     rounds_to_nearest: bool = False
     counts_nans: bool = False
+    keyed: bool = False  # whether a value and its tap are one integer; see `keys`
 
     def __repr__(self) -> str:
         adaptive = "_adaptive" if self.adaptive else ""
         result = f"_to_{self.result}" if self.result != self.codec else ""
-        rules = "_nearest" * self.rounds_to_nearest + "_skip" * self.counts_nans
+        rules = "_nearest" * self.rounds_to_nearest + "_skip" * self.counts_nans + "_keyed" * self.keyed
         return f"{self.ranking}_{self.index_kind}_{self.rank}d{adaptive}{self.power or ''}{result}{rules}"
 
     @classmethod
@@ -88,6 +91,12 @@ class GpuWindowReducer:
     def paired(self) -> bool:
         """Whether values and taps' numbers are 16 bits wide, so that a register holds two."""
         return bool(self.index_kind) and self.codec.work in ("fp16", "bf16")
+
+    def with_keys(self, places: int) -> GpuWindowReducer:
+        """The keyed form of this reducer, if it has one for so many places."""
+        is_narrow_float = self.codec.work == "fp32" and self.codec.dtype.itemsize <= 2
+        fits = is_narrow_float and self.ranking.nan == "last" and places < KEY_PLACES
+        return replace(self, keyed=True) if self.index_kind and fits else self
 
     def in_pairs(self, device: Device) -> GpuWindowReducer:
         """The paired form of this reducer, if the GPU has one. A window must have fewer than 2^15 taps."""

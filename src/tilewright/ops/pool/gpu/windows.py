@@ -7,6 +7,7 @@ import triton
 import triton.language as tl
 
 from tilewright.backends.gpu.lanes import divide
+from tilewright.core.program import Divider
 from tilewright.ops.pool.gpu.arguments import AxisParams, LaneDividers, PoolParams
 from tilewright.ops.pool.strides import Strides
 
@@ -38,22 +39,37 @@ def coordinates_of(
 
 
 @triton.jit
-def adaptive_axis(output: tl.tensor, axis: AxisParams) -> AxisParams:
-    """The axis as one adaptive window sees it: the stride is 0, and the image ends where the window does."""
+def adaptive_axis(output: tl.tensor, axis: AxisParams, by_out: Divider | None) -> AxisParams:
+    """The axis as one adaptive window sees it: the stride is 0, and the image ends where the window does.
+
+    `by_out` divides by `axis.out`, in far fewer instructions than a division takes.
+    """
     output = tl.minimum(output, axis.out - 1)
-    start = output * axis.size // axis.out
-    end = ((output + 1) * axis.size + axis.out - 1) // axis.out
+    start, end = output * axis.size, (output + 1) * axis.size + axis.out - 1
+    if by_out is None:
+        start, end = start // axis.out, end // axis.out
+    else:
+        start, end = divide(start, by_out)[0], divide(end, by_out)[0]
     # `low` is always 0 here, so it also serves as the stride.
     return AxisParams(end, axis.out, -start, axis.low, end, axis.window, axis.low, axis.dilation)
 
 
 @triton.jit
 def window_params(
-    params: PoolParams, od: tl.tensor, oh: tl.tensor, ow: tl.tensor, REDUCER: tl.constexpr
+    params: PoolParams,
+    od: tl.tensor,
+    oh: tl.tensor,
+    ow: tl.tensor,
+    dividers: LaneDividers,
+    REDUCER: tl.constexpr,
 ) -> PoolParams:
-    """The parameters as one output's window sees them. They differ only for adaptive windows."""
+    """The parameters as one output's window sees them.
+
+    They differ only for adaptive windows. A lane then has one output, so the dividers are the result's sizes.
+    """
     if REDUCER.adaptive:
-        d, h, w = adaptive_axis(od, params.d), adaptive_axis(oh, params.h), adaptive_axis(ow, params.w)
+        d = adaptive_axis(od, params.d, dividers.d if REDUCER.rank == 3 else None)
+        h, w = adaptive_axis(oh, params.h, dividers.h), adaptive_axis(ow, params.w, dividers.w)
         own_params = PoolParams(params.batch, params.channels, d, h, w, params.index_steps, params.divisor)
     else:
         own_params = params

@@ -17,7 +17,7 @@ def candidate(
     """
     if REDUCER.adaptive:
         output = at * axis.out // axis.size + number
-        own_axis = adaptive_axis(output, axis)
+        own_axis = adaptive_axis(output, axis, None)
         tap = at + own_axis.left
         count = own_axis.size + own_axis.left
         holds = within(tap, count)
