@@ -34,7 +34,7 @@ VARIANTS = (
 _MAX_WINDOWS = 64  # unrolled in one lane
 _MAX_LOAD_RATIO = 0.8  # a patch doubles only if that cuts its windows per element to this fraction
 _LANES_TO_FILL_A_CORE = 1024
-_MIN_SEPARABLE_WINDOW = 7  # from here on, height + width steps beat a patch's height x width
+_MIN_SEPARABLE_WINDOW = 7  # from here on, `width` steps for each element beat a patch's height x width
 _MIN_WIDE_ROW = 64
 _MIN_STRIP_WINDOW = 4  # rows that share a window; with fewer, a patch loads as little
 _MAX_SMALL_PLANE = 256  # pixels. A global window's gradient then has too few rows for strips.
@@ -173,7 +173,7 @@ def _candidates(problem: BackwardProblem, device: Device) -> Iterator[Instance]:
             # Where few windows share an element, the smallest patch is best (3x3, stride 2: 0.97 to 0.95).
             overlaps_much = forward.taps >= 4 * math.prod(axis.stride for axis in forward.axes)
             yield (_pixels if forward.has_pixels else _rows)(problem, is_small, overlaps_much)
-        yield GradientSeparable(columns=2)  # for windows that are too tall for the wider lane
+        yield GradientSeparable(columns=2)  # for windows that are narrow, but too tall for a patch
     yield _direct(problem, is_small)
 
 

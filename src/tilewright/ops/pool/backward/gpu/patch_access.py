@@ -51,12 +51,18 @@ def corner_of(
 
 
 @triton.jit
-def _load(pointers: tl.tensor, mask: tl.tensor, REDUCER: tl.constexpr, INDEX_TYPE: tl.constexpr) -> tl.tensor:
+def _load(
+    pointers: tl.tensor,
+    mask: tl.tensor,
+    REDUCER: tl.constexpr,
+    INDEX_TYPE: tl.constexpr,
+    MISSING: tl.constexpr,
+) -> tl.tensor:
     """Load gradients, or indices if there is an INDEX_TYPE to convert them to."""
     if INDEX_TYPE is None:
         loaded = load(pointers, mask, 0, as_constexpr(REDUCER.codec))
     else:
-        whole = tl.load(pointers, mask, 0)
+        whole = tl.load(pointers, mask, MISSING)
         loaded = whole.to(INDEX_TYPE)
         if whole.dtype.primitive_bitwidth > loaded.dtype.primitive_bitwidth:
             loaded = tl.where(loaded == whole, loaded, -1)  # its low bits alone might name a tap
@@ -73,15 +79,19 @@ def load_row(
     REDUCER: tl.constexpr,
     PATCH: tl.constexpr,
     INDEX_TYPE: tl.constexpr,
+    MISSING: tl.constexpr = 0,
 ) -> tl.tuple:
-    """The gradient of each window in a row, or its index if there is an INDEX_TYPE."""
+    """The gradient of each window in a row, or its index if there is an INDEX_TYPE.
+
+    A window past the edge has the gradient 0, and the index MISSING.
+    """
     windows = ()
     if PATCH.along_width:
         LOADS: tl.constexpr = PATCH.row_loads
         vectors = ()
         for i in tl.static_range(len(LOADS.offsets)):
             pointers = row + LOADS.offsets[i] + tl.arange(0, LOADS.widths[i])[None, :]
-            loaded = _load(pointers, ok & within(ow + LOADS.offsets[i], out), REDUCER, INDEX_TYPE)
+            loaded = _load(pointers, ok & within(ow + LOADS.offsets[i], out), REDUCER, INDEX_TYPE, MISSING)
             vectors = vectors + (unstack(loaded, LOADS.widths[i]),)
         for i in tl.static_range(len(LOADS.loads)):
             windows = windows + (vectors[LOADS.loads[i]][LOADS.elements[i]],)
@@ -89,7 +99,7 @@ def load_row(
         for i in tl.static_range(len(PATCH.w.offsets)):
             pointers = row + step * (PATCH.w.offsets[i] * PATCH.vector)
             windows = windows + (
-                _load(pointers, ok & within(ow + PATCH.w.offsets[i], out), REDUCER, INDEX_TYPE),
+                _load(pointers, ok & within(ow + PATCH.w.offsets[i], out), REDUCER, INDEX_TYPE, MISSING),
             )
     return windows
 

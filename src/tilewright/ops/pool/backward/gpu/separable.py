@@ -14,7 +14,7 @@ from tilewright.ops.pool.backward.gpu.patch import GradientPatchInstance, Gradie
 from tilewright.ops.pool.backward.problem import BackwardProblem
 
 _MAX_WINDOW = 31
-_MAX_PENDING = 128  # sums of a lane, each in a register
+_MAX_COMPARISONS = 512  # unrolled in one step of a lane
 
 
 @dataclass(frozen=True)
@@ -50,23 +50,17 @@ class GradientSeparable(Instance[BackwardProblem]):
             yield "it needs 2-D windows with a stride and a dilation of 1"
         if not all(max(a.left, a.right) < a.window <= _MAX_WINDOW for a in forward.axes):
             yield f"a window must be longer than its padding, and at most {_MAX_WINDOW}"
-        pending = forward.axes[0].window * self.columns * (self.vector if forward.channels_last else 1)
-        if pending > _MAX_PENDING:
-            yield f"a lane would hold {pending} sums, and the limit is {_MAX_PENDING}"
+        count = forward.axes[-1].window * self.columns * (self.vector if forward.channels_last else 1)
+        if count > _MAX_COMPARISONS:
+            yield f"a step would unroll {count} comparisons, and the limit is {_MAX_COMPARISONS}"
         yield from self._top_row(problem).vector_objections(problem)
 
     def lower(self, problem: BackwardProblem, device: Device) -> Program:
         height, width = problem.forward.axes
         strips = ceil_div(height.size, self.rows)
         strip_rows = ceil_div(height.size, strips)
-        all_steps = strip_rows + (height.window - 1 if strips > 1 else height.left)
-        steps = min(all_steps, height.out)
+        steps = min(strip_rows + height.window - 1, height.out)
         launch = self._top_row(problem).launch(problem, device, strips)
-        own = {
-            "width": Divider.of(width.size),
-            "strip_rows": strip_rows,
-            "steps": steps,
-            "last_steps": all_steps - steps,
-        }
+        own = {"width": Divider.of(width.size), "strip_rows": strip_rows, "steps": steps}
         kernel = "tilewright.ops.pool.backward.gpu.separable_kernel:pool_backward_separable"
         return Program((replace(launch, kernel=kernel, arguments={**launch.arguments, **own}),))

@@ -1,61 +1,99 @@
 """The kernel of the `separable` variant.
 
 A pooling ranks all elements in one order. So if several windows of a row have their winners in the same
-column, it is the same element. A lane first adds up such windows, and then adds each sum to its row. That
-takes height + width steps for each element, where a patch takes height x width.
+column, it is the same element, and from row to row a column's winner only moves down. A lane therefore needs
+one running sum for each of its columns. An element takes `width` steps, where a patch takes height x width.
 """
 
 import triton
 import triton.language as tl
 
-from tilewright.backends.gpu.elements import type_named
-from tilewright.backends.gpu.lanes import as_constexpr, divide
+from tilewright.backends.gpu.elements import encode, type_named
+from tilewright.backends.gpu.lanes import as_constexpr, divide, unstack
 from tilewright.core.program import Divider
 from tilewright.ops.pool.backward.gpu.patch_access import corner_of, lane_coordinates, load_row, store_row
 from tilewright.ops.pool.gpu.arguments import LaneDividers, PoolParams
 from tilewright.ops.pool.gpu.windows import within
 from tilewright.ops.pool.strides import Strides
 
+_NO_ROW = tl.constexpr(-1)
+
 
 @triton.jit
 def _column_winners(
     gradients: tl.tuple,
     winners: tl.tuple,
-    w0: tl.tensor,
+    corner: tl.tuple,
     width: Divider,
     params: PoolParams,
     REDUCER: tl.constexpr,
     PATCH: tl.constexpr,
 ) -> tl.tuple:
-    """For each column: the sum of the windows whose winner is in it, and the row that their indices name."""
+    """For each column: the sum of the windows whose winner is in it, and that winner's row in the window.
+
+    A window past the edge has the index -1. As a tap, that is in `_NO_ROW` and in the window's last column,
+    where a later window replaces it or the image has ended.
+    """
     W: tl.constexpr = PATCH.w
     COLUMNS: tl.constexpr = W.elements
     LEAD: tl.constexpr = W.window - 1  # the first window starts so many columns before the patch
+    h, w0 = corner
     sums = (-tl.zeros_like(gradients[0]),) * COLUMNS
-    rows = (tl.zeros_like(winners[0]),) * COLUMNS
+    rows = (tl.full(winners[0].shape, _NO_ROW, winners[0].dtype),) * COLUMNS
     for i in tl.static_range(len(gradients)):
         if REDUCER.index_kind == "tap":
             row = (winners[i] * ((1 << 16) // W.window + 1)) >> 16  # exact for up to 31 x 31 taps
             column = winners[i] - row * W.window + (i - LEAD)
         else:
-            row, column = divide(winners[i], width)
-            column -= w0
+            row, column = divide(tl.maximum(winners[i], 0), width)
+            row, column = row - h, tl.where(winners[i] < 0, -1, column - w0)
         for q in tl.static_range(max(i - LEAD, 0), min(i + 1, COLUMNS)):
             is_winner = column == q
             sums = sums[:q] + (tl.where(is_winner, sums[q] + gradients[i], sums[q]),) + sums[q + 1 :]
-            # A window past the edge has the index 0, so it must not replace another's row.
-            rows = rows[:q] + (tl.where(is_winner, rows[q] | row, rows[q]),) + rows[q + 1 :]
+            rows = rows[:q] + (tl.where(is_winner, row, rows[q]),) + rows[q + 1 :]
     return sums, rows
 
 
 @triton.jit
-def _add_to_rows(pending: tl.tuple, sums: tl.tuple, rows: tl.tuple, first: tl.tensor) -> tl.tuple:
-    """Add each column's sum to the pending row that it names. `first` is the number of the top one."""
-    added = ()
-    for r in tl.static_range(len(pending) // len(sums)):
-        for q in tl.static_range(len(sums)):
-            added = added + (pending[len(added)] + tl.where(rows[q] - first == r, sums[q], -0.0),)
-    return added
+def _scatter(
+    dx: tl.tensor, offsets: tl.tensor, total: tl.tensor, mask: tl.tensor, REDUCER: tl.constexpr
+) -> None:
+    """Store each channel of a vector on its own, since their rows differ."""
+    CHANNELS: tl.constexpr = total.shape[1]
+    places, masks = unstack(offsets, CHANNELS), unstack(mask, CHANNELS)
+    values = unstack(encode(total, as_constexpr(REDUCER.codec)), CHANNELS)
+    for i in tl.static_range(CHANNELS):
+        tl.store(dx + places[i], values[i], masks[i])
+
+
+@triton.jit
+def _advance(
+    running: tl.tuple,
+    found: tl.tuple,
+    dx: tl.tensor,
+    dx_offset: tl.tensor,
+    dx_strides: Strides,
+    own: tl.tuple,
+    REDUCER: tl.constexpr,
+    PATCH: tl.constexpr,
+) -> tl.tuple:
+    """Add a row of windows to the running (sums, rows), and store the sums that have ended.
+
+    Rows count from the windows' first, which is at `dx_offset`. The lane owns the rows from `own[0]` up to
+    `own[1]`, in `own[2]` columns. A row above -1 was stored before.
+    """
+    first = tl.maximum(own[0], -1)
+    count = tl.maximum(own[1] - first, 0)
+    column_step = 1 if PATCH.along_width else dx_strides.w * PATCH.vector
+    sums, rows = (), ()
+    for q in tl.static_range(len(running[0])):
+        total, row = running[0][q], running[1][q]
+        has_ended = (found[1][q] > row) | (row < 0)
+        offsets = dx_offset + q * column_step + row * (dx_strides.h * PATCH.vector)
+        _scatter(dx, offsets, total, has_ended & within(row - first, count) & (q < own[2]), REDUCER)
+        sums = sums + (tl.where(has_ended, found[0][q], total + found[0][q]),)
+        rows = rows + (tl.where(has_ended, found[1][q], row) - 1,)
+    return sums, rows
 
 
 @triton.jit
@@ -73,39 +111,44 @@ def pool_backward_separable(
     width: Divider,
     strip_rows: tl.tensor,
     steps: tl.tensor,
-    last_steps: tl.tensor,
 ) -> None:
-    """A lane goes down a strip, and keeps the rows that its windows reach. Each step finishes the top one.
-
-    It takes `steps` rows of windows. After those, up to `last_steps` rows are left at the image's bottom.
-    """
+    """A lane goes down `steps` rows of windows. It zeroes each row of its strip as the windows reach it."""
     LOADED: tl.constexpr = PATCH.load_vector
+    VECTOR: tl.constexpr = PATCH.vector
     COLUMNS: tl.constexpr = PATCH.w.elements
+    LAST: tl.constexpr = PATCH.h.window - 1
     INDEX_TYPE: tl.constexpr = tl.int32 if REDUCER.index_kind == "tap" else params.batch.dtype
     ok, n, c, channel, d, strip, patch_w = lane_coordinates(params, dividers, REDUCER, PATCH)
     h0, w0 = strip * strip_rows, patch_w * COLUMNS
-    oh = tl.maximum(h0 + params.h.left - (params.h.window - 1), 0)
+    oh = tl.maximum(h0 + params.h.left - LAST, 0)
     h = oh - params.h.left
-    own_rows = tl.minimum(strip_rows, params.h.size - h0)
+    own_rows = tl.where(ok, tl.minimum(strip_rows, params.h.size - h0), 0)
     dy_row = corner_of(dy, (n, c, d, oh), w0, dy_strides, LOADED, PATCH)
     index_row = corner_of(indices, (n, c, d, oh), w0, index_strides, LOADED, PATCH)
-    dx_row = corner_of(dx, (n, c, d, h), w0, dx_strides, as_constexpr(PATCH.vector), PATCH)
+    dx_offset = corner_of(0, (n, c, d, h), w0, dx_strides, VECTOR, PATCH)
+    zeroed = corner_of(dx, (n, c, d, h), w0, dx_strides, VECTOR, PATCH)
 
-    blank = (tl.zeros(channel.shape, type_named(REDUCER.codec.work)),) * COLUMNS
-    pending = blank * (PATCH.h.window - 1)
-    for step in range(steps + last_steps):
-        rows = pending + blank
-        if step < steps:
-            exists = ok & (h + params.h.left < params.h.out)
-            gradients = load_row(dy_row, dy_strides.w, exists, w0, params.w.out, REDUCER, PATCH, None)
-            winners = load_row(
-                index_row, index_strides.w, exists, w0, params.w.out, REDUCER, PATCH, INDEX_TYPE
-            )
-            sums, named = _column_winners(gradients, winners, w0, width, params, REDUCER, PATCH)
-            rows = _add_to_rows(rows, sums, named, 0 if REDUCER.index_kind == "tap" else h)
-        store_row(dx_row, dx_strides.w, ok & within(h - h0, own_rows), w0, rows, params, REDUCER, PATCH)
-        pending = rows[COLUMNS:]
+    zeros = (tl.zeros(channel.shape, type_named(REDUCER.codec.work)),) * COLUMNS
+    for row in range(LAST):
+        store_row(zeroed, dx_strides.w, within(h + row - h0, own_rows), w0, zeros, params, REDUCER, PATCH)
+        zeroed += dx_strides.h * VECTOR
+    running = zeros, (tl.full(channel.shape, _NO_ROW - 1, INDEX_TYPE),) * COLUMNS
+    for _ in range(steps):
+        exists = ok & (h + params.h.left < params.h.out)
+        gradients = load_row(dy_row, dy_strides.w, exists, w0, params.w.out, REDUCER, PATCH, None)
+        winners = load_row(
+            index_row, index_strides.w, exists, w0, params.w.out, REDUCER, PATCH, INDEX_TYPE, -1
+        )
+        store_row(zeroed, dx_strides.w, within(h + LAST - h0, own_rows), w0, zeros, params, REDUCER, PATCH)
+        tl.debug_barrier()  # Triton does not promise that one thread stores both a zero and its sum
+        found = _column_winners(gradients, winners, (h, w0), width, params, REDUCER, PATCH)
+        own = h0 - h, h0 - h + own_rows, params.w.size - w0
+        running = _advance(running, found, dx, dx_offset, dx_strides, own, REDUCER, PATCH)
         h += 1
         dy_row += dy_strides.h * LOADED
         index_row += index_strides.h * LOADED
-        dx_row += dx_strides.h * PATCH.vector
+        dx_offset += dx_strides.h * VECTOR
+        zeroed += dx_strides.h * VECTOR
+    below = zeros, (tl.full(channel.shape, LAST, INDEX_TYPE),) * COLUMNS  # it ends every sum
+    own = h0 - h, h0 - h + own_rows, params.w.size - w0
+    _advance(running, below, dx, dx_offset, dx_strides, own, REDUCER, PATCH)
