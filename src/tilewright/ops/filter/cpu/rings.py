@@ -12,7 +12,7 @@ from tilewright.backends.cpu.host import CACHE_LINE_BYTES
 from tilewright.core.device import Device
 from tilewright.core.dtypes import FP64, INT64, UINT16, DType
 from tilewright.core.instance import Instance, knob
-from tilewright.core.integers import ceil_div, powers_of_two
+from tilewright.core.integers import ceil_div, even_part, powers_of_two
 from tilewright.core.operands import Operands
 from tilewright.core.program import CpuLaunch, Program
 from tilewright.ops.filter.arithmetic import float_quotient_type
@@ -163,7 +163,7 @@ class Rings(Instance[FilterProblem]):
         """The tile along each axis. Each split recomputes a halo, so the cheapest axis is split first."""
         line, *outer = axes
         longest = max(self.line_bytes // pixel_bytes, 8 * line.halo, 1)
-        tiles = [ceil_div(line.extent, ceil_div(line.extent, longest)), *(axis.extent for axis in outer)]
+        tiles = [even_part(line.extent, longest), *(axis.extent for axis in outer)]
 
         def halve(places: Iterable[int], halos: int) -> bool:
             """Halve the tile that has the least halo for its size, among those that stay `halos` long."""

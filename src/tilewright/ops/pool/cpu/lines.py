@@ -12,7 +12,7 @@ from tilewright.backends.cpu.walks import WalkingInstance
 from tilewright.core.device import Device
 from tilewright.core.dtypes import FP32, FP64, INT16, INT32, UINT16, DType
 from tilewright.core.instance import Instance, knob
-from tilewright.core.integers import ceil_div, powers_of_two
+from tilewright.core.integers import ceil_div, even_part, powers_of_two
 from tilewright.core.program import CpuLaunch, Program
 from tilewright.ops.pool.by_reduce import CpuByReduce
 from tilewright.ops.pool.cpu.scalars import (
@@ -228,7 +228,7 @@ class Lines(WalkingInstance[PoolProblem]):
             max_columns = max(1, (self.line // channels - width.span) // step + 1, width.span // step)
         else:
             max_columns = max(1, 16 * self.line // (step * channels))
-        columns = ceil_div(width.out, ceil_div(width.out, max_columns))  # tasks of even widths
+        columns = even_part(width.out, max_columns)
         if not has_line:
             rows = max(1, min(height.out, 4 * self.line // (columns * step * channels)))
             return TaskShape(channels, rows if walk == "blocks" else 1, columns, pitch=0)

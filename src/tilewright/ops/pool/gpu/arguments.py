@@ -167,8 +167,8 @@ class Geometry:
         ]
         if fixed_window:  # the axes that the problem lacks then cost no instructions
             unit = AxisParams(size=1, out=1, left=0, low=0, high=1, window=1, stride=1, dilation=1)
-            has_one_row = self.rank > len(self.problem.axes) == 2
-            for absent in (1,) if has_one_row else range(3 - self.rank):
+            has_rows_as_slabs = self.rank == 3 and len(self.problem.axes) == 2
+            for absent in (1,) if has_rows_as_slabs else range(3 - self.rank):
                 axes[absent] = AxisParams(*map(Static, unit))
         depth, height, width = axes
         divisor = Static(self.divisor) if fixed_window else Scalar(self.divisor, "int64")

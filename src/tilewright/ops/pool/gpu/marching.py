@@ -13,7 +13,7 @@ from typing import Self
 
 from tilewright.core.device import Device
 from tilewright.core.instance import knob
-from tilewright.core.integers import ceil_div
+from tilewright.core.integers import ceil_div, even_part
 from tilewright.core.program import GpuLaunch
 from tilewright.ops.pool.gpu.arguments import Geometry
 from tilewright.ops.pool.gpu.patch import PatchInstance, Pixels, Rows, inputs_along
@@ -56,7 +56,7 @@ class Marching(PatchInstance):
 
     def lane_outputs(self, geometry: Geometry) -> tuple[int, ...]:
         patches = ceil_div(geometry.axes[0].out, self.tile_d)
-        steps = ceil_div(patches, ceil_div(patches, self.steps))  # the same for every lane
+        steps = even_part(patches, self.steps)  # the same for every lane
         return steps * self.tile_d, *self.tile(geometry)[1:]
 
     def launch(self, geometry: Geometry, device: Device, chunks: int, group: int) -> GpuLaunch:

@@ -13,7 +13,7 @@ from tilewright.backends.gpu.limits import register_cap
 from tilewright.backends.gpu.prefetch import NO_PREFETCH, plan_prefetch
 from tilewright.core.device import Device
 from tilewright.core.instance import Instance, knob
-from tilewright.core.integers import ceil_div, powers_of_two
+from tilewright.core.integers import ceil_div, even_part, powers_of_two
 from tilewright.core.problem import Problem
 from tilewright.core.program import GpuLaunch, Program, Static
 from tilewright.ops.pool.axes import Axis
@@ -103,7 +103,7 @@ def is_power_of_two(number: int) -> bool:
 def even_group(vectors: int, max_group: int) -> int:
     """How many lanes share a patch, so that few or none of the last group's are idle."""
     even = [size for size in range(ceil_div(max_group, 2), max_group + 1) if vectors % size == 0]
-    return max(even, default=ceil_div(vectors, ceil_div(vectors, max_group)))
+    return max(even, default=even_part(vectors, max_group))
 
 
 def is_dense_row(strides: Strides, columns: int) -> bool:

@@ -141,9 +141,8 @@ def _rows(problem: ReduceProblem, device: Device) -> Instance:
 
 
 def _step_length(problem: ReduceProblem, vector: int) -> int:
-    """The loads in a step down a long column. Exponentials leave registers for half as many."""
-    loads = 8 if vector * problem.input.dtype.itemsize >= 8 else 16
-    return loads // 2 if _has_exponentials(problem) else loads
+    """The loads in a step down a long column."""
+    return 8 if vector * problem.input.dtype.itemsize >= 8 else 16
 
 
 def _whole_columns(problem: ReduceProblem, vector: int, device: Device) -> Instance:
@@ -152,11 +151,13 @@ def _whole_columns(problem: ReduceProblem, vector: int, device: Device) -> Insta
     wanted_lanes = _LANES_TO_FILL_A_CORE * device.cores * (2 if load_bytes <= 2 else 1)
     most = min(problem.count // 8, 64) if load_bytes >= 8 else min(problem.count // 16, 16)
     share = wanted_lanes * vector // max(1, problem.output.size)
-    # One model's channels meet images of many sizes, so two kernels must do.
+    # A short column is often a model's channels. Two choices keep new image sizes from compiling more.
     if problem.count <= _MAX_CHANNELS:
         share = 4 if share < 16 else most
     terms = max(4, next_power_of_two(min(most, share) + 1) // 2)
-    unroll = 8 if terms >= 32 else _step_length(problem, vector)
+    unroll = 8
+    if terms < 32:  # exponentials leave registers for half as many loads
+        unroll = _step_length(problem, vector) // (2 if _has_exponentials(problem) else 1)
     if problem.count <= 2 * unroll:
         unroll = max(4, unroll // 2)
     threads = 128 if terms == 4 else 256
@@ -175,15 +176,15 @@ def _split_columns(problem: ReduceProblem, vector: int, across: int) -> Instance
         outputs = 16 if across > 16 else 8
         return Split(min(8, limit), outputs, unroll=8, warps=8, terms=256 // outputs, per_core=2)
     outputs = 32 if across > 64 else min(16, max(8, across))
-    return Split(vector, outputs, 8 if vector * itemsize >= 8 else 16, 8, terms=256 // outputs, per_core=4)
+    return Split(vector, outputs, _step_length(problem, vector), warps=8, terms=256 // outputs, per_core=4)
 
 
 def _thin_columns(problem: ReduceProblem, vector: int, across: int) -> Instance:
     """For so few columns that a warp reads several neighbouring rows."""
     if problem.count <= _LONG_THIN_COLUMN:
         return Split(vector, outputs=4, unroll=4, terms=32)
-    outputs, unroll = max(2, across), 8 if vector * problem.input.dtype.itemsize >= 8 else 16
-    return Split(vector, outputs, unroll, warps=8, terms=256 // outputs, per_core=4)
+    outputs = max(2, across)
+    return Split(vector, outputs, _step_length(problem, vector), warps=8, terms=256 // outputs, per_core=4)
 
 
 def _column_unroll(problem: ReduceProblem, vector: int) -> int:

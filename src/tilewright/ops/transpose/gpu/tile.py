@@ -14,7 +14,7 @@ from tilewright.backends.gpu.shared_memory import shared_objections
 from tilewright.core.axes import Run, digits, merge_runs, volume
 from tilewright.core.device import Device
 from tilewright.core.instance import Instance, knob
-from tilewright.core.integers import ceil_div, powers_of_two
+from tilewright.core.integers import ceil_div, even_part, powers_of_two
 from tilewright.core.program import Divider, GpuLaunch, Program, Static
 from tilewright.ops.transpose.gpu.arguments import has_64bit_offsets, pointers, prefetch
 from tilewright.ops.transpose.matrices import MatrixAxes, filled_matrix, launch_order, plain_matrix
@@ -67,7 +67,7 @@ class TileShape:
 
 def _band_tiles(tiles: int, is_masked: bool) -> int:
     """The height of a band. The last band may reach past the matrix only if rows are masked."""
-    height = ceil_div(tiles, ceil_div(tiles, _MAX_BAND_TILES)) if tiles else 1
+    height = even_part(tiles, _MAX_BAND_TILES) if tiles else 1
     return height if is_masked or tiles % height == 0 else tiles
 
 

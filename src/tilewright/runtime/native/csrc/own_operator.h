@@ -26,7 +26,7 @@ class OwnKernel : public c10::OperatorKernel {
 
  private:
   template <class Visit>
-  static void visit(const c10::IValue& argument, Visit visit) {
+  static void unbox(const c10::IValue& argument, Visit visit) {
     if (argument.isTensor())
       visit(std::optional(argument.toTensor()));
     else if (argument.isNone())
@@ -42,13 +42,13 @@ class OwnKernel : public c10::OperatorKernel {
   std::shared_ptr<const Plan> plan_for(c10::ArrayRef<c10::IValue> arguments) {
     Key key;
     key.add(int64_t(this));
-    for (const c10::IValue& each : arguments) visit(each, [&](const auto& value) { key.add(value); });
+    for (const c10::IValue& each : arguments) unbox(each, [&](const auto& value) { key.add(value); });
     auto plan = Cache::get().find(key).plan;
     if (!plan) {
       py::gil_scoped_acquire gil;
       py::list given;
       for (const c10::IValue& each : arguments)
-        visit(each, [&](const auto& value) { given.append(py::cast(value)); });
+        unbox(each, [&](const auto& value) { given.append(py::cast(value)); });
       plan = (*planner_)(*given).cast<std::shared_ptr<Plan>>();
       Cache::get().store(key, plan);
     }

@@ -8,7 +8,7 @@ from typing import Self
 
 from tilewright.core.device import Device
 from tilewright.core.instance import Instance, knob
-from tilewright.core.integers import ceil_div, powers_of_two
+from tilewright.core.integers import ceil_div, even_part, powers_of_two
 from tilewright.core.program import Divider, GpuLaunch, Program, Static
 from tilewright.ops.pool.axes import Axis
 from tilewright.ops.pool.backward.gpu.arguments import GradientArrays
@@ -69,7 +69,7 @@ class GradientColumns(Instance[BackwardProblem]):
         shape = ColumnsShape(self.warps * device.warp_size, vector, columns, holders(depth), holders(width))
         group, planes = (forward.channels // vector, 1) if forward.channels_last else (1, forward.channels)
         lanes = problem.output.size // (height.size * self.vector)
-        strip_rows = ceil_div(height.size, ceil_div(height.size, self.rows))
+        strip_rows = even_part(height.size, self.rows)
         if height.stride <= self.rows:  # whole windows, so that each is loaded once
             strip_rows = ceil_div(strip_rows, height.stride) * height.stride
         strips = ceil_div(height.size, strip_rows)

@@ -79,20 +79,23 @@ def _advance(
 ) -> tl.tuple:
     """Add a row of windows to the running (sums, rows), and store the sums that have ended.
 
-    Rows count from the windows' first, which is at `dx_offset`. The lane owns the rows from `own[0]` up to
-    `own[1]`, in `own[2]` columns. A row above -1 was stored before.
+    Rows count from the windows' first, which is at `dx_offset`. `own` is the part of dx that the lane
+    stores. A sum whose row is less than -1 was stored before.
     """
-    first = tl.maximum(own[0], -1)
-    count = tl.maximum(own[1] - first, 0)
+    running_sums, running_rows = running
+    found_sums, found_rows = found
+    own_first_row, own_end_row, own_columns = own
+    first = tl.maximum(own_first_row, -1)
+    count = tl.maximum(own_end_row - first, 0)
     column_step = 1 if PATCH.along_width else dx_strides.w * PATCH.vector
     sums, rows = (), ()
-    for q in tl.static_range(len(running[0])):
-        total, row = running[0][q], running[1][q]
-        has_ended = (found[1][q] > row) | (row < 0)
+    for q in tl.static_range(len(running_sums)):
+        total, row = running_sums[q], running_rows[q]
+        has_ended = (found_rows[q] > row) | (row < 0)
         offsets = dx_offset + q * column_step + row * (dx_strides.h * PATCH.vector)
-        _scatter(dx, offsets, total, has_ended & within(row - first, count) & (q < own[2]), REDUCER)
-        sums = sums + (tl.where(has_ended, found[0][q], total + found[0][q]),)
-        rows = rows + (tl.where(has_ended, found[1][q], row) - 1,)
+        _scatter(dx, offsets, total, has_ended & within(row - first, count) & (q < own_columns), REDUCER)
+        sums = sums + (tl.where(has_ended, found_sums[q], total + found_sums[q]),)
+        rows = rows + (tl.where(has_ended, found_rows[q], row) - 1,)
     return sums, rows
 
 
