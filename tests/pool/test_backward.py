@@ -129,6 +129,24 @@ def test_separable_maxima_on_a_gpu(gpu, seed):
     check_winners(gpu, seed, sizes, dtype, **options, index_mode=["window", "plane"][seed // 2 % 2])
 
 
+@pytest.mark.parametrize(
+    ("op", "index_order"), [("max", (0, 1, 2, 3)), ("max", (0, 3, 1, 2)), ("avg", (0, 1, 2, 3))]
+)
+def test_rows_take_pixels_as_columns(gpu, op, index_order):
+    options = {"window": 3, "stride": 1, "padding": [(1, 1), (2, 0)], "layout": "NHWC"}
+    x, dy = sample((2, 5, 8, 3)).round(), sample((2, 5, 8, 3), "fp16", special=0.02)
+    taps = {"index_mode": "window", "return_indices": True, "index_dtype": "int8"}
+    indices = reference(tw.max_pool, x, **options, **taps)[1]
+    indices = indices.transpose(index_order).copy().transpose(np.argsort(index_order))
+    options |= {"indices": indices, "index_mode": "window"} if op == "max" else {"count_include_pad": False}
+    options["config"] = "pool_backward_rows_v4_t1x2x4_w4"
+    if not indices.flags.c_contiguous:
+        with pytest.raises(tw.UnsupportedError, match="not neighbours"):
+            gpu.check(tw.pool_backward, dy, op, (5, 8), **options)
+    else:
+        gpu.check(tw.pool_backward, dy, op, (5, 8), **options)
+
+
 @pytest.mark.slow_except(dtype=["fp32"], walk=["images", "rows"])
 @pytest.mark.parametrize("dtype", ["fp32", "fp64"])
 @pytest.mark.parametrize("walk", ["images", "sliding", "rows", "columns"])

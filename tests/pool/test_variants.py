@@ -188,6 +188,34 @@ def test_marching_keeps_slabs_between_steps(gpu, rule, config, layout, window, s
     gpu.check(getattr(tw, f"{op}_pool"), x, window, stride, "same", layout=layout, config=config, **options)
 
 
+@pytest.mark.slow_except(layout=["NHWC"])
+@pytest.mark.parametrize("op", ["max", "avg"])
+@pytest.mark.parametrize(
+    ("config", "layout", "padding"),
+    [
+        ("pool_rows_v8_t1x2x8_w4", "NHWC", [(1, 1), (3, 1)]),
+        ("pool_rows_v4_t1x2x4_w4", "NWC", [(0, 4)]),
+        ("pool_marching_rows_v2_t1x2x2_s2_w4", "NDHWC", [(1, 1), (0, 0), (1, 1)]),
+    ],
+)
+def test_rows_take_pixels_as_columns(gpu, op, config, layout, padding):
+    x = sample([{"N": 2, "C": 3, "D": 4, "H": 5, "W": 8}[letter] for letter in layout], "fp16", special=0.02)
+    own = {"count_include_pad": False} if op == "avg" else {"return_indices": True, "index_mode": "window"}
+    dilation = [1] * (len(padding) - 1) + [sum(padding[-1]) // 2]
+    gpu.check(
+        getattr(tw, f"{op}_pool"), x, 3, 1, padding, dilation=dilation, layout=layout, config=config, **own
+    )
+
+
+@pytest.mark.parametrize(
+    ("channels", "options"), [(4, {}), (3, {"stride": (1, 2)}), (3, {"return_indices": True})]
+)
+def test_rows_refuse_pixels_that_are_no_columns(gpu, channels, options):
+    x = gpu.put(sample((2, 5, 8, channels), "fp16"))[..., :3]
+    with pytest.raises(tw.UnsupportedError, match="not neighbours"):
+        tw.max_pool(x, 3, **{"stride": 1} | options, layout="NHWC", config="pool_rows_v1_t1x2x2_w4")
+
+
 @pytest.mark.parametrize(("layout", "group"), [("NCHW", 1), ("NHWC", 2)])
 def test_a_lane_pools_an_adaptive_window_in_several_channels(gpu, layout, group, monkeypatch):
     monkeypatch.setattr(patch, "_SMALL_OUTPUTS_PER_CORE", 1 / gpu.device.cores)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from tilewright.backends.gpu.limits import needs_64bit_offsets
+from tilewright.core.arguments import INT32_MAX
 from tilewright.core.axes import Run
 from tilewright.core.integers import ceil_div
 from tilewright.core.program import Divider, Pointer, Scalar, Static
@@ -73,41 +74,52 @@ class Geometry:
     index_steps: Strides
 
     @classmethod
-    def of(cls, problem: PoolProblem, *, signals_as_rows: bool = False) -> Geometry:
-        """The problem's geometry. `signals_as_rows` stacks 1-D signals, so that a lane can take several."""
-        rank = len(problem.axes)
-        leading = [problem.batch, problem.channels]
-        axes = list(problem.axes3)
-        arrays = [list(problem.strides_of(view)) for view in (problem.input, *problem.outputs)]
-        index_steps = list(problem.index_steps)
-        if signals_as_rows and rank == 1:
-            # The longer of the batch and the channels becomes the height.
-            rank = 2
-            moved = 1 if problem.channels >= problem.batch else 0
-            axes[1] = Axis(size=leading[moved], out=leading[moved])
-            leading[moved] = 1
-            for strides in (*arrays, index_steps):
-                strides[3] = strides[moved]
-                strides[moved] = 0
-        batch, channels = leading
-        x, *outputs = (Strides(*strides) for strides in arrays)
-        return cls(problem, rank, batch, channels, tuple(axes), x, tuple(outputs), Strides(*index_steps))
+    def of(cls, problem: PoolProblem) -> Geometry:
+        x, *outputs = map(problem.strides_of, (problem.input, *problem.outputs))
+        sizes = len(problem.axes), problem.batch, problem.channels
+        return cls(problem, *sizes, problem.axes3, x, tuple(outputs), Strides(*problem.index_steps))
+
+    def for_rows(self) -> Geometry:
+        """The geometry for lanes whose vectors run along the width."""
+        return self.with_pixels_as_columns().with_signals_as_rows()
+
+    def _restrided(self, moved: Callable[[Strides], Strides]) -> Geometry:
+        outputs = tuple(map(moved, self.outputs))
+        return replace(self, x=moved(self.x), outputs=outputs, index_steps=moved(self.index_steps))
+
+    def with_signals_as_rows(self) -> Geometry:
+        """1-D signals as an image's rows, so that a lane can take several."""
+        if self.rank > 1:
+            return self
+        if self.channels >= self.batch:
+            rows, stacked = (
+                self.channels,
+                replace(self, channels=1)._restrided(lambda s: s._replace(h=s.c, c=0)),
+            )
+        else:
+            rows, stacked = self.batch, replace(self, batch=1)._restrided(lambda s: s._replace(h=s.n, n=0))
+        return replace(stacked, rank=2, axes=(Axis(), Axis(size=rows, out=rows), self.axes[2]))
+
+    def with_pixels_as_columns(self) -> Geometry:
+        """Rows of pixels as rows of one channel, if their windows have a stride of 1.
+
+        The taps are then a pixel apart. An odd channel count no longer rules out vectors.
+        """
+        depth, height, width = self.axes
+        count = self.channels
+        is_dense = all(each.c == 1 and each.w == count for each in (self.x, *self.outputs))
+        if not is_dense or width.stride > 1 or self.problem.adaptive or any(self.index_steps):
+            return self
+        lengths = ("size", "out", "dilation", "left", "right")
+        columns = replace(width, **{name: count * getattr(width, name) for name in lengths})
+        merged = replace(self, channels=1, axes=(depth, height, columns))
+        return merged._restrided(lambda s: s._replace(w=s.c, c=0)) if columns.span <= INT32_MAX else self
 
     def with_rows_as_slabs(self) -> Geometry:
         """An image as a volume whose slabs have one row each. Taps keep their numbers."""
-
-        def moved(strides: Strides) -> Strides:
-            return strides._replace(d=strides.h, h=0)
-
         _, height, width = self.axes
-        return replace(
-            self,
-            rank=3,
-            axes=(height, Axis(), width),
-            x=moved(self.x),
-            outputs=tuple(map(moved, self.outputs)),
-            index_steps=moved(self.index_steps),
-        )
+        volume = replace(self, rank=3, axes=(height, Axis(), width))
+        return volume._restrided(lambda s: s._replace(d=s.h, h=0))
 
     @property
     def y(self) -> Strides:

@@ -117,7 +117,8 @@ class Doubling(Instance[PoolProblem]):
         return (cls(), cls(1, 1, 1024), cls(1, 4, 64, 4), cls(4, 4, 64, 4), cls(8, 4, 128, 2))
 
     def geometry(self, problem: PoolProblem) -> Geometry:
-        return Geometry.of(problem, signals_as_rows=self.vector == self.group == 1)
+        geometry = Geometry.of(problem)
+        return geometry.with_signals_as_rows() if self.vector == self.group == 1 else geometry
 
     def reducer(self, problem: PoolProblem, device: Device) -> GpuWindowReducer:
         """A key's place is its tap's number, counted from the program's first row and column."""

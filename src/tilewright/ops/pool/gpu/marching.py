@@ -31,7 +31,7 @@ class Marching(PatchInstance):
     steps: int = knob(4, range(1, 33))
 
     def geometry(self, problem: PoolProblem) -> Geometry:
-        geometry = Geometry.of(problem)
+        geometry = Geometry.of(problem).for_rows() if self.along_width else Geometry.of(problem)
         return geometry.with_rows_as_slabs() if geometry.rank == 2 else geometry
 
     def tile(self, geometry: Geometry) -> tuple[int, ...]:

@@ -32,6 +32,9 @@ def as_part(value: tl.tensor, REDUCER: tl.constexpr) -> tl.tuple:
         part = (raise_to(tl.abs(value), REDUCER.power),)
     elif REDUCER.counts_nans:
         part = (tl.where(value != value, 0, value), (value != value).to(tl.int32))
+    elif REDUCER.adds and REDUCER.codec.work == "int32" and REDUCER.codec.sm > 0:
+        # Hide the range from LLVM. It would add in 16 bits, and spend more on packing than on adding.
+        part = (tl.inline_asm_elementwise("mov.b32 $0, $1;", "=r,r", [value], tl.int32, True, 1),)
     elif REDUCER.index_kind != "":
         part = (value, tl.zeros(value.shape, tl.int16 if REDUCER.paired else tl.int32))
     else:

@@ -180,7 +180,7 @@ class PatchInstance(Instance[PoolProblem]):
         """Large loads of whole pixels keep memory busy by themselves, unless windows overlap in depth."""
         if self.along_width:
             return True
-        if len(geometry.problem.axes) == 3:
+        if geometry.rank == 3:
             return geometry.axes[0].stride == 1
         return self.vector * geometry.problem.input.dtype.itemsize < 8
 
@@ -254,7 +254,10 @@ class Pixels(PatchInstance):
 
 @dataclass(frozen=True)
 class Rows(PatchInstance):
-    """The channels-first variant. A lane loads `vector` neighbouring columns at a time."""
+    """The channels-first variant. A lane loads `vector` neighbouring columns at a time.
+
+    At stride 1 it also takes channels-last; see `Geometry.with_pixels_as_columns`.
+    """
 
     variant = "rows"
     pattern = "pool_rows_v{vector}_t{tile_d}x{tile_h}x{tile_w}_w{warps}"
@@ -266,7 +269,7 @@ class Rows(PatchInstance):
         return (cls(vector, 1, height, width) for vector, width in widths for height in (2, 4))
 
     def geometry(self, problem: PoolProblem) -> Geometry:
-        return Geometry.of(problem, signals_as_rows=True)
+        return Geometry.of(problem).for_rows()
 
     def objections(self, problem: PoolProblem, device: Device) -> Iterable[str]:
         yield from super().objections(problem, device)

@@ -32,13 +32,12 @@ class GradientArrays:
     inputs: tuple[tuple[View, Strides], ...]
 
     @classmethod
-    def of(cls, problem: BackwardProblem, *, signals_as_rows: bool = False) -> GradientArrays:
-        def geometry(y: View) -> Geometry:
-            pooling = replace(problem.forward, inputs=Operands(x=problem.output), outputs=Operands(y=y))
-            return Geometry.of(pooling, signals_as_rows=signals_as_rows)
-
-        views = (problem.input, problem.indices or problem.input)
-        return cls(problem, geometry(problem.input), tuple((view, geometry(view).y) for view in views))
+    def of(cls, problem: BackwardProblem, *, for_rows: bool = False) -> GradientArrays:
+        dy, indices = problem.input, problem.indices or problem.input
+        outputs = Operands(y=dy, indices=indices)
+        geometry = Geometry.of(replace(problem.forward, inputs=Operands(x=problem.output), outputs=outputs))
+        geometry = geometry.for_rows() if for_rows else geometry
+        return cls(problem, geometry, tuple(zip((dy, indices), geometry.outputs, strict=True)))
 
     def max_channel_vector(self) -> int:
         """The most neighbouring channels that one aligned load or store can move."""

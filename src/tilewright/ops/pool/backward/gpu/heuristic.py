@@ -74,7 +74,7 @@ def _pixels(problem: BackwardProblem, is_small: bool, overlaps_much: bool) -> In
 
 
 def _rows(problem: BackwardProblem, is_small: bool, overlaps_much: bool) -> Instance:
-    geometry = GradientArrays.of(problem, signals_as_rows=True).geometry
+    geometry = GradientArrays.of(problem, for_rows=True).geometry
     width = geometry.axes[2]
     wants_square = overlaps_much and problem.forward.taps > 9  # a square patch then loads the fewest windows
     vector = problem.output.vector_limit(width.size, 4 if is_small or wants_square else 8)

@@ -125,7 +125,7 @@ class GradientPatchInstance(Instance[BackwardProblem]):
     warps: int = knob(4, powers_of_two(16))
 
     def arrays(self, problem: BackwardProblem) -> GradientArrays:
-        return GradientArrays.of(problem, signals_as_rows=self.along_width)
+        return GradientArrays.of(problem, for_rows=self.along_width)
 
     def tile(self, arrays: GradientArrays) -> list[tuple[Axis, int]]:
         """Each axis with the patch's length in strides, which is 1 along those that the problem lacks."""

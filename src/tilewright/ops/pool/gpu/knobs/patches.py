@@ -177,7 +177,7 @@ def _row_vectors(problem: PoolProblem, width: Axis, has_few_outputs: bool) -> tu
 
 
 def of_rows(problem: PoolProblem, device: Device) -> Instance | None:
-    geometry = Geometry.of(problem, signals_as_rows=True)
+    geometry = Geometry.of(problem).for_rows()
     depth, height, width = geometry.axes
     has_few_outputs = is_small(problem, device) or height.out < 3
     vectors = _row_vectors(problem, width, has_few_outputs)
