@@ -168,8 +168,9 @@ class GpuReduction:
         records: list[GpuReducer] = []
         for reducer in reducers:
             records.append(GpuReducer.of(reducer, sum(each.fields for each in records), problem, device))
-        # The neutral element of a reducer that adds blocks may not exist in the input's type.
-        fill = next((each.neutral for each in records if not each.adds_blocks), 0)
+        # A reducer that adds blocks may have an infinite neutral element, which some types lack.
+        has_infinity = problem.input.dtype.has_infinity
+        fill = next((each.neutral for each in records if has_infinity or not each.adds_blocks), 0)
         if not problem.has_values:
             results = []
         return cls(

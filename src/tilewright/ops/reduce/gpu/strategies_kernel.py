@@ -42,10 +42,15 @@ def _step(
     SOURCE: tl.constexpr = as_constexpr(reducer_at(REDUCTION, 0).source)
     loaded = ()
     positions = ()
+    remaining = tl.where(mask, end - first, 0)
     for i in tl.static_range(as_constexpr(TILE.unroll)):
         at = first + i * TILE.terms
-        valid = mask & (at < end)
-        raw = load_stored(rows + offset_of(at, terms) * TILE.vector, valid, REDUCTION.fill, SOURCE)
+        valid = i * TILE.terms < remaining
+        if i > 0 and len(terms) == 1:
+            pointers += TILE.terms * terms[0].step * TILE.vector
+        else:
+            pointers = rows + offset_of(at, terms) * TILE.vector
+        raw = load_stored(pointers, valid, REDUCTION.fill, SOURCE)
         loaded = loaded + (elements_for_each(raw, valid, REDUCTION),)
         positions = positions + (at,)
     return add_loaded(part, loaded, positions, REDUCTION, TILE)

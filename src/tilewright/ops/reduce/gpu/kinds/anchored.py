@@ -4,6 +4,8 @@ The anchor is near the largest element so far. logsumexp sums exp(x - anchor). A
 (x / anchor)^2, and its anchors are powers of two, so that dividing by them is exact.
 """
 
+import math
+
 import triton
 import triton.language as tl
 
@@ -14,6 +16,8 @@ from tilewright.backends.gpu.elements import (
     type_named,
 )
 
+_LOG2_E = tl.constexpr(math.log2(math.e))
+
 
 @triton.jit
 def _term(value: tl.tensor, anchor: tl.tensor, REDUCER: tl.constexpr) -> tl.tensor:
@@ -21,7 +25,9 @@ def _term(value: tl.tensor, anchor: tl.tensor, REDUCER: tl.constexpr) -> tl.tens
 
     Given an earlier anchor as the value, it is the factor that rescales that anchor's sum.
     """
-    if REDUCER.mode == "exp":
+    if REDUCER.mode == "exp" and value.dtype.is_fp32():
+        term = tl.exp2((value - anchor) * _LOG2_E)  # `exp` spends three more instructions on subnormals
+    elif REDUCER.mode == "exp":
         term = tl.exp(value - anchor)
     else:
         ratio = value * reciprocal_of_power_of_two(anchor)
