@@ -43,12 +43,13 @@ def _step(
     loaded = ()
     positions = ()
     remaining = tl.where(mask, end - first, 0)
+    pointers = rows + offset_of(first, terms) * TILE.vector
     for i in tl.static_range(as_constexpr(TILE.unroll)):
         at = first + i * TILE.terms
         valid = i * TILE.terms < remaining
-        if i > 0 and len(terms) == 1:
+        if i > 0 and len(terms) == 1:  # evenly spaced
             pointers += TILE.terms * terms[0].step * TILE.vector
-        else:
+        elif i > 0:
             pointers = rows + offset_of(at, terms) * TILE.vector
         raw = load_stored(pointers, valid, REDUCTION.fill, SOURCE)
         loaded = loaded + (elements_for_each(raw, valid, REDUCTION),)

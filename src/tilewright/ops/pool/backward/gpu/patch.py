@@ -167,15 +167,16 @@ class GradientPatchInstance(Instance[BackwardProblem]):
         row_loads = RowLoads.covering(list(w.offsets), load_vector) if self.along_width else None
         planes = geometry.channels if self.along_width else 1
         lanes = geometry.batch * math.prod(patches) * planes * group
+        programs = ceil_div(lanes, threads) * chunks
         arguments = {
             **arrays.buffers(load_vector, self.vector),
             "params": geometry.params(fixed_window=True),
             "dividers": LaneDividers.of(chunks, group, *reversed(patches), planes),
             "REDUCER": arrays.reducer(device),
             "PATCH": Static(GradientPatchShape(threads, load_vector, self.vector, d, h, w, row_loads)),
+            **arrays.prefetches(programs, device),
         }
         kernel = "tilewright.ops.pool.backward.gpu.patch_kernel:pool_backward_patch"
-        programs = ceil_div(lanes, threads) * chunks
         return GpuLaunch(kernel, programs, self.warps, arguments, arrays.has_64bit_offsets(lanes))
 
     def lower(self, problem: BackwardProblem, device: Device) -> Program:
