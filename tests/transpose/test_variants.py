@@ -9,7 +9,6 @@ from support import DISGUISES, disguise
 
 import tilewright as tw
 from tilewright.backends.gpu import limits
-from tilewright.ops.transpose.gpu import tile
 from tilewright.runtime.cache import forget_plans
 
 TYPES = ["uint8", "float16", "float32", "float64", "complex128"]
@@ -143,6 +142,5 @@ def test_a_type_of_another_size():
 
 @pytest.mark.parametrize("shape", [(2, 65, 5), (1, 112, 3), (1, 113, 9), (1, 164, 8), (2, 136, 3)])
 @pytest.mark.parametrize("dtype", ["float16", "float64"])
-def test_tiles_that_overlap_write_every_word(gpu, shape, dtype, monkeypatch):
-    monkeypatch.setattr(tile, "_MAX_BAND_TILES", 2)
+def test_tiles_that_overlap_write_every_word(gpu, shape, dtype):
     gpu.check(tw.transpose, random_bits(shape, dtype), (0, 2, 1), config="transpose_lds_64x16_1x1_pad")

@@ -12,17 +12,19 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 from tilewright.backends.gpu.limits import GATHERING_WARPS, SECTOR_BYTES
+from tilewright.backends.gpu.prefetch import plan_prefetch
 from tilewright.core.axes import UNIT, Run, by_source, digits, merge_runs, padded, volume
 from tilewright.core.device import Device
 from tilewright.core.instance import Instance, knob
 from tilewright.core.integers import ceil_div, powers_of_two
 from tilewright.core.program import Divider, GpuLaunch, Program, Static
-from tilewright.ops.transpose.gpu.arguments import has_64bit_offsets, pointers, prefetch
+from tilewright.ops.transpose.gpu.arguments import has_64bit_offsets, pointers
 from tilewright.ops.transpose.matrices import launch_order
 from tilewright.ops.transpose.problem import TransposeProblem, WordTranspose
 
 _MAX_BYTES = 32 << 10
 _MAX_THREAD_WORDS = 64
+_MAX_SLAB_BYTES = 1 << 20
 
 
 class BoxAxis(NamedTuple):
@@ -87,6 +89,15 @@ def _box_in(
         limit(merged[0].extent, *(run.source for run in merged[1:]), *starts) if merged[0].source == 1 else 1
     )
     return order, merged, vector
+
+
+def _read_order(transpose: WordTranspose) -> list[Run]:
+    """The input's axes, fastest first and in bytes, if small slabs of it stay in their order; else none."""
+    order, slowest = by_source(transpose.runs), transpose.runs[-1]
+    slab_bytes = transpose.count // slowest.extent * transpose.word
+    if order[-1] != slowest or slab_bytes > _MAX_SLAB_BYTES:
+        return []
+    return [Run(transpose.word, 1), *(Run(run.extent, run.source * transpose.word) for run in order)]
 
 
 @dataclass(frozen=True)
@@ -154,7 +165,9 @@ class Packed(Instance[TransposeProblem]):
             "WORDS": Static(self.words),
             "LOAD": Static(load),
             "STORE": Static(store),
-            "prefetch": prefetch(problem.input, transpose, programs, device),
+            "prefetch": plan_prefetch(
+                problem.input, _read_order(transpose), programs, device, _MAX_SLAB_BYTES
+            ),
         }
         kernel = "tilewright.ops.transpose.gpu.packed_kernel:transpose_packed"
         return Program((GpuLaunch(kernel, programs, self.warps, arguments, has_64bit_offsets(transpose)),))

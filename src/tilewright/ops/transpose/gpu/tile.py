@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import math
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -14,18 +13,15 @@ from tilewright.backends.gpu.shared_memory import shared_objections
 from tilewright.core.axes import Run, digits, merge_runs, volume
 from tilewright.core.device import Device
 from tilewright.core.instance import Instance, knob
-from tilewright.core.integers import ceil_div, even_part, powers_of_two
+from tilewright.core.integers import ceil_div, powers_of_two
 from tilewright.core.program import Divider, GpuLaunch, Program, Static
-from tilewright.ops.transpose.gpu.arguments import has_64bit_offsets, pointers, prefetch
+from tilewright.ops.transpose.gpu.arguments import has_64bit_offsets, pointers
 from tilewright.ops.transpose.matrices import MatrixAxes, filled_matrix, launch_order, plain_matrix
 from tilewright.ops.transpose.problem import TransposeProblem, WordTranspose
 
 PIPELINES = ("universal", "lds")
 _MAX_TILE_BYTES = 64 << 10  # the shared memory of every GPU since sm_70
 _MAX_THREAD_WORDS = 256
-# Programs go down a band of so many tiles before they move right. Tiles that share an input row's sectors
-# and DRAM pages then run together.
-_MAX_BAND_TILES = 32
 _NAME = (
     r"transpose_(?P<pipeline>[a-z]+)_(?P<block_m>\d{1,9})x(?P<block_n>\d{1,9})_"
     r"(?P<warp_m>\d{1,9})x(?P<warp_n>\d{1,9})_(?P<pad>nopad|padm|padn|pad)"
@@ -42,14 +38,12 @@ class MatrixDigits(NamedTuple):
 
 
 class MatrixExtents(NamedTuple):
-    """A matrix's extents and its tiles down. The rest are dividers; a band has `band_tiles` rows of tiles."""
+    """A matrix's extents, and dividers by its tile counts."""
 
     height: Any
     width: Any
     tiles_m: Any
-    band_tiles: Any
     tiles_n: Any
-    bands: Any
 
 
 @dataclass(frozen=True)
@@ -63,12 +57,6 @@ class TileShape:
     pad_m: bool
     pad_n: bool
     overlap: int
-
-
-def _band_tiles(tiles: int, is_masked: bool) -> int:
-    """The height of a band. The last band may reach past the matrix only if rows are masked."""
-    height = even_part(tiles, _MAX_BAND_TILES) if tiles else 1
-    return height if is_masked or tiles % height == 0 else tiles
 
 
 @dataclass(frozen=True)
@@ -179,10 +167,10 @@ class Tile(Instance[TransposeProblem]):
         batch = launch_order(batch, volume(width), volume(height))
         load, store = self.vectors(transpose, device)
         overlap = self.overlap(transpose)
-        tiles_m = ceil_div(volume(height) - overlap, self.block_m - overlap)
-        band_tiles = _band_tiles(tiles_m, self.pad_m)
-        counts = band_tiles, ceil_div(volume(width), self.block_n), ceil_div(tiles_m, band_tiles)
-        programs = math.prod(counts) * volume(batch)
+        tiles = (
+            ceil_div(volume(height) - overlap, self.block_m - overlap),
+            ceil_div(volume(width), self.block_n),
+        )
 
         def matrix_digits(array: str, vector: int, along: list[Run]) -> MatrixDigits:
             return MatrixDigits(
@@ -193,13 +181,13 @@ class Tile(Instance[TransposeProblem]):
             **pointers(transpose, load, store),
             "source": matrix_digits("source", load, width),
             "target": matrix_digits("target", store, height),
-            "matrix": MatrixExtents(volume(height), volume(width), tiles_m, *map(Divider.of, counts)),
+            "matrix": MatrixExtents(volume(height), volume(width), *map(Divider.of, tiles)),
             "BLOCK": Static(
                 TileShape(self.block_m, self.block_n, load, store, self.pad_m, self.pad_n, overlap)
             ),
-            "prefetch": prefetch(problem.input, transpose, programs, device),
         }
         kernel = f"tilewright.ops.transpose.gpu.tile_kernel:transpose_{self.pipeline}"
+        programs = tiles[0] * tiles[1] * volume(batch)
         return Program(
             (GpuLaunch(kernel, programs, self.warp_m * self.warp_n, arguments, has_64bit_offsets(transpose)),)
         )

@@ -3,25 +3,16 @@
 import triton
 import triton.language as tl
 
-from tilewright.backends.gpu.lanes import (
-    as_constexpr,
-    divide,
-    lane_grid,
-    offset_of,
-    prefetch_l2,
-    stack,
-    unstack,
-)
+from tilewright.backends.gpu.lanes import as_constexpr, divide, lane_grid, offset_of, stack, unstack
 from tilewright.ops.transpose.gpu.tile import MatrixDigits, MatrixExtents
 
 
 @triton.jit
 def _locate(matrix: MatrixExtents) -> tl.tuple:
     """This program's (matrix, tile row, tile column). Programs that share a written sector run together."""
-    rest, in_band = divide(tl.program_id(0).to(matrix.height.dtype), matrix.band_tiles)
-    rest, tile_n = divide(rest, matrix.tiles_n)
-    batch, band = divide(rest, matrix.bands)
-    return batch, band * matrix.band_tiles.value + in_band, tile_n
+    rest, tile_m = divide(tl.program_id(0).to(matrix.height.dtype), matrix.tiles_m)
+    batch, tile_n = divide(rest, matrix.tiles_n)
+    return batch, tile_m, tile_n
 
 
 @triton.jit
@@ -49,12 +40,10 @@ def transpose_lds(
     target: MatrixDigits,
     matrix: MatrixExtents,
     BLOCK: tl.constexpr,
-    prefetch: tl.tuple,
 ) -> None:
     """The pipeline that transposes a whole tile through shared memory."""
     LOAD: tl.constexpr = BLOCK.load_vector
     STORE: tl.constexpr = BLOCK.store_vector
-    prefetch_l2(x, prefetch)
     batch, tile_m, tile_n = _locate(matrix)
     m, n = lane_grid(as_constexpr(BLOCK.m), BLOCK.n // LOAD)
     OWN_ROWS: tl.constexpr = BLOCK.m - BLOCK.overlap
@@ -71,8 +60,7 @@ def transpose_lds(
     if BLOCK.overlap > 0:  # a sector belongs to the tile in whose own rows it starts
         start = row * STORE - (at & (BLOCK.overlap - 1)).to(tl.int32)
         lowest = tl.where(tile_m == 0, -BLOCK.overlap, 0)
-        ok &= (start >= lowest) & (start < tl.where(tile_m == matrix.tiles_m - 1, BLOCK.m, OWN_ROWS))
-        ok &= tile_m < matrix.tiles_m
+        ok &= (start >= lowest) & (start < tl.where(tile_m == matrix.tiles_m.value - 1, BLOCK.m, OWN_ROWS))
     pointers = y + at + tl.arange(0, STORE)[None, :]
     tl.store(pointers, tl.reshape(tile, pointers.shape), ok)
 
@@ -85,14 +73,12 @@ def transpose_universal(
     target: MatrixDigits,
     matrix: MatrixExtents,
     BLOCK: tl.constexpr,
-    prefetch: tl.tuple,
 ) -> None:
     """The pipeline in which a lane loads STORE rows of LOAD words, and stores LOAD rows of STORE words."""
     LOAD: tl.constexpr = BLOCK.load_vector
     STORE: tl.constexpr = BLOCK.store_vector
     DOWN: tl.constexpr = BLOCK.m // STORE
     ACROSS: tl.constexpr = BLOCK.n // LOAD
-    prefetch_l2(x, prefetch)
     batch, tile_m, tile_n = _locate(matrix)
     lane = tl.arange(0, DOWN * ACROSS)[:, None]
     # A warp covers at most 8 patches down, so that both its loads and its stores fill whole sectors.
