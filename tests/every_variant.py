@@ -64,6 +64,7 @@ CALLS = [
         {"indices": True, "output_size": (7, 8)},
     ),
     ("transpose", "transpose_lds_64x64_2x2_pad", tw.transpose, (3, 72, 37), ((0, 2, 1),), {}),
+    ("transpose", "transpose_lds_128x32_4x2_pad", tw.transpose, (7, 23, 5, 9), ((3, 2, 1, 0),), {}),
     ("transpose", "transpose_universal_64x64_1x1_pad", tw.transpose, (3, 72, 40), ((0, 2, 1),), {}),
     ("transpose", "transpose_direct_l4_w4", tw.transpose, (3, 7, 40), ((1, 0, 2),), {}),
     ("transpose", "transpose_thin_v16_l1_w4", tw.transpose, (5, 40, 3), ((0, 2, 1),), {}),

@@ -60,8 +60,40 @@ def test_long_adaptive_windows_of_signals_take_boxes(channels, length, variant):
     ("dtype", "window", "least_bytes"), [("int8", 3, 128), ("fp16", 3, 128), ("fp16", 9, 32)]
 )
 def test_odd_channels_still_fill_lines_or_sectors(dtype, window, least_bytes):
-    instance = choose(problem_of(tw.max_pool, (9, 90, 90, 301), dtype, window, 1, layout="NHWC"), H100)
+    instance = choose(problem_of(tw.max_pool, (9, 91, 91, 301), dtype, window, 1, layout="NHWC"), H100)
     assert instance.group * instance.vector * DTYPES[dtype].itemsize >= least_bytes
+
+
+@pytest.mark.parametrize(
+    ("channels", "width", "stride", "variant"),
+    [
+        (3, 224, 1, "rows"),
+        (3, 226, 1, "rows"),
+        (3, 225, 1, "pixels"),
+        (3, 224, 2, "pixels"),
+        (8, 224, 1, "pixels"),
+    ],
+)
+def test_odd_pixels_are_columns_where_rows_have_longer_vectors(channels, width, stride, variant):
+    problem = problem_of(tw.max_pool, (64, 224, width, channels), "fp16", 3, stride, 1, layout="NHWC")
+    assert choose(problem, H100).variant == variant
+
+
+@pytest.mark.parametrize(
+    ("layout", "channels", "indices", "window", "variant"),
+    [
+        ("NHWC", 64, False, 9, "marching_pixels"),
+        ("NHWC", 8, False, 9, "doubling"),
+        ("NHWC", 8, True, 9, "marching_pixels"),
+        ("NHWC", 64, True, 15, "doubling"),
+        ("NCHW", 64, False, 9, "doubling"),
+        ("NCHW", 64, True, 9, "marching_rows"),
+    ],
+)
+def test_wide_windows_march_with_indices_or_long_pixels(layout, channels, indices, window, variant):
+    shape = [{"N": 32, "C": channels, "H": 80, "W": 80}[letter] for letter in layout]
+    problem = problem_of(tw.max_pool, shape, "fp16", window, 1, "same", layout=layout, return_indices=indices)
+    assert choose(problem, H100).variant == variant
 
 
 @pytest.mark.parametrize(("batch", "is_flat"), [(1, True), (16, False)])

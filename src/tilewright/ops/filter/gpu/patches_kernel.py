@@ -11,7 +11,8 @@ import triton
 import triton.language as tl
 
 from tilewright.backends.gpu.elements import type_named
-from tilewright.backends.gpu.lanes import divide, log2, offset_of, prefetch_l2, stack, unstack
+from tilewright.backends.gpu.lanes import divide, log2, offset_of, stack, unstack
+from tilewright.backends.gpu.prefetch_kernel import prefetch_l2
 from tilewright.core.program import Divider
 from tilewright.ops.filter.gpu.arguments import FilterNumbers
 from tilewright.ops.filter.gpu.patches import PatchGeometry, PatchGrid

@@ -8,7 +8,8 @@ Segments lie along the tile's axis DIM, so that its last axis follows memory.
 import triton
 import triton.language as tl
 
-from tilewright.backends.gpu.lanes import as_constexpr, divide, offset_of, prefetch_l2
+from tilewright.backends.gpu.lanes import as_constexpr, divide, offset_of
+from tilewright.backends.gpu.prefetch_kernel import prefetch_l2
 from tilewright.backends.gpu.ranking import best_value_along
 from tilewright.ops.filter.gpu.arguments import Batch, FilterNumbers, GpuAxis
 from tilewright.ops.filter.gpu.reducer import extended, load_taps, maximum, merge, minimum, store_windows

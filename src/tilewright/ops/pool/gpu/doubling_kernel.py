@@ -7,7 +7,8 @@ holds with what a few lanes to its right hold, which multiplies the width that i
 import triton
 import triton.language as tl
 
-from tilewright.backends.gpu.lanes import as_constexpr, divide, log2, prefetch_l2, stack, unstack
+from tilewright.backends.gpu.lanes import as_constexpr, divide, log2, stack, unstack
+from tilewright.backends.gpu.prefetch_kernel import prefetch_l2
 from tilewright.ops.pool.gpu.arguments import LaneDividers, PoolParams
 from tilewright.ops.pool.gpu.keys import as_key, from_key
 from tilewright.ops.pool.gpu.outputs import (

@@ -16,14 +16,10 @@ from tilewright.ops.pool.gpu.arguments import Geometry
 from tilewright.ops.pool.gpu.boxes import Boxes
 from tilewright.ops.pool.gpu.ck_tile import CkTile
 from tilewright.ops.pool.gpu.doubling import Doubling
-from tilewright.ops.pool.gpu.knobs import large_windows, patches, strips
-from tilewright.ops.pool.gpu.knobs.limits import MAX_LOADS, MIN_DOUBLING_WINDOW
+from tilewright.ops.pool.gpu.knobs import large_windows, patches, strips, wide_windows
+from tilewright.ops.pool.gpu.knobs.limits import MAX_LOADS, MAX_ODD_PIXEL_WINDOW, MIN_DOUBLING_WINDOW
 from tilewright.ops.pool.gpu.marching import MarchingPixels, MarchingRows
-from tilewright.ops.pool.gpu.patch import (
-    Pixels,
-    Rows,
-    is_small,
-)
+from tilewright.ops.pool.gpu.patch import Pixels, Rows, is_small
 from tilewright.ops.pool.gpu.whole import WholeImage
 from tilewright.ops.pool.problem import PoolProblem
 
@@ -34,6 +30,7 @@ _MIN_LONG_VECTOR = 4
 # Along an adaptive row, `boxes` is up to twice as fast from these widths on, and slower below them.
 _MIN_BOX_WIDTH, _MIN_INDEXED_BOX_WIDTH = 6, 12
 _MAX_SHORT_SIGNAL_WINDOW = 32
+_MAX_MARCHING_WINDOW = 13  # a lane keeps as many rows in its registers
 _MAX_DOUBLING_SPAN = 2048
 _MAX_DOUBLING_SPARSITY = 4  # the stride over the window. Doubling visits the skipped columns too.
 
@@ -69,8 +66,24 @@ def _adaptive_windows(problem: PoolProblem, device: Device) -> Instance | None:
     return patches.single_pixel(problem)
 
 
-def _wide_windows_with_indices(problem: PoolProblem, device: Device) -> Instance | None:
-    return patches.wide_indexed_patch(problem, device) if _suits_doubling(problem) else None
+def _slides_over_large_images(problem: PoolProblem, max_window: int, device: Device) -> bool:
+    slides = all(axis.stride == axis.dilation == 1 < axis.window <= max_window for axis in problem.axes)
+    return slides and len(problem.axes) == 2 and not is_small(problem, device)
+
+
+def _wide_sliding_windows(problem: PoolProblem, device: Device) -> Instance | None:
+    has_plain_parts = not (problem.power or problem.counts_nans or problem.needs_fp64)
+    fits_registers = has_plain_parts and problem.input.dtype.itemsize in (2, 4)
+    if not (fits_registers and _slides_over_large_images(problem, _MAX_MARCHING_WINDOW, device)):
+        return None
+    instance = (wide_windows.of_pixels if problem.has_pixels else wide_windows.of_rows)(problem, device)
+    return instance if instance and instance.supports(problem, device) else None
+
+
+def _small_sliding_windows_on_odd_pixels(problem: PoolProblem, device: Device) -> Instance | None:
+    if problem.has_pixels and _slides_over_large_images(problem, MAX_ODD_PIXEL_WINDOW, device):
+        return patches.pixels_as_columns(problem, device)
+    return None
 
 
 def _small_windows(problem: PoolProblem, device: Device) -> Instance | None:
@@ -100,7 +113,8 @@ _RULES: tuple[Callable[[PoolProblem, Device], Instance | None], ...] = (
     _global_windows,
     _large_windows_that_share_few_taps,
     _adaptive_windows,
-    _wide_windows_with_indices,
+    _wide_sliding_windows,
+    _small_sliding_windows_on_odd_pixels,
     _small_windows,
     _windows_that_share_columns,
     _other_windows,

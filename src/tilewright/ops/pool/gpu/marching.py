@@ -22,6 +22,7 @@ from tilewright.ops.pool.problem import PoolProblem
 
 MAX_UNROLLED_SLABS = 3  # more shared slabs are loaded by the loop itself, which compiles far sooner
 _MAX_WINDOW = 32
+_MAX_PREFETCHED_ROWS = 16  # the strips that run at once must fit the L2 cache
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,12 @@ class Marching(PatchInstance):
         patches = ceil_div(geometry.axes[0].out, self.tile_d)
         steps = even_part(patches, self.steps)  # the same for every lane
         return steps * self.tile_d, *self.tile(geometry)[1:]
+
+    def needs_prefetch(self, geometry: Geometry) -> bool:
+        if len(geometry.problem.axes) == 3:
+            return super().needs_prefetch(geometry)
+        has_small_loads = self.along_width or self.vector == 1
+        return has_small_loads and self.steps * self.tile_d <= _MAX_PREFETCHED_ROWS
 
     def launch(self, geometry: Geometry, device: Device, chunks: int, group: int) -> GpuLaunch:
         launch = super().launch(geometry, device, chunks, group)

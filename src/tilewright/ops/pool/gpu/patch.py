@@ -176,7 +176,7 @@ class PatchInstance(Instance[PoolProblem]):
         """The outputs of one lane along each axis."""
         return self.tile(geometry)
 
-    def _needs_prefetch(self, geometry: Geometry) -> bool:
+    def needs_prefetch(self, geometry: Geometry) -> bool:
         """Large loads of whole pixels keep memory busy by themselves, unless windows overlap in depth."""
         if self.along_width:
             return True
@@ -200,7 +200,7 @@ class PatchInstance(Instance[PoolProblem]):
             "PATCH": Static(shape),
             "prefetch": NO_PREFETCH,
         }
-        if self._needs_prefetch(geometry):
+        if self.needs_prefetch(geometry):
             arguments["prefetch"] = plan_prefetch(
                 geometry.problem.input, geometry.read_order(), programs, device
             )

@@ -9,7 +9,8 @@ import triton
 import triton.language as tl
 
 from tilewright.backends.gpu.elements import load
-from tilewright.backends.gpu.lanes import as_constexpr, divide, prefetch_l2, stack, unstack
+from tilewright.backends.gpu.lanes import as_constexpr, divide, stack, unstack
+from tilewright.backends.gpu.prefetch_kernel import prefetch_l2
 from tilewright.ops.pool.gpu.arguments import LaneDividers, PoolParams
 from tilewright.ops.pool.gpu.marching import MAX_UNROLLED_SLABS
 from tilewright.ops.pool.gpu.outputs import (

@@ -3,7 +3,8 @@
 import triton
 import triton.language as tl
 
-from tilewright.backends.gpu.lanes import divide, offset_of, prefetch_l2
+from tilewright.backends.gpu.lanes import divide, offset_of
+from tilewright.backends.gpu.prefetch_kernel import prefetch_l2
 
 
 @triton.jit

@@ -22,6 +22,7 @@ from tilewright.ops.transpose.problem import TransposeProblem, WordTranspose
 PIPELINES = ("universal", "lds")
 _MAX_TILE_BYTES = 64 << 10  # the shared memory of every GPU since sm_70
 _MAX_THREAD_WORDS = 256
+_MIN_TURNS = 8
 _NAME = (
     r"transpose_(?P<pipeline>[a-z]+)_(?P<block_m>\d{1,9})x(?P<block_n>\d{1,9})_"
     r"(?P<warp_m>\d{1,9})x(?P<warp_n>\d{1,9})_(?P<pad>nopad|padm|padn|pad)"
@@ -57,6 +58,12 @@ class TileShape:
     pad_m: bool
     pad_n: bool
     overlap: int
+    threads: int
+    min_turns: int
+
+    @property
+    def is_masked(self) -> bool:
+        return self.pad_m or self.pad_n
 
 
 @dataclass(frozen=True)
@@ -166,7 +173,7 @@ class Tile(Instance[TransposeProblem]):
         height, width, batch = self.matrix_axes(transpose)
         batch = launch_order(batch, volume(width), volume(height))
         load, store = self.vectors(transpose, device)
-        overlap = self.overlap(transpose)
+        overlap, threads = self.overlap(transpose), self.warp_m * self.warp_n * device.warp_size
         tiles = (
             ceil_div(volume(height) - overlap, self.block_m - overlap),
             ceil_div(volume(width), self.block_n),
@@ -183,7 +190,17 @@ class Tile(Instance[TransposeProblem]):
             "target": matrix_digits("target", store, height),
             "matrix": MatrixExtents(volume(height), volume(width), *map(Divider.of, tiles)),
             "BLOCK": Static(
-                TileShape(self.block_m, self.block_n, load, store, self.pad_m, self.pad_n, overlap)
+                TileShape(
+                    self.block_m,
+                    self.block_n,
+                    load,
+                    store,
+                    self.pad_m,
+                    self.pad_n,
+                    overlap,
+                    threads,
+                    _MIN_TURNS if len(height) + len(width) > 2 else 8,
+                )
             ),
         }
         kernel = f"tilewright.ops.transpose.gpu.tile_kernel:transpose_{self.pipeline}"

@@ -33,6 +33,33 @@ def _offset(m: tl.tensor, n: tl.tensor, batch: tl.tensor, matrix_digits: MatrixD
 
 
 @triton.jit
+def _lanes(LINES: tl.constexpr, LENGTH: tl.constexpr, BLOCK: tl.constexpr) -> tl.tuple:
+    """Each lane's line, as (its thread's first line, lines past that), and its place in the line.
+
+    A thread takes several lanes in turn, and in each turn the second number is a constant.
+    """
+    turn, thread = lane_grid(max(1, LINES * LENGTH // BLOCK.threads), min(LINES * LENGTH, BLOCK.threads))
+    line = thread // LENGTH, turn * BLOCK.threads // LENGTH
+    return line, thread % LENGTH + turn * BLOCK.threads % LENGTH
+
+
+@triton.jit
+def _line_offsets(
+    corner: tl.tensor, line: tl.tuple, digits: tl.tuple, LINES: tl.constexpr, BLOCK: tl.constexpr
+) -> tl.tuple:
+    """The offset of each lane's line, which counts from `corner`, as (its thread's term, its turn's)."""
+    first, past = line
+    if len(digits) == 1:
+        terms = (corner + first) * digits[0].step, past.to(tl.int64) * digits[0].step
+    elif first.shape[0] >= BLOCK.min_turns * BLOCK.threads:
+        offsets = offset_of(corner + tl.arange(0, LINES), digits)
+        terms = 0, tl.gather(offsets, tl.ravel(first + past), 0)[:, None]
+    else:
+        terms = 0, offset_of(corner + first + past, digits)
+    return terms
+
+
+@triton.jit
 def transpose_lds(
     x: tl.tensor,
     y: tl.tensor,
@@ -44,25 +71,30 @@ def transpose_lds(
     """The pipeline that transposes a whole tile through shared memory."""
     LOAD: tl.constexpr = BLOCK.load_vector
     STORE: tl.constexpr = BLOCK.store_vector
-    batch, tile_m, tile_n = _locate(matrix)
-    m, n = lane_grid(as_constexpr(BLOCK.m), BLOCK.n // LOAD)
     OWN_ROWS: tl.constexpr = BLOCK.m - BLOCK.overlap
-    m, n = tile_m * OWN_ROWS + m, tile_n * (BLOCK.n // LOAD) + n
-    pointers = x + _offset(m, n, batch, source) * LOAD + tl.arange(0, LOAD)[None, :]
-    tile = tl.load(pointers, _within(m, n * LOAD, matrix, BLOCK))
+    batch, tile_m, tile_n = _locate(matrix)
+    top, left = tile_m * OWN_ROWS, tile_n * BLOCK.n
+    line, n = _lanes(as_constexpr(BLOCK.m), BLOCK.n // LOAD, BLOCK)
+    n += tile_n * (BLOCK.n // LOAD)
+    at, more = _line_offsets(top, line, source.m, as_constexpr(BLOCK.m), BLOCK)
+    at += offset_of(batch, source.batch) + offset_of(n, source.n)
+    ok = line[1] < tl.where(n * LOAD < matrix.width, matrix.height - top - line[0], 0)
+    tile = tl.load(x + at * LOAD + more * LOAD + tl.arange(0, LOAD)[None, :], ok if BLOCK.is_masked else None)
 
     # Threads hold rows here and columns below, so Triton passes the tile through shared memory.
     tile = tl.trans(tl.reshape(tile, (as_constexpr(BLOCK.m), as_constexpr(BLOCK.n))))
-    n, row = lane_grid(as_constexpr(BLOCK.n), BLOCK.m // STORE)
-    n, m = tile_n * BLOCK.n + n, tile_m * (OWN_ROWS // STORE) + row
-    at = _offset(m, n, batch, target) * STORE
-    ok = _within(m * STORE, n, matrix, BLOCK)
+    line, row = _lanes(as_constexpr(BLOCK.n), BLOCK.m // STORE, BLOCK)
+    m = tile_m * (OWN_ROWS // STORE) + row
+    at, more = _line_offsets(left, line, target.n, as_constexpr(BLOCK.n), BLOCK)
+    at += offset_of(batch, target.batch) + offset_of(m, target.m)
+    ok = line[1] < tl.where(m * STORE < matrix.height, matrix.width - left - line[0], 0)
     if BLOCK.overlap > 0:  # a sector belongs to the tile in whose own rows it starts
-        start = row * STORE - (at & (BLOCK.overlap - 1)).to(tl.int32)
+        start = row * STORE - ((at.to(tl.int32) + more.to(tl.int32)) * STORE & (BLOCK.overlap - 1))
         lowest = tl.where(tile_m == 0, -BLOCK.overlap, 0)
-        ok &= (start >= lowest) & (start < tl.where(tile_m == matrix.tiles_m.value - 1, BLOCK.m, OWN_ROWS))
-    pointers = y + at + tl.arange(0, STORE)[None, :]
-    tl.store(pointers, tl.reshape(tile, pointers.shape), ok)
+        end = tl.where(tile_m == matrix.tiles_m.value - 1, BLOCK.m, OWN_ROWS)
+        ok &= (start - lowest).to(tl.uint32) < (end - lowest).to(tl.uint32)
+    pointers = y + at * STORE + more * STORE + tl.arange(0, STORE)[None, :]
+    tl.store(pointers, tl.reshape(tile, pointers.shape), ok if BLOCK.is_masked else None)
 
 
 @triton.jit

@@ -19,7 +19,7 @@ from tilewright.ops.pool.gpu.arguments import Geometry
 from tilewright.ops.pool.gpu.reducer import GpuWindowReducer
 from tilewright.ops.pool.strides import Strides
 
-_LEAD_BYTES = 6 << 20  # that all arrays move between a prefetch and its use
+_LEAD_BYTES = 10 << 20  # that all arrays move between a prefetch and its use
 
 
 @dataclass(frozen=True)

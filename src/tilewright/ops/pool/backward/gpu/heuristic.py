@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from tilewright.backends.gpu.limits import SECTOR_BYTES
 from tilewright.core.device import Device
@@ -19,6 +19,7 @@ from tilewright.ops.pool.backward.gpu.patch import GradientPixels, GradientRows,
 from tilewright.ops.pool.backward.gpu.separable import GradientSeparable
 from tilewright.ops.pool.backward.problem import BackwardProblem
 from tilewright.ops.pool.gpu import patch, table
+from tilewright.ops.pool.gpu.knobs.limits import MAX_ODD_PIXEL_WINDOW, MIN_LANES_PER_CORE, strip_rows
 from tilewright.ops.pool.gpu.patch import doubled, is_power_of_two, spatial_order
 
 VARIANTS = (
@@ -35,6 +36,7 @@ _MAX_WINDOWS = 64  # unrolled in one lane
 _MAX_LOAD_RATIO = 0.8  # a patch doubles only if that cuts its windows per element to this fraction
 _LANES_TO_FILL_A_CORE = 1024
 _MIN_SEPARABLE_WINDOW = 7  # from here on, `width` steps for each element beat a patch's height x width
+_MIN_TINY_LOAD_SEPARABLE_WINDOW = 5
 _MIN_WIDE_ROW = 64
 _MIN_STRIP_WINDOW = 4  # rows that share a window; with fewer, a patch loads as little
 _MAX_SMALL_PLANE = 256  # pixels. A global window's gradient then has too few rows for strips.
@@ -104,24 +106,31 @@ def _direct(problem: BackwardProblem, is_small: bool) -> Instance:
     return GradientDirect(vector, repeat)
 
 
-def _strip_rows(elements: int, heights: Sequence[int], device: Device) -> int:
-    """The tallest strip that leaves enough lanes, if each takes one of `elements` in every row."""
-    return next(
-        (rows for rows in heights if elements // rows >= _LANES_TO_FILL_A_CORE * device.cores), heights[-1]
-    )
+def _pixels_as_columns(problem: BackwardProblem) -> Iterator[Instance]:
+    """For small windows on pixels whose channels allow only small stores, where rows allow larger ones."""
+    forward, channels = problem.forward, GradientArrays.of(problem).max_channel_vector()
+    slides = all(axis.stride == 1 < axis.window <= MAX_ODD_PIXEL_WINDOW for axis in forward.axes)
+    if slides and forward.has_pixels and channels * problem.output.dtype.itemsize < _MIN_LANE_BYTES:
+        if len(forward.axes) == 2:
+            yield from (
+                GradientRows(vector, 1, 16 // vector, vector) for vector in (4, 2) if vector > channels
+            )
+        elif len(forward.axes) == 3 and channels == 1:
+            yield GradientRows(4, 2, 2, 4)
 
 
 def _separable(problem: BackwardProblem, device: Device) -> Instance:
-    forward, vector = problem.forward, min(4, columns.max_vector(problem))
-    is_narrow = forward.axes[-1].size < _MIN_WIDE_ROW
-    if forward.channels_last:
-        vector = min(vector, 2)
-        width = 4 if is_narrow or vector > 1 else 8
-    else:
-        width = 4 if is_narrow or vector == 4 else 8
-    lane_elements = width * vector if forward.channels_last else width
-    rows = _strip_rows(2 * problem.output.size // lane_elements, (64, 32, 16), device)
-    return GradientSeparable(vector, rows, width)
+    is_last = problem.forward.channels_last
+    vector = min(2 if is_last else 4, columns.max_vector(problem))
+    lanes = problem.output.size // (4 * vector if is_last else 4)
+    min_lanes = MIN_LANES_PER_CORE // 2 if is_last else MIN_LANES_PER_CORE
+    return GradientSeparable(vector, strip_rows(lanes, (128, 64, 32, 16), min_lanes, device), columns=4)
+
+
+def _suits_separable(problem: BackwardProblem, is_small: bool) -> bool:
+    has_tiny_loads = columns.max_vector(problem) == 1 and problem.output.dtype.itemsize <= 2 and not is_small
+    min_window = _MIN_TINY_LOAD_SEPARABLE_WINDOW if has_tiny_loads else _MIN_SEPARABLE_WINDOW
+    return problem.forward.axes[-1].window >= min_window
 
 
 def _has_ragged_pixels(problem: BackwardProblem) -> bool:
@@ -136,7 +145,8 @@ def _columns(problem: BackwardProblem, device: Device) -> Instance:
     if _has_ragged_pixels(problem) and problem.forward.axes3[1].window < _MIN_STRIP_WINDOW:
         return GradientColumns(vector, _MIN_STRIP_WINDOW)
     heights = (64, 16) if vector > 1 and (problem.forward.adaptive or problem.forward.is_global) else (16,)
-    return GradientColumns(vector, _strip_rows(problem.output.size // (4 * vector), heights, device))
+    lanes = problem.output.size // (4 * vector)
+    return GradientColumns(vector, strip_rows(lanes, heights, _LANES_TO_FILL_A_CORE, device))
 
 
 def _suits_columns(problem: BackwardProblem) -> bool:
@@ -167,7 +177,9 @@ def _candidates(problem: BackwardProblem, device: Device) -> Iterator[Instance]:
     if not forward.adaptive:
         yield whole.GradientWholeImage(min(8, whole.max_vector(problem)))
         yield ByForward()
-        if forward.axes[-1].window >= _MIN_SEPARABLE_WINDOW:
+        if not is_small:
+            yield from _pixels_as_columns(problem)
+        if _suits_separable(problem, is_small):
             yield _separable(problem, device)
         if _patch_windows(forward.axes3, [1, 1, 1]) <= _MAX_WINDOWS:
             # Where few windows share an element, the smallest patch is best (3x3, stride 2: 0.97 to 0.95).

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from abc import abstractmethod
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import ClassVar, Self
 
@@ -167,20 +167,21 @@ class GradientPatchInstance(Instance[BackwardProblem]):
         row_loads = RowLoads.covering(list(w.offsets), load_vector) if self.along_width else None
         planes = geometry.channels if self.along_width else 1
         lanes = geometry.batch * math.prod(patches) * planes * group
-        programs = ceil_div(lanes, threads) * chunks
         arguments = {
             **arrays.buffers(load_vector, self.vector),
             "params": geometry.params(fixed_window=True),
             "dividers": LaneDividers.of(chunks, group, *reversed(patches), planes),
             "REDUCER": arrays.reducer(device),
             "PATCH": Static(GradientPatchShape(threads, load_vector, self.vector, d, h, w, row_loads)),
-            **arrays.prefetches(programs, device),
         }
         kernel = "tilewright.ops.pool.backward.gpu.patch_kernel:pool_backward_patch"
+        programs = ceil_div(lanes, threads) * chunks
         return GpuLaunch(kernel, programs, self.warps, arguments, arrays.has_64bit_offsets(lanes))
 
     def lower(self, problem: BackwardProblem, device: Device) -> Program:
-        return Program((self.launch(problem, device),))
+        launch = self.launch(problem, device)
+        prefetches = self.arrays(problem).prefetches(launch.programs, device)
+        return Program((replace(launch, arguments={**launch.arguments, **prefetches}),))
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,8 @@ import triton
 import triton.language as tl
 
 from tilewright.backends.gpu.elements import type_named
-from tilewright.backends.gpu.lanes import as_constexpr, prefetch_l2
+from tilewright.backends.gpu.lanes import as_constexpr
+from tilewright.backends.gpu.prefetch_kernel import prefetch_l2
 from tilewright.ops.pool.backward.gpu.patch_access import corner_of, lane_coordinates, load_row, store_row
 from tilewright.ops.pool.gpu.arguments import AxisParams, LaneDividers, PoolParams
 from tilewright.ops.pool.gpu.windows import counted_taps, offset, within

@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 
 from tilewright.backends.gpu.elements import encode, type_named
-from tilewright.backends.gpu.lanes import as_constexpr, divide, prefetch_l2, unstack
+from tilewright.backends.gpu.lanes import as_constexpr, divide, unstack
 from tilewright.core.program import Divider
 from tilewright.ops.pool.backward.gpu.patch_access import corner_of, lane_coordinates, load_row, store_row
 from tilewright.ops.pool.gpu.arguments import LaneDividers, PoolParams
@@ -111,8 +111,6 @@ def pool_backward_separable(
     dividers: LaneDividers,
     REDUCER: tl.constexpr,
     PATCH: tl.constexpr,
-    dy_prefetch: tl.tuple,
-    index_prefetch: tl.tuple,
     width: Divider,
     strip_rows: tl.tensor,
     steps: tl.tensor,
@@ -123,8 +121,6 @@ def pool_backward_separable(
     COLUMNS: tl.constexpr = PATCH.w.elements
     LAST: tl.constexpr = PATCH.h.window - 1
     INDEX_TYPE: tl.constexpr = tl.int32 if REDUCER.index_kind == "tap" else params.batch.dtype
-    prefetch_l2(dy, dy_prefetch)
-    prefetch_l2(indices, index_prefetch)
     ok, n, c, channel, d, strip, patch_w = lane_coordinates(params, dividers, REDUCER, PATCH)
     h0, w0 = strip * strip_rows, patch_w * COLUMNS
     oh = tl.maximum(h0 + params.h.left - LAST, 0)

@@ -9,24 +9,31 @@ from tilewright.core.integers import ceil_div, next_power_of_two
 from tilewright.ops.pool.gpu import whole
 from tilewright.ops.pool.gpu.arguments import Geometry
 from tilewright.ops.pool.gpu.boxes import Boxes
-from tilewright.ops.pool.gpu.knobs.limits import (
-    MIN_LANES_PER_CORE,
-)
+from tilewright.ops.pool.gpu.knobs.limits import MIN_LANES_PER_CORE
 from tilewright.ops.pool.gpu.whole import WholeImage
 from tilewright.ops.pool.problem import PoolProblem
+
+_TINY_IMAGE, _SMALL_IMAGE, _MIDDLING_IMAGE = 64, 512, 8192  # pixels
+
+
+def _whole_image_of_pixels(problem: PoolProblem, max_vector: int) -> Instance:
+    vector = min(max_vector, 4 if problem.indexed else 8)
+    is_small_image = 2 * problem.taps <= _SMALL_IMAGE
+    outputs = min(32 if is_small_image else 8, next_power_of_two(problem.channels // vector))
+    if problem.taps <= _TINY_IMAGE:  # one warp spares the merge across warps
+        return WholeImage(vector, outputs, 128 // outputs, warps=1)
+    return WholeImage(vector, outputs, (256 if is_small_image else 128) // outputs)
 
 
 def whole_image(problem: PoolProblem) -> Instance:
     max_vector = whole.max_vector(Geometry.of(problem))
     if problem.channels_last:
-        is_small_image = problem.taps <= 256
-        vector = min(max_vector, 4 if problem.indexed else 8)
-        outputs = min(32 if is_small_image else 8, next_power_of_two(problem.channels // vector))
-        # One warp spares the merge across warps, which would outweigh a small image.
-        return WholeImage(vector, outputs, 128 // outputs, warps=1 if is_small_image else 4)
-    if problem.taps <= 512:
-        return WholeImage(1, 64, 8)
-    return WholeImage(4, 1, 256) if max_vector >= 4 else WholeImage(1, 1, 1024)
+        return _whole_image_of_pixels(problem, max_vector)
+    if problem.taps <= _SMALL_IMAGE:
+        return WholeImage(1, 64, 8) if 2 * problem.taps <= _SMALL_IMAGE else WholeImage(1, 16, 32)
+    if max_vector < 4:
+        return WholeImage(1, 1, 1024)
+    return WholeImage(4, 4, 128) if problem.taps <= _MIDDLING_IMAGE else WholeImage(4, 1, 256)
 
 
 def _lanes_per_window(problem: PoolProblem, vector: int, device: Device) -> int:

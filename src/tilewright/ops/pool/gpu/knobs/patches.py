@@ -33,7 +33,6 @@ from tilewright.ops.pool.problem import PoolProblem
 _MIN_BYTES_IN_FLIGHT = 64  # new input per lane that hides the memory's latency
 _MAX_LOAD_RATIO = 0.8  # a patch doubles only if that cuts its inputs per output to this fraction
 _MARCHING_OUTPUTS_PER_CORE = 32 << 10  # a marching lane takes several patches, so there are fewer lanes
-_MAX_16BIT_PATCH_WINDOW = 9
 _MAX_NARROW_PATCH_LOADS = 80
 _MIN_FULL_LOAD_BYTES = 8
 _SHARERS_OF_3X3 = 9
@@ -200,18 +199,13 @@ def of_rows(problem: PoolProblem, device: Device) -> Instance | None:
     return Rows(rows.vector, *tile)
 
 
-def wide_indexed_patch(problem: PoolProblem, device: Device) -> Instance | None:
-    """A 4 x 4 patch for wide windows with indices. Doubling merges those in any order, at twice the cost."""
-    is_dense = len(problem.axes) == 2 and all(axis.stride == axis.dilation == 1 for axis in problem.axes)
-    if not (problem.indexed and is_dense) or is_small(problem, device):
+def pixels_as_columns(problem: PoolProblem, device: Device) -> Instance | None:
+    """For pixels whose channels allow only small loads, where their rows allow larger ones."""
+    channels = Geometry.of(problem).max_channel_vector()
+    if channels * problem.input.dtype.itemsize >= _MIN_FULL_LOAD_BYTES:
         return None
-    if problem.has_pixels and not _is_paired(problem, device):
-        return None
-    instance = Pixels(2, 1, 4, 4, group=32) if problem.has_pixels else Rows(4, 1, 4, 4)
-    is_narrow = problem.has_pixels or problem.input.dtype.itemsize == 2
-    max_window = _MAX_16BIT_PATCH_WINDOW if is_narrow else MIN_DOUBLING_WINDOW
-    fits = max(axis.window for axis in problem.axes) <= max_window and instance.supports(problem, device)
-    return instance if fits else None
+    candidates = (Rows(vector, 1, 16 // vector, vector) for vector in (4, 2) if vector > channels)
+    return next((each for each in candidates if each.supports(problem, device)), None)
 
 
 def single_pixel(problem: PoolProblem) -> Instance:

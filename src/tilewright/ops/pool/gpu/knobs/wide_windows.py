@@ -1,0 +1,58 @@
+"""The knobs for an image's wide windows at stride 1, where a marching lane beats `doubling`.
+
+Doubling merges in any order, which doubles the cost of indices. In channels-last it also reads only a few
+bytes of each pixel at once.
+"""
+
+from __future__ import annotations
+
+from tilewright.backends.gpu.limits import SECTOR_BYTES
+from tilewright.core.device import Device
+from tilewright.core.instance import Instance
+from tilewright.ops.pool.gpu.arguments import Geometry
+from tilewright.ops.pool.gpu.knobs.limits import MIN_DOUBLING_WINDOW, MIN_LANES_PER_CORE, strip_rows
+from tilewright.ops.pool.gpu.marching import MarchingPixels, MarchingRows
+from tilewright.ops.pool.gpu.patch import Rows
+from tilewright.ops.pool.problem import PoolProblem
+
+_PATCH_ROWS = 4
+_STRIPS = (64, 32, 16)  # rows
+
+
+def _min_window(problem: PoolProblem, vector: int) -> int:
+    is_16bit = problem.input.dtype.itemsize == 2
+    if problem.indexed:
+        return MIN_DOUBLING_WINDOW if is_16bit and vector > 1 else 5
+    return MIN_DOUBLING_WINDOW if is_16bit and (problem.adds or vector == 1) else 9
+
+
+def _columns(problem: PoolProblem, vector: int) -> int:
+    """As many as leave registers for the rows that a lane keeps."""
+    is_16bit = problem.input.dtype.itemsize == 2
+    if problem.indexed:
+        return 4 if is_16bit or vector == 1 else 2
+    has_small_parts = vector == 1 if problem.adds else is_16bit and vector > 1
+    return 8 if has_small_parts else 4
+
+
+def of_pixels(problem: PoolProblem, device: Device) -> Instance | None:
+    vector = min(2, Geometry.of(problem).max_channel_vector())
+    is_thin = problem.channels * problem.input.dtype.itemsize <= SECTOR_BYTES
+    if min(axis.window for axis in problem.axes) < _min_window(problem, vector):
+        return None
+    if is_thin and not problem.indexed:
+        return None
+    columns = _columns(problem, vector)
+    rows = strip_rows(problem.output.size // (vector * columns), _STRIPS, MIN_LANES_PER_CORE // 2, device)
+    return MarchingPixels(vector, _PATCH_ROWS, 1, columns, steps=rows // _PATCH_ROWS, group=64)
+
+
+def of_rows(problem: PoolProblem, device: Device) -> Instance | None:
+    if not problem.indexed or problem.axes[-1].window < MIN_DOUBLING_WINDOW:
+        return None
+    if problem.input.dtype.itemsize == 2:
+        rows = strip_rows(problem.output.size // 4, _STRIPS, MIN_LANES_PER_CORE, device)
+        return MarchingRows(4, _PATCH_ROWS, 1, 4, steps=rows // _PATCH_ROWS)
+    if all(axis.window <= MIN_DOUBLING_WINDOW for axis in problem.axes):
+        return Rows(4, 1, _PATCH_ROWS, 4)
+    return MarchingRows(4, _PATCH_ROWS, 1, 4, steps=_STRIPS[-1] // _PATCH_ROWS)
