@@ -129,6 +129,13 @@ def test_separable_maxima_on_a_gpu(gpu, seed):
     check_winners(gpu, seed, sizes, dtype, **options, index_mode=["window", "plane"][seed // 2 % 2])
 
 
+@pytest.mark.parametrize("index_mode", ["window", "plane"])
+def test_separable_maxima_take_one_channel_as_rows(gpu, index_mode):
+    config = {"variant": "separable", "vector": 4, "rows": 4, "columns": 4}
+    options = {"window": 5, "stride": 1, "padding": [(2, 2), (1, 3)], "layout": "NHWC", "config": config}
+    check_winners(gpu, 0, {"N": 2, "C": 1, "H": 9, "W": 12}, "fp16", **options, index_mode=index_mode)
+
+
 @pytest.mark.parametrize(
     ("op", "index_order"), [("max", (0, 1, 2, 3)), ("max", (0, 3, 1, 2)), ("avg", (0, 1, 2, 3))]
 )

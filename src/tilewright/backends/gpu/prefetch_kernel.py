@@ -45,31 +45,15 @@ def _prefetch_segments(x: tl.tensor, first: tl.tensor, end: tl.tensor, prefetch:
             _prefetch_segment(x, segment, first, end, prefetch, _PREFETCH_IN_EACH_THREAD)
 
 
-# Thread 0 finds its program's lines of the array at $1, and prefetches them. $2 to $4 are a `Prefetch`.
-# Triton has no branch for one thread, and in every warp this would be a tenth of a small kernel.
-_PREFETCH_SHARE = tl.constexpr("""{
-    .reg .pred p; .reg .b32 t, first, end; .reg .b64 place, start;
-    mov.u32 t, %tid.x; setp.ne.u32 p, t, 0; @p bra DONE;
-    mov.u32 t, %ctaid.x;
-    mul.wide.u32 place, t, $2; shr.u64 start, place, 16; cvt.u32.u64 first, start; add.u32 first, first, $3;
-    mad.wide.u32 place, $2, 1, place; shr.u64 start, place, 16; cvt.u32.u64 end, start; add.u32 end, end, $3;
-    min.u32 end, end, $4; setp.le.u32 p, end, first; @p bra DONE;
-    add.u64 start, $1, 15; and.b64 start, start, -16; mad.wide.u32 start, first, 128, start;
-    sub.u32 t, end, first; shl.b32 t, t, 7;
-    cp.async.bulk.prefetch.L2.global [start], t;
-    DONE: mov.u32 $0, 0;
-}""")
-
-
 @triton.jit
 def prefetch_l2(x: tl.tensor, prefetch: tl.tuple) -> None:
     """Prefetch this program's share of the input into L2. `prefetch` comes from `plan_prefetch`."""
     if prefetch is not None:
+        place = tl.program_id(0).to(tl.uint32).to(tl.uint64) * prefetch.rate
+        first = (place >> 16).to(tl.uint32) + prefetch.lead
+        end = tl.minimum(((place + prefetch.rate) >> 16).to(tl.uint32) + prefetch.lead, prefetch.end)
         if len(prefetch) > 3:  # a SegmentedPrefetch
-            place = tl.program_id(0).to(tl.uint32).to(tl.uint64) * prefetch.rate
-            first = (place >> 16).to(tl.uint32) + prefetch.lead
-            end = tl.minimum(((place + prefetch.rate) >> 16).to(tl.uint32) + prefetch.lead, prefetch.end)
             _prefetch_segments(x, first.to(tl.int32) * 8, end.to(tl.int32) * 8, prefetch)
         else:
-            operands = x.to(tl.int64), prefetch.rate, prefetch.lead, prefetch.end
-            tl.inline_asm_elementwise(_PREFETCH_SHARE, "=r,l,r,r,r", operands, tl.int32, False, 1)
+            start = ((x.to(tl.int64) + 15) & -16) + first.to(tl.int64) * 128
+            tl.inline_asm_elementwise(_PREFETCH, "=r,l,r", [start, (end - first) * 128], tl.int32, False, 1)

@@ -209,10 +209,7 @@ class Geometry:
         """The input's axes in the order that programs read them, in bytes. Empty if they skip much of it."""
         if any(a.stride > a.window or a.dilation > 1 or 2 * a.covered < a.size for a in self.axes):
             return []
-        return self.lane_order(self.problem.input, [axis.size for axis in self.axes], self.x)
-
-    def lane_order(self, view: View, spatial: list[int], strides: Strides) -> list[Run]:
-        """An array's axes in the order that lanes are numbered, in bytes."""
-        sizes, itemsize = [self.batch, self.channels, *spatial], view.dtype.itemsize
+        sizes = [self.batch, self.channels, *(axis.size for axis in self.axes)]
+        itemsize = self.problem.input.dtype.itemsize
         order = (1, 4, 3, 2, 0) if self.problem.channels_last else (4, 3, 2, 1, 0)
-        return [Run(itemsize, 1), *(Run(sizes[axis], strides[axis] * itemsize) for axis in order)]
+        return [Run(itemsize, 1), *(Run(sizes[axis], self.x[axis] * itemsize) for axis in order)]

@@ -31,11 +31,11 @@ def _kept_last_axis(transpose: WordTranspose) -> Instance:
     has_short_rows = (
         len(transpose.runs) > 1 and row.source == 1 and row.extent * transpose.word < _LONG_ROW_BYTES
     )
-    if has_short_rows and is_large:
+    if has_short_rows and is_large and transpose.word < 8:
         return Packed(2048) if transpose.word > 2 else Packed(1024, 4)
     if transpose.load_vector * transpose.word < 8:
         return Direct(8)
-    return Direct(4 if has_short_rows else 2)
+    return Direct(4 if has_short_rows and not is_large else 2)
 
 
 def _packs_better(transpose: WordTranspose, packed: Packed, device: Device) -> bool:
@@ -67,7 +67,8 @@ def _tile(transpose: WordTranspose) -> Instance:
             if transpose.store_vector * transpose.word < 16
             else Tile("lds", _TILE_SIDE, _TILE_SIDE, 4, 2)
         )
-    has_small_vectors = max(transpose.load_vector, transpose.store_vector) * transpose.word < 8
+    has_small_loads = transpose.load_vector * transpose.word < (4 if transpose.word == 2 else 8)
+    has_small_vectors = has_small_loads and transpose.store_vector * transpose.word < 8
     ragged_bytes = transpose.word == 1 and transpose.store_vector < transpose.load_vector == VECTOR_BYTES
     if (has_small_vectors and height >= _LONG_SIDE) or (
         ragged_bytes and 3 * _TILE_SIDE <= height < _LONG_SIDE

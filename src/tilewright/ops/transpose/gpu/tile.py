@@ -22,7 +22,6 @@ from tilewright.ops.transpose.problem import TransposeProblem, WordTranspose
 PIPELINES = ("universal", "lds")
 _MAX_TILE_BYTES = 64 << 10  # the shared memory of every GPU since sm_70
 _MAX_THREAD_WORDS = 256
-_MIN_TURNS = 8
 _NAME = (
     r"transpose_(?P<pipeline>[a-z]+)_(?P<block_m>\d{1,9})x(?P<block_n>\d{1,9})_"
     r"(?P<warp_m>\d{1,9})x(?P<warp_n>\d{1,9})_(?P<pad>nopad|padm|padn|pad)"
@@ -59,7 +58,6 @@ class TileShape:
     pad_n: bool
     overlap: int
     threads: int
-    min_turns: int
 
     @property
     def is_masked(self) -> bool:
@@ -174,6 +172,7 @@ class Tile(Instance[TransposeProblem]):
         batch = launch_order(batch, volume(width), volume(height))
         load, store = self.vectors(transpose, device)
         overlap, threads = self.overlap(transpose), self.warp_m * self.warp_n * device.warp_size
+        shape = TileShape(self.block_m, self.block_n, load, store, self.pad_m, self.pad_n, overlap, threads)
         tiles = (
             ceil_div(volume(height) - overlap, self.block_m - overlap),
             ceil_div(volume(width), self.block_n),
@@ -189,19 +188,7 @@ class Tile(Instance[TransposeProblem]):
             "source": matrix_digits("source", load, width),
             "target": matrix_digits("target", store, height),
             "matrix": MatrixExtents(volume(height), volume(width), *map(Divider.of, tiles)),
-            "BLOCK": Static(
-                TileShape(
-                    self.block_m,
-                    self.block_n,
-                    load,
-                    store,
-                    self.pad_m,
-                    self.pad_n,
-                    overlap,
-                    threads,
-                    _MIN_TURNS if len(height) + len(width) > 2 else 8,
-                )
-            ),
+            "BLOCK": Static(shape),
         }
         kernel = f"tilewright.ops.transpose.gpu.tile_kernel:transpose_{self.pipeline}"
         programs = tiles[0] * tiles[1] * volume(batch)

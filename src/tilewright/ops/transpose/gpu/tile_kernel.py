@@ -6,6 +6,9 @@ import triton.language as tl
 from tilewright.backends.gpu.lanes import as_constexpr, divide, lane_grid, offset_of, stack, unstack
 from tilewright.ops.transpose.gpu.tile import MatrixDigits, MatrixExtents
 
+# With so many lines for each thread, a program finds their offsets once, and shares them.
+_MIN_TURNS_TO_SHARE = tl.constexpr(8)
+
 
 @triton.jit
 def _locate(matrix: MatrixExtents) -> tl.tuple:
@@ -51,7 +54,7 @@ def _line_offsets(
     first, past = line
     if len(digits) == 1:
         terms = (corner + first) * digits[0].step, past.to(tl.int64) * digits[0].step
-    elif first.shape[0] >= BLOCK.min_turns * BLOCK.threads:
+    elif first.shape[0] >= _MIN_TURNS_TO_SHARE * BLOCK.threads:
         offsets = offset_of(corner + tl.arange(0, LINES), digits)
         terms = 0, tl.gather(offsets, tl.ravel(first + past), 0)[:, None]
     else:

@@ -8,7 +8,6 @@ from typing import Any
 
 from tilewright.backends.gpu.codec import Codec, default_work_type
 from tilewright.backends.gpu.limits import needs_64bit_offsets
-from tilewright.backends.gpu.prefetch import NO_PREFETCH, plan_prefetch
 from tilewright.core.device import Device
 from tilewright.core.dtypes import FP8_E4M3
 from tilewright.core.operands import Operands
@@ -18,8 +17,6 @@ from tilewright.ops.pool.backward.problem import BackwardProblem
 from tilewright.ops.pool.gpu.arguments import Geometry
 from tilewright.ops.pool.gpu.reducer import GpuWindowReducer
 from tilewright.ops.pool.strides import Strides
-
-_LEAD_BYTES = 10 << 20  # that all arrays move between a prefetch and its use
 
 
 @dataclass(frozen=True)
@@ -70,20 +67,6 @@ class GradientArrays:
             "dy_strides": dy_strides.in_vectors(load_vector),
             "index_strides": index_strides.in_vectors(load_vector),
             "dx_strides": self.geometry.x.in_vectors(store_vector),
-        }
-
-    def prefetches(self, programs: int, device: Device) -> dict[str, Any]:
-        """The prefetches of dy and of the indices, for programs that write dx in turn."""
-
-        def plan(view: View, strides: Strides) -> Any:
-            order = self.geometry.lane_order(view, [axis.out for axis in self.geometry.axes], strides)
-            lead_bytes = _LEAD_BYTES * view.size * view.dtype.itemsize // max(1, self.problem.bytes_moved)
-            return plan_prefetch(view, order, programs, device, lead_bytes)
-
-        dy, indices = self.inputs
-        return {
-            "dy_prefetch": plan(*dy),
-            "index_prefetch": plan(*indices) if self.problem.indices else NO_PREFETCH,
         }
 
     def reducer(self, device: Device) -> Static:

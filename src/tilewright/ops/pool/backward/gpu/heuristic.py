@@ -40,7 +40,7 @@ _MIN_TINY_LOAD_SEPARABLE_WINDOW = 5
 _MIN_WIDE_ROW = 64
 _MIN_STRIP_WINDOW = 4  # rows that share a window; with fewer, a patch loads as little
 _MAX_SMALL_PLANE = 256  # pixels. A global window's gradient then has too few rows for strips.
-_LONG_GROUP = 128  # channels
+_LONG_GROUP = 128  # lanes
 _MIN_LANE_BYTES = 8  # a lane that stores less spends its time on addresses
 
 
@@ -64,15 +64,16 @@ def _grow_patch(
 def _pixels(problem: BackwardProblem, is_small: bool, overlaps_much: bool) -> Instance:
     arrays = GradientArrays.of(problem)
     vector = min(arrays.max_channel_vector(), 4 if is_small or overlaps_much else 8)
-    has_long_odd_pixels = vector == 1 and problem.forward.channels > _LONG_GROUP // 2
-    if has_long_odd_pixels and arrays.geometry.rank > 1 and not overlaps_much:
-        return GradientPixels(1, group=_LONG_GROUP)  # fewer groups end within a sector: 0.64 against 0.49
+    itemsize, axes = problem.output.dtype.itemsize, spatial_order(arrays.geometry.rank)
     tile = [1, 1, 1]
     if overlaps_much and not is_small:
-        tile = _grow_patch(arrays.geometry.axes, tile, spatial_order(arrays.geometry.rank), 8)
-    elif not is_small and vector * problem.output.dtype.itemsize == 2 and arrays.geometry.rank < 3:
-        tile = doubled(tile, spatial_order(arrays.geometry.rank)[0])  # a lane would store only two bytes
-    return GradientPixels(vector, tile[0], tile[1], tile[2], group=32)
+        tile = _grow_patch(arrays.geometry.axes, tile, axes, 8)
+    elif not is_small and vector <= 2 and itemsize <= 2:
+        tile = doubled(tile, axes[0])  # a lane would spend its time on finding its patch
+    has_long_pixels = problem.forward.channels > vector * _LONG_GROUP // 2
+    # Fewer groups then end within a sector: 0.64 against 0.49.
+    takes_long_groups = has_long_pixels and vector * itemsize < _MIN_LANE_BYTES and not overlaps_much
+    return GradientPixels(vector, tile[0], tile[1], tile[2], group=_LONG_GROUP if takes_long_groups else 32)
 
 
 def _rows(problem: BackwardProblem, is_small: bool, overlaps_much: bool) -> Instance:
@@ -119,18 +120,26 @@ def _pixels_as_columns(problem: BackwardProblem) -> Iterator[Instance]:
             yield GradientRows(4, 2, 2, 4)
 
 
+def _separable_vector(problem: BackwardProblem) -> int:
+    forward = problem.forward
+    if not forward.has_pixels:
+        return problem.output.vector_limit(forward.axes[-1].size, 4)
+    # Indices that are no taps take a division each, and its registers.
+    return min(2 if forward.index_mode == "window" else 1, columns.max_vector(problem))
+
+
 def _separable(problem: BackwardProblem, device: Device) -> Instance:
-    is_last = problem.forward.channels_last
-    vector = min(2 if is_last else 4, columns.max_vector(problem))
-    lanes = problem.output.size // (4 * vector if is_last else 4)
-    min_lanes = MIN_LANES_PER_CORE // 2 if is_last else MIN_LANES_PER_CORE
+    has_pixels, vector = problem.forward.has_pixels, _separable_vector(problem)
+    lanes = problem.output.size // (4 * vector if has_pixels else 4)
+    min_lanes = MIN_LANES_PER_CORE // 2 if has_pixels else MIN_LANES_PER_CORE
     return GradientSeparable(vector, strip_rows(lanes, (128, 64, 32, 16), min_lanes, device), columns=4)
 
 
 def _suits_separable(problem: BackwardProblem, is_small: bool) -> bool:
-    has_tiny_loads = columns.max_vector(problem) == 1 and problem.output.dtype.itemsize <= 2 and not is_small
-    min_window = _MIN_TINY_LOAD_SEPARABLE_WINDOW if has_tiny_loads else _MIN_SEPARABLE_WINDOW
-    return problem.forward.axes[-1].window >= min_window
+    width = problem.forward.axes[-1]
+    is_odd = (problem.forward.channels if problem.forward.has_pixels else width.size) % 2
+    has_tiny_loads = is_odd and problem.output.dtype.itemsize <= 2 and not is_small
+    return width.window >= (_MIN_TINY_LOAD_SEPARABLE_WINDOW if has_tiny_loads else _MIN_SEPARABLE_WINDOW)
 
 
 def _has_ragged_pixels(problem: BackwardProblem) -> bool:

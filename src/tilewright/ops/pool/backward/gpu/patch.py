@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from abc import abstractmethod
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from typing import ClassVar, Self
 
@@ -179,9 +179,7 @@ class GradientPatchInstance(Instance[BackwardProblem]):
         return GpuLaunch(kernel, programs, self.warps, arguments, arrays.has_64bit_offsets(lanes))
 
     def lower(self, problem: BackwardProblem, device: Device) -> Program:
-        launch = self.launch(problem, device)
-        prefetches = self.arrays(problem).prefetches(launch.programs, device)
-        return Program((replace(launch, arguments={**launch.arguments, **prefetches}),))
+        return Program((self.launch(problem, device),))
 
 
 @dataclass(frozen=True)

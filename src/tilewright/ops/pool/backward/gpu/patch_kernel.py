@@ -11,7 +11,6 @@ import triton.language as tl
 
 from tilewright.backends.gpu.elements import type_named
 from tilewright.backends.gpu.lanes import as_constexpr
-from tilewright.backends.gpu.prefetch_kernel import prefetch_l2
 from tilewright.ops.pool.backward.gpu.patch_access import corner_of, lane_coordinates, load_row, store_row
 from tilewright.ops.pool.gpu.arguments import AxisParams, LaneDividers, PoolParams
 from tilewright.ops.pool.gpu.windows import counted_taps, offset, within
@@ -140,8 +139,6 @@ def pool_backward_patch(
     dividers: LaneDividers,
     REDUCER: tl.constexpr,
     PATCH: tl.constexpr,
-    dy_prefetch: tl.tuple,
-    index_prefetch: tl.tuple,
 ) -> None:
     LOADED: tl.constexpr = PATCH.load_vector
     VECTOR: tl.constexpr = PATCH.vector
@@ -152,8 +149,6 @@ def pool_backward_patch(
     PAIRED_COMPARE: tl.constexpr = (
         indices.dtype.element_ty.is_int8() and REDUCER.codec.work == "fp32" and REDUCER.codec.sm > 0
     )
-    prefetch_l2(dy, dy_prefetch)
-    prefetch_l2(indices, index_prefetch)
     ok, n, c, channel, patch_d, patch_h, patch_w = lane_coordinates(params, dividers, REDUCER, PATCH)
     od, oh, ow = patch_d * D.step, patch_h * H.step, patch_w * W.step
     d0, h0, w0 = patch_d * D.elements, patch_h * H.elements, patch_w * W.elements

@@ -38,7 +38,7 @@ class GradientSeparable(Instance[BackwardProblem]):
 
     def _top_row(self, problem: BackwardProblem) -> GradientPatchInstance:
         """The patch of one row, whose loads and stores a lane repeats."""
-        if problem.forward.channels_last:
+        if problem.forward.has_pixels:
             return GradientPixels(self.vector, 1, 1, self.columns, self.warps, group=64)
         return GradientRows(self.vector, 1, 1, self.columns, self.warps)
 
@@ -50,7 +50,7 @@ class GradientSeparable(Instance[BackwardProblem]):
             yield "it needs 2-D windows with a stride and a dilation of 1"
         if not all(max(a.left, a.right) < a.window <= _MAX_WINDOW for a in forward.axes):
             yield f"a window must be longer than its padding, and at most {_MAX_WINDOW}"
-        count = forward.axes[-1].window * self.columns * (self.vector if forward.channels_last else 1)
+        count = forward.axes[-1].window * self.columns * (self.vector if forward.has_pixels else 1)
         if count > _MAX_COMPARISONS:
             yield f"a step would unroll {count} comparisons, and the limit is {_MAX_COMPARISONS}"
         yield from self._top_row(problem).vector_objections(problem)

@@ -33,7 +33,7 @@ def whole_image(problem: PoolProblem) -> Instance:
         return WholeImage(1, 64, 8) if 2 * problem.taps <= _SMALL_IMAGE else WholeImage(1, 16, 32)
     if max_vector < 4:
         return WholeImage(1, 1, 1024)
-    return WholeImage(4, 4, 128) if problem.taps <= _MIDDLING_IMAGE else WholeImage(4, 1, 256)
+    return WholeImage(4, 2, 256) if problem.taps <= _MIDDLING_IMAGE else WholeImage(4, 1, 256)
 
 
 def _lanes_per_window(problem: PoolProblem, vector: int, device: Device) -> int:

@@ -12,7 +12,7 @@ from tilewright.core.instance import Instance
 from tilewright.ops.pool.gpu.arguments import Geometry
 from tilewright.ops.pool.gpu.knobs.limits import MIN_DOUBLING_WINDOW, MIN_LANES_PER_CORE, strip_rows
 from tilewright.ops.pool.gpu.marching import MarchingPixels, MarchingRows
-from tilewright.ops.pool.gpu.patch import Rows
+from tilewright.ops.pool.gpu.patch import Pixels, Rows
 from tilewright.ops.pool.problem import PoolProblem
 
 _PATCH_ROWS = 4
@@ -24,6 +24,10 @@ def _min_window(problem: PoolProblem, vector: int) -> int:
     if problem.indexed:
         return MIN_DOUBLING_WINDOW if is_16bit and vector > 1 else 5
     return MIN_DOUBLING_WINDOW if is_16bit and (problem.adds or vector == 1) else 9
+
+
+def _fits_a_patch(problem: PoolProblem) -> bool:
+    return all(axis.window <= MIN_DOUBLING_WINDOW for axis in problem.axes)
 
 
 def _columns(problem: PoolProblem, vector: int) -> int:
@@ -42,6 +46,9 @@ def of_pixels(problem: PoolProblem, device: Device) -> Instance | None:
         return None
     if is_thin and not problem.indexed:
         return None
+    is_paired = problem.indexed and problem.input.dtype.itemsize == 2 and vector > 1
+    if is_paired and _fits_a_patch(problem):
+        return Pixels(vector, 1, _PATCH_ROWS, 4, group=32)
     columns = _columns(problem, vector)
     rows = strip_rows(problem.output.size // (vector * columns), _STRIPS, MIN_LANES_PER_CORE // 2, device)
     return MarchingPixels(vector, _PATCH_ROWS, 1, columns, steps=rows // _PATCH_ROWS, group=64)
@@ -53,6 +60,6 @@ def of_rows(problem: PoolProblem, device: Device) -> Instance | None:
     if problem.input.dtype.itemsize == 2:
         rows = strip_rows(problem.output.size // 4, _STRIPS, MIN_LANES_PER_CORE, device)
         return MarchingRows(4, _PATCH_ROWS, 1, 4, steps=rows // _PATCH_ROWS)
-    if all(axis.window <= MIN_DOUBLING_WINDOW for axis in problem.axes):
+    if _fits_a_patch(problem):
         return Rows(4, 1, _PATCH_ROWS, 4)
     return MarchingRows(4, _PATCH_ROWS, 1, 4, steps=_STRIPS[-1] // _PATCH_ROWS)
