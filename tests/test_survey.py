@@ -7,11 +7,12 @@ from support import H100, ROOT
 
 from tilewright.ops.pool.gpu import table
 
+SURVEYS = [ROOT / f"benchmarks/records/{gpu}-survey.jsonl" for gpu in ("h100", "h200")]
 # For each op, the limits on the geometric mean of the regrets and on the largest.
 MAX_REGRETS = {
-    "pool": (1.04, 2.6),
-    "pool_backward": (1.03, 2.0),
-    "reduce": (1.04, 1.4),
+    "pool": (1.04, 1.9),
+    "pool_backward": (1.03, 1.7),
+    "reduce": (1.04, 1.7),  # short columns want more lanes, but each count of lanes is another kernel
     "transpose": (1.04, 1.4),
 }
 
@@ -23,17 +24,13 @@ def script():
         yield importlib.import_module
 
 
-@pytest.fixture(scope="module")
-def survey(script):
-    return script("surveyed").read_survey(ROOT / "benchmarks/records/h100-survey.jsonl")
-
-
-def test_the_table_is_fitted_to_the_survey(script, survey):
+def test_the_table_is_fitted_to_the_survey(script):
+    survey = script("surveyed").read_survey(SURVEYS[0])
     assert script("fit_table").fit(survey, H100) == table.entries("sm_90"), "run benchmarks/fit_table.py"
 
 
-def test_regret_is_bounded(script, survey):
-    replays = script("replay").replay(survey, H100)
+def test_regret_is_bounded(script):
+    replays = script("replay").replay(script("replay").latest(SURVEYS), H100)
     assert set(replays) == set(MAX_REGRETS)
     for op, found in replays.items():
         mean, largest = MAX_REGRETS[op]
