@@ -31,11 +31,13 @@ def _kept_last_axis(transpose: WordTranspose) -> Instance:
     has_short_rows = (
         len(transpose.runs) > 1 and row.source == 1 and row.extent * transpose.word < _LONG_ROW_BYTES
     )
-    if has_short_rows and is_large and transpose.word < 8:
+    if has_short_rows and is_large:
+        if transpose.word == 8:
+            return Direct(2)
         return Packed(2048) if transpose.word > 2 else Packed(1024, 4)
     if transpose.load_vector * transpose.word < 8:
         return Direct(8)
-    return Direct(4 if has_short_rows and not is_large else 2)
+    return Direct(4 if has_short_rows else 2)
 
 
 def _packs_better(transpose: WordTranspose, packed: Packed, device: Device) -> bool:

@@ -6,7 +6,7 @@ import triton.language as tl
 from tilewright.backends.gpu.lanes import as_constexpr, divide, lane_grid, offset_of, stack, unstack
 from tilewright.ops.transpose.gpu.tile import MatrixDigits, MatrixExtents
 
-# With so many lines for each thread, a program finds their offsets once, and shares them.
+# The offsets of uneven lines take divisions. From this many turns on, a program computes each one once.
 _MIN_TURNS_TO_SHARE = tl.constexpr(8)
 
 
@@ -37,21 +37,26 @@ def _offset(m: tl.tensor, n: tl.tensor, batch: tl.tensor, matrix_digits: MatrixD
 
 @triton.jit
 def _lanes(LINES: tl.constexpr, LENGTH: tl.constexpr, BLOCK: tl.constexpr) -> tl.tuple:
-    """Each lane's line, as (its thread's first line, lines past that), and its place in the line.
+    """Deal LINES lines of LENGTH vectors to the lanes. A line is a row of the tile, or a column.
 
-    A thread takes several lanes in turn, and in each turn the second number is a constant.
+    A thread takes several lanes, one in each turn. Returns each lane's (first, past, place): its line is
+    `first + past`, where `first` is its thread's first line. So `past` is a constant in each turn.
     """
     turn, thread = lane_grid(max(1, LINES * LENGTH // BLOCK.threads), min(LINES * LENGTH, BLOCK.threads))
-    line = thread // LENGTH, turn * BLOCK.threads // LENGTH
-    return line, thread % LENGTH + turn * BLOCK.threads % LENGTH
+    first, past = thread // LENGTH, turn * BLOCK.threads // LENGTH
+    return first, past, thread % LENGTH + turn * BLOCK.threads % LENGTH
 
 
 @triton.jit
 def _line_offsets(
-    corner: tl.tensor, line: tl.tuple, digits: tl.tuple, LINES: tl.constexpr, BLOCK: tl.constexpr
+    corner: tl.tensor,
+    first: tl.tensor,
+    past: tl.tensor,
+    digits: tl.tuple,
+    LINES: tl.constexpr,
+    BLOCK: tl.constexpr,
 ) -> tl.tuple:
-    """The offset of each lane's line, which counts from `corner`, as (its thread's term, its turn's)."""
-    first, past = line
+    """The offset of line `corner + first + past`, as two terms. Only the second changes between turns."""
     if len(digits) == 1:
         terms = (corner + first) * digits[0].step, past.to(tl.int64) * digits[0].step
     elif first.shape[0] >= _MIN_TURNS_TO_SHARE * BLOCK.threads:
@@ -77,26 +82,27 @@ def transpose_lds(
     OWN_ROWS: tl.constexpr = BLOCK.m - BLOCK.overlap
     batch, tile_m, tile_n = _locate(matrix)
     top, left = tile_m * OWN_ROWS, tile_n * BLOCK.n
-    line, n = _lanes(as_constexpr(BLOCK.m), BLOCK.n // LOAD, BLOCK)
+    first, past, n = _lanes(as_constexpr(BLOCK.m), BLOCK.n // LOAD, BLOCK)
     n += tile_n * (BLOCK.n // LOAD)
-    at, more = _line_offsets(top, line, source.m, as_constexpr(BLOCK.m), BLOCK)
+    at, turn_at = _line_offsets(top, first, past, source.m, as_constexpr(BLOCK.m), BLOCK)
     at += offset_of(batch, source.batch) + offset_of(n, source.n)
-    ok = line[1] < tl.where(n * LOAD < matrix.width, matrix.height - top - line[0], 0)
-    tile = tl.load(x + at * LOAD + more * LOAD + tl.arange(0, LOAD)[None, :], ok if BLOCK.is_masked else None)
+    ok = past < tl.where(n * LOAD < matrix.width, matrix.height - top - first, 0)
+    pointers = x + at * LOAD + turn_at * LOAD + tl.arange(0, LOAD)[None, :]
+    tile = tl.load(pointers, ok if BLOCK.is_masked else None)
 
     # Threads hold rows here and columns below, so Triton passes the tile through shared memory.
     tile = tl.trans(tl.reshape(tile, (as_constexpr(BLOCK.m), as_constexpr(BLOCK.n))))
-    line, row = _lanes(as_constexpr(BLOCK.n), BLOCK.m // STORE, BLOCK)
+    first, past, row = _lanes(as_constexpr(BLOCK.n), BLOCK.m // STORE, BLOCK)
     m = tile_m * (OWN_ROWS // STORE) + row
-    at, more = _line_offsets(left, line, target.n, as_constexpr(BLOCK.n), BLOCK)
+    at, turn_at = _line_offsets(left, first, past, target.n, as_constexpr(BLOCK.n), BLOCK)
     at += offset_of(batch, target.batch) + offset_of(m, target.m)
-    ok = line[1] < tl.where(m * STORE < matrix.height, matrix.width - left - line[0], 0)
+    ok = past < tl.where(m * STORE < matrix.height, matrix.width - left - first, 0)
     if BLOCK.overlap > 0:  # a sector belongs to the tile in whose own rows it starts
-        start = row * STORE - ((at.to(tl.int32) + more.to(tl.int32)) * STORE & (BLOCK.overlap - 1))
+        start = row * STORE - ((at.to(tl.int32) + turn_at.to(tl.int32)) * STORE & (BLOCK.overlap - 1))
         lowest = tl.where(tile_m == 0, -BLOCK.overlap, 0)
         end = tl.where(tile_m == matrix.tiles_m.value - 1, BLOCK.m, OWN_ROWS)
-        ok &= (start - lowest).to(tl.uint32) < (end - lowest).to(tl.uint32)
-    pointers = y + at * STORE + more * STORE + tl.arange(0, STORE)[None, :]
+        ok &= (start - lowest).to(tl.uint32) < (end - lowest).to(tl.uint32)  # lowest <= start < end
+    pointers = y + at * STORE + turn_at * STORE + tl.arange(0, STORE)[None, :]
     tl.store(pointers, tl.reshape(tile, pointers.shape), ok if BLOCK.is_masked else None)
 
 

@@ -20,6 +20,7 @@ from tilewright.ops.pool.backward.gpu.separable import GradientSeparable
 from tilewright.ops.pool.backward.problem import BackwardProblem
 from tilewright.ops.pool.gpu import patch, table
 from tilewright.ops.pool.gpu.knobs.limits import MAX_ODD_PIXEL_WINDOW, MIN_LANES_PER_CORE, strip_rows
+from tilewright.ops.pool.gpu.knobs.patches import column_patches
 from tilewright.ops.pool.gpu.patch import doubled, is_power_of_two, spatial_order
 
 VARIANTS = (
@@ -36,7 +37,7 @@ _MAX_WINDOWS = 64  # unrolled in one lane
 _MAX_LOAD_RATIO = 0.8  # a patch doubles only if that cuts its windows per element to this fraction
 _LANES_TO_FILL_A_CORE = 1024
 _MIN_SEPARABLE_WINDOW = 7  # from here on, `width` steps for each element beat a patch's height x width
-_MIN_TINY_LOAD_SEPARABLE_WINDOW = 5
+_MIN_TINY_LOAD_SEPARABLE_WINDOW = 5  # with loads of at most two bytes, a patch falls behind sooner
 _MIN_WIDE_ROW = 64
 _MIN_STRIP_WINDOW = 4  # rows that share a window; with fewer, a patch loads as little
 _MAX_SMALL_PLANE = 256  # pixels. A global window's gradient then has too few rows for strips.
@@ -71,7 +72,7 @@ def _pixels(problem: BackwardProblem, is_small: bool, overlaps_much: bool) -> In
     elif not is_small and vector <= 2 and itemsize <= 2:
         tile = doubled(tile, axes[0])  # a lane would spend its time on finding its patch
     has_long_pixels = problem.forward.channels > vector * _LONG_GROUP // 2
-    # Fewer groups then end within a sector: 0.64 against 0.49.
+    # With long groups, fewer of them end within a sector: 0.64 against 0.49.
     takes_long_groups = has_long_pixels and vector * itemsize < _MIN_LANE_BYTES and not overlaps_much
     return GradientPixels(vector, tile[0], tile[1], tile[2], group=_LONG_GROUP if takes_long_groups else 32)
 
@@ -107,24 +108,24 @@ def _direct(problem: BackwardProblem, is_small: bool) -> Instance:
     return GradientDirect(vector, repeat)
 
 
-def _pixels_as_columns(problem: BackwardProblem) -> Iterator[Instance]:
-    """For small windows on pixels whose channels allow only small stores, where rows allow larger ones."""
-    forward, channels = problem.forward, GradientArrays.of(problem).max_channel_vector()
+def _pixels_as_columns(problem: BackwardProblem) -> list[Instance]:
+    """For small windows at stride 1, if a row of pixels allows longer vectors than one pixel does."""
+    forward = problem.forward
     slides = all(axis.stride == 1 < axis.window <= MAX_ODD_PIXEL_WINDOW for axis in forward.axes)
-    if slides and forward.has_pixels and channels * problem.output.dtype.itemsize < _MIN_LANE_BYTES:
-        if len(forward.axes) == 2:
-            yield from (
-                GradientRows(vector, 1, 16 // vector, vector) for vector in (4, 2) if vector > channels
-            )
-        elif len(forward.axes) == 3 and channels == 1:
-            yield GradientRows(4, 2, 2, 4)
+    if not (slides and forward.has_pixels) or len(forward.axes) == 1:
+        return []
+    channel_vector = GradientArrays.of(problem).max_channel_vector()
+    shapes = column_patches(channel_vector, problem.output.dtype.itemsize)
+    if len(forward.axes) == 3:
+        return [GradientRows(4, 2, 2, 4)] if shapes and channel_vector == 1 else []
+    return [GradientRows(vector, 1, rows, vector) for vector, rows in shapes]
 
 
 def _separable_vector(problem: BackwardProblem) -> int:
     forward = problem.forward
     if not forward.has_pixels:
         return problem.output.vector_limit(forward.axes[-1].size, 4)
-    # Indices that are no taps take a division each, and its registers.
+    # Each plane index takes a division, which leaves no registers for a second channel.
     return min(2 if forward.index_mode == "window" else 1, columns.max_vector(problem))
 
 

@@ -13,12 +13,13 @@ from tilewright.ops.pool.gpu.knobs.limits import MIN_LANES_PER_CORE
 from tilewright.ops.pool.gpu.whole import WholeImage
 from tilewright.ops.pool.problem import PoolProblem
 
-_TINY_IMAGE, _SMALL_IMAGE, _MIDDLING_IMAGE = 64, 512, 8192  # pixels
+# In pixels. The larger an image, the more lanes share it.
+_TINY_IMAGE, _SMALL_IMAGE, _MEDIUM_IMAGE, _LARGE_IMAGE = 64, 256, 512, 8192
 
 
 def _whole_image_of_pixels(problem: PoolProblem, max_vector: int) -> Instance:
     vector = min(max_vector, 4 if problem.indexed else 8)
-    is_small_image = 2 * problem.taps <= _SMALL_IMAGE
+    is_small_image = problem.taps <= _SMALL_IMAGE
     outputs = min(32 if is_small_image else 8, next_power_of_two(problem.channels // vector))
     if problem.taps <= _TINY_IMAGE:  # one warp spares the merge across warps
         return WholeImage(vector, outputs, 128 // outputs, warps=1)
@@ -29,11 +30,11 @@ def whole_image(problem: PoolProblem) -> Instance:
     max_vector = whole.max_vector(Geometry.of(problem))
     if problem.channels_last:
         return _whole_image_of_pixels(problem, max_vector)
-    if problem.taps <= _SMALL_IMAGE:
-        return WholeImage(1, 64, 8) if 2 * problem.taps <= _SMALL_IMAGE else WholeImage(1, 16, 32)
+    if problem.taps <= _MEDIUM_IMAGE:
+        return WholeImage(1, 64, 8) if problem.taps <= _SMALL_IMAGE else WholeImage(1, 16, 32)
     if max_vector < 4:
         return WholeImage(1, 1, 1024)
-    return WholeImage(4, 2, 256) if problem.taps <= _MIDDLING_IMAGE else WholeImage(4, 1, 256)
+    return WholeImage(4, 2, 256) if problem.taps <= _LARGE_IMAGE else WholeImage(4, 1, 256)
 
 
 def _lanes_per_window(problem: PoolProblem, vector: int, device: Device) -> int:

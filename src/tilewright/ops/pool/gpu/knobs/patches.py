@@ -199,12 +199,19 @@ def of_rows(problem: PoolProblem, device: Device) -> Instance | None:
     return Rows(rows.vector, *tile)
 
 
+def column_patches(channel_vector: int, itemsize: int) -> list[tuple[int, int]]:
+    """The (vector, rows) of the patches that take pixels as columns, best first.
+
+    There are none if a pixel's own channels already make full loads.
+    """
+    if channel_vector * itemsize >= _MIN_FULL_LOAD_BYTES:
+        return []
+    return [(vector, rows) for vector, rows in ((4, 4), (2, 8)) if vector > channel_vector]
+
+
 def pixels_as_columns(problem: PoolProblem, device: Device) -> Instance | None:
-    """For pixels whose channels allow only small loads, where their rows allow larger ones."""
-    channels = Geometry.of(problem).max_channel_vector()
-    if channels * problem.input.dtype.itemsize >= _MIN_FULL_LOAD_BYTES:
-        return None
-    candidates = (Rows(vector, 1, 16 // vector, vector) for vector in (4, 2) if vector > channels)
+    shapes = column_patches(Geometry.of(problem).max_channel_vector(), problem.input.dtype.itemsize)
+    candidates = (Rows(vector, 1, rows, vector) for vector, rows in shapes)
     return next((each for each in candidates if each.supports(problem, device)), None)
 
 

@@ -19,10 +19,16 @@ _PATCH_ROWS = 4
 _STRIPS = (64, 32, 16)  # rows
 
 
+def _packs_two_channels(problem: PoolProblem, vector: int) -> bool:
+    """Whether a lane holds two 16-bit channels in each register."""
+    return problem.input.dtype.itemsize == 2 and vector > 1
+
+
 def _min_window(problem: PoolProblem, vector: int) -> int:
-    is_16bit = problem.input.dtype.itemsize == 2
+    """The narrowest window at which these knobs beat the other rules'."""
     if problem.indexed:
-        return MIN_DOUBLING_WINDOW if is_16bit and vector > 1 else 5
+        return MIN_DOUBLING_WINDOW if _packs_two_channels(problem, vector) else 5
+    is_16bit = problem.input.dtype.itemsize == 2
     return MIN_DOUBLING_WINDOW if is_16bit and (problem.adds or vector == 1) else 9
 
 
@@ -31,12 +37,13 @@ def _fits_a_patch(problem: PoolProblem) -> bool:
 
 
 def _columns(problem: PoolProblem, vector: int) -> int:
-    """As many as leave registers for the rows that a lane keeps."""
-    is_16bit = problem.input.dtype.itemsize == 2
+    """A patch's width. A wider one would leave no registers for the rows that a lane keeps."""
+    pixel_fits_register = vector == 1 or _packs_two_channels(problem, vector)
     if problem.indexed:
-        return 4 if is_16bit or vector == 1 else 2
-    has_small_parts = vector == 1 if problem.adds else is_16bit and vector > 1
-    return 8 if has_small_parts else 4
+        return 4 if pixel_fits_register else 2
+    if problem.adds:  # sums are in 32 bits
+        return 8 if vector == 1 else 4
+    return 8 if _packs_two_channels(problem, vector) else 4
 
 
 def of_pixels(problem: PoolProblem, device: Device) -> Instance | None:
@@ -46,8 +53,7 @@ def of_pixels(problem: PoolProblem, device: Device) -> Instance | None:
         return None
     if is_thin and not problem.indexed:
         return None
-    is_paired = problem.indexed and problem.input.dtype.itemsize == 2 and vector > 1
-    if is_paired and _fits_a_patch(problem):
+    if problem.indexed and _packs_two_channels(problem, vector) and _fits_a_patch(problem):
         return Pixels(vector, 1, _PATCH_ROWS, 4, group=32)
     columns = _columns(problem, vector)
     rows = strip_rows(problem.output.size // (vector * columns), _STRIPS, MIN_LANES_PER_CORE // 2, device)
