@@ -12,6 +12,7 @@ import tilewright as tw
 from tilewright.backends.launch import prepare
 from tilewright.backends.targets import max_shared_bytes, target
 from tilewright.engine.build import kernel_folder
+from tilewright.engine.workloads import make_workload
 from tilewright.ops import OPS
 
 LAST = {"layout": "channels_last"}
@@ -39,6 +40,14 @@ def large_case(number):
 def wide_window(dtype, arch, window=1500, fn=tw.max_pool, **options):
     problem, device = problem_of(fn, (2, 9000, 64), dtype, window, 1, **LAST, **options), target(arch)
     return OPS["pool"].heuristic(problem, device), problem, device
+
+
+def separable_gradient():
+    entry = {"name": "spp", "family": "pool", "op": "max", "dtype": "fp16", "layout": "channels_last"}
+    entry |= {"batch": 64, "channels": 64, "spatial": [40, 40], "window": 7, "stride": 1, "gradient": True}
+    _, backward = make_workload(OPS["pool"], entry).steps
+    instance = tw.instance("pool_backward", "pool_backward_separable_v2_t32x2_w4")
+    return instance, backward.problem, target("sm_90")
 
 
 def compiled_bytes(case):
@@ -127,3 +136,8 @@ def test_a_window_of_1500_on_a_gpu(gpu, dtype):
     x += (np.arange(9000) % 1777).astype(x.dtype)[:, None]
     for config in (None, wide_window(dtype, "sm_75", fn=tw.avg_pool)[0]):
         gpu.check(tw.avg_pool, x, 1500, 1, **LAST, config=config)
+
+
+@pytest.mark.slow
+def test_the_separable_gradient_stays_in_registers():
+    assert compiled_bytes("separable_gradient()") == "0"

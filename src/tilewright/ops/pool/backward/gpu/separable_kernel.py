@@ -43,12 +43,12 @@ def _column_winners(
     for i in tl.static_range(len(gradients)):
         if REDUCER.index_kind == "tap":
             row = (winners[i] * ((1 << 16) // W.window + 1)) >> 16  # exact for up to 31 x 31 taps
-            column = winners[i] - row * W.window + (i - LEAD)
+            column = winners[i] - row * W.window
         else:
             row, column = divide(tl.maximum(winners[i], 0), width)
-            row, column = row - h, tl.where(winners[i] < 0, -1, column - w0)
+            row, column = row - h, tl.where(winners[i] < 0, -1, column - (w0 + i - LEAD))
         for q in tl.static_range(max(i - LEAD, 0), min(i + 1, COLUMNS)):
-            is_winner = column == q
+            is_winner = column == q - (i - LEAD)  # `row` and `column` count within the window
             sums = sums[:q] + (tl.where(is_winner, sums[q] + gradients[i], sums[q]),) + sums[q + 1 :]
             rows = rows[:q] + (tl.where(is_winner, row, rows[q]),) + rows[q + 1 :]
     return sums, rows
@@ -124,34 +124,34 @@ def pool_backward_separable(
     ok, n, c, channel, d, strip, patch_w = lane_coordinates(params, dividers, REDUCER, PATCH)
     h0, w0 = strip * strip_rows, patch_w * COLUMNS
     oh = tl.maximum(h0 + params.h.left - LAST, 0)
-    h = oh - params.h.left
+    top = oh - params.h.left
     own_rows = tl.where(ok, tl.minimum(strip_rows, params.h.size - h0), 0)
     dy_row = corner_of(dy, (n, c, d, oh), w0, dy_strides, LOADED, PATCH)
     index_row = corner_of(indices, (n, c, d, oh), w0, index_strides, LOADED, PATCH)
-    dx_offset = corner_of(0, (n, c, d, h), w0, dx_strides, VECTOR, PATCH)
-    zeroed = corner_of(dx, (n, c, d, h), w0, dx_strides, VECTOR, PATCH)
+    # If a loop carried offsets in dx, Triton would pass them through shared memory.
+    top_offset, row_step = corner_of(0, (n, c, d, top), w0, dx_strides, VECTOR, PATCH), dx_strides.h * VECTOR
 
     zeros = (tl.zeros(channel.shape, type_named(REDUCER.codec.work)),) * COLUMNS
     for row in range(LAST):
-        store_row(zeroed, dx_strides.w, within(h + row - h0, own_rows), w0, zeros, params, REDUCER, PATCH)
-        zeroed += dx_strides.h * VECTOR
+        zeroed = dx + (top_offset + row * row_step)
+        store_row(zeroed, dx_strides.w, within(top + row - h0, own_rows), w0, zeros, params, REDUCER, PATCH)
     running = zeros, (tl.full(channel.shape, _NO_ROW - 1, INDEX_TYPE),) * COLUMNS
-    for _ in range(steps):
-        exists = ok & (h + params.h.left < params.h.out)
+    for step in range(steps):
+        h, dx_offset = top + step, top_offset + step * row_step
+        exists = ok & (oh + step < params.h.out)
         gradients = load_row(dy_row, dy_strides.w, exists, w0, params.w.out, REDUCER, PATCH, None)
         winners = load_row(
             index_row, index_strides.w, exists, w0, params.w.out, REDUCER, PATCH, INDEX_TYPE, -1
         )
+        zeroed = dx + (dx_offset + LAST * row_step)
         store_row(zeroed, dx_strides.w, within(h + LAST - h0, own_rows), w0, zeros, params, REDUCER, PATCH)
         tl.debug_barrier()  # Triton does not promise that one thread stores both a zero and its sum
         found = _column_winners(gradients, winners, (h, w0), width, params, REDUCER, PATCH)
         own = h0 - h, h0 - h + own_rows, params.w.size - w0
         running = _advance(running, found, dx, dx_offset, dx_strides, own, REDUCER, PATCH)
-        h += 1
         dy_row += dy_strides.h * LOADED
         index_row += index_strides.h * LOADED
-        dx_offset += dx_strides.h * VECTOR
-        zeroed += dx_strides.h * VECTOR
     below = zeros, (tl.full(channel.shape, LAST, INDEX_TYPE),) * COLUMNS  # it ends every sum
+    h, dx_offset = top + steps, top_offset + steps * row_step
     own = h0 - h, h0 - h + own_rows, params.w.size - w0
     _advance(running, below, dx, dx_offset, dx_strides, own, REDUCER, PATCH)
