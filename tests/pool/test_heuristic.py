@@ -12,10 +12,12 @@ from tilewright.backends.targets import target
 from tilewright.core.dtypes import DTYPES
 from tilewright.core.operands import Operands
 from tilewright.core.views import View
+from tilewright.engine.workloads import make_workload
 from tilewright.ops.pool import POOL
 from tilewright.ops.pool.gpu.arguments import Geometry
 from tilewright.ops.pool.gpu.doubling import plan_steps
 from tilewright.ops.pool.gpu.heuristic import by_rules, choose
+from tilewright.ops.pool.gpu.table import kind_of
 
 
 @pytest.mark.slow_except(fn=["max"])
@@ -169,3 +171,54 @@ def test_the_shipped_table_is_used_and_fits():
         assert choose(problem, H100).supports(problem, H100)
         assert choose(problem, target("gfx942")) == by_rules(problem, target("gfx942"))
     assert used
+
+
+def test_a_kind_holds_one_variant_of_odd_pixels():
+    problems = [
+        problem_of(tw.max_pool, (64, 224, width, 3), "fp16", 3, 1, 1, layout="NHWC")
+        for width in range(220, 228)
+    ]
+    choices = {(kind_of(each, H100), by_rules(each, H100)) for each in problems}
+    assert len(choices) == len(dict(choices)) == 3
+
+
+def test_few_windows_of_one_vector_take_a_program_each():
+    problem = problem_of(tw.adaptive_max_pool, (10, 660, 660, 4), "bf16", 3, layout="NHWC")
+    assert choose(problem, H100).outputs == 1
+
+
+@pytest.mark.parametrize(
+    ("dtype", "arch", "variant"),
+    [
+        ("fp16", "sm_90", "pixels"),
+        ("int16", "sm_90", "marching_pixels"),
+        ("fp16", "gfx942", "marching_pixels"),
+    ],
+)
+def test_wide_patches_with_indices_need_paired_merges(dtype, arch, variant):
+    problem = problem_of(tw.max_pool, (32, 80, 80, 64), dtype, 7, 1, 3, layout="NHWC", return_indices=True)
+    assert by_rules(problem, target(arch)).variant == variant
+
+
+@pytest.mark.parametrize(
+    ("width", "window", "stride", "start"),
+    [
+        (64, 7, 1, "rows_v4_t1x4x4"),
+        (63, 7, 1, "separable"),
+        (64, 9, 1, "separable"),
+        (8, 2, 2, "rows_v4"),
+        (16, 2, 2, "rows_v8"),
+    ],
+)
+def test_the_gradient_of_rows(width, window, stride, start):
+    entry = {
+        "name": "x",
+        "family": "pool",
+        "op": "max",
+        "dtype": "fp16",
+        "layout": "channels_first",
+        "gradient": True,
+    }
+    entry |= {"batch": 64, "channels": 256, "spatial": [64, width], "window": window, "stride": stride}
+    _, backward = make_workload(POOL, entry | {"padding": (window - 1) // 2}).steps
+    assert backward.op.heuristic(backward.problem, target("sm_80")).name.startswith(f"pool_backward_{start}")

@@ -14,6 +14,8 @@ from tilewright.core.files import check_format, read_json
 from tilewright.core.instance import Instance
 from tilewright.ops.pool.backward.problem import BackwardProblem
 from tilewright.ops.pool.gpu.arguments import Geometry
+from tilewright.ops.pool.gpu.knobs.limits import MAX_ODD_PIXEL_WINDOW
+from tilewright.ops.pool.gpu.knobs.patches import column_patches
 from tilewright.ops.pool.gpu.patch import is_small
 from tilewright.ops.pool.problem import PoolProblem
 
@@ -26,6 +28,16 @@ _THIN_PIXEL_BYTES = 32  # a sector
 _MIN_ROWS = 6  # of y. Fewer would leave part of a tall patch idle.
 
 
+def _pixels_as_columns(problem: PoolProblem, channel_vector: int) -> str:
+    """The vector of a row of odd pixels, if small windows at stride 1 can use a longer one than a pixel's."""
+    if all(axis.stride == 1 and axis.window <= MAX_ODD_PIXEL_WINDOW for axis in problem.axes):
+        width = problem.axes[-1]
+        for vector, _ in column_patches(channel_vector, problem.input.dtype.itemsize):
+            if width.size * problem.channels % vector == width.out * problem.channels % vector == 0:
+                return f" columns v{vector}"
+    return ""
+
+
 def _memory_order(problem: PoolProblem) -> str:
     """The memory order, with the longest vector that the rows or the pixels allow."""
     x, y, width = problem.input, problem.output, problem.axes[-1]
@@ -33,8 +45,9 @@ def _memory_order(problem: PoolProblem) -> str:
         return (
             f"first v{min(_MAX_VECTOR, x.vector_limit(width.size), y.vector_limit(width.out) * width.stride)}"
         )
+    vector = min(_MAX_VECTOR, Geometry.of(problem).max_channel_vector())
     thin = " thin" if problem.channels * x.dtype.itemsize < _THIN_PIXEL_BYTES else ""
-    return f"last v{min(_MAX_VECTOR, Geometry.of(problem).max_channel_vector())}{thin}"
+    return f"last v{vector}{thin}{_pixels_as_columns(problem, vector)}"
 
 
 def kind_of(problem: PoolProblem | BackwardProblem, device: Device) -> str | None:

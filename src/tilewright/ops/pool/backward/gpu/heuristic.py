@@ -83,6 +83,8 @@ def _rows(problem: BackwardProblem, is_small: bool, overlaps_much: bool) -> Inst
     wants_square = overlaps_much and problem.forward.taps > 9  # a square patch then loads the fewest windows
     vector = problem.output.vector_limit(width.size, 4 if is_small or wants_square else 8)
     itemsize = problem.output.dtype.itemsize
+    if width.size == 8 and width.stride > 1:  # a lane would store half a sector of each row
+        vector = min(vector, 4)
     if not is_power_of_two(width.stride):  # a lane would hold several vectors of each row
         vector = min(vector, 2 if itemsize < 4 else 1)
     tile = [1, 1, max(vector // math.gcd(vector, width.stride), 2 // width.stride)]
@@ -133,7 +135,14 @@ def _separable(problem: BackwardProblem, device: Device) -> Instance:
     has_pixels, vector = problem.forward.has_pixels, _separable_vector(problem)
     lanes = problem.output.size // (4 * vector if has_pixels else 4)
     min_lanes = MIN_LANES_PER_CORE // 2 if has_pixels else MIN_LANES_PER_CORE
-    return GradientSeparable(vector, strip_rows(lanes, (128, 64, 32, 16), min_lanes, device), columns=4)
+    return GradientSeparable(vector, strip_rows(lanes, (64, 32, 16), min_lanes, device), columns=4)
+
+
+def _fills_square_patches(problem: BackwardProblem) -> bool:
+    """Whether rows of vectors let a patch beat `separable` on its narrowest window."""
+    forward = problem.forward
+    windows = [(axis.window, axis.stride) for axis in forward.axes]
+    return not forward.has_pixels and windows == [(_MIN_SEPARABLE_WINDOW, 1)] * 2
 
 
 def _suits_separable(problem: BackwardProblem, is_small: bool) -> bool:
@@ -189,6 +198,8 @@ def _candidates(problem: BackwardProblem, device: Device) -> Iterator[Instance]:
         yield ByForward()
         if not is_small:
             yield from _pixels_as_columns(problem)
+        if not is_small and _fills_square_patches(problem):
+            yield GradientRows(4, 1, 4, 4)
         if _suits_separable(problem, is_small):
             yield _separable(problem, device)
         if _patch_windows(forward.axes3, [1, 1, 1]) <= _MAX_WINDOWS:

@@ -69,7 +69,7 @@ def boxes(problem: PoolProblem, device: Device) -> Instance:
     rows = min(lanes // columns, next_power_of_two(ceil_div(height.window, 4)))
     steps = ceil_div(height.window, rows) if height.window > 1 else ceil_div(width.window, columns)
     outputs = max(1, 128 // (rows * columns))
-    if problem.has_pixels:  # the lanes of a pixel should read at least a sector
+    if problem.has_pixels and problem.channels > vector:  # the lanes of a pixel should read at least a sector
         outputs = max(outputs, 8 if rows * columns <= 32 else 4 if rows * columns <= 128 else 2)
     unroll = 4 if steps <= 4 or 8 < steps <= 12 else 8
     return Boxes(vector, outputs, rows, columns, unroll, warps=min(16, outputs * rows * columns // 32))

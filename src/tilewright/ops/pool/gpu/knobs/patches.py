@@ -78,18 +78,19 @@ class _Reuse(NamedTuple):
     """How much a problem's windows overlap, and what that means for a patch of pixels."""
 
     sharers: float  # the windows that share a tap
-    paired: bool  # whether a register holds two values with their taps' numbers
+    paired: bool
     is_merge_bound: bool  # merges then cost more than loads, and a large patch saves merges
 
     @classmethod
     def of(cls, problem: PoolProblem, device: Device) -> _Reuse:
         geometry = Geometry.of(problem)
         sharers = problem.taps / math.prod(axis.stride for axis in problem.axes)
-        paired = geometry.max_channel_vector() > 1 and _is_paired(problem, device)
+        paired = geometry.max_channel_vector() > 1 and is_paired(problem, device)
         return cls(sharers, paired, geometry.rank == 2 and sharers > _SHARERS_OF_3X3)
 
 
-def _is_paired(problem: PoolProblem, device: Device) -> bool:
+def is_paired(problem: PoolProblem, device: Device) -> bool:
+    """Whether a register holds two values, and another their taps' numbers."""
     return GpuWindowReducer.of(problem, device, fixed_window=True).in_pairs(device).paired
 
 

@@ -11,6 +11,7 @@ from tilewright.core.device import Device
 from tilewright.core.instance import Instance
 from tilewright.ops.pool.gpu.arguments import Geometry
 from tilewright.ops.pool.gpu.knobs.limits import MIN_DOUBLING_WINDOW, MIN_LANES_PER_CORE, strip_rows
+from tilewright.ops.pool.gpu.knobs.patches import is_paired
 from tilewright.ops.pool.gpu.marching import MarchingPixels, MarchingRows
 from tilewright.ops.pool.gpu.patch import Pixels, Rows
 from tilewright.ops.pool.problem import PoolProblem
@@ -19,15 +20,17 @@ _PATCH_ROWS = 4
 _STRIPS = (64, 32, 16)  # rows
 
 
-def _packs_two_channels(problem: PoolProblem, vector: int) -> bool:
+def _packs_two_channels(problem: PoolProblem, vector: int, device: Device) -> bool:
     """Whether a lane holds two 16-bit channels in each register."""
-    return problem.input.dtype.itemsize == 2 and vector > 1
+    return vector > 1 and (
+        is_paired(problem, device) if problem.indexed else problem.input.dtype.itemsize == 2
+    )
 
 
-def _min_window(problem: PoolProblem, vector: int) -> int:
+def _min_window(problem: PoolProblem, vector: int, packs: bool) -> int:
     """The narrowest window at which these knobs beat the other rules'."""
     if problem.indexed:
-        return MIN_DOUBLING_WINDOW if _packs_two_channels(problem, vector) else 5
+        return MIN_DOUBLING_WINDOW if packs else 5
     is_16bit = problem.input.dtype.itemsize == 2
     return MIN_DOUBLING_WINDOW if is_16bit and (problem.adds or vector == 1) else 9
 
@@ -36,26 +39,26 @@ def _fits_a_patch(problem: PoolProblem) -> bool:
     return all(axis.window <= MIN_DOUBLING_WINDOW for axis in problem.axes)
 
 
-def _columns(problem: PoolProblem, vector: int) -> int:
+def _columns(problem: PoolProblem, vector: int, packs: bool) -> int:
     """A patch's width. A wider one would leave no registers for the rows that a lane keeps."""
-    pixel_fits_register = vector == 1 or _packs_two_channels(problem, vector)
     if problem.indexed:
-        return 4 if pixel_fits_register else 2
+        return 4 if vector == 1 or packs else 2
     if problem.adds:  # sums are in 32 bits
         return 8 if vector == 1 else 4
-    return 8 if _packs_two_channels(problem, vector) else 4
+    return 8 if packs else 4
 
 
 def of_pixels(problem: PoolProblem, device: Device) -> Instance | None:
     vector = min(2, Geometry.of(problem).max_channel_vector())
+    packs = _packs_two_channels(problem, vector, device)
     is_thin = problem.channels * problem.input.dtype.itemsize <= SECTOR_BYTES
-    if min(axis.window for axis in problem.axes) < _min_window(problem, vector):
+    if min(axis.window for axis in problem.axes) < _min_window(problem, vector, packs):
         return None
     if is_thin and not problem.indexed:
         return None
-    if problem.indexed and _packs_two_channels(problem, vector) and _fits_a_patch(problem):
+    if problem.indexed and packs and _fits_a_patch(problem):
         return Pixels(vector, 1, _PATCH_ROWS, 4, group=32)
-    columns = _columns(problem, vector)
+    columns = _columns(problem, vector, packs)
     rows = strip_rows(problem.output.size // (vector * columns), _STRIPS, MIN_LANES_PER_CORE // 2, device)
     return MarchingPixels(vector, _PATCH_ROWS, 1, columns, steps=rows // _PATCH_ROWS, group=64)
 
