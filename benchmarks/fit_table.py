@@ -14,13 +14,20 @@ from surveyed import Surveyed, read_survey
 from tilewright.backends.targets import target
 from tilewright.core.device import Device
 from tilewright.core.files import write_json
+from tilewright.core.instance import Instance
 from tilewright.ops.pool.backward.gpu import heuristic as backward
 from tilewright.ops.pool.gpu import heuristic as forward
 from tilewright.ops.pool.gpu import table
 
 RULES = {"pool": forward.by_rules, "pool_backward": backward.by_rules}
 _MIN_PROBLEMS = 3
-_MIN_MEAN_GAIN, _MIN_GAIN = 1.02, 0.96
+_MIN_MEAN_GAIN, _MIN_GAIN = 1.03, 0.96
+
+
+def _has_sized_strips(ruled: Instance, line: Surveyed) -> bool:
+    """Whether the rules fit a lane's strip to the problem's size. A fixed one could idle the GPU."""
+    marches_down_images = ruled.variant.startswith("marching") and len(line.workload.problem.axes) == 2
+    return marches_down_images or ruled.variant in ("separable", "columns")
 
 
 def fit(survey: Iterable[Surveyed], device: Device) -> dict[str, str]:
@@ -31,7 +38,7 @@ def fit(survey: Iterable[Surveyed], device: Device) -> dict[str, str]:
         if op not in RULES or not (kind := table.kind_of(problem, device)):
             continue
         ruled = RULES[op](problem, device)
-        if time := line.time_of(ruled, device):
+        if not _has_sized_strips(ruled, line) and (time := line.time_of(ruled, device)):
             for name in filter(ruled.parse, line.times):
                 gains[kind][name].append(time / line.times[name])
     winners = {}

@@ -1,8 +1,6 @@
 """Replay a survey with no GPU: how far are today's plain calls from the fastest candidates that it timed?
 
-usage: replay.py TARGET SURVEY...
-
-A later survey replaces the lines of an earlier one that have the same workload and op.
+usage: replay.py TARGET SURVEY
 """
 
 import sys
@@ -27,11 +25,6 @@ class Replay(NamedTuple):
     max_regret: float
 
 
-def latest(paths: Iterable[Path]) -> list[Surveyed]:
-    lines = (line for path in paths for line in read_survey(path))
-    return list({(line.workload.name, line.step.op.name): line for line in lines}.values())
-
-
 def replay(survey: Iterable[Surveyed], device: Device) -> dict[str, Replay]:
     regrets: dict[str, list[float | None]] = defaultdict(list)
     for line in survey:
@@ -46,9 +39,9 @@ def replay(survey: Iterable[Surveyed], device: Device) -> dict[str, Replay]:
 
 
 if __name__ == "__main__":
-    if len(sys.argv) < 3:
+    if len(sys.argv) != 3:
         sys.exit(__doc__)
-    for op, found in replay(latest(map(Path, sys.argv[2:])), target(sys.argv[1])).items():
+    for op, found in replay(read_survey(Path(sys.argv[2])), target(sys.argv[1])).items():
         print(
             f"{op}: regret {found.mean_regret:.3f}, at most {found.max_regret:.2f}; "
             f"{found.untimed} of {found.problems} choices were not timed"

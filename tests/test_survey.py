@@ -7,13 +7,13 @@ from support import H100, ROOT
 
 from tilewright.ops.pool.gpu import table
 
-SURVEYS = [ROOT / f"benchmarks/records/{gpu}-survey.jsonl" for gpu in ("h100", "h200")]
+SURVEY = ROOT / "benchmarks/records/h100-survey.jsonl"
 # For each op, the limits on the geometric mean of the regrets and on the largest.
 MAX_REGRETS = {
-    "pool": (1.04, 1.9),
-    "pool_backward": (1.03, 1.7),
-    "reduce": (1.04, 1.7),  # short columns want more lanes, but each count of lanes is another kernel
-    "transpose": (1.04, 1.4),
+    "pool": (1.035, 1.6),
+    "pool_backward": (1.025, 1.5),
+    "reduce": (1.04, 1.4),
+    "transpose": (1.03, 1.4),
 }
 
 
@@ -25,12 +25,12 @@ def script():
 
 
 def test_the_table_is_fitted_to_the_survey(script):
-    survey = script("surveyed").read_survey(SURVEYS[0])
+    survey = script("surveyed").read_survey(SURVEY)
     assert script("fit_table").fit(survey, H100) == table.entries("sm_90"), "run benchmarks/fit_table.py"
 
 
 def test_regret_is_bounded(script):
-    replays = script("replay").replay(script("replay").latest(SURVEYS), H100)
+    replays = script("replay").replay(script("surveyed").read_survey(SURVEY), H100)
     assert set(replays) == set(MAX_REGRETS)
     for op, found in replays.items():
         mean, largest = MAX_REGRETS[op]

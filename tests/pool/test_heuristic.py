@@ -84,7 +84,8 @@ def test_odd_pixels_are_columns_where_rows_have_longer_vectors(channels, width, 
 @pytest.mark.parametrize(
     ("layout", "channels", "indices", "window", "variant"),
     [
-        ("NHWC", 64, False, 9, "marching_pixels"),
+        ("NHWC", 65, False, 9, "marching_pixels"),
+        ("NHWC", 64, False, 9, "doubling"),
         ("NHWC", 8, False, 9, "doubling"),
         ("NHWC", 8, True, 9, "marching_pixels"),
         ("NHWC", 64, True, 15, "doubling"),
@@ -92,7 +93,7 @@ def test_odd_pixels_are_columns_where_rows_have_longer_vectors(channels, width, 
         ("NCHW", 64, True, 9, "marching_rows"),
     ],
 )
-def test_wide_windows_march_with_indices_or_long_pixels(layout, channels, indices, window, variant):
+def test_wide_windows_march_with_indices_or_long_odd_pixels(layout, channels, indices, window, variant):
     shape = [{"N": 32, "C": channels, "H": 80, "W": 80}[letter] for letter in layout]
     problem = problem_of(tw.max_pool, shape, "fp16", window, 1, "same", layout=layout, return_indices=indices)
     assert choose(problem, H100).variant == variant
@@ -222,3 +223,33 @@ def test_the_gradient_of_rows(width, window, stride, start):
     entry |= {"batch": 64, "channels": 256, "spatial": [64, width], "window": window, "stride": stride}
     _, backward = make_workload(POOL, entry | {"padding": (window - 1) // 2}).steps
     assert backward.op.heuristic(backward.problem, target("sm_80")).name.startswith(f"pool_backward_{start}")
+
+
+@pytest.mark.parametrize(
+    ("dtype", "channels", "indices", "variant"),
+    [
+        ("fp16", 103, True, "marching_pixels"),
+        ("fp32", 103, False, "marching_pixels"),
+        ("fp32", 64, True, "doubling"),
+        ("fp16", 3, False, "doubling"),
+    ],
+)
+def test_strided_windows_of_volumes_march(dtype, channels, indices, variant):
+    shape = (16, 30, 30, 30, channels)
+    problem = problem_of(tw.max_pool, shape, dtype, 5, 3, layout="NDHWC", return_indices=indices)
+    assert choose(problem, H100).variant == variant
+
+
+@pytest.mark.parametrize("window", [7, 9, 13])
+@pytest.mark.parametrize("channels", [32, 85])
+@pytest.mark.parametrize("batch", [5, 80])
+def test_the_table_leaves_strips_to_the_rules(window, channels, batch):
+    problem = problem_of(tw.avg_pool, (batch, 175, 175, channels), "bf16", window, 1, "same", layout="NHWC")
+    assert choose(problem, H100) == by_rules(problem, H100)
+
+
+def test_planes_under_two_windows_tall_have_no_kind():
+    kinds = [
+        kind_of(problem_of(tw.max_pool, (64, 512, rows, 41), "fp16", 11, 1, 5), H100) for rows in (21, 22)
+    ]
+    assert [kind is None for kind in kinds] == [True, False]

@@ -31,6 +31,7 @@ _MIN_LONG_VECTOR = 4
 _MIN_BOX_WIDTH, _MIN_INDEXED_BOX_WIDTH = 6, 12
 _MAX_SHORT_SIGNAL_WINDOW = 32
 _MAX_MARCHING_WINDOW = 13  # a lane keeps as many rows in its registers
+_MAX_STRIDED_VOLUME_WINDOW = 5
 _MAX_DOUBLING_SPAN = 2048
 _MAX_DOUBLING_SPARSITY = 4  # the stride over the window. Doubling visits the skipped columns too.
 
@@ -71,10 +72,14 @@ def _slides_over_large_images(problem: PoolProblem, max_window: int, device: Dev
     return slides and len(problem.axes) == 2 and not is_small(problem, device)
 
 
+def _has_short_parts(problem: PoolProblem) -> bool:
+    """Whether a marching lane has the registers for the partial results that it keeps."""
+    is_plain = not (problem.power or problem.counts_nans or problem.needs_fp64)
+    return is_plain and problem.input.dtype.itemsize in (2, 4)
+
+
 def _wide_sliding_windows(problem: PoolProblem, device: Device) -> Instance | None:
-    has_plain_parts = not (problem.power or problem.counts_nans or problem.needs_fp64)
-    fits_registers = has_plain_parts and problem.input.dtype.itemsize in (2, 4)
-    if not (fits_registers and _slides_over_large_images(problem, _MAX_MARCHING_WINDOW, device)):
+    if not (_has_short_parts(problem) and _slides_over_large_images(problem, _MAX_MARCHING_WINDOW, device)):
         return None
     instance = (wide_windows.of_pixels if problem.has_pixels else wide_windows.of_rows)(problem, device)
     return instance if instance and instance.supports(problem, device) else None
@@ -92,6 +97,16 @@ def _small_windows(problem: PoolProblem, device: Device) -> Instance | None:
     is_short_signal_window = len(problem.axes) == 1 and problem.taps <= _MAX_SHORT_SIGNAL_WINDOW
     is_small_window = is_short_signal_window or (problem.taps <= MAX_LOADS and not _suits_doubling(problem))
     return patches.of_pixels(problem, device) if is_small_window else None
+
+
+def _strided_windows_of_volumes(problem: PoolProblem, device: Device) -> Instance | None:
+    """These have too many taps for a patch, and few of `doubling`'s lanes would have an output."""
+    is_strided = all(axis.stride > 2 and axis.dilation == 1 for axis in problem.axes)
+    is_short = all(axis.stride < axis.window <= _MAX_STRIDED_VOLUME_WINDOW for axis in problem.axes)
+    if not (problem.has_pixels and len(problem.axes) == 3 and is_strided and is_short):
+        return None
+    instance = patches.marching_pixel(problem) if _has_short_parts(problem) else None
+    return instance if instance and instance.supports(problem, device) else None
 
 
 def _windows_that_share_columns(problem: PoolProblem, device: Device) -> Instance | None:
@@ -116,6 +131,7 @@ _RULES: tuple[Callable[[PoolProblem, Device], Instance | None], ...] = (
     _wide_sliding_windows,
     _small_sliding_windows_on_odd_pixels,
     _small_windows,
+    _strided_windows_of_volumes,
     _windows_that_share_columns,
     _other_windows,
 )

@@ -25,7 +25,7 @@ FOLDER = Path(__file__).parents[1] / "tables"
 
 _MAX_VECTOR = 8
 _THIN_PIXEL_BYTES = 32  # a sector
-_MIN_ROWS = 6  # of y. Fewer would leave part of a tall patch idle.
+_MIN_ROWS = 6  # of y. Fewer would leave part of a tall patch idle, and wide windows have taller ones.
 
 
 def _pixels_as_columns(problem: PoolProblem, channel_vector: int) -> str:
@@ -53,7 +53,7 @@ def _memory_order(problem: PoolProblem) -> str:
 def kind_of(problem: PoolProblem | BackwardProblem, device: Device) -> str | None:
     """The problem's key in a table, or None if its best knobs depend on its sizes."""
     pooling = problem.forward if isinstance(problem, BackwardProblem) else problem
-    is_flat = any(axis.out < _MIN_ROWS for axis in pooling.axes)
+    is_flat = any(axis.out < max(_MIN_ROWS, 2 * axis.window // axis.stride) for axis in pooling.axes)
     if is_small(problem, device) or is_flat or pooling.adaptive or pooling.counts_nans:
         return None
     return _describe(pooling) if pooling is problem else f"gradient of {_describe(pooling)}"

@@ -73,7 +73,8 @@ def _pixels(problem: BackwardProblem, is_small: bool, overlaps_much: bool) -> In
         tile = doubled(tile, axes[0])  # a lane would spend its time on finding its patch
     has_long_pixels = problem.forward.channels > vector * _LONG_GROUP // 2
     # With long groups, fewer of them end within a sector: 0.64 against 0.49.
-    takes_long_groups = has_long_pixels and vector * itemsize < _MIN_LANE_BYTES and not overlaps_much
+    is_store_bound = not overlaps_much or problem.forward.axes[-1].stride > 1
+    takes_long_groups = has_long_pixels and vector * itemsize < _MIN_LANE_BYTES and is_store_bound
     return GradientPixels(vector, tile[0], tile[1], tile[2], group=_LONG_GROUP if takes_long_groups else 32)
 
 
@@ -133,9 +134,12 @@ def _separable_vector(problem: BackwardProblem) -> int:
 
 def _separable(problem: BackwardProblem, device: Device) -> Instance:
     has_pixels, vector = problem.forward.has_pixels, _separable_vector(problem)
-    lanes = problem.output.size // (4 * vector if has_pixels else 4)
+    # On narrow rows, lanes of four columns spread a warp's short loads over too many cache lines.
+    min_row = _MIN_WIDE_ROW if problem.output.dtype.itemsize > 2 else _MIN_WIDE_ROW // 2
+    width = 2 if not has_pixels and vector < 4 and problem.forward.axes[-1].size < min_row else 4
+    lanes = problem.output.size // (width * vector if has_pixels else width)
     min_lanes = MIN_LANES_PER_CORE // 2 if has_pixels else MIN_LANES_PER_CORE
-    return GradientSeparable(vector, strip_rows(lanes, (64, 32, 16), min_lanes, device), columns=4)
+    return GradientSeparable(vector, strip_rows(lanes, (64, 32, 16), min_lanes, device), columns=width)
 
 
 def _fills_square_patches(problem: BackwardProblem) -> bool:

@@ -216,6 +216,15 @@ def pixels_as_columns(problem: PoolProblem, device: Device) -> Instance | None:
     return next((each for each in candidates if each.supports(problem, device)), None)
 
 
+def marching_pixel(problem: PoolProblem) -> Instance | None:
+    """One output at a time along the depth, where that beats `doubling`."""
+    itemsize, max_vector = problem.input.dtype.itemsize, Geometry.of(problem).max_channel_vector()
+    has_small_pixels = problem.channels * itemsize < 2 * SECTOR_BYTES
+    if (has_small_pixels and not problem.indexed) or (itemsize > 2 and max_vector > 1):
+        return None
+    return MarchingPixels(min(2 if problem.indexed else 4, max_vector), 1, 1, 1, group=64)
+
+
 def single_pixel(problem: PoolProblem) -> Instance:
     """For adaptive windows, whose patches have one output."""
     vector = min(4, Geometry.of(problem).max_channel_vector())

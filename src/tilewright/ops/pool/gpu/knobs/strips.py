@@ -16,6 +16,7 @@ from tilewright.ops.pool.gpu.doubling import Doubling
 from tilewright.ops.pool.gpu.knobs.limits import (
     CACHE_LINE_BYTES,
     MAX_LOADS,
+    MIN_DOUBLING_WINDOW,
 )
 from tilewright.ops.pool.gpu.merge_plan import plan_merges
 from tilewright.ops.pool.gpu.patch import (
@@ -45,6 +46,8 @@ def of_pixels(problem: PoolProblem, device: Device) -> Instance:
     has_long_pixels = problem.channels * itemsize >= CACHE_LINE_BYTES and max_vector >= 8
     if problem.adds and itemsize == 2 and has_long_pixels and problem.axes[-1].span <= _MAX_SHORT_DOUBLING:
         return _with_best_height(Doubling(8, 1, 32, 4, 8), (8,), problem, device)  # two sectors a pixel
+    if packs and has_long_pixels and MIN_DOUBLING_WINDOW < problem.axes[-1].span <= _MAX_SHORT_DOUBLING:
+        return _with_best_height(Doubling(8, 1, 32, 8, 8), (10,), problem, device)  # a line a pixel
     vector = min(4, max_vector)
     columns = max(64, next_power_of_two(4 * problem.axes[-1].span))
     load_bytes = vector * itemsize

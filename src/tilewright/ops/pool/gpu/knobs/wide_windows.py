@@ -27,12 +27,11 @@ def _packs_two_channels(problem: PoolProblem, vector: int, device: Device) -> bo
     )
 
 
-def _min_window(problem: PoolProblem, vector: int, packs: bool) -> int:
+def _min_window(problem: PoolProblem, packs: bool) -> int:
     """The narrowest window at which these knobs beat the other rules'."""
     if problem.indexed:
         return MIN_DOUBLING_WINDOW if packs else 5
-    is_16bit = problem.input.dtype.itemsize == 2
-    return MIN_DOUBLING_WINDOW if is_16bit and (problem.adds or vector == 1) else 9
+    return MIN_DOUBLING_WINDOW if problem.input.dtype.itemsize == 2 else 9
 
 
 def _fits_a_patch(problem: PoolProblem) -> bool:
@@ -45,16 +44,16 @@ def _columns(problem: PoolProblem, vector: int, packs: bool) -> int:
         return 4 if vector == 1 or packs else 2
     if problem.adds:  # sums are in 32 bits
         return 8 if vector == 1 else 4
-    return 8 if packs else 4
+    return 4
 
 
 def of_pixels(problem: PoolProblem, device: Device) -> Instance | None:
     vector = min(2, Geometry.of(problem).max_channel_vector())
     packs = _packs_two_channels(problem, vector, device)
     is_thin = problem.channels * problem.input.dtype.itemsize <= SECTOR_BYTES
-    if min(axis.window for axis in problem.axes) < _min_window(problem, vector, packs):
+    if min(axis.window for axis in problem.axes) < _min_window(problem, packs):
         return None
-    if is_thin and not problem.indexed:
+    if not problem.indexed and (is_thin or (packs and not problem.adds)):  # doubling is then faster
         return None
     if problem.indexed and packs and _fits_a_patch(problem):
         return Pixels(vector, 1, _PATCH_ROWS, 4, group=32)
