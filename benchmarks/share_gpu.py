@@ -1,11 +1,12 @@
 """Run a `tilewright bench` suite in several processes that share one GPU, and write one record.
 
 Checking a workload and compiling for it take far longer than timing it, so they run in parallel. A lock
-lets one process time at once. The exit status is 1 if a result is wrong.
+lets one process time at once. The exit status is 1 if a workload fails or its result is wrong.
 """
 
 import argparse
 import multiprocessing
+import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from multiprocessing.synchronize import Lock
@@ -22,8 +23,12 @@ from tilewright.engine import bench, measure
 from tilewright.engine.harness import running_on
 
 
-def take_turns(lock: Lock) -> None:
+def take_turns(lock: Lock, device: Device) -> None:
     """Make this process hold the lock while it times."""
+    if device.kind == "gpu":
+        from tilewright.backends.gpu.timing import trace
+
+        trace(lambda: None)  # the profiler takes seconds to start, and the others would wait
     unlocked = measure.measure
 
     def locked(call: Callable[[Any], Any], inputs: Sequence[Any], *rest: Any) -> measure.Timing:
@@ -37,9 +42,14 @@ def take_turns(lock: Lock) -> None:
 def run(flags: argparse.Namespace, name: str, device: Device, method: measure.Method) -> bench.Json:
     (workload,) = (each for each in chosen_workloads(flags, device) if each.name == name)
     with running_on(device):
-        return bench.run_workload(
+        result = bench.run_workload(
             workload, device, find_peers(flags.peers, device)[0], method, lambda _: None
         )
+    if device.kind == "gpu":
+        import torch
+
+        torch.cuda.empty_cache()  # the processes' caches together could fill the GPU
+    return result
 
 
 def main(flags: argparse.Namespace) -> int:
@@ -47,14 +57,18 @@ def main(flags: argparse.Namespace) -> int:
     names = [each.name for each in chosen_workloads(flags, device)]
     document = bench.new_document(device, method, *find_peers(flags.peers, device))
     context = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(flags.jobs, context, take_turns, (context.Lock(),)) as pool:
-        for done in as_completed([pool.submit(run, flags, name, device, method) for name in names]):
+    with ProcessPoolExecutor(flags.jobs, context, take_turns, (context.Lock(), device)) as pool:
+        futures = {pool.submit(run, flags, name, device, method): name for name in names}
+        for done in as_completed(futures):
+            if error := done.exception():
+                print(f"{futures[done]}: {type(error).__name__}: {error}", file=sys.stderr)
+                continue
             result = done.result()
             print(result["name"], result.get("share_of_copy", "WRONG"), flush=True)
             results = sorted([*document["results"], result], key=lambda each: names.index(each["name"]))
             document |= {"results": results, "summary": bench.summarise(results)}
             write_json(flags.record, document)
-    return int(not all(result["verified"] for result in document["results"]))
+    return int(sum(result["verified"] for result in document["results"]) < len(names))
 
 
 if __name__ == "__main__":
