@@ -42,6 +42,12 @@ def test_reductions(machine, dtype):
     np.testing.assert_allclose(machine.check(tw.reduce, x, "mean", 1)[0], x.mean(1), rtol=1e-14)
 
 
+@pytest.mark.parametrize("propagate_nan", [True, False])
+def test_the_average_of_one_element_is_exact(machine, dtype, propagate_nan):
+    x = anywhere((9, 1), dtype)
+    assert_same(machine.check(tw.reduce, x, "avg", 1, propagate_nan=propagate_nan)[0], x[:, 0])
+
+
 def test_tensors_keep_their_type(dtype):
     x = anywhere((1, 2, 40), dtype)
     values, indices = tw.max_pool(torch.from_numpy(x), 2, return_indices=True)

@@ -82,7 +82,8 @@ def _accumulate(problem: ReduceProblem, op: str, rows: np.ndarray) -> RowResults
         terms = rows * rows
     total, magnitude = terms.sum(1), np.abs(terms).sum(1)
     if op == "avg" and rows.dtype.kind != "f":
-        return (total - np.fmod(total, count)) // count, magnitude
+        divisor = total.dtype.type(problem.count)  # NumPy divides uint64 by int64 as floats
+        return (total - np.fmod(total, divisor)) // divisor, magnitude
     return (total / count, magnitude / count) if op == "avg" else (total, magnitude)
 
 
