@@ -253,3 +253,9 @@ def test_planes_under_two_windows_tall_have_no_kind():
         kind_of(problem_of(tw.max_pool, (64, 512, rows, 41), "fp16", 11, 1, 5), H100) for rows in (21, 22)
     ]
     assert [kind is None for kind in kinds] == [True, False]
+
+
+@pytest.mark.parametrize("dtype", ["fp16", "fp32"])
+def test_boxes_read_a_sector_of_each_odd_pixel(dtype):
+    instance = choose(problem_of(tw.adaptive_avg_pool, (32, 150, 150, 85), dtype, 7, layout="NHWC"), H100)
+    assert instance.outputs * instance.vector * DTYPES[dtype].itemsize >= 32

@@ -59,6 +59,14 @@ def _lanes_per_window(problem: PoolProblem, vector: int, device: Device) -> int:
     return lanes
 
 
+def _lanes_per_pixel(problem: PoolProblem, vector: int, lanes_per_window: int) -> int:
+    """Enough to read a sector of each pixel, where a program has the threads for that."""
+    if lanes_per_window > 32:
+        return 4 if lanes_per_window <= 128 else 2
+    has_tiny_loads = vector * problem.input.dtype.itemsize <= 2
+    return 16 if has_tiny_loads and problem.channels > 8 else 8
+
+
 def boxes(problem: PoolProblem, device: Device) -> Instance:
     _, height, width = problem.axes3
     vector = min(8, Geometry.of(problem).max_channel_vector())
@@ -69,7 +77,7 @@ def boxes(problem: PoolProblem, device: Device) -> Instance:
     rows = min(lanes // columns, next_power_of_two(ceil_div(height.window, 4)))
     steps = ceil_div(height.window, rows) if height.window > 1 else ceil_div(width.window, columns)
     outputs = max(1, 128 // (rows * columns))
-    if problem.has_pixels and problem.channels > vector:  # the lanes of a pixel should read at least a sector
-        outputs = max(outputs, 8 if rows * columns <= 32 else 4 if rows * columns <= 128 else 2)
+    if problem.has_pixels and problem.channels > vector:
+        outputs = max(outputs, _lanes_per_pixel(problem, vector, rows * columns))
     unroll = 4 if steps <= 4 or 8 < steps <= 12 else 8
     return Boxes(vector, outputs, rows, columns, unroll, warps=min(16, outputs * rows * columns // 32))
