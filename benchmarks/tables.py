@@ -9,14 +9,18 @@ import json
 import re
 import subprocess
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
-from statistics import geometric_mean, mean
+from statistics import geometric_mean
 from typing import Any
 
 import model_tables
 from chart import chart
+from replay import replay
+from surveyed import read_survey
 from table_parts import RECORDS, record, table
+
+from tilewright.backends.targets import target
 
 ROOT = Path(__file__).parent.parent
 COMMITS = ROOT / "benchmarks" / "record_commits.json"
@@ -108,58 +112,34 @@ def filter_summary(*names: str) -> str:
 def norm_summary(name: str) -> str:
     rows = (
         [
-            target.capitalize(),
+            title.capitalize(),
             len(cases),
             f"**{geometric_mean(cases.values()):.2f}**",
             f"{min(cases.values()):.2f}",
             min(cases, key=cases.get).replace("torch.", ""),
         ]
-        for target, cases in record(name)["figures"].items()
+        for title, cases in record(name)["figures"].items()
     )
     return table(["", "cases", "mean", "lowest", "lowest case"], rows)
 
 
 def drawn(name: str) -> str:
     def row(title: str, results: list[Any]) -> list[object]:
-        behind = sum(1 / result["speedup"] > 1.1 for result in results if result["speedup"])
+        behind = sum(1 / result["speedup"] > 1.05 for result in results if result["speedup"])
         return [title, len(results), *share_cells(results), *speedup_cells(results), behind]
 
-    titles = ["", "problems", "share of copy", "lowest", "vs fastest peer", "lowest", "more than 10% behind"]
+    titles = ["", "problems", "share of copy", "lowest", "vs fastest peer", "lowest", "more than 5% behind"]
     return table(titles, (row(*item) for item in groups_of(name).items()))
 
 
-def headroom(surveyed: str, tuned: str) -> str:
-    def lines(name: str) -> list[Any]:
-        return list(map(json.loads, (RECORDS / f"{name}.jsonl").read_text().splitlines()))
-
-    def row(title: str, searches: Iterable[tuple[int, float]]) -> list[object]:
-        tried, ratios = zip(*searches, strict=True)
-        return [
-            title,
-            len(tried),
-            round(mean(tried)),
-            f"{geometric_mean(ratios):.2f}x",
-            f"{max(ratios):.2f}x",
-        ]
-
-    surveys = {
-        each["workload"]["name"]: (len(each["times"]), each["default"][1] / each["best"][1])
-        for each in lines(surveyed)
-    }
-    tunings = {each["name"]: (each["tried"], each["default_us"] / each["time_us"]) for each in lines(tuned)}
-    rows = [
-        row(
-            f"Survey, {GROUPS[family].lower()}",
-            (surveys[name] for name in surveys if name.startswith(family)),
-        )
-        for family in ("pool", "transpose", "reduce")
-    ]
-    rows += [
-        row("Survey, all", surveys.values()),
-        row("Survey, the sample", (surveys[name] for name in tunings)),
-        row("Tuner, the sample", tunings.values()),
-    ]
-    return table(["", "problems", "candidates each", "plain call's time over the best's", "highest"], rows)
+def headroom(name: str, arch: str) -> str:
+    """Today's choices against the fastest candidates of a survey."""
+    titles = GROUPS | {"pool_backward": "Pooling's gradient"}
+    rows = (
+        [titles[op], found.problems - found.untimed, f"{found.mean_regret:.2f}x", f"{found.max_regret:.2f}x"]
+        for op, found in replay(read_survey(RECORDS / f"{name}.jsonl"), target(arch)).items()
+    )
+    return table(["", "problems", "plain call's time over the best's", "highest"], rows)
 
 
 def windows(name: str, short: str, long: str) -> str:
@@ -182,7 +162,7 @@ def workloads(name: str, group: str) -> str:
     def row(result: Any) -> list[str]:
         theirs = [result["peers"][peer].get("time_us") for peer in peers]
         ours = f"**{result['time_us']:,.1f}**", f"{result['copy']['time_us']:,.1f}"
-        ratios = f"{result['share_of_copy']:.2f}", f"{result['speedup']:.2f}x"
+        ratios = f"{result['share_of_copy']:.2f}", f"{result['speedup']:.2f}x" if result["speedup"] else ""
         label = result["name"].partition("/")[2]
         return [label, *ours, *ratios, *(f"{time:,.1f}" if time else "" for time in theirs)]
 
