@@ -6,6 +6,7 @@ tables from the committed surveys.
 
 from __future__ import annotations
 
+import math
 from functools import cache
 from pathlib import Path
 
@@ -14,8 +15,6 @@ from tilewright.core.files import check_format, read_json
 from tilewright.core.instance import Instance
 from tilewright.ops.pool.backward.problem import BackwardProblem
 from tilewright.ops.pool.gpu.arguments import Geometry
-from tilewright.ops.pool.gpu.knobs.limits import MAX_ODD_PIXEL_WINDOW
-from tilewright.ops.pool.gpu.knobs.patches import column_patches
 from tilewright.ops.pool.gpu.patch import is_small
 from tilewright.ops.pool.problem import PoolProblem
 
@@ -25,17 +24,16 @@ FOLDER = Path(__file__).parents[1] / "tables"
 
 _MAX_VECTOR = 8
 _THIN_PIXEL_BYTES = 32  # a sector
-_MIN_ROWS = 6  # of y. Fewer would leave part of a tall patch idle, and wide windows have taller ones.
+_MIN_ROWS = 6  # of y. Fewer would leave part of a tall patch idle.
 
 
 def _pixels_as_columns(problem: PoolProblem, channel_vector: int) -> str:
-    """The vector of a row of odd pixels, if small windows at stride 1 can use a longer one than a pixel's."""
-    if all(axis.stride == 1 and axis.window <= MAX_ODD_PIXEL_WINDOW for axis in problem.axes):
-        width = problem.axes[-1]
-        for vector, _ in column_patches(channel_vector, problem.input.dtype.itemsize):
-            if width.size * problem.channels % vector == width.out * problem.channels % vector == 0:
-                return f" columns v{vector}"
-    return ""
+    """Names the vector along a row of pixels, where small windows at stride 1 gain from one."""
+    width, channels = problem.axes[-1], problem.channels
+    row_vector = math.gcd(4, width.size * channels, width.out * channels)
+    slides = all(axis.stride == 1 and axis.window <= 3 for axis in problem.axes)
+    has_short_loads = channel_vector * problem.input.dtype.itemsize < 8
+    return f" columns v{row_vector}" if slides and has_short_loads and row_vector > channel_vector else ""
 
 
 def _memory_order(problem: PoolProblem) -> str:
@@ -53,6 +51,7 @@ def _memory_order(problem: PoolProblem) -> str:
 def kind_of(problem: PoolProblem | BackwardProblem, device: Device) -> str | None:
     """The problem's key in a table, or None if its best knobs depend on its sizes."""
     pooling = problem.forward if isinstance(problem, BackwardProblem) else problem
+    # Wide windows have taller patches, so they need more rows.
     is_flat = any(axis.out < max(_MIN_ROWS, 2 * axis.window // axis.stride) for axis in pooling.axes)
     if is_small(problem, device) or is_flat or pooling.adaptive or pooling.counts_nans:
         return None
