@@ -72,14 +72,15 @@ def _slides_over_large_images(problem: PoolProblem, max_window: int, device: Dev
     return slides and len(problem.axes) == 2 and not is_small(problem, device)
 
 
-def _has_short_parts(problem: PoolProblem) -> bool:
+def _fits_marching_registers(problem: PoolProblem) -> bool:
     """Whether a marching lane has the registers for the partial results that it keeps."""
     is_plain = not (problem.power or problem.counts_nans or problem.needs_fp64)
     return is_plain and problem.input.dtype.itemsize in (2, 4)
 
 
 def _wide_sliding_windows(problem: PoolProblem, device: Device) -> Instance | None:
-    if not (_has_short_parts(problem) and _slides_over_large_images(problem, _MAX_MARCHING_WINDOW, device)):
+    slides = _slides_over_large_images(problem, _MAX_MARCHING_WINDOW, device)
+    if not (slides and _fits_marching_registers(problem)):
         return None
     instance = (wide_windows.of_pixels if problem.has_pixels else wide_windows.of_rows)(problem, device)
     return instance if instance and instance.supports(problem, device) else None
@@ -100,12 +101,14 @@ def _small_windows(problem: PoolProblem, device: Device) -> Instance | None:
 
 
 def _strided_windows_of_volumes(problem: PoolProblem, device: Device) -> Instance | None:
-    """These have too many taps for a patch, and few of `doubling`'s lanes would have an output."""
-    is_strided = all(axis.stride > 2 and axis.dilation == 1 for axis in problem.axes)
-    is_short = all(axis.stride < axis.window <= _MAX_STRIDED_VOLUME_WINDOW for axis in problem.axes)
-    if not (problem.has_pixels and len(problem.axes) == 3 and is_strided and is_short):
+    """At a stride of 3 or more, few of `doubling`'s lanes would have an output."""
+    if not (problem.has_pixels and len(problem.axes) == 3 and _fits_marching_registers(problem)):
         return None
-    instance = patches.marching_pixel(problem) if _has_short_parts(problem) else None
+    if not all(
+        2 < a.stride < a.window <= _MAX_STRIDED_VOLUME_WINDOW and a.dilation == 1 for a in problem.axes
+    ):
+        return None
+    instance = patches.marching_pixel(problem)
     return instance if instance and instance.supports(problem, device) else None
 
 

@@ -72,8 +72,8 @@ def _pixels(problem: BackwardProblem, is_small: bool, overlaps_much: bool) -> In
     elif not is_small and vector <= 2 and itemsize <= 2:
         tile = doubled(tile, axes[0])  # a lane would spend its time on finding its patch
     has_long_pixels = problem.forward.channels > vector * _LONG_GROUP // 2
-    # With long groups, fewer of them end within a sector: 0.64 against 0.49.
     is_store_bound = not overlaps_much or problem.forward.axes[-1].stride > 1
+    # With long groups, fewer of them end within a sector: 0.64 against 0.49.
     takes_long_groups = has_long_pixels and vector * itemsize < _MIN_LANE_BYTES and is_store_bound
     return GradientPixels(vector, tile[0], tile[1], tile[2], group=_LONG_GROUP if takes_long_groups else 32)
 
@@ -142,11 +142,11 @@ def _separable(problem: BackwardProblem, device: Device) -> Instance:
     return GradientSeparable(vector, strip_rows(lanes, (64, 32, 16), min_lanes, device), columns=width)
 
 
-def _fills_square_patches(problem: BackwardProblem) -> bool:
-    """Whether rows of vectors let a patch beat `separable` on its narrowest window."""
-    forward = problem.forward
-    windows = [(axis.window, axis.stride) for axis in forward.axes]
-    return not forward.has_pixels and windows == [(_MIN_SEPARABLE_WINDOW, 1)] * 2
+def _square_patches(problem: BackwardProblem) -> list[Instance]:
+    """On the narrowest window that suits `separable`, a 4 x 4 patch is faster if rows have its vectors."""
+    windows = [(axis.window, axis.stride) for axis in problem.forward.axes]
+    is_narrowest = windows == [(_MIN_SEPARABLE_WINDOW, 1)] * 2
+    return [GradientRows(4, 1, 4, 4)] if is_narrowest and not problem.forward.has_pixels else []
 
 
 def _suits_separable(problem: BackwardProblem, is_small: bool) -> bool:
@@ -202,8 +202,7 @@ def _candidates(problem: BackwardProblem, device: Device) -> Iterator[Instance]:
         yield ByForward()
         if not is_small:
             yield from _pixels_as_columns(problem)
-        if not is_small and _fills_square_patches(problem):
-            yield GradientRows(4, 1, 4, 4)
+            yield from _square_patches(problem)
         if _suits_separable(problem, is_small):
             yield _separable(problem, device)
         if _patch_windows(forward.axes3, [1, 1, 1]) <= _MAX_WINDOWS:

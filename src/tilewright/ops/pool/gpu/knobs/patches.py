@@ -78,20 +78,20 @@ class _Reuse(NamedTuple):
     """How much a problem's windows overlap, and what that means for a patch of pixels."""
 
     sharers: float  # the windows that share a tap
-    paired: bool
+    paired: bool  # see `pairs_channels`
     is_merge_bound: bool  # merges then cost more than loads, and a large patch saves merges
 
     @classmethod
     def of(cls, problem: PoolProblem, device: Device) -> _Reuse:
         geometry = Geometry.of(problem)
         sharers = problem.taps / math.prod(axis.stride for axis in problem.axes)
-        paired = geometry.max_channel_vector() > 1 and is_paired(problem, device)
-        return cls(sharers, paired, geometry.rank == 2 and sharers > _SHARERS_OF_3X3)
+        return cls(sharers, pairs_channels(problem, device), geometry.rank == 2 and sharers > _SHARERS_OF_3X3)
 
 
-def is_paired(problem: PoolProblem, device: Device) -> bool:
-    """Whether a register holds two values, and another their taps' numbers."""
-    return GpuWindowReducer.of(problem, device, fixed_window=True).in_pairs(device).paired
+def pairs_channels(problem: PoolProblem, device: Device) -> bool:
+    """Whether a register holds two channels' values, and another their taps' numbers."""
+    reducer = GpuWindowReducer.of(problem, device, fixed_window=True)
+    return Geometry.of(problem).max_channel_vector() > 1 and reducer.in_pairs(device).paired
 
 
 def _pixel_vector(problem: PoolProblem, reuse: _Reuse) -> int:

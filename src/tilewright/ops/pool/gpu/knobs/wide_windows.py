@@ -11,7 +11,7 @@ from tilewright.core.device import Device
 from tilewright.core.instance import Instance
 from tilewright.ops.pool.gpu.arguments import Geometry
 from tilewright.ops.pool.gpu.knobs.limits import MIN_DOUBLING_WINDOW, MIN_LANES_PER_CORE, strip_rows
-from tilewright.ops.pool.gpu.knobs.patches import is_paired
+from tilewright.ops.pool.gpu.knobs.patches import pairs_channels
 from tilewright.ops.pool.gpu.marching import MarchingPixels, MarchingRows
 from tilewright.ops.pool.gpu.patch import Pixels, Rows
 from tilewright.ops.pool.problem import PoolProblem
@@ -20,17 +20,10 @@ _PATCH_ROWS = 4
 _STRIPS = (64, 32, 16)  # rows
 
 
-def _packs_two_channels(problem: PoolProblem, vector: int, device: Device) -> bool:
-    """Whether a lane holds two 16-bit channels in each register."""
-    return vector > 1 and (
-        is_paired(problem, device) if problem.indexed else problem.input.dtype.itemsize == 2
-    )
-
-
-def _min_window(problem: PoolProblem, packs: bool) -> int:
+def _min_window(problem: PoolProblem, paired: bool) -> int:
     """The narrowest window at which these knobs beat the other rules'."""
     if problem.indexed:
-        return MIN_DOUBLING_WINDOW if packs else 5
+        return MIN_DOUBLING_WINDOW if paired else 5
     return MIN_DOUBLING_WINDOW if problem.input.dtype.itemsize == 2 else 9
 
 
@@ -38,26 +31,29 @@ def _fits_a_patch(problem: PoolProblem) -> bool:
     return all(axis.window <= MIN_DOUBLING_WINDOW for axis in problem.axes)
 
 
-def _columns(problem: PoolProblem, vector: int, packs: bool) -> int:
+def _columns(problem: PoolProblem, vector: int, paired: bool) -> int:
     """A patch's width. A wider one would leave no registers for the rows that a lane keeps."""
     if problem.indexed:
-        return 4 if vector == 1 or packs else 2
-    if problem.adds:  # sums are in 32 bits
-        return 8 if vector == 1 else 4
-    return 4
+        return 4 if vector == 1 or paired else 2
+    return 8 if problem.adds and vector == 1 else 4
+
+
+def _doubling_is_faster(problem: PoolProblem, vector: int) -> bool:
+    """Without indices, it wins on thin pixels, and where it compares two 16-bit channels at once."""
+    itemsize = problem.input.dtype.itemsize
+    is_thin = problem.channels * itemsize <= SECTOR_BYTES
+    compares_pairs = not problem.adds and itemsize == 2 and vector > 1
+    return not problem.indexed and (is_thin or compares_pairs)
 
 
 def of_pixels(problem: PoolProblem, device: Device) -> Instance | None:
-    vector = min(2, Geometry.of(problem).max_channel_vector())
-    packs = _packs_two_channels(problem, vector, device)
-    is_thin = problem.channels * problem.input.dtype.itemsize <= SECTOR_BYTES
-    if min(axis.window for axis in problem.axes) < _min_window(problem, packs):
+    vector, paired = min(2, Geometry.of(problem).max_channel_vector()), pairs_channels(problem, device)
+    window = min(axis.window for axis in problem.axes)
+    if window < _min_window(problem, paired) or _doubling_is_faster(problem, vector):
         return None
-    if not problem.indexed and (is_thin or (packs and not problem.adds)):  # doubling is then faster
-        return None
-    if problem.indexed and packs and _fits_a_patch(problem):
+    if paired and _fits_a_patch(problem):
         return Pixels(vector, 1, _PATCH_ROWS, 4, group=32)
-    columns = _columns(problem, vector, packs)
+    columns = _columns(problem, vector, paired)
     rows = strip_rows(problem.output.size // (vector * columns), _STRIPS, MIN_LANES_PER_CORE // 2, device)
     return MarchingPixels(vector, _PATCH_ROWS, 1, columns, steps=rows // _PATCH_ROWS, group=64)
 
