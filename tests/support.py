@@ -25,6 +25,7 @@ from tilewright.core.dtypes import DTYPES, as_dtype
 from tilewright.core.operands import Operands
 from tilewright.core.views import View
 from tilewright.engine.verify import first_mismatch, poison
+from tilewright.engine.workloads import make_workload
 from tilewright.ops import OPS
 from tilewright.runtime.dispatch import call_of
 from tilewright.runtime.plan import make_plan
@@ -117,6 +118,13 @@ def problem_of(fn, shape, dtype, /, *args, **kwargs):
     call = call_of(fn, dtype, *args, **kwargs)
     views = {name: View.dense(shape, DTYPES[type_name]) for name, type_name in call.given.items()}
     return call.op.describe(Operands(views), call.options)
+
+
+def max_pool_gradient(**entry):
+    """The backward problem that autograd makes of an fp16 max pool. `entry` is as in a suite."""
+    entry |= {"name": "max", "family": "pool", "op": "max", "dtype": "fp16", "gradient": True}
+    _, backward = make_workload(OPS["pool"], entry).steps
+    return backward.problem
 
 
 def _other_inputs(kwargs):

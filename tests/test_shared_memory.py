@@ -6,13 +6,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import ROOT, problem_of, run_forked, sample
+from support import ROOT, max_pool_gradient, problem_of, run_forked, sample
 
 import tilewright as tw
 from tilewright.backends.launch import prepare
 from tilewright.backends.targets import max_shared_bytes, target
 from tilewright.engine.build import kernel_folder
-from tilewright.engine.workloads import make_workload
 from tilewright.ops import OPS
 
 LAST = {"layout": "channels_last"}
@@ -43,11 +42,8 @@ def wide_window(dtype, arch, window=1500, fn=tw.max_pool, **options):
 
 
 def separable_gradient():
-    entry = {"name": "spp", "family": "pool", "op": "max", "dtype": "fp16", "layout": "channels_last"}
-    entry |= {"batch": 64, "channels": 64, "spatial": [40, 40], "window": 7, "stride": 1, "gradient": True}
-    _, backward = make_workload(OPS["pool"], entry).steps
-    instance = tw.instance("pool_backward", "pool_backward_separable_v2_t32x2_w4")
-    return instance, backward.problem, target("sm_90")
+    problem = max_pool_gradient(batch=64, channels=64, spatial=[40, 40], window=7, stride=1, **LAST)
+    return tw.instance("pool_backward", "pool_backward_separable_v2_t32x2_w4"), problem, target("sm_90")
 
 
 def compiled_bytes(case):

@@ -7,7 +7,6 @@ from support import H100, ROOT
 
 from tilewright.ops.pool.gpu import table
 
-SURVEY = ROOT / "benchmarks/records/h100-survey.jsonl"
 # For each op, the limits on the geometric mean of the regrets and on the largest.
 MAX_REGRETS = {
     "pool": (1.035, 1.6),
@@ -24,13 +23,17 @@ def script():
         yield importlib.import_module
 
 
-def test_the_table_is_fitted_to_the_survey(script):
-    survey = script("surveyed").read_survey(SURVEY)
+@pytest.fixture(scope="module")
+def survey(script):
+    return script("surveyed").read_survey(ROOT / "benchmarks/records/h100-survey.jsonl")
+
+
+def test_the_table_is_fitted_to_the_survey(script, survey):
     assert script("fit_table").fit(survey, H100) == table.entries("sm_90"), "run benchmarks/fit_table.py"
 
 
-def test_regret_is_bounded(script):
-    replays = script("replay").replay(script("surveyed").read_survey(SURVEY), H100)
+def test_regret_is_bounded(script, survey):
+    replays = script("replay").replay(survey, H100)
     assert set(replays) == set(MAX_REGRETS)
     for op, found in replays.items():
         mean, largest = MAX_REGRETS[op]

@@ -3,7 +3,7 @@
 import random
 
 import pytest
-from support import H100, problem_of
+from support import H100, max_pool_gradient, problem_of
 
 import tilewright as tw
 from tilewright.backends.gpu.prefetch import plan_prefetch
@@ -12,8 +12,8 @@ from tilewright.backends.targets import target
 from tilewright.core.dtypes import DTYPES
 from tilewright.core.operands import Operands
 from tilewright.core.views import View
-from tilewright.engine.workloads import make_workload
 from tilewright.ops.pool import POOL
+from tilewright.ops.pool.backward import POOL_BACKWARD
 from tilewright.ops.pool.gpu.arguments import Geometry
 from tilewright.ops.pool.gpu.doubling import plan_steps
 from tilewright.ops.pool.gpu.heuristic import by_rules, choose
@@ -212,17 +212,11 @@ def test_wide_patches_with_indices_need_paired_merges(dtype, arch, variant):
     ],
 )
 def test_the_gradient_of_rows(width, window, stride, start):
-    entry = {
-        "name": "x",
-        "family": "pool",
-        "op": "max",
-        "dtype": "fp16",
-        "layout": "channels_first",
-        "gradient": True,
-    }
-    entry |= {"batch": 64, "channels": 256, "spatial": [64, width], "window": window, "stride": stride}
-    _, backward = make_workload(POOL, entry | {"padding": (window - 1) // 2}).steps
-    assert backward.op.heuristic(backward.problem, target("sm_80")).name.startswith(f"pool_backward_{start}")
+    geometry = {"window": window, "stride": stride, "padding": (window - 1) // 2}
+    problem = max_pool_gradient(
+        batch=64, channels=256, spatial=[64, width], layout="channels_first", **geometry
+    )
+    assert POOL_BACKWARD.heuristic(problem, target("sm_80")).name.startswith(f"pool_backward_{start}")
 
 
 @pytest.mark.parametrize(
