@@ -1,11 +1,13 @@
 """`tilewright bench` and its workloads files."""
 
 import json
+import math
 from pathlib import Path
 
 import pytest
 import torch
 
+from tilewright.engine import bench
 from tilewright.engine.workloads import SUITES, read_workloads
 from tilewright.ops import OPS
 from tilewright.ops.pool import peers
@@ -60,6 +62,16 @@ def test_records(tilewright):
     assert result["speedup"] == pytest.approx(min(times.values()) / result["time_us"], rel=0.01)
     assert result["share_of_copy"] == pytest.approx(result["copy"]["time_us"] / result["time_us"], rel=0.01)
     assert "GPU only" in document["peers_lacking"]["cudnn"]
+
+
+def test_a_peer_gets_time_to_stop_spinning_after_each_round(tilewright, monkeypatch):
+    write_suite(POOL)
+    events, measure = [], bench.measure
+    monkeypatch.setattr(bench, "_FAR_BEHIND", math.inf)
+    monkeypatch.setattr(bench, "measure", lambda *call: events.append("time") or measure(*call))
+    monkeypatch.setattr(bench.time, "sleep", lambda seconds: events.append("wait"))
+    assert tilewright(f"{BENCH} --peers pytorch").code == 0
+    assert events == ["time", "time", "wait"] * 5
 
 
 def test_table_progress_and_saved_records(tilewright):

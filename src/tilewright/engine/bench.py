@@ -34,6 +34,7 @@ _SLOW_CALL_SECONDS = 0.05  # a peer this slow gets few samples, so that a suite 
 _FEW_SAMPLES = 3
 _CPU_ROUNDS = 5  # a CPU shares its memory with whatever else the machine runs
 _FAR_BEHIND = 4  # a peer this many times slower runs one round
+_SPIN_SECONDS = 0.02  # OpenMP's idle threads spin for about 10 ms, on cores that the next contender needs
 
 Json = dict[str, Any]
 Timer = Callable[[], Timing]
@@ -125,6 +126,13 @@ def _timer(
     return partial(measure, lambda inputs: function(*inputs), copies, _input_bytes(problem), device, method)
 
 
+def _time_and_settle(timer: Timer) -> Timing:
+    """Time a peer, and then wait for its threads to fall asleep."""
+    timing = timer()
+    time.sleep(_SPIN_SECONDS)
+    return timing
+
+
 def _peer_timer(
     peer: Peer, benchmark: _Benchmark, copies: Sequence[Any], device: Device, method: Method
 ) -> Timer:
@@ -145,7 +153,8 @@ def _peer_timer(
     function(*adopted[-1])
     if time.perf_counter() - start > _SLOW_CALL_SECONDS and device.kind == "cpu":
         method = dataclasses.replace(method, warmup=0, repeat=min(method.repeat, _FEW_SAMPLES))
-    return _timer(function, adopted, problem, device, method)
+    timer = _timer(function, adopted, problem, device, method)
+    return partial(_time_and_settle, timer) if device.kind == "cpu" else timer
 
 
 def _median(rounds: Sequence[Timing]) -> Timing:
