@@ -37,6 +37,15 @@ def test_a_norm_that_fits_its_type(machine, dtype, scale):
     assert list(machine.run(tw.lp_pool, x, 2, 2).astype(float).ravel()) == wanted
 
 
+def test_an_fp64_norm_at_every_exponent(machine):
+    """Each row spans a few exponents, so some rows straddle any limit at which a kernel changes scale."""
+    random = np.random.default_rng(0)
+    exponents = np.arange(-1074, 1021)[:, None] - random.integers(0, [1, 2, 4, 30, 600], (2095, 5))
+    x = np.ldexp(random.uniform(1, 2, exponents.shape), exponents) * [1, -1, 1, -1, 1]
+    wanted = [math.hypot(*row) for row in x]
+    np.testing.assert_array_max_ulp(machine.run(tw.reduce, x, "norm2", 1), np.array(wanted), maxulp=2)
+
+
 @pytest.mark.slow_except(dtype=["fp32"], p=[3, 100])
 @pytest.mark.parametrize("dtype", ["fp32", "fp64"])
 @pytest.mark.parametrize(

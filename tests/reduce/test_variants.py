@@ -168,6 +168,29 @@ def test_cpu_walks_are_named_and_can_be_forced(cpu, shape, axes, default, others
                 tw.reduce(x, "max", axes, config=name)
 
 
+@pytest.mark.parametrize(
+    ("length", "dtype", "op", "walk"),
+    [
+        (15, "fp32", "max", "medium_rows"),
+        (14, "fp32", "max", "short_rows"),
+        (11, "fp32", "max", "short_rows"),
+        (15, "fp16", "max", "short_rows"),
+        (15, "fp32", "logsumexp", "short_rows"),
+    ],
+)
+def test_cheap_reductions_of_long_odd_rows_avoid_shuffles(length, dtype, op, walk):
+    assert tw.explain(tw.reduce, sample((40, length), dtype), op, 1).instance.walk == walk
+
+
+@pytest.mark.slow_except(dtype=["fp16", "fp64"], length=[6])
+@pytest.mark.parametrize("dtype", ["fp16", "fp32", "fp64"])
+@pytest.mark.parametrize("length", [2, 6, 9])
+def test_cpu_short_rows_of_reducers_with_several_fields(cpu, dtype, length):
+    x = sample((70, length), dtype)
+    cpu.check(tw.reduce, x, "max", 1, return_indices=True)
+    cpu.check(tw.reduce, x, ("var", "norm2", "logsumexp"), 1, propagate_nan=False)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("walk", slots.WALKS)
 @pytest.mark.parametrize("rule", [RULES[5], RULES[11]], ids=str)

@@ -124,12 +124,6 @@ def raise_to(base: Value, power: float) -> Value:
     return base.to("fp64").apply("pow", power).to(base.kind)
 
 
-def floor_power_of_two(value: Value) -> Value:
-    """A positive, normal fp32 or fp64 number, rounded down to a power of two."""
-    dtype = DTYPES[value.kind]
-    return (value.view(f"int{8 * dtype.itemsize}") & -(1 << dtype.mantissa_bits)).view(value.kind)
-
-
 def reciprocal_of_power_of_two(value: Value) -> Value:
     """1 / value, by an integer subtraction that negates the exponent. The result must be a normal number."""
     dtype = DTYPES[value.kind]

@@ -10,6 +10,8 @@ and perhaps under a square root. Ops of one call share the reducers that they ha
 | extreme | (value,), or (value, position) with indices |
 | anchored | (anchor, sum); the anchor is near the largest element, and keeps the sum in range |
 | moments | (count, shift, sum of x - shift, sum of (x - shift)^2) |
+
+On a CPU, an anchored norm has three fixed anchors instead, and a sum for each.
 """
 
 from __future__ import annotations

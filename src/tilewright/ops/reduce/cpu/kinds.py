@@ -9,13 +9,12 @@ from dataclasses import dataclass
 from tilewright.backends.cpu.elements import (
     CpuRanking,
     exp_negative,
-    floor_power_of_two,
     logarithm,
     raise_to,
     reciprocal_of_power_of_two,
 )
 from tilewright.backends.cpu.kernel import Partial
-from tilewright.backends.cpu.vectors import Value
+from tilewright.backends.cpu.vectors import Value, constant
 from tilewright.ops.reduce.definitions import Reducer
 
 
@@ -130,25 +129,34 @@ class LogSumExp(CpuReducer):
 
 
 class ScaledNorm(CpuReducer):
-    """A sum of (x / anchor)^2. Anchors are powers of two, so dividing by them is exact."""
+    """The norm of fp64 elements by Blue's algorithm: small, medium and large ones have a sum of squares each.
 
-    @property
-    def empty(self) -> tuple[float, ...]:
-        return (self.reducer.anchors[0],)
+    The small and the large ones are scaled into range first. The scales are fixed, so merging only adds.
+    """
+
+    _LIMIT = 2.0**480  # medium elements lie between its reciprocal and it, so 2^63 of their squares fit
+    _SCALE = 2.0**600  # it makes even a subnormal's square a normal number
+
+    def _scale(self, is_small: Value, is_large: Value) -> Value:
+        one = constant(is_small.builder, 1, "fp64", is_small.lanes)
+        return is_large.where(1 / self._SCALE, is_small.where(self._SCALE, one))
 
     def as_partial(self, value: Value) -> Partial:
-        value = self.without_nans(value)
-        lowest, highest = self.reducer.anchors
-        anchor = floor_power_of_two(abs(value).maximum(lowest).minimum(highest))
-        return anchor, raise_to(value * reciprocal_of_power_of_two(anchor), 2)
+        value = abs(self.without_nans(value))
+        is_small, is_large = value < 1 / self._LIMIT, value > self._LIMIT  # a NaN is medium
+        square = raise_to(value * self._scale(is_small, is_large), 2)
+        return is_small.where(square, 0), (is_small | is_large).where(0, square), is_large.where(square, 0)
 
     def merge(self, a: Partial, b: Partial, *, ordered: bool) -> Partial:
-        anchor = a[0].maximum(b[0])
-        a_scale, b_scale = (raise_to(part[0] * reciprocal_of_power_of_two(anchor), 2) for part in (a, b))
-        return anchor, a[1] * a_scale + b[1] * b_scale
+        return tuple(first + second for first, second in zip(a, b, strict=True))
 
     def total(self, part: Partial) -> Value:
-        return part[0] * part[1].apply("sqrt")
+        small, medium, large = part
+        # The medium sum joins one of the others, in that one's scale. What is left out is too small to count.
+        is_small, is_large = medium < 1 / self._LIMIT, large > 0
+        scale = self._scale(is_small, is_large)
+        squares = is_large.where(large, is_small.where(small, 0)) + medium * scale * scale
+        return squares.apply("sqrt") * reciprocal_of_power_of_two(scale)
 
 
 class Moments(CpuReducer):

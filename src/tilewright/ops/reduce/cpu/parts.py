@@ -5,6 +5,7 @@ Here a partial result is the fields of every reducer's, in one flat tuple.
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Iterator
@@ -19,6 +20,12 @@ from tilewright.ops.reduce.definitions import Result
 
 def _shuffled(part: Partial, order: range) -> Partial:
     return tuple(field.shuffle(order) for field in part)
+
+
+def _neighbours(part: Partial, length: int) -> list[Partial]:
+    """Deinterleave rows of `length` lanes for one step of merging: in pairs, or an odd number at once."""
+    ways = 2 if length % 2 == 0 else length
+    return [_shuffled(part, range(first, part[0].lanes, ways)) for first in range(ways)]
 
 
 class PartEmitter:
@@ -75,12 +82,18 @@ class PartEmitter:
     def merge_rows(self, part: Partial, rows: int, *, ordered: bool) -> Partial:
         """Reduce a vector that holds `rows` rows, end to end, to one lane for each row."""
         while (length := part[0].lanes // rows) > 1:
-            ways = 2 if length % 2 == 0 else length  # merge neighbours in pairs, or an odd number at once
-            lanes = part[0].lanes
-            part, *others = [_shuffled(part, range(first, lanes, ways)) for first in range(ways)]
+            part, *others = _neighbours(part, length)
             for other in others:
                 part = self.merge(part, other, ordered=ordered)
         return part
+
+    def reduce_rows(self, raw: Value, positions: Value, length: int) -> Partial:
+        """Like `merge_rows`, for stored elements in rows of `length`."""
+        if self.dtype.itemsize == 2:  # 16-bit lanes are slow to shuffle, so widen them first
+            parts = _neighbours(self.as_partial(raw, positions), length)
+        else:  # shuffle each element once, not once for each field
+            parts = [self.as_partial(*each) for each in _neighbours((raw, positions), length)]
+        return self.merge_rows(functools.reduce(self.add, parts), raw.lanes // length, ordered=True)
 
     def _total(self, part: Partial, reducer: int) -> Value:
         return self._reducers[reducer].total(part[self._places[reducer]])

@@ -35,6 +35,8 @@ class CpuReduction:
         """The types of the fields of one reducer's partial result."""
         if self.position_type:
             return [element_type(reducer), DTYPES[self.position_type]]
+        if (reducer.kind, reducer.mode) == ("anchored", "square"):
+            return [FP64] * 3  # see `ScaledNorm`
         return [INT32 if reducer.kind == "truth" else element_type(reducer)] * reducer.fields
 
     @property

@@ -12,6 +12,7 @@ import numpy as np
 from tilewright.backends.cpu.walks import WalkingInstance
 from tilewright.core.axes import UNIT, Run, flat_numbers
 from tilewright.core.device import Device
+from tilewright.core.dtypes import DType
 from tilewright.core.instance import Instance, knob
 from tilewright.core.integers import ceil_div, powers_of_two
 from tilewright.core.operands import Operands, partial_results
@@ -26,6 +27,7 @@ WHOLE, TO_PARTS, FROM_PARTS = range(3)
 BUNDLE_ROWS = 64  # `narrow_columns` reads this many rows as one
 
 _MAX_SHORT_ROW = 16
+_MAX_ODD_SHORT_ROW = 11  # an odd row cannot be halved, so its shuffles grow with the square of its length
 _MAX_MEDIUM_ROW = 128
 _MAX_NARROW_COLUMNS = 31
 # Splits depend on the problem alone, so results do not depend on the number of threads.
@@ -51,6 +53,10 @@ def _fastest_runs(problem: ReduceProblem) -> tuple[Run, Run]:
     return (problem.kept or (UNIT,))[0], (problem.reduced or (UNIT,))[0]
 
 
+def _part_types(problem: ReduceProblem) -> list[DType]:
+    return CpuReduction.parse(*CpuReduction.constants(problem)).part_types
+
+
 def _why_not_walk(walk: str, problem: ReduceProblem, width: int) -> str | None:
     """The reason that a walk cannot run the problem, or None if it can."""
     kept, reduced = _fastest_runs(problem)
@@ -73,6 +79,13 @@ def _why_not_walk(walk: str, problem: ReduceProblem, width: int) -> str | None:
     return None
 
 
+def _is_limited_by_shuffles(problem: ReduceProblem) -> bool:
+    """Whether short rows are long and odd, and their arithmetic is cheap: one field, and no decoding."""
+    if problem.count % 2 == 0 or problem.count <= _MAX_ODD_SHORT_ROW:
+        return False
+    return problem.input.dtype.itemsize >= 4 and len(_part_types(problem)) == 1
+
+
 def _default_walk(problem: ReduceProblem, width: int) -> str:
     """The walk that is usually the fastest, of those that can run the problem."""
 
@@ -81,7 +94,7 @@ def _default_walk(problem: ReduceProblem, width: int) -> str:
 
     kept, reduced = _fastest_runs(problem)
     if fits("short_rows"):
-        return "short_rows"
+        return "medium_rows" if _is_limited_by_shuffles(problem) else "short_rows"
     if not problem.by_columns and reduced.extent > min(_MAX_SHORT_ROW // 2, kept.extent):
         return "medium_rows" if fits("medium_rows") else "rows"
     if fits("narrow_columns") and reduced.extent >= 4 * BUNDLE_ROWS:
@@ -152,8 +165,7 @@ class SlotsInstance(WalkingInstance[ReduceProblem]):
         tasks, groups = _plan_tasks(problem, walk, self.width)
         workspaces = Operands()
         if tasks.splits > 1:
-            types = CpuReduction.parse(*CpuReduction.constants(problem)).part_types
-            workspaces = partial_results((groups, tasks.splits, tasks.width), types)
+            workspaces = partial_results((groups, tasks.splits, tasks.width), _part_types(problem))
 
         def launch(phase: int, items: int, work: int) -> CpuLaunch:
             kernel = "tilewright.ops.reduce.cpu.slots_kernel:reduce_slots"
@@ -162,9 +174,10 @@ class SlotsInstance(WalkingInstance[ReduceProblem]):
             scalars = (*tasks._replace(phase=phase), *runs)
             return CpuLaunch(kernel, _constants(problem, walk), buffers, scalars, items, work)
 
+        work = max(problem.input.size, problem.input.nbytes // 4)  # an 8-byte element takes twice as long
         if tasks.splits == 1:
-            return Program((launch(WHOLE, groups, problem.input.size),))
-        first = launch(TO_PARTS, groups * tasks.splits, problem.input.size)
+            return Program((launch(WHOLE, groups, work),))
+        first = launch(TO_PARTS, groups * tasks.splits, work)
         return Program((first, launch(FROM_PARTS, groups, 0)), workspaces)
 
 

@@ -184,8 +184,7 @@ class _TaskEmitter:
             terms = span.times(length)
             self.k.prefetch(x + self.prefetch_distance, terms)
             positions = self.k.constant([at % length for at in range(terms.lanes)], "int64", terms.lanes)
-            part = self.emitter.as_partial(x.load(terms), positions)
-            _store(self.totals, span.whole, self.emitter.merge_rows(part, span.lanes, ordered=True))
+            _store(self.totals, span.whole, self.emitter.reduce_rows(x.load(terms), positions, length))
 
     def epilogue(
         self, target: Value, used: Value, results: Mapping[str, Result], index_type: str, scatters: bool
