@@ -139,7 +139,9 @@ def test_cpu_variant(cpu, dtype, rule, monkeypatch):
 
 # (shape, axes, the walk of a plain call, the other walks that can run it)
 WALK_CASES = [
-    ((40, 3), 1, "short_rows", ["columns", "rows", "medium_rows"]),
+    ((40, 3), 1, "short_rows", ["columns", "rows", "medium_rows", "stacked_rows"]),
+    ((70, 21, 6), (0, 2), "stacked_rows", ["columns", "rows"]),
+    ((5, 3, 12), (0, 2), "rows", ["columns", "stacked_rows"]),
     ((9, 49), 1, "medium_rows", ["columns", "rows"]),
     ((3, 700), 1, "rows", ["columns"]),
     ((5, 3, 20), (0, 2), "rows", ["columns"]),
@@ -189,6 +191,18 @@ def test_cpu_short_rows_of_reducers_with_several_fields(cpu, dtype, length):
     x = sample((70, length), dtype)
     cpu.check(tw.reduce, x, "max", 1, return_indices=True)
     cpu.check(tw.reduce, x, ("var", "norm2", "logsumexp"), 1, propagate_nan=False)
+
+
+@pytest.mark.slow_except(dtype=["fp32"])
+@pytest.mark.parametrize("dtype", ["fp32", "bf16", "int8"])
+@pytest.mark.parametrize("task_elements", [64, 1 << 18])
+def test_cpu_stacked_rows_in_blocks_and_splits(cpu, dtype, task_elements, monkeypatch):
+    monkeypatch.setattr(slots, "_MIN_TASK_ELEMENTS", task_elements)
+    forget_plans()
+    x = sample((7, 2, 23, 37, 3), dtype, special=0.002)[:, :, ::2]
+    options = {"axis": (0, 2, 4), "config": "reduce_slots_n1024_stacked_rows"}
+    cpu.check(tw.reduce, x, "min", return_indices=True, **options)
+    cpu.check(tw.reduce, x, ("sum", "max", "var"), **options)
 
 
 @pytest.mark.slow

@@ -120,6 +120,10 @@ class CpuPointer:
     def load(self, span: Span, step: Value | None = None) -> Value:
         if step is not None:
             return self.gather((span.lane_ids() + span.at) * step, span.mask)
+        if span.count is not None and span.lanes.bit_count() > 1:
+            # LLVM loads lane by lane unless their number is a power of two.
+            padded = Span(span.at, 1 << span.lanes.bit_length(), span.count.minimum(span.lanes))
+            return self.load(padded).shuffle(range(span.lanes))
         if span.count is not None:
             return self.load_where(span, span.mask)
         return Value(self.builder, self.builder.load(self._vector_pointer(span), align=1), self.kind)

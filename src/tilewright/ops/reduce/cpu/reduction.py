@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from tilewright.core.dtypes import DTYPES, FP32, FP64, INT32, DType
+from tilewright.core.dtypes import DTYPES, FP32, FP64, INT16, INT32, DType
 from tilewright.ops.reduce.definitions import Reducer, Result, plan_reducers
 from tilewright.ops.reduce.problem import ReduceProblem
 
@@ -12,6 +12,8 @@ from tilewright.ops.reduce.problem import ReduceProblem
 def element_type(reducer: Reducer) -> DType:
     """The type to which a reducer converts its elements."""
     source = reducer.source
+    if reducer.kind == "extreme" and not source.is_float and source.itemsize == 1:
+        return INT16  # a vector holds twice as many as of int32
     if reducer.kind in ("extreme", "truth") and not source.is_float:
         return INT32 if source.itemsize < 4 else source.sum_type
     if reducer.kind == "truth":

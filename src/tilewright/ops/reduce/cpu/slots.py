@@ -21,15 +21,17 @@ from tilewright.ops.reduce.cpu.reduction import CpuReduction
 from tilewright.ops.reduce.problem import ReduceProblem
 
 # The orders in which a task can read its terms. Each is a method of the kernel, which describes it.
-WALKS = ("columns", "narrow_columns", "rows", "medium_rows", "short_rows")
+WALKS = ("columns", "narrow_columns", "rows", "medium_rows", "short_rows", "stacked_rows")
 # What a launch does: the whole reduction, or the first or the second half of a split one.
 WHOLE, TO_PARTS, FROM_PARTS = range(3)
 BUNDLE_ROWS = 64  # `narrow_columns` reads this many rows as one
 
+_SHUFFLING_WALKS = ("short_rows", "stacked_rows")  # these are compiled for one length of row
 _MAX_SHORT_ROW = 16
 _MAX_ODD_SHORT_ROW = 11  # an odd row cannot be halved, so its shuffles grow with the square of its length
 _MAX_MEDIUM_ROW = 128
 _MAX_NARROW_COLUMNS = 31
+_MIN_STACKED_OUTPUTS = 4  # fewer leave most of a vector empty
 # Splits depend on the problem alone, so results do not depend on the number of threads.
 _ENOUGH_TASKS = 64
 _MIN_TASK_ELEMENTS = 1 << 18
@@ -61,10 +63,11 @@ def _why_not_walk(walk: str, problem: ReduceProblem, width: int) -> str | None:
     """The reason that a walk cannot run the problem, or None if it can."""
     kept, reduced = _fastest_runs(problem)
     count = problem.count
-    if walk == "short_rows":
-        if not 2 <= count <= _MAX_SHORT_ROW:
-            return f"a row has {count} elements, and the walk takes 2 to {_MAX_SHORT_ROW}"
-        if (reduced.extent, reduced.source, kept.source) != (count, 1, count):
+    if walk in _SHUFFLING_WALKS:
+        length = count if walk == "short_rows" else reduced.extent
+        if not 2 <= length <= _MAX_SHORT_ROW:
+            return f"a row has {length} elements, and the walk takes 2 to {_MAX_SHORT_ROW}"
+        if (reduced.extent, reduced.source, kept.source) != (length, 1, length):
             return "the rows are not dense, one after the other"
     elif walk == "medium_rows":
         if not 1 <= count <= _MAX_MEDIUM_ROW:
@@ -95,6 +98,8 @@ def _default_walk(problem: ReduceProblem, width: int) -> str:
     kept, reduced = _fastest_runs(problem)
     if fits("short_rows"):
         return "medium_rows" if _is_limited_by_shuffles(problem) else "short_rows"
+    if fits("stacked_rows") and kept.extent >= _MIN_STACKED_OUTPUTS:
+        return "stacked_rows"
     if not problem.by_columns and reduced.extent > min(_MAX_SHORT_ROW // 2, kept.extent):
         return "medium_rows" if fits("medium_rows") else "rows"
     if fits("narrow_columns") and reduced.extent >= 4 * BUNDLE_ROWS:
@@ -112,7 +117,8 @@ def _plan_tasks(problem: ReduceProblem, walk: str, max_width: int) -> tuple[Slot
     splits = 1
     if walk not in ("short_rows", "medium_rows"):
         splits = max(1, min(_ENOUGH_TASKS // groups, problem.count * width // _MIN_TASK_ELEMENTS))
-    terms_per_split = ceil_div(problem.count, splits)
+    unit = reduced.extent if walk == "stacked_rows" else 1  # that walk reads only whole rows
+    terms_per_split = ceil_div(problem.count, splits * unit) * unit
     # Adding in blocks of about the square root of the length keeps rounding errors small.
     block = max(64, math.isqrt(terms_per_split))
     if walk != "columns":  # the other walks spread a block's terms over many lanes
@@ -132,7 +138,7 @@ def _constants(problem: ReduceProblem, walk: str) -> tuple[str | float, ...]:
         " ".join(name for name in problem.outputs.names if name != "indices"),
         problem.outputs["indices"].dtype.name if problem.indexed else "",
         walk,
-        problem.count if walk == "short_rows" else 0,
+        reduced.extent if walk in _SHUFFLING_WALKS else 0,
         gathers,
         scatters,
         *CpuReduction.constants(problem),

@@ -1,7 +1,7 @@
 """The kernel of the `slots` variant.
 
 A slot is one output's partial result in scratch memory. A task clears its slots, adds its terms to them by
-one of five walks, and stores the results. Long sums are added in blocks, which keeps rounding errors small.
+one of six walks, and stores the results. Long sums are added in blocks, which keeps rounding errors small.
 """
 
 from __future__ import annotations
@@ -178,13 +178,32 @@ class _TaskEmitter:
             for span in self.k.spans(end, self.lanes, unroll=False):
                 self._add_terms(total, x + slot * self.kept.source, span, begin)
 
-    def short_rows(self, x: CpuPointer, used: Value, length: int) -> None:
+    def _reduce_rows(self, x: CpuPointer, span: Span, length: int, ahead: Any) -> Partial:
         """One long vector holds several whole rows of `length` terms, and shuffles reduce each of them."""
+        terms = span.times(length)
+        self.k.prefetch(x + ahead, terms)
+        positions = self.k.constant([at % length for at in range(terms.lanes)], "int64", terms.lanes)
+        return self.emitter.reduce_rows(x.load(terms), positions, length)
+
+    def short_rows(self, x: CpuPointer, used: Value, length: int) -> None:
+        """Each output has one row of `length` terms, and the rows lie end to end."""
         for span in self.k.spans(used, self.lanes, unroll=False):
-            terms = span.times(length)
-            self.k.prefetch(x + self.prefetch_distance, terms)
-            positions = self.k.constant([at % length for at in range(terms.lanes)], "int64", terms.lanes)
-            _store(self.totals, span.whole, self.emitter.reduce_rows(x.load(terms), positions, length))
+            _store(self.totals, span.whole, self._reduce_rows(x, span, length, self.prefetch_distance))
+
+    def stacked_rows(self, x: CpuPointer, used: Value, begin: Value, end: Value, length: int) -> None:
+        """Like `short_rows`, where each output has many such rows, as a channel has one in each image."""
+        k, emitter = self.k, self.emitter
+        for first in k.loop(begin, end, self.tasks.block):
+            self.clear(self.blocks, used)
+            for position, _, source, _ in self.reduced.segments(first, end.minimum(first + self.tasks.block)):
+                next_source, _ = self.reduced.offsets((position + length).minimum(end - 1))
+                for span in k.spans(used, self.lanes, unroll=False):
+                    part = self._reduce_rows(x + source, span, length, next_source - source)
+                    if emitter.position_type:
+                        part = part[0], part[1] + position.to(emitter.position_type)
+                    merged = emitter.merge(_load(self.blocks, span.whole), part, ordered=True)
+                    _store(self.blocks, span.whole, merged)
+            self.add_to_totals(self.blocks, used)
 
     def epilogue(
         self, target: Value, used: Value, results: Mapping[str, Result], index_type: str, scatters: bool
@@ -232,8 +251,8 @@ def reduce_slots(
 ) -> None:
     """Run one task for each item of the launch.
 
-    `outputs` names the buffer of each op's values, and `index_type` is "" without indices. Only the
-    `short_rows` walk reads `row_length`. `gathers` and `scatters` say that the vectors of the input and of
+    `outputs` names the buffer of each op's values, and `index_type` is "" without indices. Only `short_rows`
+    and `stacked_rows` read `row_length`. `gathers` and `scatters` say that the vectors of the input and of
     the outputs are strided.
     """
     reduction = CpuReduction.parse(*reduction_constants)
@@ -258,7 +277,10 @@ def reduce_slots(
             else:
                 begin = split * tasks.terms_per_split
                 end = tasks.terms.minimum(begin + tasks.terms_per_split)
-                getattr(task, walk)(x, used, begin, end)
+                if walk == "stacked_rows":
+                    task.stacked_rows(x, used, begin, end, row_length)
+                else:
+                    getattr(task, walk)(x, used, begin, end)
         if parts:
             with k.when(tasks.phase == FROM_PARTS):
                 task.add_splits([field + group * tasks.splits * tasks.width for field in parts], used)
