@@ -104,3 +104,18 @@ def test_no_window_is_too_long_for_its_kernel(layout, shape):
 def test_a_long_sum_does_not_drift():
     x = np.full(1 << 20, 0.1, np.float32)
     np.testing.assert_allclose(tw.avg_pool(x, 10**6, 1, layout="W"), x[0], rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "window", "indexed", "is_short"),
+    [
+        ("fp16", 2, False, True),
+        ("fp32", 2, False, False),
+        ("fp16", 3, False, False),
+        ("fp16", 2, True, False),
+    ],
+)
+def test_disjoint_16_bit_windows_take_short_lines(cpu, dtype, window, indexed, is_short):
+    x, options = sample((2, 8, 90, 48), dtype), {"stride": 2, "layout": "NHWC", "return_indices": indexed}
+    assert tw.explain(tw.max_pool, x, window, **options).instance.line == (2048 if is_short else 16384)
+    cpu.check(tw.max_pool, x, window, **options)

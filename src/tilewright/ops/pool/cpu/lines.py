@@ -284,6 +284,19 @@ class Lines(WalkingInstance[PoolProblem]):
 VARIANTS = (Lines, CpuByReduce)
 
 
+def _suits_short_lines(problem: PoolProblem) -> bool:
+    """Whether a line that fits L1 is faster. It repeats no work if the windows are disjoint.
+
+    Wider types gain nothing, since they wait for memory.
+    """
+    is_disjoint = not problem.adaptive and all(axis.span <= axis.stride for axis in problem.axes)
+    is_light = problem.input.dtype.itemsize == 2 and has_one_field(problem)
+    return is_disjoint and is_light and default_walk(problem, Lines.channels) == "pixels"
+
+
 def choose(problem: PoolProblem, device: Device) -> Instance:
     """The CPU instance for a plain call."""
-    return Lines(line=16384 if problem.channels_last else 4096).resolved(problem, device)
+    line = 4096
+    if problem.channels_last:
+        line = 2048 if _suits_short_lines(problem) else 16384
+    return Lines(line=line).resolved(problem, device)
