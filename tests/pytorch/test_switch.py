@@ -111,6 +111,23 @@ def test_the_report_says_why(call, reason, device, tally):
     assert reason in str(twt.report())
 
 
+@pytest.mark.parametrize(
+    ("call", "is_left"),
+    [
+        (lambda x: functional.avg_pool2d(x, 2), True),
+        (lambda x: functional.max_pool2d(x, 2, return_indices=True), True),
+        (lambda x: functional.max_pool2d(x, 2), False),
+        (lambda x: functional.max_pool2d(x, 3, return_indices=True), False),
+        (lambda x: functional.max_pool2d(x.contiguous(), 2, return_indices=True), False),
+    ],
+)
+def test_the_cpu_leaves_pooling_that_pytorch_runs_like_a_copy(call, is_left, tally):
+    x = torch.rand(4, 64, 64, 32).permute(0, 3, 1, 2)
+    with twt.enable("pool"):
+        call(x)
+    assert any("faster" in each for each in tally.reasons()) == is_left
+
+
 @pytest.mark.parametrize("name", ["max_pool2d", "avg_pool2d"])
 def test_pooling_does_not_keep_its_input(name, device, tally):
     x, pool = images(device).requires_grad_(), getattr(functional, name)

@@ -25,16 +25,21 @@ from tilewright.torch.aten.site import Planner, Site, require_computable
 
 Sizes = list[int]
 
+_FEW_TAPS = 4
 _SHORT_ROW = 16  # on shorter rows, our CPU gradient of a 3-D average takes up to three times PyTorch's time
 
 
-def _pytorch_averages_faster(problem: PoolProblem) -> bool:
-    """On a CPU. Its channels-last kernel runs at a copy's speed in fp32 and fp64 if no windows overlap."""
-    if not problem.adds or all(axis.out == 1 for axis in problem.axes):
+def _pytorch_pools_faster(problem: PoolProblem) -> bool:
+    """On a CPU. Its channels-last kernels run at a copy's speed in fp32 and fp64 if no windows overlap."""
+    if all(axis.out == 1 for axis in problem.axes):
         return False
     is_wide = problem.input.dtype.itemsize >= 4
     is_tiled = all(axis.window <= axis.stride for axis in problem.axes)
-    return problem.axes[-1].out == 1 or (is_wide and is_tiled and problem.input.strides[1] == 1)
+    runs_like_a_copy = is_wide and is_tiled and problem.input.strides[1] == 1
+    if problem.adds:
+        return runs_like_a_copy or problem.axes[-1].out == 1
+    # Its maximum always writes indices, so it keeps up only where ours must write as many.
+    return runs_like_a_copy and problem.indexed and not problem.adaptive and problem.taps <= _FEW_TAPS
 
 
 @dataclass(frozen=True)
@@ -81,7 +86,7 @@ class Windows:
 
     def forward(self, site: Site, x: Buffer) -> Sequence[Buffer]:
         problem = self.problem(site, x)
-        site.leave_if_slower(site.is_on_cpu and _pytorch_averages_faster(problem))
+        site.leave_if_slower(site.is_on_cpu and _pytorch_pools_faster(problem))
         return site.deliver(*site.chain.add(POOL, {"x": self.images(x)}, self.options).values())
 
     def backward(self, site: Site, dy: Buffer, indices: Buffer | None = None) -> Sequence[Buffer]:
