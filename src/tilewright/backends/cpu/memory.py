@@ -9,6 +9,7 @@ from llvmlite import ir
 from numba.core import cgutils
 
 from tilewright.backends.cpu.vectors import TYPES, Value, bits_of, constant, intrinsic, llvm_type, mangled
+from tilewright.core.integers import next_power_of_two
 
 _PAGE_BYTES = 4096
 
@@ -120,13 +121,13 @@ class CpuPointer:
     def load(self, span: Span, step: Value | None = None) -> Value:
         if step is not None:
             return self.gather((span.lane_ids() + span.at) * step, span.mask)
-        if span.count is not None and span.lanes.bit_count() > 1:
-            # LLVM loads lane by lane unless their number is a power of two.
-            padded = Span(span.at, 1 << span.lanes.bit_length(), span.count.minimum(span.lanes))
-            return self.load(padded).shuffle(range(span.lanes))
-        if span.count is not None:
+        if span.count is None:
+            return Value(self.builder, self.builder.load(self._vector_pointer(span), align=1), self.kind)
+        if (lanes := next_power_of_two(span.lanes)) == span.lanes:
             return self.load_where(span, span.mask)
-        return Value(self.builder, self.builder.load(self._vector_pointer(span), align=1), self.kind)
+        # LLVM would split a masked load of this length into one load for each lane.
+        padded = Span(span.at, lanes, span.count.minimum(span.lanes))
+        return self.load_where(padded, padded.mask).shuffle(range(span.lanes))
 
     def store(self, span: Span, value: Value, step: Value | None = None) -> None:
         code = value.to(self.kind).broadcast(span.lanes).code

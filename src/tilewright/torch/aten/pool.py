@@ -25,7 +25,7 @@ from tilewright.torch.aten.site import Planner, Site, require_computable
 
 Sizes = list[int]
 
-_FEW_TAPS = 4
+_FEW_TAPS = 4  # on larger windows, our CPU maximum with indices keeps up with PyTorch's
 _SHORT_ROW = 16  # on shorter rows, our CPU gradient of a 3-D average takes up to three times PyTorch's time
 
 
@@ -38,7 +38,7 @@ def _pytorch_pools_faster(problem: PoolProblem) -> bool:
     runs_like_a_copy = is_wide and is_tiled and problem.input.strides[1] == 1
     if problem.adds:
         return runs_like_a_copy or problem.axes[-1].out == 1
-    # Its maximum always writes indices, so it keeps up only where ours must write as many.
+    # PyTorch always writes indices, so ours is faster when the call needs none.
     return runs_like_a_copy and problem.indexed and not problem.adaptive and problem.taps <= _FEW_TAPS
 
 

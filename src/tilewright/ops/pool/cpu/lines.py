@@ -285,13 +285,13 @@ VARIANTS = (Lines, CpuByReduce)
 
 
 def _suits_short_lines(problem: PoolProblem) -> bool:
-    """Whether a line that fits L1 is faster. It repeats no work if the windows are disjoint.
+    """Whether lines that fit in L1 are faster.
 
-    Wider types gain nothing, since they wait for memory.
+    Short lines repeat no work if the windows are disjoint. Types over 16 bits wait for memory either way.
     """
     is_disjoint = not problem.adaptive and all(axis.span <= axis.stride for axis in problem.axes)
-    is_light = problem.input.dtype.itemsize == 2 and has_one_field(problem)
-    return is_disjoint and is_light and default_walk(problem, Lines.channels) == "pixels"
+    is_plain_16bit = problem.input.dtype.itemsize == 2 and has_one_field(problem)
+    return is_disjoint and is_plain_16bit and default_walk(problem, Lines.channels) == "pixels"
 
 
 def choose(problem: PoolProblem, device: Device) -> Instance:

@@ -129,13 +129,13 @@ class LogSumExp(CpuReducer):
 
 
 class ScaledNorm(CpuReducer):
-    """The norm of fp64 elements by Blue's algorithm: small, medium and large ones have a sum of squares each.
+    """An fp64 norm by Blue's algorithm, which sums the squares of small, medium and large elements apart.
 
-    The small and the large ones are scaled into range first. The scales are fixed, so merging only adds.
+    Small and large elements are scaled into range first. The scales are fixed, so merging only adds.
     """
 
-    _LIMIT = 2.0**480  # medium elements lie between its reciprocal and it, so 2^63 of their squares fit
-    _SCALE = 2.0**600  # it makes even a subnormal's square a normal number
+    _LIMIT = 2.0**480  # medium is from 1 / _LIMIT to _LIMIT, where a sum of 2^63 squares stays in range
+    _SCALE = 2.0**600  # scaled by this, even a subnormal has a normal square
 
     def _scale(self, is_small: Value, is_large: Value) -> Value:
         one = constant(is_small.builder, 1, "fp64", is_small.lanes)
@@ -152,7 +152,7 @@ class ScaledNorm(CpuReducer):
 
     def total(self, part: Partial) -> Value:
         small, medium, large = part
-        # The medium sum joins one of the others, in that one's scale. What is left out is too small to count.
+        # Rescale the medium sum and add it to the large or the small one. A dropped sum is negligible.
         is_small, is_large = medium < 1 / self._LIMIT, large > 0
         scale = self._scale(is_small, is_large)
         squares = is_large.where(large, is_small.where(small, 0)) + medium * scale * scale

@@ -13,7 +13,7 @@ def element_type(reducer: Reducer) -> DType:
     """The type to which a reducer converts its elements."""
     source = reducer.source
     if reducer.kind == "extreme" and not source.is_float and source.itemsize == 1:
-        return INT16  # a vector holds twice as many as of int32
+        return INT16  # twice as many lanes as int32
     if reducer.kind in ("extreme", "truth") and not source.is_float:
         return INT32 if source.itemsize < 4 else source.sum_type
     if reducer.kind == "truth":
@@ -38,7 +38,7 @@ class CpuReduction:
         if self.position_type:
             return [element_type(reducer), DTYPES[self.position_type]]
         if (reducer.kind, reducer.mode) == ("anchored", "square"):
-            return [FP64] * 3  # see `ScaledNorm`
+            return [FP64] * 3  # the three sums of `ScaledNorm`
         return [INT32 if reducer.kind == "truth" else element_type(reducer)] * reducer.fields
 
     @property

@@ -42,10 +42,13 @@ class _TaskEmitter:
     outputs. The walk adds the terms from `begin` up to `end` to the slots in `totals`.
     """
 
-    def __init__(self, k: KernelBuilder, reduction: CpuReduction, gathers: bool, bundles: bool) -> None:
+    def __init__(
+        self, k: KernelBuilder, reduction: CpuReduction, row_length: int, gathers: bool, bundles: bool
+    ) -> None:
         self.k = k
         self.emitter = emitter = PartEmitter(k, reduction)
         self.has_float_scales = reduction.results[0].accumulator.is_float
+        self.row_length = row_length
         self.gathers = gathers
         self.lanes = k.lanes(*emitter.kinds)
         self.prefetch_distance = _PREFETCH_BYTES // emitter.dtype.itemsize
@@ -178,27 +181,28 @@ class _TaskEmitter:
             for span in self.k.spans(end, self.lanes, unroll=False):
                 self._add_terms(total, x + slot * self.kept.source, span, begin)
 
-    def _reduce_rows(self, x: CpuPointer, span: Span, length: int, ahead: Any) -> Partial:
-        """One long vector holds several whole rows of `length` terms, and shuffles reduce each of them."""
+    def _reduce_short_rows(self, x: CpuPointer, span: Span, prefetch_distance: Value | int) -> Partial:
+        """Load one row for each of the span's outputs as one long vector, and reduce each row by shuffles."""
+        length = self.row_length
         terms = span.times(length)
-        self.k.prefetch(x + ahead, terms)
+        self.k.prefetch(x + prefetch_distance, terms)
         positions = self.k.constant([at % length for at in range(terms.lanes)], "int64", terms.lanes)
         return self.emitter.reduce_rows(x.load(terms), positions, length)
 
-    def short_rows(self, x: CpuPointer, used: Value, length: int) -> None:
-        """Each output has one row of `length` terms, and the rows lie end to end."""
+    def short_rows(self, x: CpuPointer, used: Value) -> None:
+        """Each output has one row of `row_length` terms, and the rows lie end to end."""
         for span in self.k.spans(used, self.lanes, unroll=False):
-            _store(self.totals, span.whole, self._reduce_rows(x, span, length, self.prefetch_distance))
+            _store(self.totals, span.whole, self._reduce_short_rows(x, span, self.prefetch_distance))
 
-    def stacked_rows(self, x: CpuPointer, used: Value, begin: Value, end: Value, length: int) -> None:
+    def stacked_rows(self, x: CpuPointer, used: Value, begin: Value, end: Value) -> None:
         """Like `short_rows`, where each output has many such rows, as a channel has one in each image."""
         k, emitter = self.k, self.emitter
         for first in k.loop(begin, end, self.tasks.block):
             self.clear(self.blocks, used)
             for position, _, source, _ in self.reduced.segments(first, end.minimum(first + self.tasks.block)):
-                next_source, _ = self.reduced.offsets((position + length).minimum(end - 1))
+                next_source, _ = self.reduced.offsets((position + self.row_length).minimum(end - 1))
                 for span in k.spans(used, self.lanes, unroll=False):
-                    part = self._reduce_rows(x + source, span, length, next_source - source)
+                    part = self._reduce_short_rows(x + source, span, next_source - source)
                     if emitter.position_type:
                         part = part[0], part[1] + position.to(emitter.position_type)
                     merged = emitter.merge(_load(self.blocks, span.whole), part, ordered=True)
@@ -257,7 +261,7 @@ def reduce_slots(
     """
     reduction = CpuReduction.parse(*reduction_constants)
     results = dict(zip(outputs.split(), reduction.results, strict=False))  # an argmax stores no values
-    task = _TaskEmitter(k, reduction, gathers, bundles=walk == "narrow_columns")
+    task = _TaskEmitter(k, reduction, row_length, gathers, bundles=walk == "narrow_columns")
     emitter = task.emitter
     tasks, kept = task.tasks, task.kept
     workspaces = [
@@ -273,14 +277,11 @@ def reduce_slots(
         task.clear(task.totals, used)
         with k.when(tasks.phase != FROM_PARTS):
             if walk == "short_rows":
-                task.short_rows(x, used, row_length)
+                task.short_rows(x, used)
             else:
                 begin = split * tasks.terms_per_split
                 end = tasks.terms.minimum(begin + tasks.terms_per_split)
-                if walk == "stacked_rows":
-                    task.stacked_rows(x, used, begin, end, row_length)
-                else:
-                    getattr(task, walk)(x, used, begin, end)
+                getattr(task, walk)(x, used, begin, end)
         if parts:
             with k.when(tasks.phase == FROM_PARTS):
                 task.add_splits([field + group * tasks.splits * tasks.width for field in parts], used)
