@@ -39,6 +39,15 @@ def take_turns(lock: Lock, device: Device) -> None:
     measure.measure = bench.measure = locked
 
 
+def free_cached_memory() -> None:
+    """The processes' caches together could fill the GPU."""
+    import torch
+
+    torch.cuda.empty_cache()
+    if cupy := sys.modules.get("cupy"):
+        cupy.get_default_memory_pool().free_all_blocks()
+
+
 def run(flags: argparse.Namespace, name: str, device: Device, method: measure.Method) -> bench.Json:
     (workload,) = (each for each in chosen_workloads(flags, device) if each.name == name)
     with running_on(device):
@@ -46,9 +55,7 @@ def run(flags: argparse.Namespace, name: str, device: Device, method: measure.Me
             workload, device, find_peers(flags.peers, device)[0], method, lambda _: None
         )
     if device.kind == "gpu":
-        import torch
-
-        torch.cuda.empty_cache()  # the processes' caches together could fill the GPU
+        free_cached_memory()
     return result
 
 
