@@ -231,7 +231,8 @@ class Command:
 
     def __call__(self, line):
         words = shlex.split(line)
-        code = main(words)
+        with mock.patch.dict(os.environ):  # `--device interpret` would stop later tests compiling for a GPU
+            code = main(words)
         if code == 0 and "--help" not in words:
             EXERCISED.add(f"the command {words[0]}")
         return Finished(code, *self._capsys.readouterr())
