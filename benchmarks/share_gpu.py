@@ -1,7 +1,8 @@
 """Run a `tilewright bench` suite in several processes that share one GPU, and write one record.
 
 Checking a workload and compiling for it take far longer than timing it, so they run in parallel. A lock
-lets one process time at once. The exit status is 1 if a workload fails or its result is wrong.
+lets one process time at once. The others can still interrupt a kernel that runs for over a millisecond.
+The exit status is 1 if a workload fails or its result is wrong.
 """
 
 import argparse

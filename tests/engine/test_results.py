@@ -175,7 +175,7 @@ def test_the_published_records_fit_a_phone(report):
     page = report(f"'{RECORDS}/h100.json' '{RECORDS}/h100-models.json'")
     page.set_viewport_size({"width": 390, "height": 800})
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
-    assert page.locator("[data-case]").count() == 59 + 142
+    assert page.locator("[data-case]").count() == 79 + 142
 
 
 def test_real_results_read_the_same_in_every_form(tilewright):
@@ -244,7 +244,7 @@ def test_verdicts(tilewright, before, after, verdict, code):
 
 def test_an_ascii_terminal():
     line = ("-m", "tilewright", "compare", RECORDS / "h100.json", RECORDS / "h100.json")
-    assert "59 within noise" in run_python(*line, PYTHONIOENCODING="ascii")
+    assert "79 within noise" in run_python(*line, PYTHONIOENCODING="ascii")
 
 
 def test_the_threshold_and_another_device(tilewright):
