@@ -10,6 +10,7 @@ import math
 from functools import cache
 from pathlib import Path
 
+from tilewright.backends.gpu.limits import SECTOR_BYTES
 from tilewright.core.device import Device
 from tilewright.core.files import check_format, read_json
 from tilewright.core.instance import Instance
@@ -23,16 +24,18 @@ FORMAT_VERSION = 1
 FOLDER = Path(__file__).parents[1] / "tables"
 
 _MAX_VECTOR = 8
-_THIN_PIXEL_BYTES = 32  # a sector
+_MAX_ROW_VECTOR = 4
+_MAX_SMALL_WINDOW = 3
+_LONG_LOAD_BYTES = 8
 _MIN_ROWS = 6  # of y. Fewer would leave part of a tall patch idle.
 
 
 def _pixels_as_columns(problem: PoolProblem, channel_vector: int) -> str:
     """Names the vector along a row of pixels, where small windows at stride 1 gain from one."""
     width, channels = problem.axes[-1], problem.channels
-    row_vector = math.gcd(4, width.size * channels, width.out * channels)
-    slides = all(axis.stride == 1 and axis.window <= 3 for axis in problem.axes)
-    has_short_loads = channel_vector * problem.input.dtype.itemsize < 8
+    row_vector = math.gcd(_MAX_ROW_VECTOR, width.size * channels, width.out * channels)
+    slides = all(axis.stride == 1 and axis.window <= _MAX_SMALL_WINDOW for axis in problem.axes)
+    has_short_loads = channel_vector * problem.input.dtype.itemsize < _LONG_LOAD_BYTES
     return f" columns v{row_vector}" if slides and has_short_loads and row_vector > channel_vector else ""
 
 
@@ -44,7 +47,7 @@ def _memory_order(problem: PoolProblem) -> str:
             f"first v{min(_MAX_VECTOR, x.vector_limit(width.size), y.vector_limit(width.out) * width.stride)}"
         )
     vector = min(_MAX_VECTOR, Geometry.of(problem).max_channel_vector())
-    thin = " thin" if problem.channels * x.dtype.itemsize < _THIN_PIXEL_BYTES else ""
+    thin = " thin" if problem.channels * x.dtype.itemsize < SECTOR_BYTES else ""
     return f"last v{vector}{thin}{_pixels_as_columns(problem, vector)}"
 
 

@@ -200,6 +200,7 @@ class _TaskEmitter:
         for first in k.loop(begin, end, self.tasks.block):
             self.clear(self.blocks, used)
             for position, _, source, _ in self.reduced.segments(first, end.minimum(first + self.tasks.block)):
+                # An output's rows are far apart, so prefetch its next row.
                 next_source, _ = self.reduced.offsets((position + self.row_length).minimum(end - 1))
                 for span in k.spans(used, self.lanes, unroll=False):
                     part = self._reduce_short_rows(x + source, span, next_source - source)
